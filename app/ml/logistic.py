@@ -1,0 +1,85 @@
+"""Logistic regression, with its transform and scaling inside the fitted model.
+
+    P(y = 1 | x) = sigmoid(intercept + sum(weights * (t(x) - mean) / scale))
+
+where t is the square root or nothing. The fit maximises the log-likelihood less |weights|^2 / 2C.
+"""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from app.errors import InputError
+from app.ml import solvers
+from app.ml.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Logistic:
+    algorithm: ClassVar[str] = "logistic regression"
+    explanation_unit: ClassVar[str] = "log_odds"
+    importance_kind: ClassVar[str] = "standardised weight"
+
+    square_root: bool
+    mean: Floats  # [d], of the transformed training rows
+    scale: Floats  # [d]
+    weights: Floats  # [d]
+    intercept: float
+
+    @property
+    def importances(self) -> Floats:
+        return self.weights
+
+    def predict(self, X: Floats) -> Floats:
+        """The probability of class 1, [n]."""
+        # A sum by row, unlike a matrix product, gives a row the same last bit in any batch.
+        base, contributions = self.explain(X)
+        return solvers.sigmoid(base + contributions.sum(axis=1))
+
+    def explain(self, X: Floats) -> tuple[float, Floats]:
+        """The log-odds at the training mean, and each feature's share of the rest, [n, d]."""
+        transformed = np.sqrt(X) if self.square_root else X
+        shares = np.multiply(transformed - self.mean, self.weights / self.scale, order="C")
+        return self.intercept, shares
+
+
+@dataclass(frozen=True)
+class LogisticRecipe:
+    solver: Literal["newton", "batch", "stochastic"] = field(
+        default="newton", metadata={"help": "Newton's method, or gradient ascent"}
+    )
+    c: float = field(default=1.0, metadata={"help": "inverse strength of the L2 penalty"})
+    iterations: int = field(default=500, metadata={"help": "most iterations, or epochs"})
+    step: float = field(default=0.001, metadata={"help": "step size of the batch solver"})
+    square_root: bool = field(default=False, metadata={"help": "take roots before scaling"})
+
+    def __post_init__(self) -> None:
+        for name in ("c", "iterations", "step"):
+            if not 0 < getattr(self, name) < np.inf:
+                raise InputError(f"{name} must be a finite number above 0.")
+
+    def fit(self, X: Floats, y: Ints, rng: np.random.Generator) -> Logistic:
+        n, d = X.shape
+        design = np.empty((n, d + 1))
+        Z = design[:, :d]
+        Z[:] = np.sqrt(X) if self.square_root else X
+        design[:, d] = 0
+        # Whole-array operations on `design` are much quicker than on the view `Z`.
+        mean = np.ones(n) @ design / n
+        design -= mean
+        scale = np.sqrt(np.einsum("ij,ij->j", design, design) / n)
+        scale[scale <= 1e-12 * np.abs(mean)] = 1  # a constant column
+        design *= 1 / scale
+        design[:, d] = 1
+
+        penalty = np.append(np.full(d, 1 / self.c), 0)  # none on the intercept
+        problem = design, y.astype(np.float64), np.zeros(d + 1), penalty
+        match self.solver:
+            case "newton":
+                w = solvers.newton(*problem, self.iterations)
+            case "batch":
+                w = solvers.batch_ascent(*problem, self.iterations, self.step)
+            case "stochastic":
+                w = solvers.stochastic_ascent(*problem, self.iterations, rng)
+        return Logistic(self.square_root, mean[:d], scale[:d], w[:d], float(w[d]))
