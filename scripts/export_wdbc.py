@@ -1,0 +1,15 @@
+"""Export the Breast Cancer Wisconsin (Diagnostic) data from scikit-learn, with labels as words."""
+
+import csv
+
+from sklearn.datasets import load_breast_cancer
+
+from app.tasks import TASKS
+
+if __name__ == "__main__":
+    task, data = TASKS["breast-cancer"], load_breast_cancer()
+    with task.bundled.path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*task.names, "diagnosis"])
+        for values, target in zip(data.data.tolist(), data.target, strict=True):
+            writer.writerow([*values, data.target_names[target]])
