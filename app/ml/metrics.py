@@ -68,7 +68,11 @@ def calibration(y: Ints, p: Floats) -> tuple[Floats, Floats, Ints]:
     band = np.minimum(p * 10, 9).astype(np.intp)
     rows = np.bincount(band)
     used = rows > 0
-    return np.bincount(band, p)[used] / rows[used], np.bincount(band, y)[used] / rows[used], rows[used]
+    return (
+        np.bincount(band, p)[used] / rows[used],
+        np.bincount(band, y)[used] / rows[used],
+        rows[used],
+    )
 
 
 def _variance_of_mean(values: Floats) -> float:

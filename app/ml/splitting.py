@@ -155,7 +155,11 @@ def _runs(ranks: Ints, tags: Ints, nodes: Tally) -> tuple[Ints, Ints, Tally]:
     before = sizes.cumsum() - sizes - 1  # the last key of the slot before
     packed = sums[ends] - np.append(0, sums[before[1:]])[slot]
     weight, positive = (packed >> 32).astype(np.float64), (packed & 0xFFFFFFFF).astype(np.float64)
-    return slot, slot_and_rank & ((1 << _RANK_BITS) - 1), Tally(ends - before[slot], weight, positive)
+    return (
+        slot,
+        slot_and_rank & ((1 << _RANK_BITS) - 1),
+        Tally(ends - before[slot], weight, positive),
+    )
 
 
 def _first_minima(values: Floats, starts: Ints) -> Ints:

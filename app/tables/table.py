@@ -1,0 +1,120 @@
+"""The one reader of files: any kind in, blocks of checked rows out, in bounded memory."""
+
+import io
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO, NamedTuple, Self, cast
+
+import numpy as np
+
+from app.errors import InputError, LimitError
+from app.ml.arrays import Floats
+from app.tables import text
+from app.tables.layout import find_layout
+from app.tables.numbers import Column, is_number
+from app.tables.source import Row, Source, take
+from app.tasks.task import Task
+
+MAX_UNPACKED_BYTES = 128 << 20
+
+_ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
+_FAULTS_WORDED = 3  # in one row
+
+
+class Block(NamedTuple):
+    numbers: list[int]  # of the rows in the file
+    rows: list[list[str]]  # each as wide as the header
+    errors: dict[int, str]  # by index in `rows`
+    X: Floats  # the other rows, in order
+
+
+class Table:
+    def __init__(
+        self,
+        task: Task,
+        file: IO[bytes],
+        *,
+        sheet: str | None = None,
+        max_rows: int | None = None,
+        max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+    ) -> None:
+        self.task, self._max_rows = task, max_rows
+        self.source = _open(task, file, sheet, max_unpacked_bytes)
+        self._rows = islice(self.source.rows, max_rows and max_rows + _ROWS_IN_A_SHEET)
+        try:
+            self.layout = find_layout(task, take(self._rows))
+        except BaseException:
+            self.source.rows.close()
+            raise
+        self._readers = [Column(feature, self.layout.marks) for feature in task.features]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.source.rows.close()
+
+    def blocks(self, *, training: bool = False) -> Iterator[Block]:
+        count = 0
+        for taken in chain([self.layout.sample], iter(lambda: take(self._rows), [])):
+            rows = [row for row in taken if row[1][0][:1] != "#" or any(map(is_number, row[1]))]
+            count += len(rows)
+            if self._max_rows and count > self._max_rows:
+                break
+            if rows:
+                yield self._check(rows, training)
+        if self._max_rows and (count > self._max_rows or next(self.source.rows, None)):
+            raise LimitError(
+                f"The file has more than {self._max_rows:,} rows. Split it, or use "
+                "`medpredict score`, which takes any number."
+            )
+        if not count:
+            raise InputError("The file has a header but no rows.")
+
+    def _check(self, numbered: list[Row], training: bool) -> Block:
+        rows = [cells for _, cells in numbered]
+        errors = self._fit(rows)
+        columns = list(zip(*rows, strict=True))
+        X = np.empty((len(rows), len(self._readers)))
+        for f, (reader, column) in enumerate(zip(self._readers, self.layout.columns, strict=True)):
+            X[:, f] = np.fromiter(map(reader.__getitem__, columns[column]), np.float64, len(rows))
+
+        X = self.task.mark_missing(X)
+        faults = self.task.faults(X, training=training)
+        for index in np.flatnonzero(faults.any(axis=1)).tolist():
+            errors.setdefault(index, self._word(rows[index], X[index], faults[index].nonzero()[0]))
+        return Block(
+            [number for number, _ in numbered], rows, errors, np.delete(X, list(errors), 0)
+        )
+
+    def _fit(self, rows: list[list[str]]) -> dict[int, str]:
+        """Make every row as wide as the header, losing no text. Return those that cannot be read."""
+        width, errors = len(self.layout.header), {}
+        for index, cells in [pair for pair in enumerate(rows) if len(pair[1]) != width]:
+            if misfit := self.layout.misfit(cells):
+                errors[index] = misfit
+                cells = [*cells[: width - 1], self.source.separator.join(cells[width - 1 :])]
+            rows[index] = (cells + [""] * width)[:width]
+        return errors
+
+    def _word(self, cells: list[str], values: Floats, faulty: np.ndarray) -> str:
+        reasons = [
+            self._readers[f].refusal(cells[self.layout.columns[f]], values[f])
+            for f in faulty[:_FAULTS_WORDED].tolist()
+        ]
+        more = len(faulty) - len(reasons)
+        return " ".join(reasons) + (f" And {more} more." if more else "")
+
+
+def _open(task: Task, file: IO[bytes], sheet: str | None, max_unpacked_bytes: int) -> Source:
+    buffered = io.BufferedReader(cast(io.RawIOBase, file), text.PEEK)
+    start = buffered.peek()[:4]
+    if start == b"PK\x03\x04":
+        from app.tables.workbook import read_workbook
+
+        return read_workbook(task, buffered.read(), sheet, max_unpacked_bytes)
+    if start == b"\xd0\xcf\x11\xe0":
+        raise InputError(
+            "The file is an old .xls workbook, or has a password. Save it as plain .xlsx."
+        )
+    return text.read_text(task, buffered)

@@ -1,0 +1,74 @@
+"""The process that turns a workbook into text cells. It imports nothing of ours, to start quickly.
+
+In: one marshalled (workbook, sheet name or None, size limit). Out: (sheet name, rows) in batches.
+"""
+
+import datetime
+import io
+import marshal
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, Any
+
+UNREADABLE, TOO_LARGE = 3, 4
+
+
+def messages(stream: IO[bytes]) -> Iterator[Any]:
+    """The batches, as the parent reads them. One that is cut short ends them."""
+    while (size := int.from_bytes(stream.read(8))) and len(message := stream.read(size)) == size:
+        yield marshal.loads(message)
+
+
+def _text(cell: Any) -> str:
+    if type(cell) is float:
+        return f"{cell:.15g}" if abs(cell) < 1e15 else f"{cell:.0f}"  # Excel keeps 15 digits
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, str | int | datetime.date | datetime.time | datetime.timedelta):
+        return str(cell)
+    return str(cell.value)  # an error such as #DIV/0!, which must not pass for an empty cell
+
+
+def _unpack() -> int:
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    data, wanted, budget = marshal.loads(sys.stdin.buffer.read())
+    if sys.platform == "linux":
+        import resource
+
+        ceiling = 3 * budget + (64 << 20)
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY or soft > ceiling:
+            resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
+
+    workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    del data
+    for about in workbook.sheets_metadata:
+        is_shown = (
+            about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet
+        )
+        if not (is_shown if wanted is None else about.name == wanted):
+            continue
+        sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
+        if not sheet.width:
+            continue
+        rows = enumerate(sheet.iter_rows(preserve_errors=True), start=1)
+        while batch := list(islice(rows, 1 + 2000 // sheet.width)):
+            texts = [(number, list(map(_text, row))) for number, row in batch]
+            message = marshal.dumps((about.name, texts), 2)
+            if (budget := budget - len(message)) < 0:
+                return TOO_LARGE
+            sys.stdout.buffer.write(len(message).to_bytes(8) + message)
+        del sheet, rows
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        status = _unpack()
+    except BaseException as error:  # a panic in the parser is not an Exception
+        status = (
+            TOO_LARGE if isinstance(error, MemoryError) or "limit" in str(error) else UNREADABLE
+        )
+    sys.exit(status)

@@ -1,0 +1,84 @@
+"""Rows of an .xlsx workbook.
+
+A few kilobytes of workbook can ask its parser for gigabytes (one far-off cell, or one long text
+used in many cells), and the parser aborts when it cannot have them. So it runs in a process of
+its own, `unpack.py`, with a ceiling on its memory.
+"""
+
+import io
+import marshal
+import subprocess
+import sys
+import zipfile
+from collections.abc import Generator
+from contextlib import closing, suppress
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path
+
+from app.errors import InputError, LimitError, quoted
+from app.tables import unpack
+from app.tables.layout import evidence
+from app.tables.source import Row, Source, take
+from app.tasks.task import Task
+
+_UNREADABLE = "The file is not a readable .xlsx workbook. Save it again as .xlsx or CSV."
+
+
+def read_workbook(task: Task, data: bytes, sheet: str | None, max_unpacked: int) -> Source:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+    except Exception:  # a damaged archive fails in many ways
+        raise InputError(_UNREADABLE) from None
+    if unpacked > max_unpacked:
+        raise _too_large(max_unpacked)
+    return Source(_rows(task, data, sheet, max_unpacked), ",", "utf_8_sig")
+
+
+def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Generator[Row]:
+    """The rows of the one sheet that holds the features. Two such sheets are refused."""
+    chosen: str | None = None
+    nearest: tuple[tuple[int, int], list[Row]] = (-1, -1), []
+    with closing(_batches(data, wanted, max_unpacked)) as batches:
+        for name, group in groupby(batches, itemgetter(0)):
+            rows = chain.from_iterable(batch for _, batch in group)
+            head = take(rows)
+            names, full_rows = found = evidence(task, head)
+            if names < len(task.features) and (names or not full_rows):
+                nearest = max(nearest, (found, head), key=itemgetter(0))
+                continue
+            if chosen is not None:
+                raise InputError(
+                    f"The sheets {quoted(chosen)} and {quoted(name)} both hold data. Choose one "
+                    "with --sheet, or ?sheet= over HTTP."
+                )
+            chosen = name
+            yield from chain(head, rows)
+    if chosen is None:
+        if wanted is not None and not nearest[1]:
+            raise InputError(f"The workbook has no sheet {quoted(wanted)} with anything in it.")
+        yield from nearest[1]  # so that the message can say what this sheet lacks
+
+
+def _batches(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[tuple[str, list[Row]]]:
+    command = [sys.executable, "-P", Path(unpack.__file__)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
+        assert child.stdin and child.stdout  # noqa: PT018 - both are pipes
+        try:
+            with suppress(BrokenPipeError), child.stdin as request:
+                request.write(marshal.dumps((data, sheet, max_unpacked)))
+            yield from unpack.messages(child.stdout)
+            if child.wait():
+                is_damaged = child.returncode == unpack.UNREADABLE
+                raise InputError(_UNREADABLE) if is_damaged else _too_large(max_unpacked)
+        finally:
+            child.kill()
+
+
+def _too_large(limit: int) -> LimitError:
+    return LimitError(
+        f"The workbook unpacks to more than {limit:,} bytes, counting the empty cells between used "
+        "ones. Save the sheet as CSV."
+    )
