@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from app.artifact import Artifact
 from app.errors import InputError
 from app.ml.arrays import Bools, Floats
@@ -34,13 +36,28 @@ class Scores(NamedTuple):
         return list(map(self.task.labels.__getitem__, self.positive.tolist()))
 
 
+class RowError(InputError):
+    """Rows hold values that the task refuses. Each problem is located by (row, feature)."""
+
+    def __init__(self, task: Task, X: Floats, faults: Bools) -> None:
+        super().__init__(task.problems(X, faults))
+        self._task, self._X, self.faults = task, X, faults
+
+    def by_row(self) -> dict[int, InputError]:
+        """The error that each bad row would get if it came alone."""
+        return {
+            row: InputError(self._task.problems(self._X[row, None], self.faults[row, None]))
+            for row in np.flatnonzero(self.faults.any(axis=1)).tolist()
+        }
+
+
 def score(artifact: Artifact, X: Floats, options: Options) -> Scores:
-    """Score rows [n, d], or raise an InputError whose problems are located by row and feature."""
+    """Score rows [n, d], or raise a RowError if any value is refused."""
     task, model = artifact.task, artifact.model
     X = task.mark_missing(X)
     faults = task.faults(X)
     if faults.any():
-        raise InputError(task.problems(X, faults))
+        raise RowError(task, X, faults)
 
     threshold = artifact.threshold if options.threshold is None else options.threshold
     probability = model.predict(X)

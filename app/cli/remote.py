@@ -21,7 +21,7 @@ class RemoteModel:
         self._task, self._explain = task, options.explain
         self._url = f"{url if '://' in url else 'http://' + url}".rstrip("/")
         self._client = httpx.Client(
-            headers={"X-API-Key": api_key.encode()} if api_key else {},
+            headers={b"X-API-Key": api_key.encode()} if api_key else {},
             params={name: value for name, value in options._asdict().items() if value is not None},
             timeout=120,
         )

@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Exits with 0 if every row was scored, 1 if some failed, 2 if the file was refused."
     )
+    first_key = os.environ.get("MEDPREDICT_API_KEYS", "").split(",")[0].strip()
     parser.add_argument("model", choices=TASKS)
     parser.add_argument("file", help="CSV or .xlsx; - for standard input")
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="default: standard output")
@@ -34,8 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--api-key",
         metavar="KEY",
-        default=os.environ.get("MEDPREDICT_API_KEY"),
-        help="for --url (default: MEDPREDICT_API_KEY)",
+        default=os.environ.get("MEDPREDICT_API_KEY") or first_key,
+        help="for --url (default: MEDPREDICT_API_KEY, or the first of MEDPREDICT_API_KEYS)",
     )
     parser.add_argument("--explain", action="store_true", help="add each feature's contribution")
     add_threshold(parser)
@@ -70,17 +71,19 @@ def run(options: argparse.Namespace) -> int:
             next(progress, None)
         out.flush()
 
-    summary = (
-        f"Scored {totals.scored:,} of {totals.scored + totals.failed:,} rows with {task.name} {scores.version}: "
-        f"{totals.positive:,} {task.labels[1]}, {totals.warned:,} with warnings, {totals.failed:,} failed"
-    )
-    first = (
-        f" (the first is row {totals.first_failures[0].loc[-1]}; see the error column)"
-        if totals.failed
-        else ""
-    )
-    print(f"{summary}{first}.", file=sys.stderr)
+    print(_summary(totals, scores), file=sys.stderr)
     return 1 if totals.failed else 0
+
+
+def _summary(totals: Totals, scores: Scores) -> str:
+    failed = f"{totals.failed:,} failed"
+    if totals.failed:
+        failed += f" (the first is row {totals.first_failures[0].loc[-1]}; see the error column)"
+    return (
+        f"Scored {totals.scored:,} of {totals.scored + totals.failed:,} rows with "
+        f"{scores.task.name} {scores.version}: {totals.positive:,} {scores.task.labels[1]}, "
+        f"{totals.warned:,} with warnings, {failed}."
+    )
 
 
 def _scorer(options: argparse.Namespace, stack: ExitStack) -> Callable[[Floats], Scores]:

@@ -1,4 +1,4 @@
-"""Names for array types. Throughout, `X` is [rows, features] with NaN for missing; `y` is 0 or 1."""
+"""Array types. Throughout, `X` is [rows, features] with NaN for missing; `y` is 0 or 1."""
 
 from typing import Any
 

@@ -63,9 +63,13 @@ def roc_curve(y: Ints, p: Floats, points: int = 100) -> tuple[Floats, Floats]:
     return false[kept], true[kept]
 
 
+def tenth_of(p: Floats) -> Ints:
+    return np.minimum(p * 10, 9).astype(np.intp)
+
+
 def calibration(y: Ints, p: Floats) -> tuple[Floats, Floats, Ints]:
     """For each tenth of the scale that holds rows: mean probability, share positive, and rows."""
-    band = np.minimum(p * 10, 9).astype(np.intp)
+    band = tenth_of(p)
     rows = np.bincount(band)
     used = rows > 0
     return (

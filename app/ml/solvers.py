@@ -24,7 +24,7 @@ class ConvergenceError(MedpredictError):
 
 def sigmoid(z: Floats) -> Floats:
     """1 / (1 + e^-z). The floor keeps the exponent finite; the result there is 1e-304."""
-    return 1 / (1 + np.exp(-np.maximum(z, -700)))
+    return np.divide(1, 1 + np.exp(-np.maximum(z, -700)), dtype=np.float64)
 
 
 def objective(X: Floats, y: Floats, w: Floats, penalty: Floats) -> float:
@@ -46,7 +46,7 @@ def newton(X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int) ->
     if not converged:
         raise ConvergenceError(
             f"Newton's method did not converge in {iterations} iterations. Allow more iterations, "
-            "or use a stronger penalty (a smaller C): with none, separable classes have no best fit."
+            "or use a stronger penalty (a smaller C)."
         )
     return w
 

@@ -27,7 +27,7 @@ def is_number(cell: str) -> bool:
 
 def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
     """The marks that some cell can only be using for decimals: `26,5` shows one, `1,200` not."""
-    marks = set()
+    marks: set[str] = set()
     for text in map(str.strip, set(cells)):
         if grouped := _GROUPED.fullmatch(text):
             marks.update(text.replace(grouped[1], ""))

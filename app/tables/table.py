@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import IO, NamedTuple, Self, cast
+from typing import IO, Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Block(NamedTuple):
     rows: list[list[str]]  # each as wide as the header
     errors: dict[int, str]  # by index in `rows`
     X: Floats  # the other rows, in order
+    refused: dict[str, int]  # how many values, by feature
 
 
 class Table:
@@ -83,12 +84,11 @@ class Table:
         faults = self.task.faults(X, training=training)
         for index in np.flatnonzero(faults.any(axis=1)).tolist():
             errors.setdefault(index, self._word(rows[index], X[index], faults[index].nonzero()[0]))
-        return Block(
-            [number for number, _ in numbered], rows, errors, np.delete(X, list(errors), 0)
-        )
+        numbers, good = [number for number, _ in numbered], np.delete(X, list(errors), 0)
+        return Block(numbers, rows, errors, good, self.task.count(faults))
 
     def _fit(self, rows: list[list[str]]) -> dict[int, str]:
-        """Make every row as wide as the header, losing no text. Return those that cannot be read."""
+        """Make every row as wide as the header, losing no text. Return the unreadable ones."""
         width, errors = len(self.layout.header), {}
         for index, cells in [pair for pair in enumerate(rows) if len(pair[1]) != width]:
             if misfit := self.layout.misfit(cells):
@@ -107,7 +107,7 @@ class Table:
 
 
 def _open(task: Task, file: IO[bytes], sheet: str | None, max_unpacked_bytes: int) -> Source:
-    buffered = io.BufferedReader(cast(io.RawIOBase, file), text.PEEK)
+    buffered = io.BufferedReader(cast(Any, file), text.PEEK)
     start = buffered.peek()[:4]
     if start == b"PK\x03\x04":
         from app.tables.workbook import read_workbook

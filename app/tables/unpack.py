@@ -53,7 +53,7 @@ def _unpack() -> int:
         sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
         if not sheet.width:
             continue
-        rows = enumerate(sheet.iter_rows(preserve_errors=True), start=1)
+        rows: Iterator[tuple[int, Any]] = enumerate(sheet.iter_rows(preserve_errors=True), start=1)
         while batch := list(islice(rows, 1 + 2000 // sheet.width)):
             texts = [(number, list(map(_text, row))) for number, row in batch]
             message = marshal.dumps((about.name, texts), 2)

@@ -14,7 +14,6 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import chain, groupby
 from operator import itemgetter
-from pathlib import Path
 
 from app.errors import InputError, LimitError, quoted
 from app.tables import unpack
@@ -62,7 +61,7 @@ def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Gen
 
 
 def _batches(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[tuple[str, list[Row]]]:
-    command = [sys.executable, "-P", Path(unpack.__file__)]
+    command = [sys.executable, "-P", unpack.__file__]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
         assert child.stdin and child.stdout  # noqa: PT018 - both are pipes

@@ -74,7 +74,7 @@ TASK = Task(
         ),
         not_for=(
             "Screening, or measurements from other image software: 37% of the study's masses were "
-            "malignant, and all came from one centre."
+            "malignant, far more than screening finds."
         ),
         origin="Breast Cancer Wisconsin (Diagnostic): 569 fine-needle aspirates, 212 malignant.",
         credit=(

@@ -37,7 +37,9 @@ _FEATURES = (
         20,
         200,
         units=("mm Hg",),
-        spellings=("pressure", "pres", "bp", "diastolic", "diastolic_bp", "diastolic blood pressure"),
+        spellings=(
+            "pressure", "pres", "bp", "diastolic", "diastolic_bp", "diastolic blood pressure",
+        ),
         optional=True,
         zero_is_missing=True,
     ),

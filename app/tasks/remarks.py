@@ -53,7 +53,8 @@ class Remarker:
             name, level = task.diagnostic
             message = (
                 f"{name} of {level:g} {task.features[task.names.index(name)].unit} or more meets "
-                f"the diagnostic criterion, so the prediction is {task.labels[1]} at any probability."
+                f"the diagnostic criterion, so the prediction is {task.labels[1]} "
+                "whatever the probability."
             )
             self._cautions.append(Caution(f"diagnostic_{name}", name, message))
         self._worded = lru_cache(maxsize=1024)(self._word)

@@ -33,6 +33,10 @@ class Spellings:
         """The index of the feature that `name` spells. It never guesses."""
         return self._table.get(plain(name)) if len(name) <= _LONGEST else None
 
+    def of(self, index: int) -> list[str]:
+        """Every spelling of one feature, in its `plain` form."""
+        return [spelling for spelling, found in self._table.items() if found == index]
+
     def locate(self, names: Sequence[str], *, noun: str, allow_others: bool = False) -> list[int]:
         """Where each feature stands in `names`, or an InputError that says why it cannot tell."""
         places: dict[int, int] = {}
@@ -79,7 +83,7 @@ class Spellings:
                 f"is in {feature.unit}: convert it" if feature.unit else "takes none: remove it"
             )
             return index, f"{quoted(name)} has the wrong unit. {feature.name} {wanted}."
-        candidates = [spelling for spelling, index in self._table.items() if index in absent]
+        candidates = [spelling for index in absent for spelling in self.of(index)]
         for match in difflib.get_close_matches(plain(name), candidates, n=1, cutoff=0.75):
             feature = self._features[self._table[match]]
             unit = f" ({feature.unit})" if feature.unit else ""

@@ -82,6 +82,12 @@ class Task:
             kind = "missing" if np.isnan(value) else "out_of_range"
             yield Problem((int(row), feature.name), feature.refusal(value), kind)
 
+    def count(self, faults: Bools) -> dict[str, int]:
+        """How many values are refused, for each feature that has any."""
+        return {
+            name: n for name, n in zip(self.names, faults.sum(axis=0).tolist(), strict=True) if n
+        }
+
     def decide(self, X: Floats, probability: Floats, threshold: float) -> Bools:
         """Which rows are given the disease label."""
         positive = probability >= threshold

@@ -53,7 +53,8 @@ def read_cohort(
             labels: dict[int, list[str]] = {
                 c: [] for c in label_columns(table.layout, task, label_column)
             }
-            parts, numbers, skipped = [], [], {}
+            skipped: dict[int, str] = {}
+            parts, numbers = [], []
             for block in table.blocks(training=training):
                 skipped |= {block.numbers[index]: error for index, error in block.errors.items()}
                 good = [index for index in range(len(block.rows)) if index not in block.errors]

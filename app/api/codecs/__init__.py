@@ -1,0 +1,1 @@
+"""Request bodies to rows of numbers, and scores to reply bodies."""
