@@ -56,7 +56,7 @@ def score(artifact: Artifact, X: Floats, options: Options) -> Scores:
     task, model = artifact.task, artifact.model
     X = task.mark_missing(X)
     faults = task.faults(X)
-    if faults.any():
+    if np.count_nonzero(faults):
         raise RowError(task, X, faults)
 
     threshold = artifact.threshold if options.threshold is None else options.threshold

@@ -71,16 +71,13 @@ class Metrics:
         self._latency(route, status).observe(seconds)
 
     def count_scores(self, scores: Scores) -> None:
-        model, positive = scores.task.name, int(np.count_nonzero(scores.positive))
-        for label, rows in zip(
-            scores.task.labels, (len(scores.remarks) - positive, positive), strict=True
-        ):
-            self._predictions(model, label).inc(rows)
-        for band, rows in zip(
-            _BANDS, np.bincount(tenth_of(scores.probability)).tolist(), strict=False
-        ):
+        model = scores.task.name
+        for index, rows in enumerate(np.bincount(scores.positive).tolist()):
             if rows:
-                self._bands(model, band).inc(rows)
+                self._predictions(model, scores.task.labels[index]).inc(rows)
+        for index, rows in enumerate(np.bincount(tenth_of(scores.probability)).tolist()):
+            if rows:
+                self._bands(model, _BANDS[index]).inc(rows)
         for remarks, rows in Tally(scores.remarks).items():
             for feature in remarks.missing:
                 self._missing(model, feature).inc(rows)

@@ -1,6 +1,7 @@
 """The `medpredict` command. Each subcommand is a module with `configure` and `run`."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -38,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     options = parser.parse_args(arguments or ["--help"])
 
+    # Rows of cells are many small lists and no cycles: by default, the collector would spend a
+    # fifth of the time looking through them.
+    gc.freeze()
+    gc.set_threshold(20_000)
     try:
         status: int = options.run(options)
     except KeyboardInterrupt:

@@ -15,9 +15,10 @@ more than 64 leaves takes several words, of which all but one come out as zero.
 import numpy as np
 
 from app.ml.arrays import Floats
-from app.ml.trees import LEAF, Leaves, Trees, blocks, edges_of
+from app.ml.trees import LEAF, Leaves, Trees, edges_of
 
 _BITS = 64
+_ONE = np.uint64(1)
 _WORDS_IN_CACHE = 12_800
 
 
@@ -38,12 +39,12 @@ class BitmaskScorer:
         # A word with no bit set reads slot 64, which stays 0.
         self._values = np.zeros((words, _BITS + 1))
         self._values[word, bit] = leaves.value
-        self._first_slot = np.arange(words) * (_BITS + 1)
+        self._first_slot = np.arange(words)[None] * (_BITS + 1)
 
-        sizes = np.array([len(edges) + 1 for edges in leaves.edges])
+        sizes = leaves.interval_counts
         self._first_row = (sizes.cumsum() - sizes)[:, None]
         self._masks = np.zeros((sizes.sum(), words), np.uint64)
-        flag = np.uint64(1) << bit.astype(np.uint64)
+        flag = _ONE << bit.astype(np.uint64)
         for f, masks in enumerate(np.split(self._masks, sizes.cumsum()[:-1])):
             # Flip a leaf's bit where its box begins and after it ends; a running XOR fills it in.
             some = leaves.low[f] <= leaves.high[f]
@@ -56,10 +57,11 @@ class BitmaskScorer:
     def total(self, X: Floats) -> Floats:
         """The sum of the trees' answers for each row, [n]."""
         rows = self._leaves.intervals(X) + self._first_row
+        step = max(_WORDS_IN_CACHE // len(self._values), 1)
         total = np.empty(len(X))
-        for block in blocks(len(X), _WORDS_IN_CACHE // len(self._values)):
-            reached = np.bitwise_and.reduce(self._masks.take(rows[:, block], axis=0))
-            reached -= np.uint64(1)  # 0b0100 becomes 0b0011: the count of ones is the position
+        for start in range(0, len(X), step):
+            reached = np.bitwise_and.reduce(self._masks.take(rows[:, start : start + step], axis=0))
+            reached -= _ONE  # 0b0100 becomes 0b0011: the count of ones is the position
             slots = np.bitwise_count(reached) + self._first_slot
-            total[block] = self._values.take(slots).sum(axis=1)
+            np.add.reduce(self._values.take(slots), axis=1, out=total[start : start + step])
         return total

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from typing import ClassVar, Literal
 
@@ -17,7 +17,7 @@ from app.ml.splitting import Criterion, rank_rows
 from app.ml.trees import LEAF, Trees, blocks, leaves_of
 
 _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
-_ROWS_IN_FLIGHT = 40_000  # while growing: enough to fill NumPy's calls, few enough for the cache
+_ROWS_IN_FLIGHT = 60_000  # while growing: enough to fill NumPy's calls, few enough for the cache
 
 
 @dataclass(frozen=True)
@@ -104,13 +104,13 @@ class ForestRecipe:
         bags = _draw_bags(n, self.bags, bag_seed)
 
         def draw(nodes: Ints) -> Ints:
-            return rng.random((len(nodes), d)).argsort(axis=1)[:, : self.max_features].T
+            return rng.random((len(nodes), d)).argsort(axis=1)[:, : self.max_features]
 
         parts = []
         for group in blocks(self.trees, _ROWS_IN_FLIGHT // n):
             members = np.arange(group.stop - group.start)
             once = self.features_per == "tree"
-            features = partial(draw(members).take, axis=1) if once else draw
+            features = draw(members).__getitem__ if once else draw
             weights = np.array([next(bags) for _ in members])
             parts.append(grow(data, y, weights, features, self.max_depth, min_leaf, self.criterion))
         trees = Trees.join(parts)

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from app.ml.arrays import Ints
-from app.ml.splitting import Criterion, RankedRows, Tally, best_splits
+from app.ml.splitting import Criterion, RankedRows, Samples, Tally, best_splits
 from app.ml.trees import LEAF, Trees
 
 
@@ -21,14 +21,11 @@ def grow(
 ) -> Trees:
     """Grow one tree for each row of `bags` [trees, n], which counts the draws of each row.
 
-    `draw_features` takes the tree of each node and gives the features to try, [m, nodes].
+    `draw_features` takes the tree of each node and gives the features to try, [nodes, m].
     `min_leaf` counts distinct rows.
     """
-    n = len(y)
-    # The samples of the current level, in order of their node, are `row[order]`, `tag[order]`.
-    in_bag = np.flatnonzero(bags > 0)
-    row, order = in_bag % n, np.arange(len(in_bag))
-    tag = (bags.take(in_bag) * 2 + y.take(row)).astype(np.int32)
+    samples = Samples.of(bags, y)
+    order = np.arange(len(samples.row))  # which of them the current level holds, node by node
     tree = np.arange(len(bags))
     nodes = Tally(np.count_nonzero(bags, axis=1), bags.sum(axis=1) * 1.0, bags @ y * 1.0)
 
@@ -42,12 +39,9 @@ def grow(
         is_open = mixed & (nodes.rows >= 2 * min_leaf)
         if depth == max_depth or not is_open.any():
             break
-        order = order[np.repeat(is_open, nodes.rows)]
-        row, tag, nodes, tree = row.take(order), tag.take(order), nodes.at(is_open), tree[is_open]
-
-        drawn = draw_features(tree)
-        ranks = data.ranks.take(np.repeat(drawn * n, nodes.rows, axis=1) + row)
-        splits = best_splits(ranks, tag, nodes, drawn, min_leaf, criterion)
+        samples = samples.at(order[np.repeat(is_open, nodes.rows)])
+        nodes, tree = nodes.at(is_open), tree[is_open]
+        splits = best_splits(data, samples, nodes, draw_features(tree), min_leaf, criterion)
         found = splits.found
 
         # The next level is all the left children, then all the right ones.
@@ -58,13 +52,12 @@ def grow(
         level["left"][parents] = numbered + np.arange(len(parents))
         level["right"][parents] = numbered + len(parents) + np.arange(len(parents))
 
-        rank = data.ranks.take(np.repeat(splits.feature * n, nodes.rows) + row)
+        rank = data.ranks_of(samples.row, splits.feature, nodes.rows)
         goes_left = rank <= np.repeat(splits.rank.astype(rank.dtype), nodes.rows)
         goes_left &= (rank > 0) | np.repeat(splits.missing_left, nodes.rows)
         moves = np.repeat(found, nodes.rows)
         order = np.concatenate([np.flatnonzero(side & moves) for side in (goes_left, ~goes_left)])
-        left, right = splits.left.at(found), nodes.less(splits.left).at(found)
-        nodes = Tally(*map(np.concatenate, zip(left, right, strict=True)))
+        nodes = splits.left.at(found).then(nodes.less(splits.left).at(found))
         tree = np.tile(tree[found], 2)
 
     columns = {name: np.concatenate([level[name] for level in levels]) for name in levels[0]}

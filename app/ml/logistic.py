@@ -6,6 +6,7 @@ where t is the square root or nothing. The fit maximises the log-likelihood less
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -35,13 +36,17 @@ class Logistic:
         """The probability of class 1, [n]."""
         # A sum by row, unlike a matrix product, gives a row the same last bit in any batch.
         base, contributions = self.explain(X)
-        return solvers.sigmoid(base + contributions.sum(axis=1))
+        return solvers.sigmoid(base + np.add.reduce(contributions, axis=1))
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
         """The log-odds at the training mean, and each feature's share of the rest, [n, d]."""
-        transformed = np.sqrt(X) if self.square_root else X
-        shares = np.multiply(transformed - self.mean, self.weights / self.scale, order="C")
+        shares = np.subtract(np.sqrt(X) if self.square_root else X, self.mean, order="C")
+        shares *= self._slopes
         return self.intercept, shares
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        return (self.weights / self.scale)[None]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from app.ml.arrays import Bools, Floats, Ints
 
 _Z = 1.959963984540054
+_TENTHS = np.arange(1, 10) / 10
 
 
 class Estimate(NamedTuple):
@@ -64,7 +65,7 @@ def roc_curve(y: Ints, p: Floats, points: int = 100) -> tuple[Floats, Floats]:
 
 
 def tenth_of(p: Floats) -> Ints:
-    return np.minimum(p * 10, 9).astype(np.intp)
+    return _TENTHS.searchsorted(p, "right")
 
 
 def calibration(y: Ints, p: Floats) -> tuple[Floats, Floats, Ints]:

@@ -23,8 +23,8 @@ class ConvergenceError(MedpredictError):
 
 
 def sigmoid(z: Floats) -> Floats:
-    """1 / (1 + e^-z). The floor keeps the exponent finite; the result there is 1e-304."""
-    return np.divide(1, 1 + np.exp(-np.maximum(z, -700)), dtype=np.float64)
+    """1 / (1 + e^-z). The cap keeps the exponent finite; the result there is 1e-304."""
+    return np.reciprocal(1.0 + np.exp(np.minimum(-z, 700.0)))
 
 
 def objective(X: Floats, y: Floats, w: Floats, penalty: Floats) -> float:

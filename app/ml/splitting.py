@@ -1,16 +1,14 @@
-"""Find the best CART split of many nodes at once, with one sort.
+"""Find the best CART split of many nodes at once, from one histogram.
 
-A sample is one training row in one tree. For each feature that its node has drawn, it becomes
-one integer, whose fields from the top are
+Each feature that a node has drawn is a slot, with a bin for each rank of that feature (0: missing).
+One pass drops every sample into its bins. Running sums over the bins in use then give what lies to
+the left of every possible cut:
 
-    slot (node and draw) | rank of the value (0: missing) | bootstrap weight | label
-
-Sorting these lines up every slot's samples by value. Running sums then give the class weights to
-the left of every possible cut, and a cut is scored only where the rank changes:
-
-    rank      1  1  2  5  5  |  (next slot)
-    label     0  0  1  1  1
-    cuts           ^  ^         after 2 samples (0 of them positive), and after 3 (1 positive)
+    rank            1  2  5  |  (next slot)
+    weight          2  1  2
+    positive        0  1  2
+    left weight     2  3  5
+    left positive   0  1  3     so the cut after rank 1 is pure on both sides
 """
 
 from dataclasses import dataclass
@@ -23,12 +21,7 @@ from app.ml.arrays import Bools, Floats, Ints
 Criterion = Literal["gini", "entropy"]
 
 _MAX_CUTS = 1023
-_TAG_BITS = 8  # weight and label
-_RANK_BITS = 11
-_SLOT_SHIFT = _TAG_BITS + _RANK_BITS
-# One running sum counts both: the weight in the high half, the positive weight in the low.
-_TAGS = np.arange(1 << _TAG_BITS)
-_WEIGHTS_OF_TAG = (_TAGS >> 1 << 32) + (_TAGS >> 1) * (_TAGS & 1)
+_LOW_HALF = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -36,12 +29,19 @@ class RankedRows:
     """Training rows as ranks. A value of rank r or less is at most `cuts[feature, r]`."""
 
     ranks: Ints  # [d, n]
+    counts: Ints  # [d], how many ranks each feature has
     cuts: Floats  # [d, _MAX_CUTS + 1]; rank 0, missing, has the cut -inf
+
+    def ranks_of(self, row: Ints, feature: Ints, sizes: Ints) -> Ints:
+        """The ranks of rows that come in groups of `sizes`, each group in its own feature."""
+        index = np.repeat(feature * self.ranks.shape[1], sizes)
+        index += row
+        return self.ranks.take(index)
 
 
 def rank_rows(X: Floats) -> RankedRows:
     """Cut midway between neighbouring values; only near quantiles where there are too many."""
-    ranks = np.zeros(X.shape[::-1], np.int32)
+    ranks = np.zeros(X.shape[::-1], np.int16)
     table = np.full((X.shape[1], _MAX_CUTS + 1), -np.inf)
     for f, column in enumerate(X.T):
         known = ~np.isnan(column)
@@ -52,7 +52,7 @@ def rank_rows(X: Floats) -> RankedRows:
             cuts = np.unique(cuts.take(counts.cumsum().searchsorted(quantiles), mode="clip"))
         ranks[f, known] = cuts.searchsorted(column[known]) + 1
         table[f, 1 : len(cuts) + 1] = cuts
-    return RankedRows(ranks, table)
+    return RankedRows(ranks, ranks.max(axis=1) + 1, table)
 
 
 class Tally(NamedTuple):
@@ -64,6 +64,12 @@ class Tally(NamedTuple):
 
     def at(self, index: Ints | Bools) -> "Tally":
         return Tally(self.rows[index], self.weight[index], self.positive[index])
+
+    def times(self, keep: Bools) -> "Tally":
+        return Tally(self.rows * keep, self.weight * keep, self.positive * keep)
+
+    def then(self, other: "Tally") -> "Tally":
+        return Tally._make(map(np.append, self, other))
 
     def less(self, other: "Tally") -> "Tally":
         return Tally(
@@ -93,16 +99,34 @@ def impurity(group: Tally, criterion: Criterion) -> Floats:
     return x_log_x(group.weight) - x_log_x(group.positive) - x_log_x(negative)
 
 
-def best_splits(
-    ranks: Ints, tags: Ints, nodes: Tally, drawn: Ints, min_leaf: int, criterion: Criterion
-) -> Splits:
-    """Split each node by the best cut in the features that it has drawn.
+class Samples(NamedTuple):
+    """Training rows in trees, in order of their node."""
 
-    Samples are in order of their node. `ranks` [m, samples] holds their ranks in the features
-    `drawn` [m, nodes], and `tags` [samples] their weight * 2 + label.
-    """
-    m, count = drawn.shape
-    slot, rank, left = _runs(ranks, tags, nodes)
+    row: Ints
+    label: Ints
+    packed: Ints  # the bootstrap weight << 32, plus 1: one sum gives both weight and rows
+
+    @classmethod
+    def of(cls, bags: Ints, y: Ints) -> "Samples":
+        drawn = np.flatnonzero(bags > 0)
+        row = drawn % len(y)
+        return cls(row, y.take(row), (bags.take(drawn).astype(np.int64) << 32) + 1)
+
+    def at(self, index: Ints) -> "Samples":
+        return Samples(self.row.take(index), self.label.take(index), self.packed.take(index))
+
+
+def best_splits(
+    data: RankedRows,
+    samples: Samples,
+    nodes: Tally,
+    drawn: Ints,
+    min_leaf: int,
+    criterion: Criterion,
+) -> Splits:
+    """Split each node by the best cut in the features that it has `drawn`, [nodes, m]."""
+    count, m = drawn.shape
+    slot, rank, left = _histogram(data, samples, nodes, drawn)
     whole = nodes.at(slot // m)
 
     def cost(left: Tally, whole: Tally) -> Floats:
@@ -113,53 +137,58 @@ def best_splits(
 
     # Missing values sort first, so they lie to the left. Where there are any, try the right too.
     costs = cost(left, whole)
-    missing_run = np.full(m * count, -1)
-    missing_run[slot[rank == 0]] = np.flatnonzero(rank == 0)
-    missing_run = missing_run[slot]
-    some = np.flatnonzero(missing_run >= 0)
-    moved = cost(left.at(some).less(left.at(missing_run[some])), whole.at(some))
+    missing_bin = np.full(m * count, -1)
+    missing_bin[slot[rank == 0]] = np.flatnonzero(rank == 0)
+    missing_bin = missing_bin[slot]
+    some = np.flatnonzero(missing_bin >= 0)
+    moved = cost(left.at(some).less(left.at(missing_bin[some])), whole.at(some))
     moves = np.zeros(len(slot), np.bool_)
     moves[some] = moved < costs[some]
     costs[some] = np.minimum(moved, costs[some])
 
     best = _first_minima(costs, slot.searchsorted(np.arange(count) * m))
-    missing = left.at(missing_run[best])
-    chosen = left.at(best).less(Tally(*(part * moves[best] for part in missing)))
+    chosen = left.at(best).less(left.at(missing_bin[best]).times(moves[best]))
     # A node that saw no missing value sends them with the majority.
     larger = 2 * chosen.weight >= nodes.weight
-    missing_left = np.where(missing_run[best] >= 0, ~moves[best], larger)
+    missing_left = np.where(missing_bin[best] >= 0, ~moves[best], larger)
     # Cut in the middle of the gap to the next value that the node holds.
     middle = (rank[best] + rank.take(best + 1, mode="clip") - 1) // 2 * (rank[best] > 0)
-    feature = drawn.T.ravel()[slot[best]]
+    feature = drawn.ravel()[slot[best]]
     return Splits(costs[best] < np.inf, feature, middle, missing_left, chosen)
 
 
-def _runs(ranks: Ints, tags: Ints, nodes: Tally) -> tuple[Ints, Ints, Tally]:
-    """For each run of equal ranks: its slot, its rank, and the slot's tally up to its end."""
-    m = len(ranks)
-    slots = m * len(nodes.rows)
-    key_type = np.int32 if slots << _SLOT_SHIFT < 2**31 else np.int64  # half the bytes to sort
-    keys = (ranks << _TAG_BITS).astype(key_type, copy=False)
-    keys += np.repeat(np.arange(0, slots, m, dtype=key_type) << _SLOT_SHIFT, nodes.rows) + tags
-    keys += np.arange(m, dtype=key_type)[:, None] << _SLOT_SHIFT
-    keys = keys.ravel()
-    keys.sort()
+def _histogram(
+    data: RankedRows, samples: Samples, nodes: Tally, drawn: Ints
+) -> tuple[Ints, Ints, Tally]:
+    """For each bin in use: its slot, its rank, and the slot's tally up to and including it."""
+    widths = data.counts[drawn]
+    first_bin = widths.cumsum().reshape(drawn.shape) - widths
+    bins = np.repeat(first_bin.T, nodes.rows, axis=1)
+    for draw, features in zip(bins, drawn.T, strict=True):
+        draw += data.ranks_of(samples.row, features, nodes.rows)
 
-    sums = _WEIGHTS_OF_TAG.take(keys & ((1 << _TAG_BITS) - 1)).cumsum()
-    keys >>= _TAG_BITS
-    ends = np.flatnonzero(np.append(keys[1:] != keys[:-1], True))
-    slot_and_rank = keys[ends].astype(np.intp)
-    slot = slot_and_rank >> _RANK_BITS
+    size, occupied = int(widths.sum()), None
+    if size > 16 * bins.size:  # deep in a tree nearly all bins are empty, so number only the others
+        occupied, bins = np.unique(bins, return_inverse=True)
+        size = len(occupied)
+    cells = np.zeros((2, size), np.int64)  # by label
+    by_label = samples.label * size
+    for draw in bins:
+        draw += by_label
+        np.add.at(cells.ravel(), draw, samples.packed)
 
-    sizes = np.repeat(nodes.rows, m)
-    before = sizes.cumsum() - sizes - 1  # the last key of the slot before
-    packed = sums[ends] - np.append(0, sums[before[1:]])[slot]
-    weight, positive = (packed >> 32).astype(np.float64), (packed & 0xFFFFFFFF).astype(np.float64)
-    return (
-        slot,
-        slot_and_rank & ((1 << _RANK_BITS) - 1),
-        Tally(ends - before[slot], weight, positive),
-    )
+    both = cells[0] + cells[1]
+    used = np.flatnonzero(both > 0)
+    both, positive = both.take(used), cells[1].take(used)
+    if occupied is not None:
+        used = occupied
+    firsts = used.searchsorted(first_bin.ravel())
+    slot = np.repeat(np.arange(drawn.size), np.diff(firsts, append=len(used)))
+    for sums in (both, positive):
+        sums[firsts[1:]] -= np.add.reduceat(sums, firsts)[:-1]  # so that each slot starts from 0
+        sums.cumsum(out=sums)
+    left = Tally(both & _LOW_HALF, (both >> 32) * 1.0, (positive >> 32) * 1.0)
+    return slot, used - first_bin.take(slot), left
 
 
 def _first_minima(values: Floats, starts: Ints) -> Ints:

@@ -80,6 +80,10 @@ class Leaves:
     takes_missing: Bools  # [d, leaves]
     share: Floats  # [d, leaves]: the share of cover left by the path's splits on each feature
 
+    @property
+    def interval_counts(self) -> Ints:
+        return np.array([len(edges) + 1 for edges in self.edges])
+
     def intervals(self, X: Floats) -> Ints:
         """The interval of each value, [d, n]. NaN sorts after infinity, into "missing"."""
         return np.array([e.searchsorted(x) for e, x in zip(self.edges, X.T, strict=True)])
@@ -93,7 +97,7 @@ class Leaves:
 
 
 def edges_of(trees: Trees, d: int) -> list[Floats]:
-    return [np.unique(np.append(trees.cut[trees.feature == f], np.inf)) for f in range(d)]
+    return [np.array(sorted({*trees.cut[trees.feature == f].tolist(), np.inf})) for f in range(d)]
 
 
 def leaves_of(trees: Trees, d: int) -> Leaves:

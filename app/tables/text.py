@@ -28,7 +28,8 @@ def read_text(task: Task, file: io.BufferedReader) -> Source:
     )
     best = match.best()
     encoding = "utf_8_sig" if not best or (best.encoding == "utf_8" and best.bom) else best.encoding
-    lines = _lines(io.TextIOWrapper(file, encoding, errors="surrogateescape", newline=""))
+    text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
+    lines = chain.from_iterable(_chunks(text))
 
     head = list(islice(lines, HEADER_WITHIN))
     separator, most = ",", (0, 0)
@@ -44,14 +45,16 @@ def read_text(task: Task, file: io.BufferedReader) -> Source:
     )
 
 
-def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+def _chunks(text: io.TextIOWrapper) -> Iterator[list[str]]:
+    """Whole lines, many at a time, without ever holding an endless one."""
     try:
-        while line := text.readline(_LONGEST_LINE):
-            if "\0" in line:
+        while chunk := text.read(_LONGEST_LINE) + text.readline(_LONGEST_LINE):
+            if "\0" in chunk:
                 raise InputError("The file is not text. Save it as CSV or as an .xlsx workbook.")
-            if len(line) == _LONGEST_LINE:
+            lines = io.StringIO(chunk, newline="").readlines()
+            if len(lines[-1]) >= _LONGEST_LINE:  # the others fit in the first read
                 raise LimitError(f"The file has a line of {_LONGEST_LINE:,} characters or more.")
-            yield line
+            yield lines
     except UnicodeError:
         raise InputError("The file's text is damaged or cut short. Save it again.") from None
 

@@ -30,7 +30,7 @@ class Remarker:
 
     def __init__(self, task: Task, training_ranges: list[list[float]]) -> None:
         self._task = task
-        self._low, self._high = np.array(training_ranges).T.copy()
+        self._low, self._high = np.array(training_ranges).T[:, None].copy()
         self._lesser, self._greater = (
             np.array([task.names.index(pair[side]) for pair in task.ordered_pairs], np.intp)
             for side in (0, 1)

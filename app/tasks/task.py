@@ -62,17 +62,16 @@ class Task:
 
     def mark_missing(self, X: Floats) -> Floats:
         """Turn the zeros that mean "not measured" into NaN."""
-        return np.where((X == 0) & self._table["zero_is_missing"], np.nan, X)
+        return np.where(self._bounds.blank == X, np.nan, X)
 
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
-        table = self._table
-        accepted = (table["low"] <= X) & (table["high"] >= X)
-        accepted &= (np.floor(X) == X) | ~table["whole"]
-        optional = (
-            table["optional"] | table["optional_in_training"] if training else table["optional"]
-        )
-        faults: Bools = ~(accepted | (np.isnan(X) & optional))
+        bounds = self._bounds
+        faults: Bools = np.isnan(X) & (bounds.required_in_training if training else bounds.required)
+        faults |= bounds.low > X
+        faults |= bounds.high < X
+        if bounds.has_whole:
+            faults |= (np.floor(X) < X) & bounds.whole
         return faults
 
     def problems(self, X: Floats, faults: Bools) -> Iterator[Problem]:
@@ -101,6 +100,18 @@ class Task:
         return X[:, self.names.index(self.diagnostic.feature)] >= self.diagnostic.level
 
     @cached_property
-    def _table(self) -> dict[str, np.ndarray]:
-        columns = "low", "high", "whole", "optional", "optional_in_training", "zero_is_missing"
-        return {name: np.array([getattr(f, name) for f in self.features]) for name in columns}
+    def _bounds(self) -> "_Bounds":
+        return _Bounds(self.features)
+
+
+class _Bounds:
+    """The features' rules as arrays [1, d]: NumPy is quickest when a lone row has their shape."""
+
+    def __init__(self, features: tuple[Feature, ...]) -> None:
+        self.low = np.array([[f.low for f in features]], np.float64)
+        self.high = np.array([[f.high for f in features]], np.float64)
+        self.blank = np.array([[0 if f.zero_is_missing else np.nan for f in features]])
+        self.whole = np.array([[f.whole for f in features]])
+        self.has_whole = bool(self.whole.any())
+        self.required = np.array([[not f.optional for f in features]])
+        self.required_in_training = self.required & [not f.optional_in_training for f in features]

@@ -6,6 +6,7 @@ Keys are matched by the task's spellings and pydantic checks the types. The rang
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from typing import Annotated, Any
 
@@ -128,7 +129,8 @@ class RowReader:
 
 
 def as_matrix(rows: list[Values]) -> Floats:
-    return np.array(rows, np.float64)  # None becomes NaN
+    shape = len(rows), len(rows[0])  # None becomes NaN
+    return np.fromiter(chain.from_iterable(rows), np.float64, shape[0] * shape[1]).reshape(shape)
 
 
 def locate(error: InputError, *, in_batch: bool) -> InputError:

@@ -4,20 +4,19 @@ import io
 import math
 import zlib
 from collections import defaultdict
-from dataclasses import asdict
 from itertools import chain
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, Field, StrictInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, InstanceOf, StrictInt, TypeAdapter, ValidationError
 
 from app.api.codecs.parsing import Number, Threshold, parse_json, refusal
 from app.api.exchange import too_long
 from app.errors import InputError, LimitError, quoted
 from app.ml.arrays import Floats
 from app.service import Scores
-from app.tasks.remarks import Caution
+from app.tasks.remarks import Caution, Remarks
 from app.tasks.task import Task
 
 Size = Annotated[StrictInt, Field(ge=0, lt=2**63)]
@@ -37,7 +36,9 @@ class Input(BaseModel):
     shape: Annotated[list[Size], Field(fail_fast=True, min_length=1, max_length=2)]
     datatype: Datatype
     parameters: InputParameters | None = None
-    data: list[Any] | None = Field(default=None, description="Flat or by row; null if not measured")
+    data: InstanceOf[list[Any]] | None = Field(
+        default=None, description="Flat or by row; null if not measured"
+    )
 
 
 class RequestedOutput(BaseModel):
@@ -130,7 +131,7 @@ def _from_json(tensor: Input, count: int) -> Floats:
     if len(data) != count:
         raise InputError(f"The input {name} has {len(data)} values, and its shape needs {count}.")
     try:
-        return np.array(_NUMBERS.validate_python(data), np.float64)
+        return np.fromiter(_NUMBERS.validate_python(data), np.float64, count)
     except ValidationError as error:
         at = error.errors()[0]["loc"][0]
         raise InputError(
@@ -168,19 +169,24 @@ def encode(request: InferenceRequest, scores: Scores) -> bytes:
         "predict_proba": {
             "datatype": "FP64",
             "shape": [n, 2],
-            "data": np.column_stack([1 - p, p]).ravel(),
+            "data": np.array([1 - p, p]).ravel("F"),
         },
     }
     wanted = dict.fromkeys(output.name for output in request.outputs or ()) or outputs
 
+    rows_with: dict[Remarks, list[int]] = defaultdict(list)
+    for row, remarks in enumerate(scores.remarks):
+        rows_with[remarks].append(row)
     missing: dict[str, list[int]] = defaultdict(list)
     warned: dict[Caution, list[int]] = defaultdict(list)
-    for row, remarks in enumerate(scores.remarks):
+    for remarks, rows in rows_with.items():
         for feature in remarks.missing:
-            missing[feature].append(row)
+            missing[feature] += rows
         for warning in remarks.warnings:
-            warned[warning].append(row)
-    warnings = [{**asdict(warning), "rows": rows} for warning, rows in warned.items()]
+            warned[warning] += rows
+    for rows in chain(missing.values(), warned.values()):
+        rows.sort()
+    warnings = [{**vars(warning), "rows": rows} for warning, rows in warned.items()]
 
     reply = {
         "model_name": scores.task.name,
