@@ -1,0 +1,76 @@
+"""Scoring, explaining and fitting, in process."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shap
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from app.ml.metrics import auc
+from app.tasks import TASKS
+from scripts.bench.measure import Result, in_turn, require
+from scripts.bench.peers.onnx_service import OnnxModel
+from scripts.bench.workloads import bundled, our_model, peer_forest, peer_model, rows
+
+
+def scoring(folder: Path) -> Iterator[Result]:
+    ours, peer = our_model("diabetes"), OnnxModel(folder / "diabetes" / "model.onnx")
+    for size in (1000, 100_000):
+        X, _ = rows("diabetes", size)
+        require(np.abs(ours.predict(X) - peer.predict(X)).mean() < 0.02, "the forests' agreement")
+        a, b = in_turn(partial(ours.predict, X), partial(peer.predict, X.astype(np.float32)))
+        yield Result(f"Forest scoring, {size:,} rows", "s", a, "ONNX Runtime", b)
+
+
+def explanations(_: Path) -> Iterator[Result]:
+    ours, peer = our_model("diabetes"), shap.TreeExplainer(peer_model("diabetes"))
+    X = rows("diabetes", 1000)[0]
+    base, values = ours.explain(X)
+    require(np.allclose(base + values.sum(axis=1), ours.predict(X)), "the sum of our explanations")
+
+    def time(parts: list[Any]) -> list[float]:
+        mine, theirs = cycle(parts), cycle(parts)
+        return in_turn(
+            lambda: ours.explain(next(mine)),
+            lambda: peer.shap_values(next(theirs), check_additivity=False),
+        )
+
+    for label, parts in (("1 row", np.split(X, len(X))), ("1,000 rows", [X])):
+        a, b = time(parts)
+        yield Result(f"Forest explanations, {label}", "s", a, "shap", b)
+
+
+def forest_fit(_: Path) -> Iterator[Result]:
+    held_X, held_y = rows("diabetes", 5000, seed=2)
+    for size in (768, 7680, 76_800):
+        X, y = rows("diabetes", size)
+        ours = partial(TASKS["diabetes"].recipe.fit, X, y, np.random.default_rng(0))
+        peer = partial(peer_forest(size).fit, X, y)
+        scores = ours().predict(held_X), peer().predict_proba(held_X)[:, 1]
+        require(np.ptp([auc(held_y, p).value for p in scores]) < 0.005, "the forests' AUC")
+        a, b = in_turn(ours, peer, rounds=3)
+        yield Result(f"Forest fit, {size:,} rows", "s", a, "scikit-learn", b)
+
+
+def logistic_fit(_: Path) -> Iterator[Result]:
+    """The whole recipe on both sides. scikit-learn stops at its default, looser, tolerance."""
+    wdbc = bundled("breast-cancer")
+    for X, y in ((wdbc.X, wdbc.y), rows("breast-cancer", 100_000)):
+        ours = partial(TASKS["breast-cancer"].recipe.fit, X, y, np.random.default_rng(0))
+        peers = {
+            solver: make_pipeline(
+                FunctionTransformer(np.sqrt), StandardScaler(), LogisticRegression(solver=solver)
+            )
+            for solver in ("lbfgs", "liblinear", "newton-cg", "newton-cholesky")
+        }
+        a, *times = in_turn(ours, *(partial(peer.fit, X, y) for peer in peers.values()))
+        b, solver = min(zip(times, peers, strict=True))
+        error = np.abs(ours().predict(X) - peers[solver].predict_proba(X)[:, 1]).mean()
+        require(error < 0.005, "the logistic fits' agreement")
+        yield Result(f"Logistic fit, {len(y):,} rows", "s", a, f"scikit-learn, {solver}", b)

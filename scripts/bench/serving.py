@@ -1,0 +1,132 @@
+"""Predictions over HTTP. Every body is first sent once, and its reply checked."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.ml.arrays import Floats
+from app.tasks import TASKS
+from scripts.bench.measure import Load, Result, require, under_load
+from scripts.bench.workloads import ROOT, our_model, peer_model, records, rows
+from scripts.launch import Server, free_port, launch, medpredict
+
+ONNX = "FastAPI + ONNX Runtime"
+
+
+def single(folder: Path) -> Iterator[Result]:
+    with medpredict() as ours, _onnx(folder) as peer:
+        for name in TASKS:
+            X, _ = rows(name, 2000)
+            bodies = list(map(orjson.dumps, records(name, X)))
+            for connections in (16, 1):
+                loads = _checked(
+                    ours,
+                    peer,
+                    name,
+                    f"/predict/{name}",
+                    X,
+                    bodies,
+                    lambda r: [r["probability"]],
+                    folder,
+                    connections,
+                )
+                (rate, p99), (peer_rate, peer_p99) = under_load(loads)
+                work = f"One prediction, {name}, {connections} connection{'s' * (connections > 1)}"
+                yield Result(work, "/s", rate, ONNX, peer_rate)
+                if connections > 1:
+                    yield Result("… its 99th percentile", "s", p99, ONNX, peer_p99)
+
+
+def batch(folder: Path) -> Iterator[Result]:
+    def read(reply: Any) -> list[float]:
+        return [answer["probability"] for answer in reply["predictions"]]
+
+    with medpredict() as ours, _onnx(folder) as peer:
+        for name in TASKS:
+            for size in (1000, 10_000):
+                X, _ = rows(name, 5 * size)
+                bodies = [
+                    orjson.dumps({"instances": records(name, part)}) for part in np.split(X, 5)
+                ]
+                loads = _checked(
+                    ours, peer, name, f"/predict/{name}/batch", X, bodies, read, folder, 2
+                )
+                (rate, _), (peer_rate, _) = under_load(loads)
+                yield Result(f"JSON batch, {name}, {size:,} rows", "/s", rate, ONNX, peer_rate)
+
+
+def v2(folder: Path) -> Iterator[Result]:
+    def request(X: Floats) -> bytes:
+        tensor = {"name": "rows", "shape": X.shape, "datatype": "FP64", "data": X.ravel().tolist()}
+        return orjson.dumps({"inputs": [tensor], "outputs": [{"name": "predict_proba"}]})
+
+    with medpredict() as ours, _mlserver(folder) as peer:
+        for name in TASKS:
+            for size, count, connections in ((1, 200, 16), (1000, 5, 2)):
+                X = rows(name, 3 * size * count)[0]
+                X = X[~np.isnan(X).any(axis=1)][: size * count]  # JSON has no NaN for MLServer
+                bodies = list(map(request, np.split(X, count)))
+                loads = _checked(
+                    ours,
+                    peer,
+                    name,
+                    f"/v2/models/{name}/infer",
+                    X,
+                    bodies,
+                    lambda r: r["outputs"][0]["data"][1::2],
+                    folder,
+                    connections,
+                )
+                (rate, _), (peer_rate, _) = under_load(loads)
+                work = f"V2 inference, {name}, {size:,} row{'s' * (size > 1)}"
+                yield Result(work, "/s", rate, "MLServer", peer_rate)
+
+
+def _checked(
+    ours: Server,
+    peer: Server,
+    name: str,
+    path: str,
+    X: Floats,
+    bodies: list[bytes],
+    read: Callable[[Any], list[float]],
+    folder: Path,
+    connections: int,
+) -> list[Load]:
+    def answers(server: Server) -> Floats:
+        json = {"Content-Type": "application/json"}
+        replies = (server.client.post(path, content=body, headers=json) for body in bodies)
+        return np.concatenate([read(reply.raise_for_status().json()) for reply in replies])
+
+    require(np.array_equal(answers(ours), our_model(name).predict(X)), f"our answers at {path}")
+    # Single precision moves a few rows across a cut, so the peer is held to its mean error.
+    error = np.abs(answers(peer) - peer_model(name).predict_proba(X)[:, 1]).mean()
+    require(error < 1e-4, f"the peer's answers at {path}")
+    return [Load.of(server.url + path, bodies, folder, connections) for server in (ours, peer)]
+
+
+def _onnx(folder: Path) -> AbstractContextManager[Server]:
+    app = "scripts.bench.peers.onnx_service:create_app"
+    options = "--factory", "--no-access-log", "--no-proxy-headers", "--no-server-header"
+    command = [sys.executable, "-m", "uvicorn", app, "--port", "{port}", *options]
+    return launch(command, {"PEER_MODELS": folder}, ready="/openapi.json")
+
+
+def _mlserver(folder: Path) -> AbstractContextManager[Server]:
+    """At its fastest on one core: no worker pool, and no log line for each request."""
+    settings = {
+        "host": "127.0.0.1",
+        "http_port": "{port}",
+        "grpc_port": free_port(),
+        "metrics_port": free_port(),
+        "parallel_workers": 0,
+        "debug": False,
+    }
+    env = {f"MLSERVER_{name.upper()}": value for name, value in settings.items()}
+    command = [ROOT / ".venv-mlserver/bin/mlserver", "start", folder]
+    return launch(command, env, ready="/v2/models/diabetes/ready", cwd=folder)

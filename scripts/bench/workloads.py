@@ -1,0 +1,85 @@
+"""The rows to time on, and the peers' models, fitted to our data at our settings."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+from skl2onnx import to_onnx
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from app import artifact
+from app.ml.arrays import Floats, Ints
+from app.tasks import TASKS
+from app.training.cohort import Cohort, read_cohort
+from scripts.simulate_cohort import simulate
+
+ROOT = Path(__file__).parents[2]
+
+
+@cache
+def bundled(name: str) -> Cohort:
+    return read_cohort(TASKS[name], TASKS[name].bundled.path, training=True)
+
+
+def rows(name: str, count: int, seed: int = 1) -> tuple[Floats, Ints]:
+    """Rows that no model was fitted on: newly simulated, or WDBC's with 3% of noise."""
+    if name == "diabetes":
+        return simulate(count, seed)
+    rng, cohort = np.random.default_rng(seed), bundled(name)
+    picked = rng.integers(len(cohort.y), size=count)
+    noisy = cohort.X[picked] * rng.normal(1, 0.03, (count, cohort.X.shape[1]))
+    decimals = 3 - np.floor(np.log10(cohort.X.mean(axis=0))).astype(int)  # as in the source
+    return np.column_stack(list(map(np.round, noisy.T, decimals))), cohort.y[picked]
+
+
+def records(name: str, X: Floats) -> list[dict[str, float | None]]:
+    names = TASKS[name].names
+    return [
+        {n: None if x != x else x for n, x in zip(names, row, strict=True)} for row in X.tolist()
+    ]
+
+
+def our_model(name: str) -> artifact.Model:
+    return artifact.load(artifact.path_in(None, TASKS[name]), TASKS[name]).model
+
+
+def peer_forest(count: int) -> Any:
+    leaf = max(10, count // 100)
+    return RandomForestClassifier(
+        200, max_depth=10, max_features=3, min_samples_leaf=leaf, random_state=0
+    )
+
+
+@cache
+def peer_model(name: str) -> Any:
+    cohort = bundled(name)
+    logistic = make_pipeline(StandardScaler(), LogisticRegression())
+    return (peer_forest(len(cohort.y)) if name == "diabetes" else logistic).fit(cohort.X, cohort.y)
+
+
+def save_peer_models(folder: Path) -> None:
+    for name in TASKS:
+        model, sample = peer_model(name), bundled(name).X[:1].astype(np.float32)
+        last = model[-1] if name == "breast-cancer" else model
+        graph = to_onnx(model, sample, options={id(last): {"zipmap": False}})
+        if name == "diabetes":
+            _route_missing_values(graph, model)
+        (folder / name).mkdir()
+        (folder / name / "model.onnx").write_bytes(graph.SerializeToString())
+        joblib.dump(model, folder / name / "model.joblib")
+        settings = {"name": name, "implementation": "mlserver_sklearn.SKLearnModel"}
+        (folder / name / "model-settings.json").write_text(json.dumps(settings))
+
+
+def _route_missing_values(graph: Any, forest: Any) -> None:
+    """skl2onnx sends them all one way. Copy in the side that each node has learnt."""
+    given = {attribute.name: attribute.ints for attribute in graph.graph.node[0].attribute}
+    sides = [tree.tree_.missing_go_to_left for tree in forest.estimators_]
+    nodes = zip(given["nodes_treeids"], given["nodes_nodeids"], strict=True)
+    given["nodes_missing_value_tracks_true"][:] = [int(sides[tree][node]) for tree, node in nodes]
