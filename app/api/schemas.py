@@ -1,5 +1,6 @@
 """The bodies of the prediction routes, as OpenAPI shows them."""
 
+from types import GenericAlias
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
@@ -91,12 +92,12 @@ def request_models(task: Task) -> tuple[Any, type[BaseModel]]:
     """The types of a single request and of a batch."""
     closed, prefix = ConfigDict(extra="forbid"), task.title.title().replace(" ", "")
     by_name: dict[str, Any] = {feature.name: _value(feature) for feature in task.features}
-    in_order: Any = tuple[*by_name.values()]
+    in_order: Any = GenericAlias(tuple, tuple(by_name.values()))
 
     named = create_model(f"{prefix}Patient", __config__=closed, **by_name)
     listed = create_model(f"{prefix}Array", __config__=closed, features=in_order)
     with_id = create_model(f"{prefix}Instance", __base__=named, id=(str | int | None, None))
-    instances: Any = Annotated[list[with_id | in_order], Field(min_length=1)]  # type: ignore[valid-type]
+    instances: Any = Annotated[list[with_id | in_order], Field(min_length=1)]
     return named | listed, create_model(f"{prefix}Batch", __config__=closed, instances=instances)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import stat
 import sys
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
@@ -97,7 +98,9 @@ def _scorer(options: argparse.Namespace, stack: ExitStack) -> Callable[[Floats],
 
 
 def _check_output(file: IO[bytes], output: Path | None) -> None:
-    if output and output.exists() and os.path.samestat(os.fstat(file.fileno()), output.stat()):
+    source = os.fstat(file.fileno())
+    target = (output.exists() and output.stat()) if output else os.fstat(sys.stdout.fileno())
+    if target and stat.S_ISREG(source.st_mode) and os.path.samestat(source, target):
         raise InputError("The output would replace the input file: choose another name.")
     if output and output.suffix.lower() in (".xlsx", ".xls"):
         raise InputError("The output is CSV, which a spreadsheet opens only if it is named .csv.")

@@ -83,7 +83,8 @@ class Table:
         X = self.task.mark_missing(X)
         faults = self.task.faults(X, training=training)
         for index in np.flatnonzero(faults.any(axis=1)).tolist():
-            errors.setdefault(index, self._word(rows[index], X[index], faults[index].nonzero()[0]))
+            if index not in errors:
+                errors[index] = self._word(rows[index], X[index], faults[index].nonzero()[0])
         numbers, good = [number for number, _ in numbered], np.delete(X, list(errors), 0)
         return Block(numbers, rows, errors, good, self.task.count(faults))
 
@@ -98,6 +99,8 @@ class Table:
         return errors
 
     def _word(self, cells: list[str], values: Floats, faulty: np.ndarray) -> str:
+        if not any(is_number(cells[column]) for column in self.layout.columns):
+            return "The row holds no measurements. If it is a heading or a note, remove it."
         reasons = [
             self._readers[f].refusal(cells[self.layout.columns[f]], values[f])
             for f in faulty[:_FAULTS_WORDED].tolist()

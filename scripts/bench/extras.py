@@ -49,7 +49,7 @@ def over_http(folder: Path) -> Iterator[Result]:
             "Workbook upload, diabetes, 100,000 rows": ("diabetes/file", _workbook(100_000)),
         }
         for work, (path, body) in uploads.items():
-            yield Result(work, "s", *in_turn(partial(_upload, server, path, body), rounds=3))
+            yield Result(work, "s", in_turn(partial(_upload, server, path, body), rounds=3)[0])
 
         done = threading.Event()
 
@@ -92,7 +92,7 @@ def whole_commands(folder: Path) -> Iterator[Result]:
         "`medpredict evaluate`, diabetes, 100,000 rows": ("evaluate", "diabetes", data),
     }
     for work, arguments in commands.items():
-        yield Result(work, "s", *in_turn(command(MEDPREDICT, *arguments), rounds=3))
+        yield Result(work, "s", in_turn(command(MEDPREDICT, *arguments), rounds=3)[0])
 
 
 def _upload(server: Server, path: str, body: bytes) -> None:

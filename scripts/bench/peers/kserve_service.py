@@ -22,7 +22,8 @@ class LoopbackConfig(uvicorn.Config):
     """KServe has no option for its address, and would listen on all of them."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"host": "127.0.0.1"})
+        kwargs["host"] = "127.0.0.1"
+        super().__init__(*args, **kwargs)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import orjson
 from fastapi import FastAPI, Response
-from pydantic import Field, create_model
+from pydantic import BaseModel, Field, create_model
 
 from app.ml.arrays import Floats
 from app.tasks import TASKS
@@ -34,7 +34,10 @@ def add_routes(app: FastAPI, task: Task) -> None:
         for f in task.features
     }
     Patient: Any = create_model("Patient", **fields)
-    Batch: Any = create_model("Batch", instances=list[Patient])
+
+    class Batch(BaseModel):
+        instances: list[Patient]
+
     values = attrgetter(*task.names)
 
     def answers(patients: list[Any]) -> list[dict[str, Any]]:

@@ -1,0 +1,130 @@
+"""Feed damaged files to the table reader and the model loader. Only our own errors may come out.
+
+python scripts/fuzz.py [SEED] [CASES]
+"""
+
+import io
+import pickle
+import random
+import sys
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openpyxl
+
+from app import artifact, service
+from app.artifact.plain import checksum
+from app.errors import MedpredictError
+from app.tables.output import CsvWriter
+from app.tables.scoring import Totals, score_table
+from app.tables.table import Table
+from app.tasks import TASKS
+
+_PIECES = [
+    *(b'",;\t |#=-.\r\n\0\xff'[at : at + 1] for at in range(14)),
+    *(
+        text.encode()
+        for text in ("1e999", "1,200", "NA", "²", "\ufeff", "😀", "(mg/dL)", "9" * 400)
+    ),
+]
+_VALUES: list[Any] = [None, -1, 0, 2**70, float("nan"), "", "forest", "O", b"", [], [[]], {}]
+
+
+def damage(data: bytes, rng: random.Random) -> bytes:
+    for _ in range(rng.choice([1, 1, 2, 5, 30])):
+        at, length = rng.randrange(len(data) + 1), rng.choice([0, 1, 1, 5, 60, len(data)])
+        source = rng.randrange(len(data) + 1)
+        piece = rng.choice([b"", rng.choice(_PIECES), rng.randbytes(1), data[source : source + 80]])
+        data = data[:at] + piece + data[at + length * (rng.random() < 0.5) :]
+    return data
+
+
+def fuzz_files(seed: int, cases: int) -> Counter[str]:
+    models = [artifact.load(artifact.path_in(None, task), task) for task in TASKS.values()]
+    samples = [
+        model.task.bundled.path.read_text().splitlines(keepends=True)[:7] for model in models
+    ]
+
+    def case(rng: random.Random) -> None:
+        model, lines = rng.choice(list(zip(models, samples, strict=True)))
+        text = "".join(lines[rng.random() < 0.3 :])
+        if rng.random() < 0.03:
+            data = _damaged_workbook(text, rng)
+        else:
+            text = text.replace(",", rng.choice(",,;\t ")).replace(".", rng.choice("..,"))
+            data = damage(text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"])), rng)
+        with Table(model.task, io.BytesIO(data)) as table:
+            writer = CsvWriter(table, explain=False)
+            score = partial(service.score, model, options=service.Options())
+            for block, scores in score_table(table, score, Totals()):
+                writer.write(block, scores)
+
+    return _run(case, seed, cases)
+
+
+def fuzz_models(seed: int, cases: int) -> Counter[str]:
+    """Half are damaged as bytes; half are changed inside and given a checksum that fits."""
+
+    def case(path: Path, rng: random.Random) -> None:
+        task = rng.choice(list(TASKS.values()))
+        data = artifact.path_in(None, task).read_bytes()
+        if rng.random() < 0.5:
+            data = damage(data, rng)
+        else:
+            content = pickle.loads(data)
+            del content["checksum"]
+            _change(content, rng)
+            data = pickle.dumps({**content, "checksum": checksum(content)}, 4)
+        path.write_bytes(data)
+        with np.errstate(all="ignore"):
+            artifact.load(path, task)
+
+    with tempfile.TemporaryDirectory() as folder:
+        return _run(partial(case, Path(folder, "model")), seed, cases)
+
+
+def _change(part: Any, rng: random.Random) -> None:
+    key = rng.choice(list(part) if isinstance(part, dict) else range(len(part)))
+    if isinstance(part[key], dict | list) and part[key] and rng.random() < 0.9:
+        _change(part[key], rng)
+    else:
+        part[key] = damage(part[key], rng) if isinstance(part[key], bytes) else rng.choice(_VALUES)
+
+
+def _damaged_workbook(text: str, rng: random.Random) -> bytes:
+    book, whole, damaged = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    for line in text.splitlines():
+        book.active.append(line.split(","))
+    book.save(whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(damaged, "w") as target:
+        for name in source.namelist():
+            target.writestr(
+                name, damage(source.read(name), rng) if rng.random() < 0.2 else source.read(name)
+            )
+    return damage(damaged.getvalue(), rng) if rng.random() < 0.3 else damaged.getvalue()
+
+
+def _run(case: Callable[[random.Random], None], seed: int, cases: int) -> Counter[str]:
+    outcomes = Counter[str]()
+    for number in range(cases):
+        try:
+            case(random.Random(f"{seed} {number}"))
+            outcomes["read"] += 1
+        except MedpredictError:
+            outcomes["refused"] += 1
+        except Exception as error:
+            error.add_note(f"Case {number} of seed {seed}.")
+            raise
+    return outcomes
+
+
+if __name__ == "__main__":
+    seed, cases = map(int, [*sys.argv[1:], *["1", "50000"][len(sys.argv) - 1 :]])
+    print("files:", dict(fuzz_files(seed, cases)))
+    print("models:", dict(fuzz_models(seed, cases // 5)))

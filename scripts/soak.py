@@ -1,0 +1,95 @@
+"""Hold connections to a server on loopback while its model is swapped, and check every answer."""
+
+import argparse
+import http.client
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from app import artifact
+from app.ml.forest import ForestRecipe
+from app.tasks import TASKS
+from app.training.cohort import read_cohort
+from app.training.train import train
+from scripts.launch import medpredict
+from scripts.simulate_cohort import simulate
+
+TASK = TASKS["diabetes"]
+
+
+class Outcome(NamedTuple):
+    failed: int
+    wrong: int
+    versions: dict[str, int]  # right answers, by the version that they named
+    megabytes: list[int]  # before each swap
+
+
+def soak(seconds: float, swaps: int, connections: int) -> Outcome:
+    cohort, X = read_cohort(TASK, TASK.bundled.path, training=True), simulate(2000, seed=1)[0]
+    models = [train(TASK, cohort, ForestRecipe(trees=trees), seed=0) for trees in (5, 10)]
+    models.append(artifact.load(artifact.path_in(None, TASK), TASK))
+    expected = {model.version: model.model.predict(X).tolist() for model in models}
+
+    def keep_asking(port: int, deadline: float, seed: int) -> Counter[str]:
+        rng, seen = np.random.default_rng(seed), Counter[str]()
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+        while time.monotonic() < deadline:
+            at, size = int(rng.integers(1000)), 1000 if rng.random() < 0.01 else 1
+            path, body = (
+                ("/batch", {"instances": X[at : at + size]})
+                if size > 1
+                else ("", {"features": X[at]})
+            )
+            try:
+                connection.request(
+                    "POST",
+                    f"/predict/diabetes{path}",
+                    orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY),
+                )
+                reply = orjson.loads(connection.getresponse().read())
+                version = reply["model_version"]
+            except (OSError, http.client.HTTPException, ValueError, KeyError):
+                seen["failed"] += 1
+                connection.close()
+                continue
+            answers = [answer["probability"] for answer in reply.get("predictions", [reply])]
+            seen[version if answers == expected[version][at : at + size] else "wrong"] += 1
+        return seen
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(artifact.BUNDLED, Path(scratch, "models"))
+        path, megabytes = artifact.path_in(folder, TASK), []
+        with medpredict(model_dir=folder) as server, ThreadPoolExecutor(connections) as pool:
+            deadline = time.monotonic() + seconds
+            callers = [
+                pool.submit(keep_asking, server.port, deadline, n) for n in range(connections)
+            ]
+            for left in range(swaps, 0, -1):
+                time.sleep(max(deadline - time.monotonic(), 0) / (left + 1))
+                megabytes.append(round(server.megabytes()))
+                if left % 4 == 0:  # half a file, written in place
+                    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+                else:
+                    artifact.save(models[left % len(models)], path)
+            seen = sum((caller.result() for caller in callers), Counter[str]())
+    return Outcome(seen.pop("failed", 0), seen.pop("wrong", 0), dict(seen), megabytes)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--swaps", type=int, default=100)
+    parser.add_argument("--connections", type=int, default=64)
+    outcome = soak(**vars(parser.parse_args()))
+    print(f"{outcome.failed} failed, {outcome.wrong} wrong; right, by version: {outcome.versions}")
+    peaks = [int(part.max()) for part in np.array_split(outcome.megabytes, 4) if len(part)]
+    print(f"Most memory in each quarter of the run: {peaks} MB")
+    sys.exit(bool(outcome.failed or outcome.wrong or peaks[-1] > 1.2 * peaks[0]))

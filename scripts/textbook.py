@@ -1,0 +1,85 @@
+"""Compare the textbook versions of both algorithms with our recipes, as Markdown tables."""
+
+from collections.abc import Callable
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+
+from app.ml import metrics, solvers
+from app.ml.arrays import Bools, Floats, Ints
+from app.ml.forest import ForestRecipe
+from app.tasks import TASKS
+from app.training.cohort import read_cohort
+
+TRAINING_ROWS = 400
+SEEDS = 5
+TEXTBOOK_FOREST = ForestRecipe(min_leaf=1, features_per="tree", bags=5, vote="majority")
+
+
+def rows(name: str) -> tuple[Floats, Ints]:
+    cohort = read_cohort(TASKS[name], TASKS[name].bundled.path, training=True)
+    return cohort.X, cohort.y
+
+
+def textbook_problem(X: Floats, malignant: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+    """Unscaled, no intercept, no penalty, weights starting at one, and benign = 1."""
+    d = X.shape[1]
+    return X[:TRAINING_ROWS], np.where(malignant[:TRAINING_ROWS], 0.0, 1.0), np.ones(d), np.zeros(d)
+
+
+def compare_logistic() -> None:
+    X, y = rows("breast-cancer")
+    problem, test_X, test_y = textbook_problem(X, y), X[TRAINING_ROWS:], y[TRAINING_ROWS:]
+
+    def batch(iterations: int) -> Callable[[np.random.Generator], Bools]:
+        return lambda _: test_X @ solvers.batch_ascent(*problem, iterations, step=0.01) <= 0
+
+    def ours(rng: np.random.Generator) -> Bools:
+        model = TASKS["breast-cancer"].recipe.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS], rng)
+        return model.predict(test_X) >= 0.5
+
+    methods = {f"Batch ascent, {count} iterations": batch(count) for count in (499, 500, 501)}
+    methods["Stochastic ascent, 500 epochs"] = lambda rng: (
+        test_X @ solvers.stochastic_ascent(*problem, 500, rng) <= 0
+    )
+    methods["Our recipe"] = ours
+
+    print(f"| Method | Errors in {len(test_y)} | Cancers missed of {test_y.sum()} | Time |")
+    print("|---|--:|--:|--:|")
+    for title, method in methods.items():
+        runs = []
+        for seed in range(SEEDS):
+            start = perf_counter()
+            malignant = method(np.random.default_rng(seed))
+            seconds = perf_counter() - start
+            runs.append(((malignant != test_y).sum(), (~malignant & (test_y == 1)).sum(), seconds))
+        errors, missed, seconds = map(median, zip(*runs, strict=True))
+        print(f"| {title} | {errors} | {missed} | {seconds * 1000:,.0f} ms |")
+
+
+def compare_forests() -> None:
+    X, y = rows("diabetes")
+    parts = {"training": slice(3000), "held-out": slice(3000, None)}
+    print("| Forest | Scored on | Accuracy at 0.5 | AUC | Log loss |\n|---|---|--:|--:|--:|")
+    for title, recipe in (("Textbook", TEXTBOOK_FOREST), ("Ours", ForestRecipe())):
+        forest = recipe.fit(X[parts["training"]], y[parts["training"]], np.random.default_rng(0))
+        scored = [
+            (f"{len(y[p]):,} {name} rows", y[p], forest.predict(X[p])) for name, p in parts.items()
+        ]
+        scored.append(
+            ("training rows, out of bag", scored[0][1], forest.out_of_bag(X[parts["training"]]))
+        )
+        for where, truth, p in scored:
+            figures = (
+                ((p >= 0.5) == truth).mean(),
+                metrics.auc(truth, p).value,
+                metrics.log_loss(truth, p).value,
+            )
+            print(f"| {title} | {where} |", " | ".join(f"{value:.3f}" for value in figures), "|")
+
+
+if __name__ == "__main__":
+    compare_logistic()
+    print()
+    compare_forests()

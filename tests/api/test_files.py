@@ -1,0 +1,99 @@
+import pytest
+
+from tests.helpers import DIABETES, HEADER, LINE, PATIENT, ROW, as_csv, as_workbook, from_csv
+
+FILE = "/predict/diabetes/file"
+JSON = {"Accept": "application/json"}
+
+
+def test_one_patient_gets_one_answer_in_every_form(client):
+    expected = client.post("/predict/diabetes", json=PATIENT).json()["probability"]
+    for data in (f"{HEADER}\n{LINE}".encode(), as_workbook(Data=[DIABETES.names, ROW])):
+        for reply in (
+            client.post(FILE, content=data),
+            client.post(FILE, files={"file": ("a", data)}),
+        ):
+            [row] = from_csv(reply.text)
+            assert list(row) == [
+                *DIABETES.names,
+                "prediction",
+                "probability",
+                "missing",
+                "warnings",
+                "error",
+            ]
+            assert (float(row["probability"]), row["missing"]) == (expected, "insulin")
+
+
+@pytest.mark.parametrize("separator", ";,\t ")
+def test_the_reply_keeps_the_dialect_and_the_text(client, separator):
+    texts = ["007", "=1+1", " @SUM(A1)", "-2+3", "-3", 'a "b", c; d', "two\nlines", "Zoë"]
+    cells = [str(x).replace(".", ",") if x else "NA" for x in ROW]
+    body = as_csv(
+        [["=id", *DIABETES.names], *([text, *cells] for text in texts)],
+        delimiter=separator,
+        quoting=1,
+    )
+    rows = from_csv(
+        client.post(FILE, content=body, params={"explain": True}).text, delimiter=separator
+    )
+    assert [row["'=id"] for row in rows] == ["007", "'=1+1", "' @SUM(A1)", "'-2+3", *texts[4:]]
+    numbers = [
+        value for name, value in rows[0].items() if name.startswith(("base", "contribution"))
+    ]
+    assert not any("." in number for number in numbers)
+    total = sum(float(number.replace(",", ".")) for number in numbers)
+    assert total == pytest.approx(float(rows[0]["probability"].replace(",", ".")), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Zoë", "cp1252"), ("Пётр", "cp1251"), ("山田", "cp932")]
+)
+def test_text_in_a_code_page_comes_back_as_the_same_bytes(client, name, encoding):
+    reply = client.post(
+        FILE, content=f"name,{HEADER}\n{name},{LINE}\n{name},-{LINE}".encode(encoding)
+    )
+    assert [row["name"] for row in from_csv(reply.content.decode(encoding))] == [name, name]
+
+
+def test_bad_rows_stay_in_place_across_blocks(client):
+    lines = [f"{n},{LINE}" if n % 1000 else f"{n},{LINE},too,long" for n in range(9000)]
+    body = "\n".join([f"id,{HEADER}", *lines])
+    as_text, as_json = (
+        client.post(FILE, content=body),
+        client.post(FILE, content=body, headers=JSON),
+    )
+    assert as_text.headers["X-Rows-Failed"] == as_json.headers["X-Rows-Failed"] == "9"
+    both = zip(from_csv(as_text.text), as_json.json()["predictions"], strict=True)
+    for n, (row, entry) in enumerate(both):
+        assert (row["id"], entry["row"]) == (str(n), n + 2)
+        if n % 1000:
+            assert (entry["id"], entry["probability"]) == (str(n), float(row["probability"]))
+        else:
+            assert (row["age"], row["probability"]) == ("45,too,long", "")
+            assert entry == {"row": n + 2, "error": row["error"]}
+
+
+def test_a_scored_file_can_be_scored_again(client):
+    first = client.post(FILE, content=f"{HEADER}\n{LINE}").content
+    [row] = from_csv(client.post(FILE, content=first, params={"threshold": 1}).text)
+    assert (row["input_prediction"], row["prediction"]) == ("diabetes", "no_diabetes")
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"content": f"{HEADER}\n{LINE.replace('155', '8.6')}"}, "Row 2: glucose must be"),
+        ({"files": {"upload": ("a", LINE)}}, "no field named file"),
+        ({"files": [("file", ("a", LINE)), ("file", ("b", LINE))]}, "one multipart field"),
+        (
+            {"content": "--x\r\n", "headers": {"Content-Type": "multipart/form-data; boundary=x"}},
+            "cut short",
+        ),
+        ({"content": LINE, "headers": {"Content-Type": "multipart/form-data"}}, "malformed"),
+    ],
+)
+def test_a_refusal_names_its_cause(client, request_, cause):
+    reply = client.post(FILE, **request_)
+    assert reply.status_code == 422
+    assert cause in reply.text

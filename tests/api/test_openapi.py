@@ -1,0 +1,58 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema_rs
+
+from tests.helpers import BREAST, DIABETES
+
+OPTIONS = """
+    --checks not_a_server_error,status_code_conformance
+    --checks content_type_conformance,response_schema_conformance
+    --seed 0 --max-examples 10 --phases examples,fuzzing --suppress-health-check all
+"""
+
+
+def test_schemathesis_finds_no_fault(server, tmp_path):
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
+    result = subprocess.run(
+        [*command, *OPTIONS.split()], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout
+
+
+def test_every_example_runs_and_both_sides_fit_their_schemas(client):
+    document, tried = client.get("/openapi.json").json(), 0
+
+    def validate(content, value):
+        jsonschema_rs.validate(content["schema"] | {"components": document["components"]}, value)
+
+    for path, operations in document["paths"].items():
+        if "post" not in operations or "{" in path:
+            continue
+        post = operations["post"]
+        request = post["requestBody"]["content"]
+        if "text/csv" in request:
+            bodies = [{"content": request["text/csv"]["example"] + "a bad row"}]
+        else:
+            bodies = [
+                {"json": e["value"]} for e in request["application/json"]["examples"].values()
+            ]
+        for body in bodies:
+            if "json" in body:
+                validate(request["application/json"], body["json"])
+            query = {"explain": True} if post["parameters"] else {}
+            reply = client.post(path, params=query, headers={"Accept": "application/json"}, **body)
+            validate(post["responses"]["200"]["content"]["application/json"], reply.json())
+            tried += 1
+    assert tried == 12
+
+
+def test_each_field_has_its_meaning_unit_and_range(client):
+    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    for task, name in ((DIABETES, "DiabetesPatient"), (BREAST, "BreastCancerPatient")):
+        for feature in task.features:
+            about = schemas[name]["properties"][feature.name]["description"]
+            assert all(
+                part in about for part in (feature.meaning, feature.unit or "", f"{feature.high:g}")
+            )

@@ -1,0 +1,227 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from scripts.simulate_cohort import simulate
+from tests.helpers import BREAST, DIABETES, PATIENT, ROW, bundled_model, bundled_rows, listed
+
+ONE, MANY = "/predict/diabetes", "/predict/diabetes/batch"
+TEXT = json.dumps(PATIENT)
+
+
+def test_the_reply(client):
+    model = bundled_model(DIABETES)
+    assert client.post(ONE, json=PATIENT).json() == {
+        "model": "diabetes",
+        "model_version": model.version,
+        "prediction": "diabetes",
+        "probability": pytest.approx(0.73, abs=0.02),
+        "probability_of": "diabetes",
+        "threshold": model.threshold,
+        "missing": ["insulin"],
+        "warnings": [],
+    }
+
+
+def test_all_of_wdbc_gets_the_same_answers_alone_and_as_a_batch(client):
+    X, y = bundled_rows(BREAST)
+    path = "/predict/breast-cancer"
+    batch = client.post(f"{path}/batch", json={"instances": listed(X)}).json()["predictions"]
+    for row, answer in zip(listed(X), batch, strict=True):
+        assert (
+            answer.items()
+            <= client.post(path, json=dict(zip(BREAST.names, row, strict=True))).json().items()
+        )
+    # These are training rows: this shows only that the labels are the right way round.
+    assert ([answer["prediction"] == "malignant" for answer in batch] == y).mean() > 0.95
+
+
+def test_callers_at_the_same_moment_each_get_their_own_answer(client):
+    X = simulate(600, seed=9)[0]
+    expected = bundled_model(DIABETES).model.predict(X).tolist()
+    X[::7, 1] = 7.2
+
+    def ask(at):
+        return client.post(
+            ONE, json={"features": listed(X[at, None])[0]}, params={"threshold": at % 2}
+        )
+
+    with ThreadPoolExecutor(16) as pool:
+        for at, reply in enumerate(pool.map(ask, range(600))):
+            if at % 7:
+                assert (reply.json()["probability"], reply.json()["threshold"]) == (
+                    expected[at],
+                    at % 2,
+                )
+            else:
+                assert [problem["loc"] for problem in reply.json()["detail"]] == [
+                    ["body", "glucose"]
+                ]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        json.dumps(dict(reversed(PATIENT.items()))),
+        json.dumps({"features": ROW}),
+        json.dumps(PATIENT | {"insulin": 0, "pregnancies": 4.0}),
+        TEXT.replace("blood_pressure", "BloodPressure").replace("glucose", "plas (mg/dL)"),
+        "\ufeff" + TEXT,
+    ],
+)
+def test_other_ways_to_say_the_same(client, body):
+    as_curl_sends = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert (
+        client.post(ONE, content=body, headers=as_curl_sends).json()
+        == client.post(ONE, json=PATIENT).json()
+    )
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "7.2",
+        "-148",
+        "true",
+        '"148"',
+        "NaN",
+        "Infinity",
+        "1e999",
+        "1e39",
+        "9" * 400,
+        "0",
+        "null",
+        "[148]",
+    ],
+    ids=lambda v: v[:9],
+)
+def test_a_bad_value_is_refused_with_its_field_and_range(client, value):
+    reply = client.post(ONE, content=TEXT.replace("155", value))
+    [problem] = reply.json()["detail"]
+    assert (reply.status_code, problem["loc"]) == (422, ["body", "glucose"])
+    assert "35 to 1000 mg/dL" in problem["msg"]
+    assert ("multiply it by 18" in problem["msg"]) == (value == "7.2")
+    assert "34.2" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "cause"),
+    [
+        (ONE, TEXT.replace("4,", "4.5,", 1), "whole number"),
+        (ONE, TEXT.replace("155", '"\\ud800"'), "not valid JSON"),
+        (ONE, TEXT.encode().replace(b"age", b"\xff"), "not valid JSON"),
+        (ONE, "[" * 10_000 + "]" * 10_000, "not valid JSON"),
+        (ONE, TEXT.replace("155", "1" * 5000), "not valid JSON"),
+        (ONE, "", "empty"),
+        (ONE, TEXT.replace("{", '{"glucose": 90,'), "duplicate key"),
+        (ONE, TEXT.replace("{", '{"plas": 90,'), "given twice"),
+        (ONE, TEXT.replace("{", '{"sex": 1,'), "'sex' is not a feature"),
+        (ONE, TEXT.replace('"insulin": null, ', ""), "insulin is absent: add it, null if"),
+        (ONE, TEXT.replace("glucose", "glucose (mmol/L)"), "wrong unit"),
+        (ONE, json.dumps({"features": ROW[1:]}), "array of 8"),
+        (ONE, json.dumps({"features": ROW, "age": 3}), "no other key"),
+        (ONE, f"[{TEXT}]", MANY),
+        (ONE, f'{{"instances": [{TEXT}]}}', MANY),
+        (MANY, TEXT, f"send the object to {ONE}"),
+        (MANY, '{"instances": []}', "at least one"),
+        (MANY, json.dumps({"instances": [PATIENT | {"id": True}]}), "string or an integer"),
+        (f"{ONE}?treshold=0.5", TEXT, "'treshold' is unknown"),
+        (f"{ONE}?threshold=35", TEXT, "less than or equal to 1"),
+        (f"{ONE}?threshold=nan", TEXT, "finite"),
+        (f"{ONE}?threshold=0&threshold=1", TEXT, "twice"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_a_refusal_names_its_cause(client, path, body, cause):
+    reply = client.post(path, content=body)
+    assert reply.status_code == 422
+    assert cause in reply.json()["detail"][0]["msg"]
+    assert "34.2" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("bad", "key", "cause"),
+    [
+        (TEXT.replace("insulin", "insuline"), "insuline", "Did you mean insulin"),
+        (TEXT.replace("45", "4"), "age", "10 to 120"),
+        (TEXT.replace("45", '"45"'), "age", "without quotes"),
+    ],
+)
+def test_one_bad_instance_refuses_the_batch_and_is_named(client, bad, key, cause):
+    [problem] = client.post(MANY, content=f'{{"instances": [{TEXT}, {bad}]}}').json()["detail"]
+    assert problem["loc"] == ["body", "instances", 1, key]
+    assert cause in problem["msg"]
+
+
+@pytest.mark.parametrize(
+    "instances",
+    [
+        ["x"] * 100_000,
+        [["x"] * 8] * 10_000,
+        [[-1] * 8] * 10_000,
+        [{f"k{n}": 1 for n in range(50_000)}],
+        [{"k" * 10**6: 1}],
+        [[]] * 10**6,
+    ],
+    ids=range(6),
+)
+def test_a_flood_of_faults_gets_a_short_reply(client, instances):
+    reply = client.post(MANY, json={"instances": instances})
+    assert reply.status_code in (413, 422)
+    assert len(reply.json()["detail"]) <= 20
+    assert len(reply.content) < 5000
+
+
+def test_ids_come_back_as_sent(client):
+    ids = ["007", 3, 3, "3", "", 0, 10**30]
+    reply = client.post(MANY, json={"instances": [*(PATIENT | {"id": id} for id in ids), ROW]})
+    assert [answer.get("id") for answer in reply.json()["predictions"]] == [*ids, None]
+
+
+def test_the_threshold_decides_unless_glucose_is_diagnostic(client):
+    def ask(threshold, **changes):
+        return client.post(ONE, json=PATIENT | changes, params={"threshold": threshold}).json()
+
+    assert ask(ask(0)["probability"])["prediction"] == "diabetes"
+    assert ask(1, glucose=199)["prediction"] == "no_diabetes"
+    diagnosed = ask(1, glucose=200)
+    assert diagnosed["prediction"] == "diabetes"
+    assert [w["code"] for w in diagnosed["warnings"]] == [
+        "outside_training_range",
+        "diagnostic_glucose",
+    ]
+
+
+def test_breast_cancer_warnings_and_refusals(client):
+    def ask(**changes):
+        values = dict(zip(BREAST.names, BREAST.examples["Lower risk"], strict=True))
+        return client.post("/predict/breast-cancer", json=values | changes)
+
+    warnings = ask(worst_radius=12, mean_concavity=0, area_error=900).json()["warnings"]
+    found = [(warning["code"], warning["feature"]) for warning in warnings]
+    assert found == [("outside_training_range", "area_error"), ("inconsistent", "worst_radius")]
+    assert ask(mean_radius=None).status_code == ask(mean_radius=0.4).status_code == 422
+
+
+def test_explanations_add_up(client):
+    single = client.post(ONE, json=PATIENT, params={"explain": True}).json()
+    [batched] = client.post(MANY, json={"instances": [ROW]}, params={"explain": True}).json()[
+        "predictions"
+    ]
+    for answer in (single, batched):
+        unit, base, contributions = answer["explanation"].values()
+        assert (unit, tuple(contributions)) == ("probability", DIABETES.names)
+        assert base + sum(contributions.values()) == pytest.approx(answer["probability"], abs=1e-9)
+
+
+def test_cards_and_status_routes(client):
+    assert client.get("/health").json() == {"status": "ok"}
+    for entry, task in zip(client.get("/models").json()["models"], (BREAST, DIABETES), strict=True):
+        card = client.get(f"/models/{entry['name']}").json()
+        assert card == bundled_model(task).card
+        assert card["model_version"] == entry["version"]
+        assert card["data"]["simulated"] == (task is DIABETES)
+        assert card["threshold"]["sensitivity"] >= task.sensitivity
+    assert client.get("/predict/heart").json()["detail"][0]["type"] == "not_found"
+    assert (client.get(ONE).status_code, client.get(ONE).headers["Allow"]) == (405, "POST")

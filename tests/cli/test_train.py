@@ -1,0 +1,169 @@
+import json
+
+import pytest
+from sklearn import metrics
+
+from app import artifact
+from app.cli import main
+from scripts.launch import medpredict
+from scripts.simulate_cohort import simulate
+from tests.helpers import (
+    BREAST,
+    DIABETES,
+    as_csv,
+    bundled_model,
+    bundled_rows,
+    from_csv,
+    listed,
+    run,
+)
+
+X, y = simulate(300, seed=7)
+NAMES = [*DIABETES.names, "Outcome"]
+ROWS = [[*row, label] for row, label in zip(listed(X), y.tolist(), strict=True)]
+
+
+@pytest.fixture
+def train(tmp_path, capsys):
+    """Train on rows. Gives the model, or the message of the refusal."""
+
+    def train(rows, *options, task=DIABETES):
+        (data := tmp_path / "mine.csv").write_text(as_csv(rows))
+        small = ["--trees", "10"] if task is DIABETES else []
+        if main(
+            [
+                "train",
+                task.name,
+                "--data",
+                str(data),
+                "--out",
+                str(tmp_path / "out"),
+                *small,
+                *options,
+            ]
+        ):
+            return capsys.readouterr().err
+        return artifact.load(artifact.path_in(tmp_path / "out", task), task)
+
+    return train
+
+
+def relabelled(no, yes):
+    return [NAMES, *([*row[:8], (no, yes)[row[8]]] for row in ROWS)]
+
+
+def test_train_serve_and_score_as_a_user_would(tmp_path):
+    (data := tmp_path / "clinic.csv").write_text(as_csv([[x or 0 for x in row] for row in ROWS]))
+    result = run("train", "diabetes", "--data", data, "--out", tmp_path / "mine")
+    assert "Copied the bundled breast-cancer model" in result.stdout
+    assert all(
+        word in result.stdout for word in ("Sensitivity", "Specificity", "AUC", "Log loss", "Brier")
+    )
+    with medpredict(*result.stdout.split("medpredict serve")[1].split()) as server:
+        card = server.client.get("/models/diabetes").json()
+        scored = run("score", "diabetes", data, "--url", server.url)
+    assert len(from_csv(scored.stdout)) == card["data"]["rows"] == 300
+    assert card["model_version"] in scored.stderr
+    assert "clinic.csv" in card["data"]["origin"]
+    assert not any(
+        claim in json.dumps(card)
+        for claim in ("Pima", "imulated rows", "NIDDK", "five years", str(tmp_path))
+    )
+
+
+def test_every_way_to_write_the_labels_gives_one_model(train):
+    pairs = (
+        ("neg", "pos"),
+        ("No", "YES"),
+        ("tested_negative", "tested_positive"),
+        ("0.0", "1.0"),
+        DIABETES.labels,
+    )
+    versions = {train(relabelled(*pair)).version for pair in pairs}
+    versions |= {
+        train(relabelled(*pair), "--positive-label", pair[1]).version
+        for pair in (("1", "2"), ("-1", "1"), ("control", "case"))
+    }
+    assert versions == {train(ROWS).version} != {train(ROWS, "--seed", "1").version}
+
+
+def test_numeric_breast_cancer_labels_need_the_positive_one(train):
+    rows, malignant = bundled_rows(BREAST)
+    numeric = [
+        [*BREAST.names, "target"],
+        *([*row, 1 - m] for row, m in zip(listed(rows), malignant, strict=True)),
+    ]
+    uci = [
+        [n, "BM"[m], *row] for n, (row, m) in enumerate(zip(listed(rows), malignant, strict=True))
+    ]
+    assert "in some malignant is 0, in others 1" in train(numeric, task=BREAST)
+    assert "must be the value that means malignant" in train(
+        uci, "--positive-label", "B", task=BREAST
+    )
+    models = train(numeric, "--positive-label", "0", task=BREAST), train(uci, task=BREAST)
+    assert {model.version for model in models} == {bundled_model(BREAST).version}
+
+
+def test_repeated_rows_do_not_inflate_the_figures(train):
+    once, often = (train(ROWS * copies, "--min-leaf", "1").card for copies in (1, 4))
+    assert often["data"]["repeated_rows"] == 900
+    assert (
+        often["performance"]["figures"]["auc"]["value"]
+        < once["performance"]["figures"]["auc"]["value"] + 0.03
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (relabelled(0, 0), [], "No usable row is labelled diabetes"),
+        (relabelled(1, 2), [], "--positive-label"),
+        (ROWS[:30], [], "Too few rows"),
+        (
+            [NAMES, *([*row[:4], None, *row[5:]] for row in ROWS)],
+            [],
+            "insulin is empty in every row",
+        ),
+        ([NAMES, *ROWS, [1, 7.2, *ROWS[0][2:]]], [], "Row 302: glucose"),
+        ([NAMES, *ROWS, [*ROWS[0][:8], "maybe"]], [], "Row 302: The label"),
+        ([row[:8] for row in [NAMES, *ROWS]], [], "no label column"),
+        ([[*NAMES, "class"], *([*row, 1 - row[8]] for row in ROWS)], [], "--label-column"),
+        (ROWS, ["--solver", "batch"], "is for breast-cancer"),
+        (ROWS, ["--max-depth", "0"], "at least 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_failed_run_says_why_and_leaves_the_old_model(train, tmp_path, rows, options, cause):
+    old = train(ROWS).version
+    assert cause in train(rows, *options)
+    assert artifact.load(tmp_path / "out" / "diabetes.joblib", DIABETES).version == old
+
+
+def test_rows_without_glucose_are_kept_and_bad_ones_skipped_only_on_request(train):
+    data = train([*ROWS, [1, 0, *ROWS[0][2:]], [1, 7.2, *ROWS[0][2:]]], "--skip-bad-rows").card[
+        "data"
+    ]
+    assert (data["rows"], data["skipped_rows"]) == (301, 1)
+
+
+def test_evaluate_agrees_with_scikit_learn_and_lists_what_it_left_out(tmp_path):
+    (data := tmp_path / "mine.csv").write_text(as_csv([NAMES, *ROWS, [1, None, *ROWS[0][2:]]]))
+    result, model = (
+        json.loads(run("evaluate", "diabetes", data, "--json").stdout),
+        bundled_model(DIABETES),
+    )
+    p = model.model.predict(X)
+    assert (
+        list(result["confusion_matrix"].values())
+        == metrics.confusion_matrix(y, p >= model.threshold).ravel().tolist()
+    )
+    auc = result["figures"]["auc"]
+    assert auc["low"] < auc["value"] == pytest.approx(metrics.roc_auc_score(y, p), abs=1e-6)
+    assert (result["is_training_data"], [row["row"] for row in result["skipped"]]) == (False, [302])
+    assert "Row 302: glucose is required" in run("evaluate", "diabetes", data).stdout
+
+
+def test_evaluate_says_when_the_rows_are_the_training_rows():
+    assert "trained on these very" in " ".join(
+        run("evaluate", "breast-cancer", BREAST.bundled.path).stdout.split()
+    )
