@@ -10,13 +10,14 @@ from app.api.routes import files, pages, predict, status, v2
 from app.api.runtime import Runtime
 from app.errors import MedpredictError
 from app.logs import configure_logs
+from app.registry import Registry
 from app.settings import Settings, read_settings
 
 _STARTUP_FAILURE = 3  # tells uvicorn's supervisor to stop, not to try again
 
 
-def create_app(settings: Settings) -> FastAPI:
-    runtime = Runtime(settings)
+def create_app(settings: Settings, registry: Registry | None = None) -> FastAPI:
+    runtime = Runtime(settings, registry or Registry(settings.model_dir))
     app = Gateway(runtime)
     for routes in (predict, files, status, v2, pages):
         routes.add_routes(app, runtime)

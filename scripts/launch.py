@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
@@ -23,6 +23,7 @@ class Server:
     port: int
     client: httpx.Client
     log_path: Path
+    started: float = field(default_factory=time.perf_counter)
 
     @property
     def url(self) -> str:
@@ -94,7 +95,8 @@ def medpredict(
 def _await_ready(server: Server, path: str) -> None:
     deadline = time.monotonic() + 90
     while server.process.poll() is None and time.monotonic() < deadline:
-        with suppress(httpx.TransportError):
+        with suppress(OSError, httpx.TransportError):
+            socket.create_connection(("127.0.0.1", server.port)).close()  # a cheap first look
             if server.client.get(path).is_success:
                 return
         time.sleep(0.01)

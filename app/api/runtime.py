@@ -25,9 +25,8 @@ _SMALL_BYTES = 16 << 10
 
 
 class Runtime:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.registry = Registry(settings.model_dir)
+    def __init__(self, settings: Settings, registry: Registry) -> None:
+        self.settings, self.registry = settings, registry
         self.metrics = Metrics(self.registry.versions)
         # Two lanes, so that a batch of milliseconds does not wait behind files of seconds.
         self.batches = Lane(settings.max_big_requests, settings.queue_timeout)

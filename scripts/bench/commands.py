@@ -36,10 +36,9 @@ def start(folder: Path) -> Iterator[Result]:
     body = {"instances": [TASKS["diabetes"].examples["Lower risk"]]}
 
     def first_answer(starting: AbstractContextManager[Server], path: str) -> tuple[float, float]:
-        began = perf_counter()
         with starting as server:
             require(server.client.post(path, json=body).json()["predictions"], "the first answer")
-            return perf_counter() - began, server.megabytes()
+            return perf_counter() - server.started, server.megabytes()
 
     kserve = [
         ROOT / ".venv-kserve/bin/python",
