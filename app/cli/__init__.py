@@ -50,7 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `medpredict score ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (MedpredictError, OSError) as error:
+    except MedpredictError as error:
         print(f"medpredict: {error}", file=sys.stderr)
+        return REFUSED
+    except OSError as error:
+        print(f"medpredict: {error.filename or 'error'}: {error.strerror}", file=sys.stderr)
         return REFUSED
     return status

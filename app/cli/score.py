@@ -102,6 +102,8 @@ def _check_output(file: IO[bytes], output: Path | None) -> None:
     target = (output.exists() and output.stat()) if output else os.fstat(sys.stdout.fileno())
     if target and stat.S_ISREG(source.st_mode) and os.path.samestat(source, target):
         raise InputError("The output would replace the input file: choose another name.")
+    if output and output.is_dir():
+        raise InputError(f"{output} is a folder: give the name of a file to write.")
     if output and output.suffix.lower() in (".xlsx", ".xls"):
         raise InputError("The output is CSV, which a spreadsheet opens only if it is named .csv.")
     if output and not output.resolve().parent.is_dir():

@@ -45,6 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.data and not options.model:
         raise InputError("Say which model the file is for: medpredict train MODEL --data FILE.")
+    if options.out.exists() and not options.out.is_dir():
+        raise InputError(f"--out must be a folder, and {options.out} is a file.")
     if options.seed < 0:
         raise InputError("--seed must be 0 or more.")
     tasks = [TASKS[options.model]] if options.model else list(TASKS.values())

@@ -96,8 +96,10 @@ class ForestRecipe:
 
     def fit(self, X: Floats, y: Ints, rng: np.random.Generator) -> Forest:
         n, d = X.shape
-        if self.max_features > d or self.bags > n:
-            raise InputError(f"max_features can be at most {d}, and bags at most {n}.")
+        if self.max_features > d:
+            raise InputError(f"max_features can be at most {d}.")
+        if self.bags > n:
+            raise InputError("There are more bags than rows to fill them.")
         data = rank_rows(X)
         min_leaf = self.min_leaf or max(10, n // 100)
         bag_seed = int(rng.integers(2**63))

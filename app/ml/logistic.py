@@ -79,12 +79,20 @@ class LogisticRecipe:
         design[:, d] = 1
 
         penalty = np.append(np.full(d, 1 / self.c), 0)  # none on the intercept
-        problem = design, y.astype(np.float64), np.zeros(d + 1), penalty
-        match self.solver:
-            case "newton":
-                w = solvers.newton(*problem, self.iterations)
-            case "batch":
-                w = solvers.batch_ascent(*problem, self.iterations, self.step)
-            case "stochastic":
-                w = solvers.stochastic_ascent(*problem, self.iterations, rng)
+        labels = y.astype(np.float64)
+        problem = design, labels, np.zeros(d + 1), penalty
+        with np.errstate(over="ignore", invalid="ignore"):  # the next check reports it
+            match self.solver:
+                case "newton":
+                    w = solvers.newton(*problem, self.iterations)
+                case "batch":
+                    w = solvers.batch_ascent(*problem, self.iterations, self.step)
+                case "stochastic":
+                    w = solvers.stochastic_ascent(*problem, self.iterations, rng)
+            reached = solvers.objective(design, labels, w, penalty)
+        if not reached >= -n * np.log(2) - 1e-9:  # the objective with all weights at 0
+            raise solvers.ConvergenceError(
+                f"The {self.solver} solver ended on a worse fit than it began with. Use a smaller "
+                "step, more iterations, or Newton's method."
+            )
         return Logistic(self.square_root, mean[:d], scale[:d], w[:d], float(w[d]))

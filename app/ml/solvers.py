@@ -19,7 +19,7 @@ _WARM_START_ROWS = 20_000
 
 
 class ConvergenceError(MedpredictError):
-    """Newton's method stopped short of the maximum."""
+    """A solver stopped short of the maximum."""
 
 
 def sigmoid(z: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Find a table's label column, and read it as 1 for the disease and 0 for its absence."""
 
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 
@@ -41,65 +42,75 @@ def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
     return found
 
 
-def read_labels(task: Task, columns: dict[str, list[str]], positive: str | None) -> Ints:
-    """The label of each row. Where several columns can be read as labels, they must agree."""
-    readings: dict[str, Ints] = {}
-    failures = []
-    for name, cells in columns.items():
-        keys = {cell: _key(cell) for cell in set(cells) if not is_missing(cell)}
-        counts = Counter(keys[cell] for cell in cells if cell in keys)
+def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str | None) -> Ints:
+    """The label of each row, from (name, cells). Several columns must all tell the same story."""
+    readings, failures = [], []
+    for name, cells in columns:
         try:
-            meaning = _meanings(task, quoted(name), counts, positive)
+            meaning = _meanings(task, quoted(name), Counter(map(_key, cells)), positive)
         except InputError as error:
             failures.append(error)
         else:
-            readings[name] = np.array(
-                [meaning.get(keys.get(cell, ""), UNLABELLED) for cell in cells]
-            )
+            readings.append(np.array([meaning.get(_key(cell), UNLABELLED) for cell in cells]))
     if not readings:
         raise failures[0]
-    (first, y), *others = readings.items()
-    for other, reading in others:
-        if not np.array_equal(y, reading):
-            raise InputError(
-                f"The columns {quoted(first)} and {quoted(other)} give different labels. "
-                "Choose one with --label-column."
-            )
+
+    # A column whose codes we cannot read agrees if it divides the rows in the same way.
+    y = readings[0]
+    divides_alike = (
+        len(set(zip(map(_key, cells), y.tolist(), strict=True))) == len(set(map(_key, cells))) <= 3
+        for _, cells in columns
+    )
+    if any((reading != y).any() for reading in readings) or (failures and not all(divides_alike)):
+        names = " and ".join(quoted(name) for name, _ in columns)
+        raise InputError(
+            f"The columns {names} could each be the label, and differ. "
+            "Choose one with --label-column."
+        )
     return y
 
 
+@lru_cache(maxsize=1024)
 def _key(cell: str) -> str:
     try:
         return f"{float(cell.replace(',', '.')):g}"
     except ValueError:
-        return plain(cell) or cell.strip()
+        return cell.strip().casefold()
 
 
 def _meanings(
     task: Task, column: str, counts: Counter[str], positive: str | None
 ) -> dict[str, int]:
-    known = {
+    """The class of each value that has one. Rows with any other value are bad rows."""
+    words = {
         plain(word): label
         for label in (0, 1)
         for word in (task.labels[label], *task.label_spellings[label], *_WORDS[label])
     }
-    seen = ", ".join(quoted(key) for key, _ in counts.most_common(4)) or "nothing"
+    # `plain` drops signs, but "diabetes-" is not "diabetes".
+    known = {key: words[plain(key)] for key in counts if plain(key) in words and key[-1] != "-"}
+    given = [key for key, _ in counts.most_common() if not is_missing(key)]
+    seen = ", ".join(map(quoted, given[:4])) or "nothing"
+
     if positive is not None:
-        key = _key(positive)
-        if key not in counts:
+        if _key(positive) not in counts:
             raise InputError(f"No row has the label {quoted(positive)}: {column} holds {seen}.")
-        if known.get(key) == 0:
+        if known.get(_key(positive)) == 0:
             raise InputError(f"--positive-label must be the value that means {task.labels[1]}.")
-        negatives = [k for k, _ in counts.most_common() if k != key and k not in known][:1]
-        has_negative = any(known.get(k) == 0 for k in counts)
-        return known | dict.fromkeys([] if has_negative else negatives, 0) | {key: 1}
+        known[_key(positive)] = 1
+        # The other class is the commonest other value. "-" and "none" mean "missing" unless
+        # there is no other.
+        rest = [key for key in [*given, "-", "none"] if key in counts and known.get(key) != 1]
+        return known | dict.fromkeys(rest[:1], 0)
 
     if task.one_is_disease:
         known |= {"0": 0, "1": 1}
-    if sum(n for key, n in counts.items() if key in known) > 0.9 * counts.total():
-        return known  # the few others are bad rows
+    has_both = {known[key] for key in given if key in known} == {0, 1}
+    is_mostly_known = sum(counts[key] for key in known) > 0.9 * sum(counts[key] for key in given)
+    if is_mostly_known and (has_both or counts.keys().isdisjoint({"-", "none"})):
+        return known
     why = ""
-    if not task.one_is_disease and all(map(is_number, counts)):
+    if not task.one_is_disease and all(map(is_number, given)):
         why = f" Copies of this data disagree: in some {task.labels[1]} is 0, in others 1."
     raise InputError(
         f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with "

@@ -1,19 +1,19 @@
-"""Find the header, and the column of each feature. We know the names, so they show the way."""
+"""Which column holds each feature, and which rows have the right number of cells."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import numpy as np
 
 from app.errors import InputError, Problem
-from app.tables.numbers import Column, decimal_marks, is_missing, is_number
+from app.tables.header import find_header, is_comment, is_data, is_units, is_words
+from app.tables.numbers import Column, decimal_marks, is_number
 from app.tables.source import Row
 from app.tasks.spellings import plain
 from app.tasks.task import Task
 
-HEADER_WITHIN = 200  # rows from the top
-
-_NAMES_THAT_MAKE_A_HEADER = 3
 _MOST_UNNAMED_EXTRAS = 2  # an id and a label
 _ID_NAMES = {"id", "idnumber", "patientid", "sampleid", "subjectid", "recordid"}
 
@@ -37,7 +37,8 @@ class Layout:
         width = len(self.header)
         if len(cells) in self.lengths and not "".join(cells[width:]).strip():
             return None
-        # Had a cell been lost from this row, it would end in a note, or in an empty one.
+        # Some programs leave off empty notes at the end, so such a row ends in a number. A row that
+        # has lost a cell further left is as short, but still ends in its note.
         if self.notes_from <= len(cells) < width and is_number(cells[-1]):
             return None
         hint = (
@@ -46,25 +47,23 @@ class Layout:
         return f"The row has {len(cells)} cells where {width} are expected.{hint}"
 
 
-def evidence(task: Task, rows: list[Row]) -> tuple[int, int]:
-    """How far rows look like this task's: names in the best header; else, rows of data."""
-    names = _header_of(task, rows)[0]
-    return names, 0 if names else sum(_is_data(task, cells) for _, cells in rows[:HEADER_WITHIN])
-
-
 def find_layout(task: Task, rows: list[Row]) -> Layout:
     if not rows:
         raise InputError("The file is empty.")
-    names, at = _header_of(task, rows)
-    if not names:
+    if re.match(
+        r'\s*(\[\s*[\[{]|\{\s*")', "".join(cell for _, cells in rows[:3] for cell in cells[:1])
+    ):
+        raise InputError("The file is JSON, which the batch route takes. Here, send CSV or .xlsx.")
+    at = find_header(task, rows)
+    if at is None:
         return _without_header(task, rows)
 
     header, sample = rows[at][1], rows[at + 1 :]
     columns = task.spellings.locate(header, noun="column", allow_others=True)
     for number, cells in rows[:at]:
-        if _is_data(task, cells):
+        if is_data(task, cells):
             raise InputError(f"Row {number} holds data but is above the header: move it below.")
-    if sample and _is_row_of_units(task, columns, sample[0][1]):
+    if sample and is_units(task, columns, sample[0][1]):
         sample = sample[1:]
     if not sample:
         raise InputError("The file has a header but no rows.")
@@ -93,23 +92,18 @@ def _layout(header: list[str], has_header: bool, columns: list[int], sample: lis
 def _without_header(task: Task, rows: list[Row]) -> Layout:
     """The features in their documented order, at the one place in the row where they fit."""
     d = len(task.features)
-    first = next((at for at, (_, cells) in enumerate(rows) if _is_data(task, cells)), None)
-    # A row as wide as the data is either a header in unknown words, or data too damaged to tell.
-    wide = [at for at, (_, cells) in enumerate(rows[:first]) if sum(map(bool, cells)) >= d - 1]
-    wide = [at for at in wide if not rows[at][1][0].startswith("#")]
-    names = [at for at in wide if not any(map(is_number, rows[at][1]))]
-    if first is None or names:
-        top = rows[names[-1]][1] if names else max((cells for _, cells in rows[:10]), key=len)
+    first = next((at for at, (_, cells) in enumerate(rows) if is_data(task, cells)), None)
+    unknown_headers = [cells for _, cells in rows[:first] if is_words(task, cells)]
+    if first is None or unknown_headers:  # its columns could be in any order
+        top = max(unknown_headers or [cells for _, cells in rows[:10]], key=len)
         try:
             task.spellings.locate(top, noun="column", allow_others=True)
         except InputError as error:
             summary = f"No header names the {d} features of the {task.name} model."
             raise InputError([Problem(("body",), summary, "no_header"), *error.problems]) from None
-    assert first is not None
 
-    while first and any(map(is_number, rows[first - 1][1][1:])) and len(rows[first - 1][1]) > 2:
-        first -= 1  # a bad first row is still a row, not a title
-    sample = rows[first:]
+    # With no header to mark the start, only a lone cell is a title: any other row may be a patient.
+    sample = list(dropwhile(lambda row: len(row[1]) == 1 or is_comment(row[1]), rows))
     width = _usual_length(sample)
     places = [list(range(start, start + d)) for start in range(width - d + 1)]
     while width > d and not any(_cells(sample, width - 1)):
@@ -131,43 +125,6 @@ def _without_header(task: Task, rows: list[Row]) -> Layout:
     header = [f"column_{column + 1}" for column in range(max(width, columns[-1] + 1))]
     header[columns[0] : columns[-1] + 1] = task.names
     return _layout(header, False, columns, sample)
-
-
-def _header_of(task: Task, rows: list[Row]) -> tuple[int, int]:
-    """The most feature names in any one row, and the index of the first such row."""
-    most, at = 0, 0
-    for index, (_, cells) in enumerate(rows[:HEADER_WITHIN]):
-        found = len({task.spellings.find(cell) for cell in cells if not is_number(cell)} - {None})
-        is_comment = (
-            cells[0].startswith("#")
-            and index + 1 < len(rows)
-            and not _is_data(task, rows[index + 1][1])
-        )
-        if found > most and not is_comment:
-            most, at = found, index
-        if most == len(task.features):
-            break
-    return (most, at) if most >= _NAMES_THAT_MAKE_A_HEADER else (0, 0)
-
-
-def _is_data(task: Task, cells: list[str]) -> bool:
-    d = len(task.features)
-    return len(cells) >= d and sum(map(is_number, cells)) >= d / 2
-
-
-def _is_row_of_units(task: Task, columns: list[int], cells: list[str]) -> bool:
-    """Whether this row gives units under the names. A wrong one refuses the file."""
-    below = {c: cells[c] for c in columns if c < len(cells) and not is_missing(cells[c])}
-    if any(map(is_number, below.values())) or not any("/" in cell for cell in below.values()):
-        return False
-    named = [
-        f"{feature.name} ({below[c].strip('()[] ')})"
-        if feature.unit and c in below
-        else feature.name
-        for feature, c in zip(task.features, columns, strict=True)
-    ]
-    task.spellings.locate(named, noun="column")
-    return True
 
 
 def _accepted(task: Task, sample: list[Row], columns: list[int]) -> tuple[float, list[str]]:

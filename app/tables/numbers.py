@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from app.tasks.feature import Feature
 
 _MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n"}
+    {"", "na", "n/a", "n.a.", "#n/a", "#null!", "<na>", "nan", "null", "none", "nil", "\\n"}
     | {"?", ".", "-", "--", "–", "—", "missing", "unknown", "not measured"}
 )
 _PLAIN = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
@@ -46,7 +46,12 @@ def read_number(cell: str, feature: Feature, marks: frozenset[str]) -> float:
     plain, grouped = _PLAIN.fullmatch(text), _GROUPED.fullmatch(text)
     if not grouped:
         if not plain:
-            raise ValueError(f"{feature.name} is not a number: give {feature.accepted}.")
+            if text.startswith("="):
+                raise ValueError(
+                    f"{feature.name} is an uncalculated formula: open the file and save it."
+                )
+            blank = ", or leave it empty" if feature.optional else ""
+            raise ValueError(f"{feature.name} is not a number: give {feature.accepted}{blank}.")
         return float(text.replace(",", "."))
 
     mark = grouped[1]

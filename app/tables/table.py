@@ -10,6 +10,7 @@ import numpy as np
 from app.errors import InputError, LimitError
 from app.ml.arrays import Floats
 from app.tables import text
+from app.tables.header import is_comment, is_header
 from app.tables.layout import find_layout
 from app.tables.numbers import Column, is_number
 from app.tables.source import Row, Source, take
@@ -58,7 +59,7 @@ class Table:
     def blocks(self, *, training: bool = False) -> Iterator[Block]:
         count = 0
         for taken in chain([self.layout.sample], iter(lambda: take(self._rows), [])):
-            rows = [row for row in taken if row[1][0][:1] != "#" or any(map(is_number, row[1]))]
+            rows = [row for row in taken if row[1][0][:1] != "#" or not is_comment(row[1])]
             count += len(rows)
             if self._max_rows and count > self._max_rows:
                 break
@@ -83,10 +84,23 @@ class Table:
         X = self.task.mark_missing(X)
         faults = self.task.faults(X, training=training)
         for index in np.flatnonzero(faults.any(axis=1)).tolist():
+            self._check_not_another_header(numbered[index])
             if index not in errors:
                 errors[index] = self._word(rows[index], X[index], faults[index].nonzero()[0])
         numbers, good = [number for number, _ in numbered], np.delete(X, list(errors), 0)
         return Block(numbers, rows, errors, good, self.task.count(faults))
+
+    def _check_not_another_header(self, row: Row) -> None:
+        """In files joined end to end, the rows after a different header would be misread."""
+        number, cells = row
+        if not any(map(is_number, cells)) and is_header(self.task, cells):
+            found = [
+                self.task.spellings.find(cells[c]) for c in self.layout.columns if c < len(cells)
+            ]
+            if found != list(range(len(self.layout.columns))):
+                raise InputError(
+                    f"Row {number} is a second header, with other columns. Split the file there."
+                )
 
     def _fit(self, rows: list[list[str]]) -> dict[int, str]:
         """Make every row as wide as the header, losing no text. Return the unreadable ones."""

@@ -1,48 +1,48 @@
 """Rows of a delimited text file."""
 
+import codecs
 import csv
 import io
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 
-from charset_normalizer import from_bytes
+import chardet
 
 from app.errors import InputError, LimitError
-from app.tables.layout import HEADER_WITHIN, evidence
+from app.tables.header import HEADER_WITHIN, Evidence, evidence
+from app.tables.numbers import is_number
 from app.tables.source import Row, Source, take
 from app.tasks.task import Task
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+# Each encoding that is read, and the one that its scored file is written in. Any 8-bit code page
+# passes for cp1252, and comes back as the same bytes.
+_WRITTEN_AS = {"ascii": "utf-8", "utf-8": "utf-8", "cp1252": "cp1252"} | dict.fromkeys(
+    ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"), "utf-8-sig"
+)
 _SEPARATORS = ",;\t| "
 _LONGEST_LINE = 100_000
 _MOST_LINES_IN_A_CELL = 200
+_NUMBERS_IN_A_ROW = 3  # at the least, between its first and last cell
 
 
 def read_text(task: Task, file: io.BufferedReader) -> Source:
-    """A file in an 8-bit code page is written back in it, so text survives a wrong guess."""
-    match = from_bytes(
-        file.peek(), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
-    )
-    best = match.best()
-    encoding = "utf_8_sig" if not best or (best.encoding == "utf_8" and best.bom) else best.encoding
+    guess = chardet.detect(file.peek(), max_bytes=PEEK, include_encodings=_WRITTEN_AS)["encoding"]
+    encoding = codecs.lookup(guess or "utf-8").name.replace("ascii", "utf-8")  # the rest may not be
     text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
     lines = chain.from_iterable(_chunks(text))
 
     head = list(islice(lines, HEADER_WITHIN))
-    separator, most = ",", (0, 0)
+    separator, most = ",", Evidence(0, 0)
     for candidate in _SEPARATORS:
         found = evidence(task, take(_rows(head, candidate)))
         if found > most:
             separator, most = candidate, found
-        if found[0] == len(task.features):
+        if found.names == len(task.features) and found.data_rows:
             break
-    is_wide = encoding.startswith(("utf_16", "utf_32"))
-    return Source(
-        _rows(chain(head, lines), separator), separator, "utf_8_sig" if is_wide else encoding
-    )
+    return Source(_rows(chain(head, lines), separator), separator, _WRITTEN_AS[encoding])
 
 
 def _chunks(text: io.TextIOWrapper) -> Iterator[list[str]]:
@@ -89,10 +89,11 @@ def _split_open(line: str, separator: str, lines: Iterator[str], ahead: deque[st
             break
     rest = list(islice(ahead, count))
     cells = _split_quoted("".join([line, *rest]), separator, strict=True) if rest else []
-    # Two stray quotes can enclose whole rows. Then both end lines are full rows by themselves.
-    if cells and (
-        separator == " " or min(s.count(separator) for s in (line, rest[-1])) < len(cells) - 1
-    ):
+    # Two stray quotes can enclose whole rows, which show as a run of separated numbers.
+    enclosed = [
+        part for cell in cells if "\n" in cell or "\r" in cell for part in cell.split(separator)
+    ]
+    if cells and (separator == " " or sum(map(is_number, enclosed)) < _NUMBERS_IN_A_ROW):
         for _ in rest:
             ahead.popleft()
         return cells

@@ -6,12 +6,17 @@ In: one marshalled (workbook, sheet name or None, size limit). Out: (sheet name,
 import datetime
 import io
 import marshal
+import re
 import sys
+import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any
 
 UNREADABLE, TOO_LARGE = 3, 4
+
+_FORMULA_CELL = rb'<c r="(\w+)"[^<>]*><f[^<>]*>([^<]*)</f>(?:<v ?/>|<v>[^<]*</v>)?</c>'
+_AS_TEXT = rb'<c r="\1" t="inlineStr"><is><t>=\2</t></is></c>'
 
 
 def messages(stream: IO[bytes]) -> Iterator[Any]:
@@ -30,6 +35,26 @@ def _text(cell: Any) -> str:
     return str(cell.value)  # an error such as #DIV/0!, which must not pass for an empty cell
 
 
+def _checked(data: bytes) -> io.BytesIO:
+    """The workbook, once its parts are known to be no larger than they claim.
+
+    A program that writes formulas cannot calculate them: it saves nothing or 0 as their value, and
+    asks for a calculation on opening. Those cells become their formula's text, to be refused.
+    """
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        has_formulas = [name for name in names if b"</f>" in archive.read(name)]
+        if not has_formulas or b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml"):
+            return io.BytesIO(data)
+        with zipfile.ZipFile(
+            copy := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+        ) as new:
+            for name in names:
+                new.writestr(name, re.sub(_FORMULA_CELL, _AS_TEXT, archive.read(name)))
+    copy.seek(0)
+    return copy
+
+
 def _unpack() -> int:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -42,7 +67,7 @@ def _unpack() -> int:
         if soft == resource.RLIM_INFINITY or soft > ceiling:
             resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
 
-    workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    workbook = CalamineWorkbook.from_filelike(_checked(data))
     del data
     for about in workbook.sheets_metadata:
         is_shown = (

@@ -17,7 +17,8 @@ from operator import itemgetter
 
 from app.errors import InputError, LimitError, quoted
 from app.tables import unpack
-from app.tables.layout import evidence
+from app.tables.header import evidence
+from app.tables.layout import find_layout
 from app.tables.source import Row, Source, take
 from app.tasks.task import Task
 
@@ -32,20 +33,19 @@ def read_workbook(task: Task, data: bytes, sheet: str | None, max_unpacked: int)
         raise InputError(_UNREADABLE) from None
     if unpacked > max_unpacked:
         raise _too_large(max_unpacked)
-    return Source(_rows(task, data, sheet, max_unpacked), ",", "utf_8_sig")
+    return Source(_rows(task, data, sheet, max_unpacked), ",", "utf-8-sig")
 
 
 def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Generator[Row]:
     """The rows of the one sheet that holds the features. Two such sheets are refused."""
     chosen: str | None = None
-    nearest: tuple[tuple[int, int], list[Row]] = (-1, -1), []
+    others: dict[str, list[Row]] = {}
     with closing(_batches(data, wanted, max_unpacked)) as batches:
         for name, group in groupby(batches, itemgetter(0)):
             rows = chain.from_iterable(batch for _, batch in group)
             head = take(rows)
-            names, full_rows = found = evidence(task, head)
-            if names < len(task.features) and (names or not full_rows):
-                nearest = max(nearest, (found, head), key=itemgetter(0))
+            if not _holds_data(task, head):
+                others[name] = head[:20]
                 continue
             if chosen is not None:
                 raise InputError(
@@ -55,9 +55,20 @@ def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Gen
             chosen = name
             yield from chain(head, rows)
     if chosen is None:
-        if wanted is not None and not nearest[1]:
+        if wanted is not None and not others:
             raise InputError(f"The workbook has no sheet {quoted(wanted)} with anything in it.")
-        yield from nearest[1]  # so that the message can say what this sheet lacks
+        # The likeliest sheet, so that the message can say what it lacks.
+        yield from max(others.values(), key=lambda head: evidence(task, head), default=[])
+
+
+def _holds_data(task: Task, head: list[Row]) -> bool:
+    """A sheet with most of the names counts even if it cannot be read, so it is not passed over."""
+    try:
+        find_layout(task, head)
+    except InputError:
+        found = evidence(task, head)
+        return found.names > len(task.features) / 2 and found.data_rows > 0
+    return True
 
 
 def _batches(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[tuple[str, list[Row]]]:

@@ -4,6 +4,7 @@ from app.ml.forest import ForestRecipe
 from app.tasks.feature import Feature
 from app.tasks.task import DATA, BundledData, Diagnostic, Task
 
+_YEARS = "years", "year", "yrs", "yr", "y", "in years"
 _FEATURES = (
     Feature(
         "pregnancies",
@@ -11,7 +12,7 @@ _FEATURES = (
         "Number of pregnancies",
         0,
         30,
-        units=("", "count", "n"),
+        units=("", "count", "n", "no", "number"),
         spellings=(
             "pregnant", "preg", "npreg", "num_preg", "times pregnant", "number of times pregnant",
             "number of pregnancies",
@@ -25,7 +26,10 @@ _FEATURES = (
         35,
         1000,
         units=("mg/dL",),
-        spellings=("glu", "plas", "plasma glucose", "glucose_conc", "plasma glucose concentration"),
+        spellings=(
+            "glu", "plas", "plasma glucose", "glucose_conc", "plasma glucose concentration",
+            "plasma glucose concentration a 2 hours in an oral glucose tolerance test",
+        ),
         optional_in_training=True,
         zero_is_missing=True,
         too_low_hint="A value this low is probably in mmol/L: multiply it by 18.",
@@ -39,6 +43,7 @@ _FEATURES = (
         units=("mm Hg",),
         spellings=(
             "pressure", "pres", "bp", "diastolic", "diastolic_bp", "diastolic blood pressure",
+            "blood pressure (diastolic)",
         ),
         optional=True,
         zero_is_missing=True,
@@ -72,7 +77,10 @@ _FEATURES = (
         10,
         100,
         units=("kg/m²",),
-        spellings=("mass", "body mass index"),
+        spellings=(
+            "mass", "body mass index", "body mass index (BMI)",
+            "body mass index (weight in kg/(height in m)^2)",
+        ),
         optional=True,
         zero_is_missing=True,
     ),
@@ -84,7 +92,7 @@ _FEATURES = (
         5,
         spellings=("pedigree", "pedi", "ped", "dpf", "diabetes pedigree", "pedigree function"),
     ),
-    Feature("age", "Age", "Age at the examination", 10, 120, units=("years", "yrs", "yr", "y")),
+    Feature("age", "Age", "Age at the examination", 10, 120, units=_YEARS),
 )  # fmt: skip
 
 TASK = Task(

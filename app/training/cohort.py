@@ -65,7 +65,7 @@ def read_cohort(
 
     if not numbers:
         raise InputError(f"No row can be used. Row {min(skipped)}: {skipped[min(skipped)]}")
-    named = {table.layout.header[column]: cells for column, cells in labels.items()}
+    named = [(table.layout.header[column], cells) for column, cells in labels.items()]
     y = read_labels(task, named, positive_label)
     for index in np.flatnonzero(y == UNLABELLED):
         skipped[numbers[index]] = (

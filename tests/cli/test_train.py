@@ -82,7 +82,14 @@ def test_every_way_to_write_the_labels_gives_one_model(train):
     versions = {train(relabelled(*pair)).version for pair in pairs}
     versions |= {
         train(relabelled(*pair), "--positive-label", pair[1]).version
-        for pair in (("1", "2"), ("-1", "1"), ("control", "case"))
+        for pair in (
+            ("1", "2"),
+            ("-1", "1"),
+            ("control", "case"),
+            ("-", "+"),
+            ("DM-", "DM+"),
+            ("None", "Diabetes"),
+        )
     }
     assert versions == {train(ROWS).version} != {train(ROWS, "--seed", "1").version}
 
@@ -128,6 +135,15 @@ def test_repeated_rows_do_not_inflate_the_figures(train):
         ([NAMES, *ROWS, [*ROWS[0][:8], "maybe"]], [], "Row 302: The label"),
         ([row[:8] for row in [NAMES, *ROWS]], [], "no label column"),
         ([[*NAMES, "class"], *([*row, 1 - row[8]] for row in ROWS)], [], "--label-column"),
+        (
+            [
+                [*NAMES[:8], "Result", "Outcome"],
+                *([*row[:8], "yn"[n % 2], row[8] + 1] for n, row in enumerate(ROWS)),
+            ],
+            [],
+            "could each be the label",
+        ),
+        ([[*NAMES, "Outcome"], *([*row, 1 - row[8]] for row in ROWS)], [], "and differ"),
         (ROWS, ["--solver", "batch"], "is for breast-cancer"),
         (ROWS, ["--max-depth", "0"], "at least 1"),
     ],

@@ -101,3 +101,9 @@ def test_the_recipe_beats_scikit_learns_default_over_twelve_seeds():
     assert accuracy >= 0.975
     assert auc >= 0.994
     assert our_loss < their_loss
+
+
+@pytest.mark.parametrize("step", [5, 1000])
+def test_gradient_ascent_says_when_it_runs_away(step):
+    with pytest.raises(solvers.ConvergenceError, match="smaller step"):
+        LogisticRecipe(solver="batch", step=step).fit(X, y, rng())

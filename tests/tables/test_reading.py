@@ -64,6 +64,9 @@ def test_random_tables_in_random_dialects_read_back(data):
         f"sep=,\n{HEADER}\n{LINE}\n# the end\n",
         f"# {HEADER}\n{HEADER}\n{LINE}",
         f"# {HEADER}\n{LINE}",
+        f"# {HEADER}\n{SEMICOLONS}\n{LINE.replace(',', ';')}",
+        f"#,{','.join(NAMES[::-1])}\n# ward 2\n1,{','.join(LINE.split(',')[::-1])}",
+        f"{HEADER.replace('age', 'Age (year)')}\n{LINE.replace(',,', ',#NULL!,')}",
         f"{HEADER},\n{LINE}",
         f"{HEADER}\n{LINE},",
         f'{HEADER}\n"7",{LINE}',  # R's row names
@@ -108,6 +111,13 @@ def test_breast_cancer_spellings_and_the_uci_layout(name):
         (f"{HEADER.replace('glucose', 'glucoes')}\n{LINE}", "Did you mean glucose"),
         (f"{HEADER.replace('insulin', 'ward')}\n{LINE}", "insulin is absent: add it, empty if"),
         (f"embarazos,azúcar,presión,piel,hormona,imc,familia,edad\n{LINE}", "No header names"),
+        (
+            f"#,embarazos,azúcar,presión,piel,hormona,imc,familia,edad,2024\n1,{LINE},0",
+            "No header names",
+        ),
+        (f"#,{HEADER}\n,,mg/dL,,,pmol/L,,,\n1,{LINE}", "pmol/L.*wrong unit"),
+        (f"{HEADER}\n{LINE}\n{','.join(NAMES[::-1])}\n{LINE}", "Row 3 is a second header"),
+        ('[{"glucose": 155}]', "is JSON"),
         (f"{LINE}\n{HEADER}\n{LINE}", "above the header"),
         ("0.1,0.5,0.2,0.3,0.1,0.2,0.2,0.1,no", "not scaled"),
         (f"1,2,3,{LINE}", "11 columns"),
@@ -164,9 +174,37 @@ def test_stray_quotes_do_not_swallow_the_rows_between_them():
     assert read(f'{HEADER},note\n{LINE},"tall\n{LINE},\n{LINE},5 ft 9"\n') == ([ROW] * 3, {})
 
 
-def test_a_bad_first_row_without_a_header_is_reported():
-    rows, errors = read(f"4,155,76\n{LINE}\n{LINE}")
+def test_stray_quotes_in_different_columns_lose_no_row():
+    text = f'id,{HEADER},note\n1,{LINE},"open\n2,{LINE},x\n3",{LINE},y\n'
+    assert read(text) == ([ROW] * 3, {})
+
+
+@pytest.mark.parametrize(
+    "first", ["4,155", "P1,,,,,,,,", "P1,4,155,,,,,,", "#1,,,,,,,,", "NA," * 8 + "NA"]
+)
+def test_a_bad_first_row_without_a_header_is_reported(first):
+    rows, errors = read(f"{first}\nP2,{LINE}\nP3,{LINE}")
     assert (rows, list(errors)) == ([ROW, ROW], [1])
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_utf_8_is_known_wherever_the_first_look_at_it_ends(shift):
+    header = f"name{'_' * shift},{HEADER.replace('insulin', 'Insulin (µU/mL)')}\n"
+    assert read(header + f"{'山' * 3000},{LINE}\n" * 130) == ([ROW] * 130, {})
+
+
+def test_a_formula_that_was_never_calculated_does_not_pass_for_empty():
+    rows, errors = read(
+        as_workbook(Data=[[*NAMES, "x"], [*ROW, "=1+1"], [*ROW[:5], "=90/1.7^2", *ROW[6:]]])
+    )
+    assert rows == [ROW]
+    assert "bmi is an uncalculated formula" in errors[3]
+
+
+def test_a_sheet_is_passed_over_only_if_it_is_clearly_not_data():
+    assert read(as_workbook(Budget=[range(1000, 1008)], Data=[NAMES, ROW])) == ([ROW], {})
+    with pytest.raises(InputError, match="both hold data"):
+        read(as_workbook(May=[NAMES, ROW], June=[[*NAMES[:7], "Age at visit"], ROW]))
 
 
 def test_a_workbook_is_read_from_the_sheet_that_holds_the_features():

@@ -100,7 +100,7 @@ class RowReader:
                 return self._getter(tuple(instance))(instance)
             if len(instance) > 1:
                 message = (
-                    "Send features as an array or by name, with no other key beside the array."
+                    "Send no other key beside features. Only an instance of a batch has an id."
                 )
                 raise InputError([Problem(("features",), message, "wrong_shape")])
             instance = instance["features"]

@@ -1,6 +1,5 @@
 """`/predict/{model}/file`."""
 
-import codecs
 import re
 import tempfile
 from contextlib import ExitStack
@@ -21,7 +20,6 @@ from app.tasks import TASKS
 from app.tasks.task import Task
 
 _REPLY_IN_MEMORY = 24 << 20  # a longer one goes to a file that has no name
-_CHARSETS = {"cp1252": b"windows-1252", "iso8859-1": b"iso-8859-1"}
 
 
 def add_routes(app: Gateway, runtime: Runtime) -> None:
@@ -66,7 +64,7 @@ def _score_file(
             raise HttpError(503, "no_room", message, {"Retry-After": "5"}) from None
         on_failure.pop_all()
 
-    charset = _CHARSETS.get(codecs.lookup(table.source.encoding).name, b"utf-8")
+    charset = b"windows-1252" if table.source.encoding == "cp1252" else b"utf-8"
     as_csv = [
         (b"content-type", b"text/csv; charset=" + charset),
         (b"content-disposition", b'attachment; filename="%s-scored.csv"' % task.name.encode()),
