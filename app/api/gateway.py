@@ -84,9 +84,11 @@ class Gateway(FastAPI):
         except ClientGone:
             exchange.status = _CLIENT_GONE
         except (Exception, asyncio.CancelledError) as error:
-            refusal = _as_refusal(error, exchange)
+            # No name may keep the error: its traceback holds this frame, and the request's body,
+            # which such a cycle would keep in memory until the collector next runs.
+            response = error_response(_as_refusal(error, exchange), path)
             if not exchange.status:
-                await error_response(refusal, path)(scope, receive, exchange.send)
+                await response(scope, receive, exchange.send)
 
         route = path if handler else getattr(scope.get("route"), "path", "other")
         seconds = perf_counter() - started

@@ -7,13 +7,14 @@ from itertools import dropwhile
 
 import numpy as np
 
-from app.errors import InputError, Problem
+from app.errors import InputError, LimitError, Problem
 from app.tables.header import find_header, is_comment, is_data, is_units, is_words
 from app.tables.numbers import Column, decimal_marks, is_number
 from app.tables.source import Row
 from app.tasks.spellings import plain
 from app.tasks.task import Task
 
+_MOST_COLUMNS = 2000
 _MOST_UNNAMED_EXTRAS = 2  # an id and a label
 _ID_NAMES = {"id", "idnumber", "patientid", "sampleid", "subjectid", "recordid"}
 
@@ -59,6 +60,8 @@ def find_layout(task: Task, rows: list[Row]) -> Layout:
         return _without_header(task, rows)
 
     header, sample = rows[at][1], rows[at + 1 :]
+    if len(header) > _MOST_COLUMNS:
+        raise LimitError(f"The file has more than {_MOST_COLUMNS:,} columns.")
     columns = task.spellings.locate(header, noun="column", allow_others=True)
     for number, cells in rows[:at]:
         if is_data(task, cells):

@@ -2,8 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
+import numpy as np
+
+from app.ml.arrays import Floats
 from app.tasks.feature import Feature
 
 _MISSING = frozenset(
@@ -38,8 +42,6 @@ def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
 
 def read_number(cell: str, feature: Feature, marks: frozenset[str]) -> float:
     """The cell's value, NaN if it is missing, or a ValueError that says what is wrong."""
-    if len(cell) < 20 and cell[-4:-3] != "." and cell.replace(".", "", 1).isdecimal():
-        return float(cell)  # the common case: only a mark before three digits needs thought
     if is_missing(cell):
         return math.nan
     text = cell.strip().translate(_TYPOGRAPHIC)
@@ -71,6 +73,16 @@ class Column(dict[str, float]):
 
     def __init__(self, feature: Feature, marks: frozenset[str]) -> None:
         self._feature, self._marks = feature, marks
+
+    def read(self, cells: Sequence[str]) -> Floats:
+        if len(self._marks) == 1:
+            # Digits and the file's one decimal mark leave nothing to decide: `float` reads them.
+            [mark] = self._marks
+            if "".join(cells).replace(mark, "").isdecimal():
+                plain = cells if mark == "." else " ".join(cells).replace(mark, ".").split(" ")
+                with suppress(ValueError):  # an empty cell, or one with two marks
+                    return np.fromiter(map(float, plain), np.float64, len(cells))
+        return np.fromiter(map(self.__getitem__, cells), np.float64, len(cells))
 
     def __missing__(self, cell: str) -> float:
         try:

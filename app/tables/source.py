@@ -15,13 +15,13 @@ class Source(NamedTuple):
     encoding: str
 
 
-def take(rows: Iterable[Row], cells: int = _CELLS_AT_ONCE) -> list[Row]:
-    """The next rows that are not empty: a bounded amount, however wide they are."""
-    taken, characters = [], _CHARACTERS_AT_ONCE
+def take(rows: Iterable[Row], width: int = 0) -> list[Row]:
+    """The next rows that are not empty: a bounded amount, even once padded to `width`."""
+    taken, cells, characters = [], _CELLS_AT_ONCE, _CHARACTERS_AT_ONCE
     for row in rows:
         if text := "".join(row[1]).strip():
             taken.append(row)
-            cells -= len(row[1])
+            cells -= len(row[1]) if len(row[1]) > width else width
             characters -= len(text)
             if cells <= 0 or characters <= 0:
                 break

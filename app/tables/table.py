@@ -57,8 +57,8 @@ class Table:
         self.source.rows.close()
 
     def blocks(self, *, training: bool = False) -> Iterator[Block]:
-        count = 0
-        for taken in chain([self.layout.sample], iter(lambda: take(self._rows), [])):
+        count, source = 0, chain(self.layout.sample, self._rows)
+        while taken := take(source, len(self.layout.header)):
             rows = [row for row in taken if row[1][0][:1] != "#" or not is_comment(row[1])]
             count += len(rows)
             if self._max_rows and count > self._max_rows:
@@ -79,7 +79,7 @@ class Table:
         columns = list(zip(*rows, strict=True))
         X = np.empty((len(rows), len(self._readers)))
         for f, (reader, column) in enumerate(zip(self._readers, self.layout.columns, strict=True)):
-            X[:, f] = np.fromiter(map(reader.__getitem__, columns[column]), np.float64, len(rows))
+            X[:, f] = reader.read(columns[column])
 
         X = self.task.mark_missing(X)
         faults = self.task.faults(X, training=training)
@@ -92,7 +92,7 @@ class Table:
 
     def _check_not_another_header(self, row: Row) -> None:
         """In files joined end to end, the rows after a different header would be misread."""
-        number, cells = row
+        number, cells = row[0], row[1][: len(self.layout.header) + len(self.layout.columns)]
         if not any(map(is_number, cells)) and is_header(self.task, cells):
             found = [
                 self.task.spellings.find(cells[c]) for c in self.layout.columns if c < len(cells)

@@ -91,3 +91,23 @@ def test_a_caller_that_never_reads_its_reply_loses_its_place():
             % (ROUTES[2].encode(), len(body), body)
         )
         assert server.client.post(ROUTES[2], content=LINE).is_success
+
+
+@pytest.mark.parametrize("path", ROUTES[1:])
+def test_refused_bodies_are_freed_at_once(server, path):
+    bodies = [
+        b"x" * 15_000_000,
+        json.dumps({"instances": [[-1] * 8], "inputs": 1}).encode().ljust(15_000_000),
+    ]
+    bodies.append(json.dumps({"instances": [[-1] * 8]}).encode().ljust(15_000_000))
+    before = server.megabytes()
+    for body in bodies * 12:
+        assert server.client.post(path, content=body).is_client_error
+    assert server.megabytes() < before + 100
+
+
+def test_multipart_uploads_are_freed_at_once(server):
+    before = server.megabytes()
+    for field in ("file", "other") * 12:
+        assert server.client.post(ROUTES[2], files={field: b"x" * 15_000_000}).is_client_error
+    assert server.megabytes() < before + 100

@@ -124,6 +124,7 @@ def test_breast_cancer_spellings_and_the_uci_layout(name):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\1", "not text"),
         (b"\xd0\xcf\x11\xe0" + bytes(50), r"old \.xls"),
         (b"PK\x03\x04 cut short", "not a readable .xlsx"),
+        (f"{HEADER}{',x' * 2000}\n{LINE}", "2,000 columns"),
         ("x" * 300_000, "line of"),
     ],
     ids=lambda value: str(value)[-30:],

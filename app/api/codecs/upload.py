@@ -1,11 +1,11 @@
 """An uploaded file, and its scores as JSON."""
 
 import io
+from contextlib import suppress
 from typing import IO, Any
 
 import orjson
-from python_multipart import FormParser
-from python_multipart.multipart import Field, File, parse_options_header
+from python_multipart.multipart import MultipartParser, parse_options_header
 
 from app.api.codecs import answers
 from app.errors import InputError
@@ -17,39 +17,29 @@ def uploaded_file(body: bytes, content_type: bytes) -> IO[bytes]:
     """The multipart field `file`, or under any other Content-Type, the body itself."""
     if not content_type.lower().startswith(b"multipart/form-data"):
         return io.BytesIO(body)
-    parts: list[Field | File] = []
-    is_whole = []
+    headers: list[bytes] = []
+    content, ends = io.BytesIO(), []
 
-    def keep(part: Field | File) -> None:
-        if parts:
-            raise InputError(
-                "Send one multipart field, named file. Options go in the query string."
-            )
-        parts.append(part)
+    def begin_part() -> None:
+        if headers:
+            raise InputError("Send one multipart field, named file. Options go in the query.")
+        headers.append(b"")
 
-    try:
-        boundary = parse_options_header(content_type)[1].get(b"boundary")
-        in_memory = {"MAX_MEMORY_FILE_SIZE": len(body)}
-        parser = FormParser(
-            "multipart/form-data",
-            keep,
-            keep,
-            lambda: is_whole.append(True),
-            boundary,
-            config=in_memory,
-        )
-        for start in range(0, len(body), 1 << 20):
-            parser.write(body[start : start + (1 << 20)])
-    except (ValueError, LookupError):
-        is_whole.clear()
-    if not is_whole:
+    # FormParser would be shorter, but refers to itself, and so keeps the file until a collection.
+    callbacks: Any = {
+        "on_part_begin": begin_part,
+        "on_header_value": lambda data, start, end: headers.append(data[start:end]),
+        "on_part_data": lambda data, start, end: content.write(memoryview(data)[start:end]),
+        "on_end": lambda: ends.append(True),
+    }
+    with suppress(ValueError, KeyError):
+        MultipartParser(parse_options_header(content_type)[1][b"boundary"], callbacks).write(body)
+    if not ends:
         raise InputError("The multipart body is malformed or cut short.")
-    if not parts or parts[0].field_name != b"file":
+    if not any(parse_options_header(value)[1].get(b"name") == b"file" for value in headers):
         raise InputError("The multipart body has no field named file.")
-    if isinstance(parts[0], Field):
-        return io.BytesIO(parts[0].value or b"")
-    parts[0].file_object.seek(0)
-    return parts[0].file_object
+    content.seek(0)
+    return content
 
 
 class JsonWriter:
