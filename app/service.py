@@ -35,6 +35,12 @@ class Scores(NamedTuple):
     def labels(self) -> list[str]:
         return list(map(self.task.labels.__getitem__, self.positive.tolist()))
 
+    def split(self) -> list["Scores"]:
+        """Each row's scores by themselves, without explanations."""
+        rows = zip(self.probability[:, None], self.positive[:, None], self.remarks, strict=True)
+        shared = self.task, self.version, self.threshold
+        return [Scores(*shared, p, positive, [said], None) for p, positive, said in rows]
+
 
 class RowError(InputError):
     """Rows hold values that the task refuses. Each problem is located by (row, feature)."""
@@ -43,10 +49,10 @@ class RowError(InputError):
         super().__init__(task.problems(X, faults))
         self._task, self._X, self.faults = task, X, faults
 
-    def by_row(self) -> dict[int, InputError]:
+    def by_row(self) -> dict[int, "RowError"]:
         """The error that each bad row would get if it came alone."""
         return {
-            row: InputError(self._task.problems(self._X[row, None], self.faults[row, None]))
+            row: RowError(self._task, self._X[row, None], self.faults[row, None])
             for row in np.flatnonzero(self.faults.any(axis=1)).tolist()
         }
 

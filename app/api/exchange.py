@@ -20,6 +20,7 @@ JSON = (b"content-type", b"application/json")
 _WELL_FORMED_ID = re.compile(rb"[\w.:=+/@-]{1,128}")
 _ID_PREFIX = os.urandom(8).hex().encode()
 _ID_NUMBERS = itertools.count()
+_SMALL_BYTES = 16 << 10
 _CHUNK = 256 << 10
 
 
@@ -45,6 +46,11 @@ class Exchange:
         if (length := int(declared)) > limit:
             raise too_long(limit)
         return length
+
+    def is_small(self, limit: int) -> bool:
+        """Whether the work on the body would cost less than handing it to a thread."""
+        length = self.declared_length(limit)
+        return length is not None and length <= _SMALL_BYTES
 
     async def body(self, limit: int) -> bytes:
         self.declared_length(limit)

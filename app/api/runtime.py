@@ -13,6 +13,7 @@ from app import service
 from app.api.exchange import Exchange, Reply
 from app.api.lane import Lane
 from app.api.metrics import Metrics
+from app.api.together import Together
 from app.artifact import Artifact
 from app.errors import LimitError
 from app.ml.arrays import Floats
@@ -21,13 +22,13 @@ from app.service import Options, RowError, Scores
 from app.settings import Settings
 
 _WATCH_SECONDS = 0.5
-_SMALL_BYTES = 16 << 10
 
 
 class Runtime:
     def __init__(self, settings: Settings, registry: Registry) -> None:
         self.settings, self.registry = settings, registry
         self.metrics = Metrics(self.registry.versions)
+        self.together = Together(self.score)
         # Two lanes, so that a batch of milliseconds does not wait behind files of seconds.
         self.batches = Lane(settings.max_big_requests, settings.queue_timeout)
         self.files = Lane(settings.max_big_requests, settings.queue_timeout)
@@ -41,16 +42,9 @@ class Runtime:
         self.metrics.count_scores(scores)
         return scores
 
-    async def answer_batch(
-        self, exchange: Exchange, work: Callable[[bytes], bytes], is_slow: bool
-    ) -> None:
-        """Do a small request on the event loop, where it costs less than a hop to a thread."""
+    async def answer_big(self, exchange: Exchange, work: Callable[[bytes], bytes]) -> None:
         limit = self.settings.max_batch_bytes
-        length = exchange.declared_length(limit)
-        if is_slow or length is None or length > _SMALL_BYTES:
-            await self.batches.answer(exchange, limit, lambda body: Reply(io.BytesIO(work(body))))
-        else:
-            await exchange.reply(work(await exchange.body(_SMALL_BYTES)))
+        await self.batches.answer(exchange, limit, lambda body: Reply(io.BytesIO(work(body))))
 
     def check_explained(self, rows: int, options: Options) -> None:
         if options.explain and rows > (limit := self.settings.max_explain_rows):

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 
-import chardet
-
 from app.errors import InputError, LimitError
 from app.tables.header import HEADER_WITHIN, Evidence, evidence
 from app.tables.numbers import is_number
@@ -29,6 +27,8 @@ _NUMBERS_IN_A_ROW = 3  # at the least, between its first and last cell
 
 
 def read_text(task: Task, file: io.BufferedReader) -> Source:
+    import chardet  # slow to import, and a server may never be sent a file
+
     guess = chardet.detect(file.peek(), max_bytes=PEEK, include_encodings=_WRITTEN_AS)["encoding"]
     encoding = codecs.lookup(guess or "utf-8").name.replace("ascii", "utf-8")  # the rest may not be
     text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")

@@ -51,6 +51,18 @@ def over_http(folder: Path) -> Iterator[Result]:
         for work, (path, body) in uploads.items():
             yield Result(work, "s", in_turn(partial(_upload, server, path, body), rounds=3)[0])
 
+        X = rows("breast-cancer", 1000)[0]
+        tensor = {"name": "rows", "shape": X.shape, "datatype": "FP64"}
+        head = orjson.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": X.nbytes}}]})
+        infer = partial(
+            server.client.post,
+            "/v2/models/breast-cancer/infer",
+            content=head + X.tobytes(),
+            headers={"Inference-Header-Content-Length": str(len(head))},
+        )
+        [seconds] = in_turn(lambda: infer().raise_for_status())
+        yield Result("V2 inference, breast-cancer, 1,000 rows in binary", "s", seconds)
+
         done = threading.Event()
 
         def keep_uploading() -> None:

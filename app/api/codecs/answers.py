@@ -7,6 +7,8 @@ import orjson
 from app.api.codecs.rows import Id
 from app.service import Scores
 
+_ORDER = dict.fromkeys(("model", "model_version", "prediction", "probability"))  # these come first
+
 
 def heading(scores: Scores) -> dict[str, Any]:
     return {
@@ -31,11 +33,8 @@ def entries(scores: Scores) -> list[dict[str, Any]]:
     return answers
 
 
-def singles(scores: Scores) -> list[bytes]:
-    """Each row as a reply of its own, with the answer between the model and the details."""
-    head = heading(scores)
-    order = dict.fromkeys(("model", "model_version", "prediction", "probability")) | head
-    return [orjson.dumps(order | answer) for answer in entries(scores)]
+def single(scores: Scores) -> bytes:
+    return orjson.dumps(_ORDER | heading(scores) | entries(scores)[0])
 
 
 def batch(scores: Scores, ids: list[Id]) -> bytes:

@@ -15,7 +15,7 @@ from app.api.codecs.parsing import Number, Threshold, parse_json, refusal
 from app.api.exchange import too_long
 from app.errors import InputError, LimitError, quoted
 from app.ml.arrays import Floats
-from app.service import Scores
+from app.service import Options, Scores
 from app.tasks.remarks import Caution, Remarks
 from app.tasks.task import Task
 
@@ -56,6 +56,10 @@ class InferenceRequest(BaseModel):
     parameters: RequestParameters | None = None
     inputs: Annotated[list[Input], Field(fail_fast=True, min_length=1, max_length=100)]
     outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
+
+    @property
+    def options(self) -> Options:
+        return Options(self.parameters.threshold if self.parameters else None)
 
 
 def inflate(body: bytes, encoding: bytes, limit: int) -> bytes:

@@ -4,13 +4,11 @@ import asyncio
 
 from app.api.codecs import answers
 from app.api.codecs.parsing import parse_options
-from app.api.codecs.rows import RowReader, Values, as_matrix, locate
+from app.api.codecs.rows import RowReader, as_matrix, locate
 from app.api.exchange import Exchange
 from app.api.gateway import Gateway
 from app.api.runtime import Runtime
-from app.api.together import Outcome, Together
-from app.errors import InputError
-from app.service import Options, RowError
+from app.service import RowError
 from app.tasks import TASKS
 from app.tasks.task import Task
 
@@ -25,18 +23,20 @@ def add_routes(app: Gateway, runtime: Runtime) -> None:
 class _Routes:
     def __init__(self, task: Task, runtime: Runtime) -> None:
         self._task, self._runtime = task, runtime
-        self._reader, self._together = RowReader(task), Together(self._answer_each)
+        self._reader = RowReader(task)
 
     async def single(self, exchange: Exchange) -> None:
-        options = parse_options(exchange.scope["query_string"])
-        row = self._reader.single(await exchange.body(self._runtime.settings.max_single_bytes))
-        if options.explain:  # the first one builds tables, and a big forest's are slow
-            [outcome] = await asyncio.to_thread(self._answer_each, [row], options)
-        else:
-            outcome = await self._together.submit(row, options)
-        if isinstance(outcome, InputError):
-            raise outcome
-        await exchange.reply(outcome)
+        runtime, options = self._runtime, parse_options(exchange.scope["query_string"])
+        row = self._reader.single(await exchange.body(runtime.settings.max_single_bytes))
+        model = runtime.registry.current[self._task.name]
+        try:
+            if options.explain:  # the first one builds tables, and a big forest's are slow
+                scores = await asyncio.to_thread(runtime.score, model, as_matrix([row]), options)
+            else:
+                scores = await runtime.together.score(model, row, options)
+        except RowError as error:
+            raise locate(error, in_batch=False) from None
+        await exchange.reply(answers.single(scores))
 
     async def batch(self, exchange: Exchange) -> None:
         runtime, options = self._runtime, parse_options(exchange.scope["query_string"])
@@ -50,15 +50,7 @@ class _Routes:
                 raise locate(error, in_batch=True) from None
             return answers.batch(scores, ids)
 
-        await runtime.answer_batch(exchange, work, is_slow=options.explain)
-
-    def _answer_each(self, rows: list[Values], options: Options) -> list[Outcome]:
-        """A reply or a refusal for each row: one caller's row must not fail another's."""
-        model, X = self._runtime.registry.current[self._task.name], as_matrix(rows)
-        try:
-            return [*answers.singles(self._runtime.score(model, X, options))]
-        except RowError as error:
-            refusals = {row: locate(why, in_batch=False) for row, why in error.by_row().items()}
-        good = [values for row, values in enumerate(rows) if row not in refusals]
-        replies = iter(self._answer_each(good, options) if good else ())
-        return [refusals.get(row) or next(replies) for row in range(len(rows))]
+        if not options.explain and exchange.is_small(runtime.settings.max_batch_bytes):
+            await exchange.reply(work(await exchange.body(runtime.settings.max_batch_bytes)))
+        else:
+            await runtime.answer_big(exchange, work)

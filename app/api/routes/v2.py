@@ -13,7 +13,8 @@ from app.api.gateway import Gateway
 from app.api.runtime import Runtime
 from app.artifact import Artifact
 from app.errors import InputError
-from app.service import Options, RowError
+from app.ml.arrays import Floats
+from app.service import RowError
 from app.tasks import TASKS
 from app.tasks.task import Task
 
@@ -86,24 +87,33 @@ class _ModelRoutes:
         return {"name": self._model(request.path_params).task.name, "ready": True}
 
     async def infer(self, exchange: Exchange) -> None:
-        settings, model = self._runtime.settings, self._model(exchange.scope.get("path_params", {}))
+        runtime, settings = self._runtime, self._runtime.settings
+        model = self._model(exchange.scope.get("path_params", {}))
         encoding = exchange.headers.get(b"content-encoding", b"").lower()
         json_length = exchange.headers.get(b"inference-header-content-length")
         if exchange.scope["query_string"]:
             raise InputError("This route takes no query string: a threshold goes in parameters.")
 
-        def work(body: bytes) -> bytes:
+        def decode(body: bytes) -> tuple[tensors.InferenceRequest, Floats]:
             body = tensors.inflate(body, encoding, settings.max_batch_bytes)
-            request, X = tensors.decode(self._task, body, json_length, settings.max_batch_rows)
-            options = Options(request.parameters.threshold if request.parameters else None)
-            try:
-                return tensors.encode(request, self._runtime.score(model, X, options))
-            except RowError as error:
-                raise InputError(
-                    p._replace(msg=f"Row {p.loc[0]}: {p.msg}") for p in error.problems
-                ) from None
+            return tensors.decode(self._task, body, json_length, settings.max_batch_rows)
 
-        await self._runtime.answer_batch(exchange, work, is_slow=bool(encoding))
+        def answer(request: tensors.InferenceRequest, X: Floats) -> bytes:
+            return tensors.encode(request, runtime.score(model, X, request.options))
+
+        try:
+            if encoding or not exchange.is_small(settings.max_batch_bytes):
+                await runtime.answer_big(exchange, lambda body: answer(*decode(body)))
+                return
+            request, X = decode(await exchange.body(settings.max_batch_bytes))
+            if len(X) > 1:
+                await exchange.reply(answer(request, X))
+            else:
+                scores = await runtime.together.score(model, X[0].tolist(), request.options)
+                await exchange.reply(tensors.encode(request, scores))
+        except RowError as error:
+            numbered = (p._replace(msg=f"Row {p.loc[0]}: {p.msg}") for p in error.problems)
+            raise InputError(numbered) from None
 
     def _model(self, path_params: dict[str, str]) -> Artifact:
         model = self._runtime.registry.current[self._task.name]
