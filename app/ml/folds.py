@@ -15,7 +15,8 @@ class Predictor(Protocol):
 def group_repeats(X: Floats) -> Ints:
     """Number the distinct rows from 0; equal rows get equal numbers."""
     canonical = np.ascontiguousarray(np.where(np.isnan(X), np.inf, X + 0.0))  # -0.0 is 0.0
-    return np.unique(canonical.view(f"V{8 * X.shape[1]}").ravel(), return_inverse=True)[1]
+    groups: Ints = np.unique(canonical.view(f"V{8 * X.shape[1]}").ravel(), return_inverse=True)[1]
+    return groups
 
 
 def assign_folds(y: Ints, groups: Ints, k: int, rng: np.random.Generator) -> Ints:

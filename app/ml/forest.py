@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -112,7 +112,7 @@ class ForestRecipe:
         for group in blocks(self.trees, _ROWS_IN_FLIGHT // n):
             members = np.arange(group.stop - group.start)
             once = self.features_per == "tree"
-            features = draw(members).__getitem__ if once else draw
+            features: Any = draw(members).__getitem__ if once else draw
             weights = np.array([next(bags) for _ in members])
             parts.append(grow(data, y, weights, features, self.max_depth, min_leaf, self.criterion))
         trees = Trees.join(parts)

@@ -34,7 +34,8 @@ def objective(X: Floats, y: Floats, w: Floats, penalty: Floats) -> float:
 
 
 def gradient(X: Floats, y: Floats, w: Floats, penalty: Floats) -> Floats:
-    return (y - sigmoid(X @ w)) @ X - penalty * w
+    slope: Floats = (y - sigmoid(X @ w)) @ X - penalty * w
+    return slope
 
 
 def newton(X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int) -> Floats:

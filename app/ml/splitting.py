@@ -52,7 +52,7 @@ def rank_rows(X: Floats) -> RankedRows:
             cuts = np.unique(cuts.take(counts.cumsum().searchsorted(quantiles), mode="clip"))
         ranks[f, known] = cuts.searchsorted(column[known]) + 1
         table[f, 1 : len(cuts) + 1] = cuts
-    return RankedRows(ranks, ranks.max(axis=1) + 1, table)
+    return RankedRows(ranks, np.maximum.reduce(ranks, axis=1) + 1, table)
 
 
 class Tally(NamedTuple):
