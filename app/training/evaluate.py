@@ -10,6 +10,11 @@ from app.training.cohort import Cohort
 from app.training.performance import measure
 
 
+class SkippedRow(TypedDict):
+    row: int
+    error: str
+
+
 class Evaluation(Performance):
     model: str
     model_version: str
@@ -17,12 +22,7 @@ class Evaluation(Performance):
     rows: int
     is_training_data: bool
     confusion_matrix: dict[str, int]
-    skipped: list["SkippedRow"]
-
-
-class SkippedRow(TypedDict):
-    row: int
-    error: str
+    skipped: list[SkippedRow]
 
 
 def evaluate(artifact: Artifact, cohort: Cohort, threshold: float | None) -> Evaluation:
