@@ -34,9 +34,9 @@ class Exchange:
         self.scope, self._receive, self._send, self._patience = scope, receive, send, patience
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0  # until the reply starts
-        given = self.headers.get(b"x-request-id")
+        given = self.headers.get(b"x-request-id", b"")
         is_usable = given and _WELL_FORMED_ID.fullmatch(given)
-        self.id = given if given and is_usable else b"%s-%x" % (_ID_PREFIX, next(_ID_NUMBERS))
+        self.id = given if is_usable else b"%s-%x" % (_ID_PREFIX, next(_ID_NUMBERS))
 
     def declared_length(self, limit: int) -> int | None:
         """The Content-Length, or None for a chunked body. One past the limit is refused."""

@@ -21,6 +21,8 @@ from app.tables.scoring import Totals, score_table
 from app.tables.table import Table
 from app.tasks import TASKS
 
+_MOST_BLOCKS_HELD = 50  # past so many without a good row, bounded memory matters more
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
@@ -66,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
         held = []  # until a row is scored, so that a refused file prints nothing
         for block, scores in score_table(table, score, totals):
             held.append(writer.write(block, scores))
-            if totals.scored or len(held) > 50:
+            if totals.scored or len(held) > _MOST_BLOCKS_HELD:
                 out.writelines(held)
                 held.clear()
             next(progress, None)

@@ -15,7 +15,7 @@ more than 64 leaves takes several words, of which all but one come out as zero.
 import numpy as np
 
 from app.ml.arrays import Floats
-from app.ml.trees import LEAF, Leaves, Trees, edges_of
+from app.ml.trees import LEAF, Leaves, Trees, blocks, edges_of
 
 _BITS = 64
 _ONE = np.uint64(1)
@@ -57,11 +57,10 @@ class BitmaskScorer:
     def total(self, X: Floats) -> Floats:
         """The sum of the trees' answers for each row, [n]."""
         rows = self._leaves.intervals(X) + self._first_row
-        step = max(_WORDS_IN_CACHE // len(self._values), 1)
         total = np.empty(len(X))
-        for start in range(0, len(X), step):
-            reached = np.bitwise_and.reduce(self._masks.take(rows[:, start : start + step], axis=0))
+        for block in blocks(len(X), _WORDS_IN_CACHE // len(self._values)):
+            reached = np.bitwise_and.reduce(self._masks.take(rows[:, block], axis=0))
             reached -= _ONE  # 0b0100 becomes 0b0011: the count of ones is the position
             slots = np.bitwise_count(reached) + self._first_slot
-            np.add.reduce(self._values.take(slots), axis=1, out=total[start : start + step])
+            np.add.reduce(self._values.take(slots), axis=1, out=total[block])
         return total

@@ -17,7 +17,9 @@ from app.ml.splitting import Criterion, rank_rows
 from app.ml.trees import LEAF, Trees, blocks, leaves_of
 
 _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
-_ROWS_IN_FLIGHT = 60_000  # while growing: enough to fill NumPy's calls, few enough for the cache
+# Enough to fill NumPy's calls, few enough for the cache. It also sets the order of the random
+# draws, so changing it changes every forest that is fitted.
+_ROWS_IN_FLIGHT = 60_000
 
 
 @dataclass(frozen=True)

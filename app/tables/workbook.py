@@ -39,13 +39,13 @@ def read_workbook(task: Task, data: bytes, sheet: str | None, max_unpacked: int)
 def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Generator[Row]:
     """The rows of the one sheet that holds the features. Two such sheets are refused."""
     chosen: str | None = None
-    others: dict[str, list[Row]] = {}
+    others: list[list[Row]] = []
     with closing(_batches(data, wanted, max_unpacked)) as batches:
         for name, group in groupby(batches, itemgetter(0)):
             rows = chain.from_iterable(batch for _, batch in group)
             head = take(rows)
             if not _holds_data(task, head):
-                others[name] = head[:20]
+                others.append(head[:20])
                 continue
             if chosen is not None:
                 raise InputError(
@@ -58,7 +58,7 @@ def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Gen
         if wanted is not None and not others:
             raise InputError(f"The workbook has no sheet {quoted(wanted)} with anything in it.")
         # The likeliest sheet, so that the message can say what it lacks.
-        yield from max(others.values(), key=lambda head: evidence(task, head), default=[])
+        yield from max(others, key=lambda head: evidence(task, head), default=[])
 
 
 def _holds_data(task: Task, head: list[Row]) -> bool:
