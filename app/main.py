@@ -1,37 +1,17 @@
-"""Wire the service together. `uvicorn app.main:app` finds `app` here."""
+"""What `uvicorn app.main:app` finds in a checkout. Add your own middleware and routes here."""
 
 import logging
 import sys
+from pathlib import Path
 
-from fastapi import FastAPI
+sys.path.insert(0, str(Path(__file__).parent))  # a checkout serves its own code, installed or not
 
-from app.api.gateway import Gateway
-from app.api.routes import files, pages, predict, status, v2
-from app.api.runtime import Runtime
-from app.errors import MedpredictError
-from app.logs import configure_logs
-from app.registry import Registry
-from app.settings import Settings, read_settings
+from medpredict import MedpredictError, create_app
+from medpredict.logs import configure_logs
 
-_STARTUP_FAILURE = 3  # tells uvicorn's supervisor to stop, not to try again
-
-
-def create_app(settings: Settings, registry: Registry | None = None) -> FastAPI:
-    runtime = Runtime(settings, registry or Registry(settings.model_dir))
-    app = Gateway(runtime)
-    for routes in (predict, files, status, v2, pages):
-        routes.add_routes(app, runtime)
-    return app
-
-
-def __getattr__(name: str) -> FastAPI:
-    """Build `app` on first use, so that importing `create_app` loads no model."""
-    if name != "app":
-        raise AttributeError(name)
-    configure_logs()
-    try:
-        app = globals()["app"] = create_app(read_settings())
-    except MedpredictError as error:
-        logging.getLogger(__name__).error("cannot start", extra={"error": str(error)})
-        sys.exit(_STARTUP_FAILURE)
-    return app
+configure_logs()
+try:
+    app = create_app()
+except MedpredictError as error:
+    logging.getLogger("medpredict").error("cannot start", extra={"error": str(error)})
+    sys.exit(3)  # this status tells uvicorn's supervisor to stop, and not to try again

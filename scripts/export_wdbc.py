@@ -4,11 +4,12 @@ import csv
 
 from sklearn.datasets import load_breast_cancer
 
-from app.tasks import TASKS
+from medpredict.tasks import bundled_rows
+from scripts.tasks import TASKS
 
 if __name__ == "__main__":
     task, data = TASKS["breast-cancer"], load_breast_cancer()
-    with task.bundled.path.open("w", newline="") as file:
+    with bundled_rows(task.name).open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*task.names, "diagnosis"])
         for values, target in zip(data.data.tolist(), data.target, strict=True):

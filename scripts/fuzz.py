@@ -18,13 +18,14 @@ from typing import Any
 import numpy as np
 import openpyxl
 
-from app import artifact, service
-from app.artifact.plain import checksum
-from app.errors import MedpredictError
-from app.tables.output import CsvWriter
-from app.tables.scoring import Totals, score_table
-from app.tables.table import Table
-from app.tasks import TASKS
+from medpredict.errors import MedpredictError
+from medpredict.model.format import checksum
+from medpredict.model.store import BUNDLED_MODELS, load
+from medpredict.tables.output import CsvWriter
+from medpredict.tables.scoring import Totals, score_table
+from medpredict.tables.table import Table
+from medpredict.tasks import bundled_rows
+from scripts.tasks import TASKS
 
 _PIECES = [
     *(b'",;\t |#=-.\r\n\0\xff'[at : at + 1] for at in range(14)),
@@ -46,9 +47,9 @@ def damage(data: bytes, rng: random.Random) -> bytes:
 
 
 def fuzz_files(seed: int, cases: int) -> Counter[str]:
-    models = [artifact.load(artifact.path_in(None, task), task) for task in TASKS.values()]
+    models = [load(task.name) for task in TASKS.values()]
     samples = [
-        model.task.bundled.path.read_text().splitlines(keepends=True)[:7] for model in models
+        bundled_rows(model.task.name).read_text().splitlines(keepends=True)[:7] for model in models
     ]
 
     def case(rng: random.Random) -> None:
@@ -61,8 +62,7 @@ def fuzz_files(seed: int, cases: int) -> Counter[str]:
             data = damage(text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"])), rng)
         with Table(model.task, io.BytesIO(data)) as table:
             writer = CsvWriter(table, explain=False)
-            score = partial(service.score, model, options=service.Options())
-            for block, scores in score_table(table, score, Totals()):
+            for block, scores in score_table(table, model.predict_matrix, Totals()):
                 writer.write(block, scores)
 
     return _run(case, seed, cases)
@@ -73,7 +73,7 @@ def fuzz_models(seed: int, cases: int) -> Counter[str]:
 
     def case(path: Path, rng: random.Random) -> None:
         task = rng.choice(list(TASKS.values()))
-        data = artifact.path_in(None, task).read_bytes()
+        data = (BUNDLED_MODELS / f"{task.name}.joblib").read_bytes()
         if rng.random() < 0.5:
             data = damage(data, rng)
         else:
@@ -83,7 +83,7 @@ def fuzz_models(seed: int, cases: int) -> Counter[str]:
             data = pickle.dumps({**content, "checksum": checksum(content)}, 4)
         path.write_bytes(data)
         with np.errstate(all="ignore"):
-            artifact.load(path, task)
+            load(path)
 
     with tempfile.TemporaryDirectory() as folder:
         return _run(partial(case, Path(folder, "model")), seed, cases)

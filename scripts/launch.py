@@ -93,7 +93,7 @@ def medpredict(
 
 
 def _await_ready(server: Server, path: str) -> None:
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 40
     while server.process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, httpx.TransportError):
             socket.create_connection(("127.0.0.1", server.port)).close()  # a cheap first look

@@ -15,9 +15,9 @@ import openpyxl
 import orjson
 import psutil
 
-from app.settings import Settings
-from app.tasks import TASKS
+from medpredict.settings import Settings
 from scripts.launch import medpredict
+from scripts.tasks import TASKS
 
 CAP = 1 << 30
 TASK, LIMITS = TASKS["breast-cancer"], Settings()

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from app.ml.arrays import Floats, Ints
-from app.tasks import TASKS
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.tasks import bundled_rows
+from scripts.tasks import TASKS
 
 ROWS, SEED = 4000, 0
 UNDO: dict[str, Callable[[Floats], Floats]] = {
@@ -55,4 +56,4 @@ def write_cohort(path: Path, rows: int = ROWS, seed: int = SEED) -> None:
 
 
 if __name__ == "__main__":
-    write_cohort(TASKS["diabetes"].bundled.path)
+    write_cohort(bundled_rows("diabetes"))

@@ -14,13 +14,11 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from app import artifact
-from app.ml.forest import ForestRecipe
-from app.tasks import TASKS
-from app.training.cohort import read_cohort
-from app.training.train import train
+from medpredict.model.store import BUNDLED_MODELS, load, save
+from medpredict.training.train import train
 from scripts.launch import medpredict
 from scripts.simulate_cohort import simulate
+from scripts.tasks import TASKS
 
 TASK = TASKS["diabetes"]
 
@@ -33,10 +31,10 @@ class Outcome(NamedTuple):
 
 
 def soak(seconds: float, swaps: int, connections: int) -> Outcome:
-    cohort, X = read_cohort(TASK, TASK.bundled.path, training=True), simulate(2000, seed=1)[0]
-    models = [train(TASK, cohort, ForestRecipe(trees=trees), seed=0) for trees in (5, 10)]
-    models.append(artifact.load(artifact.path_in(None, TASK), TASK))
-    expected = {model.version: model.model.predict(X).tolist() for model in models}
+    X = simulate(2000, seed=1)[0]
+    models = [train(TASK.name, options={"trees": trees}) for trees in (5, 10)]
+    models.append(load(TASK.name))
+    expected = {model.version: model.estimator.predict(X).tolist() for model in models}
 
     def keep_asking(port: int, deadline: float, seed: int) -> Counter[str]:
         rng, seen = np.random.default_rng(seed), Counter[str]()
@@ -65,8 +63,8 @@ def soak(seconds: float, swaps: int, connections: int) -> Outcome:
         return seen
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder = shutil.copytree(artifact.BUNDLED, Path(scratch, "models"))
-        path, megabytes = artifact.path_in(folder, TASK), []
+        folder = shutil.copytree(BUNDLED_MODELS, Path(scratch, "models"))
+        path, megabytes = folder / "diabetes.joblib", []
         with medpredict(model_dir=folder) as server, ThreadPoolExecutor(connections) as pool:
             deadline = time.monotonic() + seconds
             callers = [
@@ -78,7 +76,7 @@ def soak(seconds: float, swaps: int, connections: int) -> Outcome:
                 if left % 4 == 0:  # half a file, written in place
                     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
                 else:
-                    artifact.save(models[left % len(models)], path)
+                    save(models[left % len(models)], path)
             seen = sum((caller.result() for caller in callers), Counter[str]())
     return Outcome(seen.pop("failed", 0), seen.pop("wrong", 0), dict(seen), megabytes)
 

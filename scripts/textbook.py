@@ -3,23 +3,22 @@
 from collections.abc import Callable
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from app.ml import metrics, solvers
-from app.ml.arrays import Bools, Floats, Ints
-from app.ml.forest import ForestRecipe
-from app.tasks import TASKS
-from app.training.cohort import read_cohort
+from medpredict.ml import metrics, solvers
+from medpredict.ml.arrays import Bools, Floats, Ints
+from scripts.tasks import TASKS, fit, training_rows
 
 TRAINING_ROWS = 400
 SEEDS = 5
-TEXTBOOK_FOREST = ForestRecipe(min_leaf=1, features_per="tree", bags=5, vote="majority")
-
-
-def rows(name: str) -> tuple[Floats, Ints]:
-    cohort = read_cohort(TASKS[name], TASKS[name].bundled.path, training=True)
-    return cohort.X, cohort.y
+TEXTBOOK_FOREST: dict[str, Any] = {
+    "min_leaf": 1,
+    "features_per": "tree",
+    "bags": 5,
+    "vote": "majority",
+}
 
 
 def textbook_problem(X: Floats, malignant: Ints) -> tuple[Floats, Floats, Floats, Floats]:
@@ -29,15 +28,15 @@ def textbook_problem(X: Floats, malignant: Ints) -> tuple[Floats, Floats, Floats
 
 
 def compare_logistic() -> None:
-    X, y = rows("breast-cancer")
+    X, y = training_rows(TASKS["breast-cancer"])
     problem, test_X, test_y = textbook_problem(X, y), X[TRAINING_ROWS:], y[TRAINING_ROWS:]
 
     def batch(iterations: int) -> Callable[[np.random.Generator], Bools]:
         return lambda _: test_X @ solvers.batch_ascent(*problem, iterations, step=0.01) <= 0
 
-    def ours(rng: np.random.Generator) -> Bools:
-        model = TASKS["breast-cancer"].recipe.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS], rng)
-        return model.predict(test_X) >= 0.5
+    def ours(_: np.random.Generator) -> Bools:
+        model = fit(TASKS["breast-cancer"], X[:TRAINING_ROWS], y[:TRAINING_ROWS])
+        return np.asarray(model.predict(test_X) >= 0.5)
 
     methods = {f"Batch ascent, {count} iterations": batch(count) for count in (499, 500, 501)}
     methods["Stochastic ascent, 500 epochs"] = lambda rng: (
@@ -59,11 +58,11 @@ def compare_logistic() -> None:
 
 
 def compare_forests() -> None:
-    X, y = rows("diabetes")
+    X, y = training_rows(TASKS["diabetes"])
     parts = {"training": slice(3000), "held-out": slice(3000, None)}
     print("| Forest | Scored on | Accuracy at 0.5 | AUC | Log loss |\n|---|---|--:|--:|--:|")
-    for title, recipe in (("Textbook", TEXTBOOK_FOREST), ("Ours", ForestRecipe())):
-        forest = recipe.fit(X[parts["training"]], y[parts["training"]], np.random.default_rng(0))
+    for title, options in (("Textbook", TEXTBOOK_FOREST), ("Ours", {})):
+        forest = fit(TASKS["diabetes"], X[parts["training"]], y[parts["training"]], **options)
         scored = [
             (f"{len(y[p]):,} {name} rows", y[p], forest.predict(X[p])) for name, p in parts.items()
         ]

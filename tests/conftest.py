@@ -4,9 +4,10 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from app import artifact
+from medpredict import save, train
+from medpredict.model.store import BUNDLED_MODELS
 from scripts.launch import medpredict
-from tests.helpers import run
+from tests.helpers import in_process
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 settings.register_profile(
@@ -27,18 +28,19 @@ def server():
 
 
 @pytest.fixture(scope="session")
-def client(server):
-    return server.client
+def client():
+    with in_process() as client:
+        yield client
 
 
 @pytest.fixture
 def model_dir(tmp_path):
-    return shutil.copytree(artifact.BUNDLED, tmp_path / "models")
+    return shutil.copytree(BUNDLED_MODELS, tmp_path / "models")
 
 
 @pytest.fixture(scope="session")
 def other_model(tmp_path_factory):
     """The file of a diabetes model that is not the bundled one."""
     folder = tmp_path_factory.mktemp("other")
-    assert run("train", "diabetes", "--out", folder, "--trees", 5).returncode == 0
+    save(train("diabetes", options={"trees": 5}), folder / "diabetes.joblib")
     return folder / "diabetes.joblib"

@@ -6,32 +6,39 @@ import os
 import shutil
 import subprocess
 import time
+from contextlib import contextmanager
 
 import numpy as np
 import openpyxl
 import pytest
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from app import artifact
-from app.tasks import TASKS
-from app.training.cohort import read_cohort
+from medpredict import Settings, create_app
+from medpredict.cli import main
+from medpredict.model.store import BUNDLED_MODELS
 from scripts.launch import MEDPREDICT
+from scripts.tasks import TASKS, example
 
-ROOT = artifact.BUNDLED.parent
+ROOT = BUNDLED_MODELS.parent
 DIABETES, BREAST = TASKS["diabetes"], TASKS["breast-cancer"]
-ROW = list(DIABETES.examples["Higher risk"])
+ROW = example(DIABETES, "Higher risk")
 PATIENT = dict(zip(DIABETES.names, ROW, strict=True))
 HEADER = ",".join(DIABETES.names)
 LINE = "4,155,76,32,,34.2,0.6,45"
 
 
-def bundled_model(task):
-    return artifact.load(artifact.path_in(None, task), task)
+@contextmanager
+def in_process(**settings):
+    """A client of the plain app, with no server."""
+    with TestClient(create_app(Settings(**settings))) as client:
+        yield client
 
 
-def bundled_rows(task):
-    cohort = read_cohort(task, task.bundled.path, training=True)
-    return cohort.X, cohort.y
+def command(capsys, *arguments):
+    """Run a command in this process. Gives its status, and what it printed to each stream."""
+    status = main(list(map(str, arguments)))
+    return status, *capsys.readouterr()
 
 
 def listed(X):
@@ -77,9 +84,9 @@ def eventually(condition, seconds=15):
         time.sleep(0.02)
 
 
-def metric(server, name, **labels):
+def metric(client, name, **labels):
     """The sum of the series that have these labels."""
-    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    families = text_string_to_metric_families(client.get("/metrics").text)
     samples = [s for family in families for s in family.samples if s.name == f"medpredict_{name}"]
     return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
@@ -90,3 +97,8 @@ def program(*names):
         if path := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
             return path
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+
+
+def node_program(name):
+    """A program from tests/clients/package.json, which `npm install` there provides."""
+    return program(ROOT / "tests/clients/node_modules/.bin" / name)

@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from app.ml.metrics import auc
-from app.tasks import TASKS
+from medpredict.ml.metrics import auc
 from scripts.bench.measure import Result, in_turn, require
 from scripts.bench.peers.onnx_service import OnnxModel
 from scripts.bench.workloads import bundled, our_model, peer_forest, peer_model, rows
+from scripts.tasks import TASKS, fit
 
 
 def scoring(folder: Path) -> Iterator[Result]:
@@ -50,7 +50,7 @@ def forest_fit(_: Path) -> Iterator[Result]:
     held_X, held_y = rows("diabetes", 5000, seed=2)
     for size in (768, 7680, 76_800):
         X, y = rows("diabetes", size)
-        ours = partial(TASKS["diabetes"].recipe.fit, X, y, np.random.default_rng(0))
+        ours = partial(fit, TASKS["diabetes"], X, y)
         peer = partial(peer_forest(size).fit, X, y)
         scores = ours().predict(held_X), peer().predict_proba(held_X)[:, 1]
         require(np.ptp([auc(held_y, p).value for p in scores]) < 0.005, "the forests' AUC")
@@ -62,7 +62,7 @@ def logistic_fit(_: Path) -> Iterator[Result]:
     """The whole recipe on both sides. scikit-learn stops at its default, looser, tolerance."""
     wdbc = bundled("breast-cancer")
     for X, y in ((wdbc.X, wdbc.y), rows("breast-cancer", 100_000)):
-        ours = partial(TASKS["breast-cancer"].recipe.fit, X, y, np.random.default_rng(0))
+        ours = partial(fit, TASKS["breast-cancer"], X, y)
         peers = {
             solver: make_pipeline(
                 FunctionTransformer(np.sqrt), StandardScaler(), LogisticRegression(solver=solver)

@@ -9,11 +9,11 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from app.tasks import TASKS
 from scripts.bench.measure import ROUNDS, Result, command, in_turn, require
 from scripts.bench.workloads import ROOT, our_model, rows
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
 from scripts.simulate_cohort import write_cohort
+from scripts.tasks import TASKS, example
 
 PEERS = Path(__file__).with_name("peers")
 
@@ -33,7 +33,7 @@ def score(folder: Path) -> Iterator[Result]:
 
 
 def start(folder: Path) -> Iterator[Result]:
-    body = {"instances": [TASKS["diabetes"].examples["Lower risk"]]}
+    body = {"instances": [example(TASKS["diabetes"], "Lower risk")]}
 
     def first_answer(starting: AbstractContextManager[Server], path: str) -> tuple[float, float]:
         with starting as server:

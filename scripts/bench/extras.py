@@ -10,11 +10,11 @@ from pathlib import Path
 import openpyxl
 import orjson
 
-from app.tasks import TASKS
 from scripts.bench.measure import LOAD_CORE, Load, Result, command, in_turn, require, under_load
 from scripts.bench.workloads import records, rows
 from scripts.launch import MEDPREDICT, Server, medpredict
 from scripts.simulate_cohort import write_cohort
+from scripts.tasks import TASKS
 
 
 def over_http(folder: Path) -> Iterator[Result]:

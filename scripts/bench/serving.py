@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from app.ml.arrays import Floats
-from app.tasks import TASKS
+from medpredict.ml.arrays import Floats
 from scripts.bench.measure import Load, Result, require, under_load
 from scripts.bench.workloads import ROOT, our_model, peer_model, records, rows
 from scripts.launch import Server, free_port, launch, medpredict
+from scripts.tasks import TASKS
 
 ONNX = "FastAPI + ONNX Runtime"
 

@@ -13,18 +13,20 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from app import artifact
-from app.ml.arrays import Floats, Ints
-from app.tasks import TASKS
-from app.training.cohort import Cohort, read_cohort
+from medpredict.cohort import Cohort, read_cohort
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.estimator import Estimator
+from medpredict.model.store import load
+from medpredict.tasks import bundled_rows
 from scripts.simulate_cohort import simulate
+from scripts.tasks import TASKS
 
 ROOT = Path(__file__).parents[2]
 
 
 @cache
 def bundled(name: str) -> Cohort:
-    return read_cohort(TASKS[name], TASKS[name].bundled.path, training=True)
+    return read_cohort(TASKS[name], bundled_rows(name), training=True)
 
 
 def rows(name: str, count: int, seed: int = 1) -> tuple[Floats, Ints]:
@@ -45,8 +47,8 @@ def records(name: str, X: Floats) -> list[dict[str, float | None]]:
     ]
 
 
-def our_model(name: str) -> artifact.Model:
-    return artifact.load(artifact.path_in(None, TASKS[name]), TASKS[name]).model
+def our_model(name: str) -> Estimator:
+    return load(name).estimator
 
 
 def peer_forest(count: int) -> Any:

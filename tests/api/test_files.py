@@ -97,3 +97,36 @@ def test_a_refusal_names_its_cause(client, request_, cause):
     reply = client.post(FILE, **request_)
     assert reply.status_code == 422
     assert cause in reply.text
+
+
+def test_the_warnings_column(client):
+    lines = [HEADER, LINE, LINE.replace("155", "250").replace("45", "12")]
+    rows = from_csv(client.post(FILE, content="\n".join(lines)).text)
+    assert [row["warnings"].split() for row in rows] == [
+        [],
+        [
+            "outside_training_range:glucose",
+            "outside_training_range:age",
+            "diagnostic_glucose:glucose",
+        ],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("accept", "kind"),
+    [
+        ("*/*", "text/csv"),
+        ("text/html", "text/csv"),
+        ("application/json, text/plain, */*", "application/json"),
+        ("application/json, text/csv", "application/json"),
+        ("text/csv, application/json", "text/csv"),
+        ("text/csv;q=0.4, application/json;q=0.5", "application/json"),
+        ("application/json;q=0.4, text/csv;q=0.5", "text/csv"),
+        ("application/json;q=0", "text/csv"),
+        ("text/csv;q=0, */*", "application/json"),
+        ("nonsense;;", "text/csv"),
+    ],
+)
+def test_the_accept_header_chooses_the_reply(client, accept, kind):
+    reply = client.post(FILE, content=LINE, headers={"Accept": accept})
+    assert reply.headers["Content-Type"].startswith(kind)

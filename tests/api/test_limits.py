@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from scripts.launch import medpredict
-from tests.helpers import HEADER, LINE, PATIENT, ROW, eventually
+from tests.helpers import HEADER, LINE, PATIENT, ROW
 
 ROUTES = [
     "/predict/diabetes",
@@ -64,7 +64,7 @@ def test_a_body_that_stalls_gets_408():
                 assert stalled.getresponse().status == 408
 
 
-def test_past_the_bound_big_requests_get_503_and_small_ones_still_flow():
+def test_a_sender_that_has_sent_nothing_holds_no_slot():
     with medpredict(max_big_requests=2, queue_timeout=0.1) as server:
 
         def upload():
@@ -73,11 +73,9 @@ def test_past_the_bound_big_requests_get_503_and_small_ones_still_flow():
         with ExitStack() as holding:
             for _ in range(2):
                 holding.enter_context(begin(server, ROUTES[2], 50_000_000))
-            eventually(lambda: upload().status_code == 503)
-            assert upload().headers["Retry-After"] == "1"
+            assert upload().is_success
             assert server.client.get("/health").is_success
             assert server.client.post(ROUTES[0], json=PATIENT).is_success
-        eventually(lambda: upload().is_success)
 
 
 def test_a_caller_that_never_reads_its_reply_loses_its_place():
@@ -87,7 +85,7 @@ def test_a_caller_that_never_reads_its_reply_loses_its_place():
         socket.create_connection(("127.0.0.1", server.port)) as deaf,
     ):
         deaf.sendall(
-            b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s"
+            b"POST %s HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s"
             % (ROUTES[2].encode(), len(body), body)
         )
         assert server.client.post(ROUTES[2], content=LINE).is_success

@@ -41,7 +41,7 @@ def test_every_example_runs_and_both_sides_fit_their_schemas(client):
         for body in bodies:
             if "json" in body:
                 validate(request["application/json"], body["json"])
-            query = {"explain": True} if post["parameters"] else {}
+            query = {"explain": True} if "explain" in str(post.get("parameters")) else {}
             reply = client.post(path, params=query, headers={"Accept": "application/json"}, **body)
             validate(post["responses"]["200"]["content"]["application/json"], reply.json())
             tried += 1

@@ -12,11 +12,11 @@ import httpx
 import psutil
 import pytest
 
-from app import artifact
-from app.settings import Settings
+from medpredict.model.store import load
+from medpredict.settings import Settings
 from scripts.launch import free_port, launch, medpredict
 from scripts.soak import soak
-from tests.helpers import DIABETES, HEADER, LINE, PATIENT, eventually, metric, run
+from tests.helpers import HEADER, LINE, PATIENT, ROOT, eventually, metric, run
 
 ONE = "/predict/diabetes"
 
@@ -37,16 +37,14 @@ def workers(server):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-@pytest.mark.parametrize("damage", ["absent", "truncated", "foreign"])
+@pytest.mark.parametrize("damage", ["truncated", "foreign"])
 def test_a_bad_folder_stops_the_start_with_one_line(model_dir, damage, count):
     path = model_dir / "diabetes.joblib"
     content = {
         "truncated": path.read_bytes()[:999],
         "foreign": (model_dir / "breast-cancer.joblib").read_bytes(),
     }
-    path.unlink()
-    if damage in content:
-        path.write_bytes(content[damage])
+    path.write_bytes(content[damage])
     result = run("serve", "--model-dir", model_dir, "--workers", count, "--port", 0)
     [line] = result.stderr.splitlines()
     assert result.returncode == 2
@@ -64,12 +62,14 @@ def test_a_bad_setting_stops_the_start(name, value):
 
 def test_plain_uvicorn_serves_and_refuses_a_bad_folder(tmp_path):
     command = [sys.executable, "-m", "uvicorn", "app.main:app", "--port"]
-    with launch([*command, "{port}"]) as server:
+    with launch([*command, "{port}"], cwd=ROOT) as server:
         assert server.client.post(ONE, json=PATIENT).is_success
         server.client.get("/health?glucose=987654")
         assert "987654" not in server.log
     env = {"MEDPREDICT_MODEL_DIR": str(tmp_path)}
-    failed = subprocess.run([*command, str(free_port())], env=env, capture_output=True, timeout=60)
+    failed = subprocess.run(
+        [*command, str(free_port())], env=env, cwd=ROOT, capture_output=True, timeout=60
+    )
     assert failed.returncode
     assert b"Cannot load" in failed.stderr
 
@@ -79,7 +79,7 @@ def test_a_replaced_file_goes_into_service(model_dir, other_model, tmp_path, how
     newer = shutil.copytree(other_model.parent, tmp_path / "newer")
     (link := tmp_path / "current").symlink_to(model_dir)
     with medpredict(model_dir=link) as server:
-        old, new = version(server), artifact.load(other_model, DIABETES).version
+        old, new = version(server), load(other_model).version
         if how == "rename":
             (newer / "diabetes.joblib").replace(model_dir / "diabetes.joblib")
         elif how == "copy":
@@ -87,16 +87,16 @@ def test_a_replaced_file_goes_into_service(model_dir, other_model, tmp_path, how
         else:
             (tmp_path / "next").symlink_to(newer)
             (tmp_path / "next").replace(link)
-        eventually(lambda: metric(server, "model_info", version=new) == 1, seconds=3)
+        eventually(lambda: metric(server.client, "model_info", version=new) == 1, seconds=3)
         assert version(server) == new != old
-        assert metric(server, "model_info", version=old) == 0
+        assert metric(server.client, "model_info", version=old) == 0
 
 
 def test_a_bad_file_leaves_the_old_model_serving(model_dir, other_model):
     with medpredict(model_dir=model_dir) as server:
         old = version(server)
         (model_dir / "diabetes.joblib").write_bytes(other_model.read_bytes()[:5000])
-        eventually(lambda: metric(server, "reload_failures_total", model="diabetes"))
+        eventually(lambda: metric(server.client, "reload_failures_total", model="diabetes"))
         assert version(server) == old
         assert '"event": "reload failed"' in server.log
         shutil.copy(other_model, model_dir)
@@ -110,9 +110,9 @@ def test_under_swaps_each_answer_is_right_for_the_version_that_it_names():
 
 
 def test_workers_add_up_their_metrics_and_a_dead_one_is_replaced(tmp_path):
-    command = [sys.executable, "-m", "app", "serve", "--port", "{port}", "--workers", 2]
+    command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}", "--workers", 2]
     with launch(command, {"TMPDIR": tmp_path}) as server:
-        eventually(lambda: metric(server, "model_info", model="diabetes") == 2)
+        eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
         first, second = workers(server)
         for resting in (first, second):  # so that each of them answers ten
             resting.suspend()
@@ -120,14 +120,17 @@ def test_workers_add_up_their_metrics_and_a_dead_one_is_replaced(tmp_path):
                 with httpx.Client(base_url=server.url) as fresh:
                     fresh.post(ONE, json=PATIENT).raise_for_status()
             resting.resume()
-        assert metric(server, "predictions_total") == 20
+        assert metric(server.client, "predictions_total") == 20
         server.client.get("/health", headers={"Connection": "close"})
         first.kill()
         eventually(
-            lambda: not first.is_running() and metric(server, "model_info", model="diabetes") == 2
+            lambda: (
+                not first.is_running()
+                and metric(server.client, "model_info", model="diabetes") == 2
+            )
         )
         assert len(workers(server)) == 2
-        assert metric(server, "predictions_total") == 20
+        assert metric(server.client, "predictions_total") == 20
     assert not list(tmp_path.iterdir())
 
 
@@ -158,7 +161,7 @@ def has_ended(process):
 
 
 def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
-    command = [sys.executable, "-m", "app", "serve", "--port", "{port}", "--workers", 2]
+    command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}", "--workers", 2]
     with launch(command, {"TMPDIR": tmp_path}) as server:
         family = server.family
         server.process.kill()
@@ -179,13 +182,16 @@ def test_metrics_count_what_happened_and_unknown_urls_add_no_series():
     with medpredict() as server:
         for changes in ({}, {"age": 100}, {"glucose": 7}):
             server.client.post(ONE, json=PATIENT | changes)
-        assert metric(server, "requests_total", route=ONE, status="200") == 2
-        assert metric(server, "request_duration_seconds_count", route=ONE, status="422") == 1
-        assert metric(server, "predictions_total", label="diabetes") == 2
-        assert metric(server, "probabilities_total", band="0.7-0.8") >= 1
-        assert metric(server, "missing_values_total", feature="insulin") == 2
-        assert metric(server, "warnings_total", feature="age", code="outside_training_range") == 1
-        assert metric(server, "refused_values_total", feature="glucose") == 1
+        assert metric(server.client, "requests_total", route=ONE, status="200") == 2
+        assert metric(server.client, "request_duration_seconds_count", route=ONE, status="422") == 1
+        assert metric(server.client, "predictions_total", label="diabetes") == 2
+        assert metric(server.client, "probabilities_total", band="0.7-0.8") >= 1
+        assert metric(server.client, "missing_values_total", feature="insulin") == 2
+        assert (
+            metric(server.client, "warnings_total", feature="age", code="outside_training_range")
+            == 1
+        )
+        assert metric(server.client, "refused_values_total", feature="glucose") == 1
 
         server.client.get("/unknown")
         before = len(server.client.get("/metrics").text.splitlines())

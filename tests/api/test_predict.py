@@ -1,17 +1,21 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 
+from medpredict import InputError, load
 from scripts.simulate_cohort import simulate
-from tests.helpers import BREAST, DIABETES, PATIENT, ROW, bundled_model, bundled_rows, listed
+from scripts.tasks import example, training_rows
+from tests.helpers import BREAST, DIABETES, PATIENT, ROW, listed
 
 ONE, MANY = "/predict/diabetes", "/predict/diabetes/batch"
 TEXT = json.dumps(PATIENT)
 
 
 def test_the_reply(client):
-    model = bundled_model(DIABETES)
+    model = load("diabetes")
     assert client.post(ONE, json=PATIENT).json() == {
         "model": "diabetes",
         "model_version": model.version,
@@ -25,7 +29,7 @@ def test_the_reply(client):
 
 
 def test_all_of_wdbc_gets_the_same_answers_alone_and_as_a_batch(client):
-    X, y = bundled_rows(BREAST)
+    X, y = training_rows(BREAST)
     path = "/predict/breast-cancer"
     batch = client.post(f"{path}/batch", json={"instances": listed(X)}).json()["predictions"]
     for row, answer in zip(listed(X), batch, strict=True):
@@ -37,13 +41,13 @@ def test_all_of_wdbc_gets_the_same_answers_alone_and_as_a_batch(client):
     assert ([answer["prediction"] == "malignant" for answer in batch] == y).mean() > 0.95
 
 
-def test_callers_at_the_same_moment_each_get_their_own_answer(client):
+def test_callers_at_the_same_moment_each_get_their_own_answer(server):
     X = simulate(600, seed=9)[0]
-    expected = bundled_model(DIABETES).model.predict(X).tolist()
+    expected = load("diabetes").estimator.predict(X).tolist()
     X[::7, 1] = 7.2
 
     def ask(at):
-        return client.post(
+        return server.client.post(
             ONE, json={"features": listed(X[at, None])[0]}, params={"threshold": at % 2}
         )
 
@@ -101,7 +105,7 @@ def test_a_bad_value_is_refused_with_its_field_and_range(client, value):
     [problem] = reply.json()["detail"]
     assert (reply.status_code, problem["loc"]) == (422, ["body", "glucose"])
     assert "35 to 1000 mg/dL" in problem["msg"]
-    assert ("multiply it by 18" in problem["msg"]) == (value == "7.2")
+    assert ("'glucose (mmol/L)'" in problem["msg"]) == (value == "7.2")
     assert "34.2" not in reply.text
 
 
@@ -117,8 +121,8 @@ def test_a_bad_value_is_refused_with_its_field_and_range(client, value):
         (ONE, TEXT.replace("{", '{"glucose": 90,'), "duplicate key"),
         (ONE, TEXT.replace("{", '{"plas": 90,'), "given twice"),
         (ONE, TEXT.replace("{", '{"sex": 1,'), "'sex' is not a feature"),
-        (ONE, TEXT.replace('"insulin": null, ', ""), "insulin is absent: add it, null if"),
-        (ONE, TEXT.replace("glucose", "glucose (mmol/L)"), "wrong unit"),
+        (ONE, TEXT.replace(', "age": 45', ""), "age is required"),
+        (ONE, TEXT.replace("glucose", "glucose (g/L)"), "takes mg/dL or mmol/L"),
         (ONE, json.dumps({"features": ROW[1:]}), "array of 8"),
         (ONE, json.dumps({"features": ROW, "age": 3}), "no other key"),
         (ONE, f"[{TEXT}]", MANY),
@@ -195,7 +199,7 @@ def test_the_threshold_decides_unless_glucose_is_diagnostic(client):
 
 def test_breast_cancer_warnings_and_refusals(client):
     def ask(**changes):
-        values = dict(zip(BREAST.names, BREAST.examples["Lower risk"], strict=True))
+        values = dict(zip(BREAST.names, example(BREAST, "Lower risk"), strict=True))
         return client.post("/predict/breast-cancer", json=values | changes)
 
     warnings = ask(worst_radius=12, mean_concavity=0, area_error=900).json()["warnings"]
@@ -219,9 +223,40 @@ def test_cards_and_status_routes(client):
     assert client.get("/health").json() == {"status": "ok"}
     for entry, task in zip(client.get("/models").json()["models"], (BREAST, DIABETES), strict=True):
         card = client.get(f"/models/{entry['name']}").json()
-        assert card == bundled_model(task).card
+        assert card == load(task.name).card
         assert card["model_version"] == entry["version"]
         assert card["data"]["simulated"] == (task is DIABETES)
         assert card["threshold"]["sensitivity"] >= task.sensitivity
     assert client.get("/predict/heart").json()["detail"][0]["type"] == "not_found"
     assert (client.get(ONE).status_code, client.get(ONE).headers["Allow"]) == (405, "POST")
+
+
+@pytest.mark.parametrize("task", [DIABETES, BREAST], ids=lambda task: task.name)
+def test_each_bound_is_accepted_and_the_next_number_is_not(client, task):
+    patient, model = task.examples["Lower risk"], load(task.name)
+    for feature in task.features:
+        for bound, outward in ((feature.low, -np.inf), (feature.high, np.inf)):
+            for value, status in ((bound, 200), (np.nextafter(bound, outward), 422)):
+                changed = patient | {feature.name: float(value)}
+                assert client.post(f"/predict/{task.name}", json=changed).status_code == status
+                with pytest.raises(InputError) if status == 422 else nullcontext():
+                    model.predict(changed)
+
+
+def test_a_warning_starts_just_outside_each_end_of_the_training_range(client):
+    [(low, high)] = [
+        f["training_range"] for f in load("diabetes").card["features"] if f["name"] == "bmi"
+    ]
+    for bmi, is_outside in ((low - 0.01, True), (low, False), (high, False), (high + 0.01, True)):
+        warnings = client.post(ONE, json=PATIENT | {"bmi": bmi}).json()["warnings"]
+        found = [(warning["code"], warning["feature"]) for warning in warnings]
+        assert found == [("outside_training_range", "bmi")] * is_outside
+
+
+def test_one_reply_holds_every_kind_of_problem(client):
+    bad = PATIENT | {"age": "x", "glucose": 7, "weight": 70}
+    problems = client.post(ONE, json=bad, params={"threshold": 2}).json()["detail"]
+    assert [p["loc"][-1] for p in problems] == ["threshold", "weight", "glucose", "age"]
+    instances = [PATIENT | {"age": "x"}, PATIENT, ROW[1:], PATIENT | {"bmi": 3, "typo": 1}]
+    problems = client.post(MANY, json={"instances": instances}).json()["detail"]
+    assert [p["loc"][2:] for p in problems] == [[0, "age"], [2], [3, "typo"], [3, "bmi"]]

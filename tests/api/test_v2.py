@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from scripts.simulate_cohort import simulate
-from tests.helpers import BREAST, DIABETES, ROW, bundled_rows, listed
+from scripts.tasks import training_rows
+from tests.helpers import BREAST, DIABETES, ROW, listed
 
 INFER = "/v2/models/diabetes/infer"
 TENSOR = {"name": "rows", "shape": [1, 8], "datatype": "FP64", "data": ROW}
@@ -30,7 +31,7 @@ def tensor(name, values):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("task", [DIABETES, BREAST], ids=lambda task: task.name)
 def test_tritonclient_gets_the_answers_of_predict(client, triton_client, task, dtype, compression):
-    X = simulate(300, seed=5)[0] if task is DIABETES else bundled_rows(task)[0]
+    X = simulate(300, seed=5)[0] if task is DIABETES else training_rows(task)[0]
     expected = client.post(f"/predict/{task.name}/batch", json={"instances": listed(X)}).json()[
         "predictions"
     ]
@@ -42,7 +43,9 @@ def test_tritonclient_gets_the_answers_of_predict(client, triton_client, task, d
         assert result.as_numpy("predict_proba")[:, 1].tolist() == [
             a["probability"] for a in expected
         ]
-        assert result.as_numpy("predict")[:, 0].tolist() == [a["prediction"] for a in expected]
+        assert result.as_numpy("predict")[:, 0].tolist() == [
+            a["prediction"].encode() for a in expected
+        ]
 
 
 def test_tritonclient_reads_health_metadata_and_errors(triton_client):

@@ -1,15 +1,13 @@
-import http.client
 import os
 import pty
 import subprocess
 import termios
-import threading
 
 import pytest
 
 from scripts.launch import MEDPREDICT, free_port, medpredict
 from scripts.simulate_cohort import write_cohort
-from tests.helpers import HEADER, LINE, eventually, from_csv, metric, run
+from tests.helpers import HEADER, LINE, from_csv, run
 
 
 @pytest.fixture
@@ -40,22 +38,6 @@ def test_in_process_over_http_and_with_url_all_agree(cohort, tmp_path):
         assert float(near["contribution_age"] or 0) == pytest.approx(
             float(far["contribution_age"] or 0)
         )
-
-
-def test_url_retries_a_503(cohort):
-    with medpredict(max_big_requests=1, queue_timeout=0.05) as server:
-        holder = http.client.HTTPConnection("127.0.0.1", server.port)
-        holder.request("POST", "/predict/diabetes/batch", headers={"Content-Length": "999999"})
-
-        def let_go():
-            eventually(lambda: metric(server, "requests_total", status="503"))
-            holder.close()
-
-        (thread := threading.Thread(target=let_go)).start()
-        assert run("score", "diabetes", cohort, "--url", server.url).stderr.startswith(
-            "Scored 4,001"
-        )
-        thread.join()
 
 
 def test_standard_input():

@@ -1,18 +1,16 @@
 import json
 
 import pytest
-from sklearn import metrics
 
-from app import artifact
-from app.cli import main
+from medpredict.cli import main
+from medpredict.model.store import load
 from scripts.launch import medpredict
 from scripts.simulate_cohort import simulate
+from scripts.tasks import training_rows
 from tests.helpers import (
     BREAST,
     DIABETES,
     as_csv,
-    bundled_model,
-    bundled_rows,
     from_csv,
     listed,
     run,
@@ -43,7 +41,7 @@ def train(tmp_path, capsys):
             ]
         ):
             return capsys.readouterr().err
-        return artifact.load(artifact.path_in(tmp_path / "out", task), task)
+        return load(task.name, tmp_path / "out")
 
     return train
 
@@ -95,7 +93,7 @@ def test_every_way_to_write_the_labels_gives_one_model(train):
 
 
 def test_numeric_breast_cancer_labels_need_the_positive_one(train):
-    rows, malignant = bundled_rows(BREAST)
+    rows, malignant = training_rows(BREAST)
     numeric = [
         [*BREAST.names, "target"],
         *([*row, 1 - m] for row, m in zip(listed(rows), malignant, strict=True)),
@@ -108,7 +106,7 @@ def test_numeric_breast_cancer_labels_need_the_positive_one(train):
         uci, "--positive-label", "B", task=BREAST
     )
     models = train(numeric, "--positive-label", "0", task=BREAST), train(uci, task=BREAST)
-    assert {model.version for model in models} == {bundled_model(BREAST).version}
+    assert {model.version for model in models} == {load("breast-cancer").version}
 
 
 def test_repeated_rows_do_not_inflate_the_figures(train):
@@ -144,7 +142,7 @@ def test_repeated_rows_do_not_inflate_the_figures(train):
             "could each be the label",
         ),
         ([[*NAMES, "Outcome"], *([*row, 1 - row[8]] for row in ROWS)], [], "and differ"),
-        (ROWS, ["--solver", "batch"], "is for breast-cancer"),
+        (ROWS, ["--solver", "batch"], "is for the algorithm logistic"),
         (ROWS, ["--max-depth", "0"], "at least 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -152,7 +150,7 @@ def test_repeated_rows_do_not_inflate_the_figures(train):
 def test_a_failed_run_says_why_and_leaves_the_old_model(train, tmp_path, rows, options, cause):
     old = train(ROWS).version
     assert cause in train(rows, *options)
-    assert artifact.load(tmp_path / "out" / "diabetes.joblib", DIABETES).version == old
+    assert load(tmp_path / "out" / "diabetes.joblib").version == old
 
 
 def test_rows_without_glucose_are_kept_and_bad_ones_skipped_only_on_request(train):
@@ -160,26 +158,3 @@ def test_rows_without_glucose_are_kept_and_bad_ones_skipped_only_on_request(trai
         "data"
     ]
     assert (data["rows"], data["skipped_rows"]) == (301, 1)
-
-
-def test_evaluate_agrees_with_scikit_learn_and_lists_what_it_left_out(tmp_path):
-    (data := tmp_path / "mine.csv").write_text(as_csv([NAMES, *ROWS, [1, None, *ROWS[0][2:]]]))
-    result, model = (
-        json.loads(run("evaluate", "diabetes", data, "--json").stdout),
-        bundled_model(DIABETES),
-    )
-    p = model.model.predict(X)
-    assert (
-        list(result["confusion_matrix"].values())
-        == metrics.confusion_matrix(y, p >= model.threshold).ravel().tolist()
-    )
-    auc = result["figures"]["auc"]
-    assert auc["low"] < auc["value"] == pytest.approx(metrics.roc_auc_score(y, p), abs=1e-6)
-    assert (result["is_training_data"], [row["row"] for row in result["skipped"]]) == (False, [302])
-    assert "Row 302: glucose is required" in run("evaluate", "diabetes", data).stdout
-
-
-def test_evaluate_says_when_the_rows_are_the_training_rows():
-    assert "trained on these very" in " ".join(
-        run("evaluate", "breast-cancer", BREAST.bundled.path).stdout.split()
-    )

@@ -7,16 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
-from app.ml import folds, forest, metrics, shapley
-from app.ml.forest import ForestRecipe
-from app.ml.trees import LEAF
+from medpredict.ml import folds, forest, metrics, shapley
+from medpredict.ml.estimator import Column
+from medpredict.ml.forest import ForestRecipe
+from medpredict.ml.trees import LEAF
 from scripts.simulate_cohort import simulate
 
 X, y = simulate(1500, seed=3)
 
 
 def fit(X=X, y=y, **options):
-    return ForestRecipe(**options).fit(X, y, np.random.default_rng(0))
+    return ForestRecipe(**options).fit(X, y, [Column()] * X.shape[1], np.random.default_rng(0))
 
 
 def child(trees, node, row):
@@ -69,7 +70,9 @@ def test_every_split_is_the_best_that_brute_force_finds(seed, criterion, min_lea
     rng = np.random.default_rng(seed)
     rows = np.where(rng.random((70, 3)) < [0, 0.2, 0.6], np.nan, rng.integers(levels, size=(70, 3)))
     labels = rng.integers(2, size=70)
-    model = fit(rows, labels, trees=2, max_depth=30, min_leaf=min_leaf, criterion=criterion)
+    model = fit(
+        rows, labels, trees=2, max_depth=30, max_features=3, min_leaf=min_leaf, criterion=criterion
+    )
     trees, bags = model.trees, np.random.default_rng(model.bag_seed)
 
     def check(node, rows, labels, weights):

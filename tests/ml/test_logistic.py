@@ -4,23 +4,29 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from app.ml import folds, metrics, solvers
-from app.ml.logistic import LogisticRecipe
+from medpredict.ml import folds, metrics, solvers
+from medpredict.ml.estimator import Column
+from medpredict.ml.logistic import LogisticRecipe
+from scripts.tasks import training_rows
 from scripts.textbook import TRAINING_ROWS, textbook_problem
-from tests.helpers import BREAST, bundled_rows
+from tests.helpers import BREAST
 
-X, y = bundled_rows(BREAST)
+X, y = training_rows(BREAST)
 
 
 def rng():
     return np.random.default_rng(0)
 
 
+def fit(X, y, **options):
+    return LogisticRecipe(**options).fit(X, y, [Column(low=0)] * X.shape[1], rng())
+
+
 @pytest.mark.parametrize(("c", "copies"), [(0.01, 1), (1, 1), (100, 1), (1, 40)])
 def test_newton_agrees_with_scikit_learn(c, copies):
     many = np.tile(X, (copies, 1)) * rng().uniform(0.9, 1.1, (copies * len(X), 30))
     labels = np.tile(y, copies)
-    ours = LogisticRecipe(c=c, square_root=True).fit(many, labels, rng())
+    ours = fit(many, labels, c=c, square_root=True)
     oracle = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-12)
     theirs = make_pipeline(StandardScaler(), oracle).fit(np.sqrt(many), labels)
     assert np.abs(ours.predict(X) - theirs.predict_proba(np.sqrt(X))[:, 1]).max() < 1e-6
@@ -50,23 +56,23 @@ def test_sigmoid_cannot_overflow():
 
 def test_newton_says_when_it_does_not_converge():
     with pytest.raises(solvers.ConvergenceError, match="2 iterations"):
-        LogisticRecipe(iterations=2).fit(X, y, rng())
+        fit(X, y, iterations=2)
 
 
 @pytest.mark.parametrize(("solver", "iterations"), [("batch", 500), ("stochastic", 40)])
 def test_gradient_ascent_approaches_the_maximum(solver, iterations):
-    best = LogisticRecipe().fit(X, y, rng()).predict(X)
-    found = LogisticRecipe(solver=solver, iterations=iterations).fit(X, y, rng()).predict(X)
+    best = fit(X, y).predict(X)
+    found = fit(X, y, solver=solver, iterations=iterations).predict(X)
     assert np.abs(found - best).mean() < 0.02
 
 
 def test_a_constant_column_gets_no_weight():
-    model = LogisticRecipe().fit(np.column_stack([X[:, 0], np.full(len(X), 0.1)]), y, rng())
+    model = fit(np.column_stack([X[:, 0], np.full(len(X), 0.1)]), y)
     assert model.weights[1] == pytest.approx(0, abs=1e-9)
 
 
 def test_contributions_add_up_to_the_log_odds_and_vanish_at_the_mean():
-    model = BREAST.recipe.fit(X, y, rng())
+    model = fit(X, y, **BREAST.options)
     rows = X.mean(axis=0) * rng().uniform(0.7, 1.3, (200, 30))
     (base, shares), p = model.explain(rows), model.predict(rows)
     assert base + shares.sum(axis=1) == pytest.approx(np.log(p / (1 - p)), abs=1e-9)
@@ -93,7 +99,7 @@ def test_the_recipe_beats_scikit_learns_default_over_twelve_seeds():
     for generator in map(np.random.default_rng, range(12)):
         for _ in range(3):
             split = folds.assign_folds(y, np.arange(len(y)), 5, generator)
-            ours = folds.out_of_fold(lambda X, y: BREAST.recipe.fit(X, y, rng()), X, y, split)
+            ours = folds.out_of_fold(lambda X, y: fit(X, y, **BREAST.options), X, y, split)
             theirs = folds.out_of_fold(Default, X, y, split)
             losses = [metrics.log_loss(y, p).value for p in (ours, theirs)]
             runs.append([((ours >= 0.5) == y).mean(), metrics.auc(y, ours).value, *losses])
@@ -106,4 +112,4 @@ def test_the_recipe_beats_scikit_learns_default_over_twelve_seeds():
 @pytest.mark.parametrize("step", [5, 1000])
 def test_gradient_ascent_says_when_it_runs_away(step):
     with pytest.raises(solvers.ConvergenceError, match="smaller step"):
-        LogisticRecipe(solver="batch", step=step).fit(X, y, rng())
+        fit(X, y, solver="batch", step=step)

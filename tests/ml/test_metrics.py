@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 from sklearn import calibration
 from sklearn import metrics as oracle
 
-from app.ml import folds, metrics
+from medpredict.ml import folds, metrics
 
 rng = np.random.default_rng(0)
 p = rng.random(400).round(2).clip(0.01, 0.99)  # with ties

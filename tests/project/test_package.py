@@ -6,30 +6,38 @@ import zipfile
 
 import pytest
 
-from app.settings import Settings
+from medpredict.settings import Settings
+from medpredict.tasks import bundled_rows
 from scripts.launch import launch
 from scripts.simulate_cohort import write_cohort
 from tests.helpers import DIABETES, PATIENT, ROOT
 
 
-def test_the_wheel_serves_from_any_folder(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
-        cwd=ROOT,
-        check=True,
-    )
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
-    command = [sys.executable, "-m", "app", "serve", "--port", "{port}"]
+def test_the_wheel_works_beside_a_users_own_app_package(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    site = tmp_path / "site"
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
+    assert [path.name for path in site.iterdir() if "-" not in path.name] == ["medpredict"]
+    assert (site / "medpredict" / "py.typed").exists()
+
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "__init__.py").write_text("raise SystemExit('not ours')")
+    command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}"]
     with launch(command, {"PYTHONPATH": site}, cwd=tmp_path) as server:
-        assert str(site / "app" / "models") in server.log
+        assert str(site / "medpredict" / "models") in server.log
         assert server.client.post("/predict/diabetes", json=PATIENT).is_success
         assert server.client.get("/static/page.js").is_success
-    assert (site / "app" / "tasks" / "data" / "diabetes.csv").exists()
+    code = "import medpredict; print(medpredict.__file__, medpredict.train('breast-cancer'))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, env={"PYTHONPATH": str(site)}, text=True
+    )
+    assert printed.startswith(str(site))
 
 
 def test_the_bundled_cohort_is_the_simulators_output(tmp_path):
     write_cohort(tmp_path / "cohort.csv")
-    assert (tmp_path / "cohort.csv").read_text() == DIABETES.bundled.path.read_text()
+    assert (tmp_path / "cohort.csv").read_text() == bundled_rows(DIABETES.name).read_text()
 
 
 def test_the_readme_shows_the_real_answer(client):

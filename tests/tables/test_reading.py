@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.errors import InputError, LimitError
-from app.tables.table import Table
+from medpredict.errors import InputError, LimitError
+from medpredict.tables.table import Table
 from scripts.fuzz import fuzz_files
 from scripts.simulate_cohort import simulate
+from scripts.tasks import example
 from tests.helpers import BREAST, DIABETES, HEADER, LINE, ROW, as_csv, as_workbook, listed, saved
 
 SEMICOLONS = HEADER.replace(",", ";")
@@ -23,7 +24,7 @@ def read(data, task=DIABETES, **options):
     data = data.encode() if isinstance(data, str) else data
     with Table(task, io.BytesIO(data), **options) as table:
         blocks = list(table.blocks())
-    errors = {b.numbers[index]: error for b in blocks for index, error in b.errors.items()}
+    errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
     return listed(np.concatenate([block.X for block in blocks])), errors
 
 
@@ -37,7 +38,7 @@ def test_random_tables_in_random_dialects_read_back(data):
     separator, mark, blank = pick(*",;\t| "), pick(*".,"), pick("", "NA", "?", "null", "0", "n/a")
     note = st.text(st.sampled_from("ab é,;\t\"'\n=#1"), max_size=8)
     table = [
-        [pick(f.name, f.title, f.name.upper(), *f.spellings) for f in DIABETES.features] + ["Note"]
+        [pick(f.name, f.label, f.name.upper(), *f.spellings) for f in DIABETES.features] + ["Note"]
     ]
     for row in rows:
         table.append(
@@ -73,7 +74,7 @@ def test_random_tables_in_random_dialects_read_back(data):
         f",{HEADER}\n0,{LINE}",  # pandas' index
         f"{HEADER},note\n{LINE}",
         f"{HEADER}\n,mg/dL,mm Hg,mm,µU/mL,kg/m²,,years\n{LINE}",
-        f"{HEADER.replace('glucose', 'Glucose..mg.dL.')},Glucose (mmol/L)\n{LINE},8.6",
+        f"{HEADER.replace('glucose', 'Glucose..mg.dL.')}\n{LINE}",
         f"{HEADER}\n{LINE.replace('155', '1.55E+02').replace('45', '４５')}",  # noqa: RUF001
         f"{HEADER.replace(',', '  ')}\n  4 155   76 32 NA 34.2 0.6 45 ",
         LINE,
@@ -94,7 +95,7 @@ def test_forms_that_people_save(text):
     ],
 )
 def test_breast_cancer_spellings_and_the_uci_layout(name):
-    row = list(BREAST.examples["Lower risk"])
+    row = list(example(BREAST, "Lower risk"))
     header = [name(n.removeprefix("mean_"), at) for at in range(3) for n in BREAST.names[:10]]
     assert read(as_csv([header[::-1], row[::-1]]), BREAST) == ([row], {})
     assert read(as_csv([[842302, "M", *row]]), BREAST) == ([row], {})
@@ -105,17 +106,17 @@ def test_breast_cancer_spellings_and_the_uci_layout(name):
     [
         ("", "empty"),
         (HEADER, "no rows"),
-        (f"{HEADER},plas\n{LINE},140", "glucose is given twice"),
-        (f"{HEADER.replace('glucose', 'Glucose (mmol/L)')}\n{LINE}", "wrong unit.*mg/dL"),
-        (f"{HEADER}\n,mg/dL,,,pmol/L,,,\n{LINE}", "pmol/L.*wrong unit"),
-        (f"{HEADER.replace('glucose', 'glucoes')}\n{LINE}", "Did you mean glucose"),
-        (f"{HEADER.replace('insulin', 'ward')}\n{LINE}", "insulin is absent: add it, empty if"),
+        (f"{HEADER},plas\n{LINE},140", "could each be glucose"),
+        (f"{HEADER.replace('glucose', 'Glucose (mmol/L)')}\n{LINE}", "no column for glucose"),
+        (f"{HEADER}\n,mg/dL,,,pmol/L,,,\n{LINE}", "no column for insulin"),
+        (f"{HEADER.replace('glucose', 'glucoes')}\n{LINE}", "'glucose': 'glucoes'"),
+        (f"{HEADER.replace('insulin', 'ward')}\n{LINE}", "No column is named as insulin"),
         (f"embarazos,azúcar,presión,piel,hormona,imc,familia,edad\n{LINE}", "No header names"),
         (
             f"#,embarazos,azúcar,presión,piel,hormona,imc,familia,edad,2024\n1,{LINE},0",
             "No header names",
         ),
-        (f"#,{HEADER}\n,,mg/dL,,,pmol/L,,,\n1,{LINE}", "pmol/L.*wrong unit"),
+        (f"#,{HEADER}\n,,mg/dL,,,pmol/L,,,\n1,{LINE}", "no column for insulin"),
         (f"{HEADER}\n{LINE}\n{','.join(NAMES[::-1])}\n{LINE}", "Row 3 is a second header"),
         ('[{"glucose": 155}]', "is JSON"),
         (f"{LINE}\n{HEADER}\n{LINE}", "above the header"),

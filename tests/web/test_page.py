@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from scripts.launch import medpredict
+from scripts.tasks import example
 from tests.helpers import BREAST, HEADER, LINE, PATIENT, from_csv, program
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -44,7 +45,7 @@ def test_fill_the_form_by_keyboard_hit_an_error_and_correct_it(page, server):
         page.keyboard.type(cell)
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
-    expect(page.locator("#error-glucose")).to_contain_text("multiply it by 18")
+    expect(page.locator("#error-glucose")).to_contain_text("mmol/L")
     expect(page.locator("#field-glucose")).to_be_focused()
 
     page.locator("#field-glucose").fill("155")
@@ -76,7 +77,7 @@ def test_examples_and_the_card_on_a_dark_phone(page, server):
 
 def test_a_pasted_row_fills_the_form(page, server):
     page.goto(server.url)
-    row = BREAST.examples["Higher risk"]
+    row = example(BREAST, "Higher risk")
     paste(page, "mean_area", "\t".join(map(str, row)) + "\r\n")
     expect(page.locator("#field-radius_error")).to_have_value(str(row[10]))
     expect(page.locator("#result")).to_contain_text("Predicted: malignant")
@@ -115,7 +116,7 @@ def test_upload_and_download_a_file_whose_markup_stays_text(page, server):
     assert [row["id"] for row in from_csv(download.value.path().read_text())] == [MARKUP, "2"]
 
     upload(f"{HEADER.replace('age', 'age (<img src=x>)')}\n{LINE}")
-    expect(page.locator("#file-result")).to_contain_text("'age (<img src=x>)' has the wrong unit")
+    expect(page.locator("#file-result")).to_contain_text("'age (<img src=x>)' has a unit")
     expect(page.locator("#file-result img")).to_have_count(0)
 
 

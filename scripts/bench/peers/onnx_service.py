@@ -11,9 +11,9 @@ import orjson
 from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field, create_model
 
-from app.ml.arrays import Floats
-from app.tasks import TASKS
-from app.tasks.task import Task
+from medpredict.ml.arrays import Floats
+from medpredict.schema.task import Task
+from scripts.tasks import TASKS
 
 
 class OnnxModel:

@@ -1,6 +1,0 @@
-import sys
-
-from app.cli import main
-
-if __name__ == "__main__":
-    sys.exit(main())

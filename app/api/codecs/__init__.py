@@ -1,1 +1,0 @@
-"""Request bodies to rows of numbers, and scores to reply bodies."""

@@ -1,0 +1,54 @@
+"""Serve a clinical risk model, validate it on your own patients, and adapt it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from medpredict.errors import InputError, MedpredictError, ModelFileError
+
+if TYPE_CHECKING:
+    from medpredict.api.app import create_app
+    from medpredict.model.predictor import Predictor
+    from medpredict.model.results import Predictions
+    from medpredict.model.store import load, save
+    from medpredict.settings import Settings
+    from medpredict.training.train import train
+    from medpredict.validation.evaluate import evaluate
+
+__version__ = "0.2.0"
+
+__all__ = [
+    "InputError",
+    "MedpredictError",
+    "ModelFileError",
+    "Predictions",
+    "Predictor",
+    "Settings",
+    "create_app",
+    "evaluate",
+    "load",
+    "save",
+    "train",
+]
+
+# Each name is imported when it is first used, so that `import medpredict` loads next to nothing.
+_MODULES = {
+    "Predictions": "model.results",
+    "Predictor": "model.predictor",
+    "Settings": "settings",
+    "create_app": "api.app",
+    "evaluate": "validation.evaluate",
+    "load": "model.store",
+    "save": "model.store",
+    "train": "training.train",
+}
+
+if not TYPE_CHECKING:  # a type checker should still report a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'medpredict' has no attribute {name!r}")
+        return getattr(import_module(f"medpredict.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

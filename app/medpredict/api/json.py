@@ -1,0 +1,48 @@
+"""Strict JSON, with the cause named when a body is something else."""
+
+import codecs
+import re
+from typing import Any
+
+import jiter
+import numpy as np
+
+from medpredict.errors import InputError, LimitError
+
+_ALWAYS_AFFORDABLE = 200_000  # values
+
+# What the start of a body shows it to be, and what to do about it.
+_SLIPS = {
+    rb"\s*$": "it is empty",
+    rb"\xff\xfe|\xfe\xff|\0|.\0": "it is in UTF-16. Send it as UTF-8",
+    rb"\x1f\x8b": "it is compressed. Send the header 'Content-Encoding: gzip' with it",
+    rb"[\w.%+-]+=|--\S+\r\n": (
+        "it is a form post. Send JSON: json= in Python's requests, encode = \"json\" in R's httr"
+    ),
+    rb"%7B|%5B": "it is URL-encoded, as a form post is. Send the JSON as it is",
+    rb"[\s\[]*'?\{\s*'|'\{": "it has single quotes, where JSON needs double ones",
+    rb"\s*\{[^\n]*\}\s*\n\s*\{": "it is JSON Lines. Send one array of the objects",
+    rb"PK\x03\x04|[\w \".()/-]+[,;\t][^\n{]*\n": "it is a table, which the file route takes",
+}
+
+
+def parse_json(body: bytes, most_values: int = 0) -> Any:
+    """Parse a body, unless it has far more values than a valid one: each costs about 70 bytes."""
+    if len(body) > _ALWAYS_AFFORDABLE and most_values and len(body) > 4 * most_values:
+        text = np.frombuffer(body, np.uint8)
+        marks = sum(np.count_nonzero(text == mark) for mark in b",[{")
+        if marks > 2 * most_values + _ALWAYS_AFFORDABLE:
+            raise LimitError("The body holds more values than the limit on rows allows. Split it.")
+    body = body.removeprefix(codecs.BOM_UTF8)
+    try:
+        content = jiter.from_json(body, catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError as error:
+        slips = (slip for start, slip in _SLIPS.items() if re.match(start, body[:4096]))
+        reason = next(slips, str(error)[:100])
+        raise InputError(
+            f"The body is not valid JSON in UTF-8: {reason}.", "json_invalid"
+        ) from None
+    if type(content) is str:
+        message = "The body is one string, so the JSON was encoded twice. Encode it once."
+        raise InputError(message, "json_invalid")
+    return content

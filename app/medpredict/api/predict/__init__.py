@@ -1,0 +1,1 @@
+"""`/predict/{model}` and `/predict/{model}/batch`."""

@@ -1,0 +1,112 @@
+"""The endpoints for one patient and for a batch."""
+
+import asyncio
+from typing import Any
+
+from fastapi import Request, Response
+
+from medpredict.api.body import Body
+from medpredict.api.openapi import describe_request, json_content
+from medpredict.api.predict.instances import Id, InstanceReader
+from medpredict.api.predict.replies import Failure, encode_batch, encode_single, reply_type
+from medpredict.api.query import BatchQuery, PredictQuery, Q, parse_query
+from medpredict.api.responses import BigResponse, json_response
+from medpredict.api.routing import Routes
+from medpredict.errors import InputError, Problem
+from medpredict.model.predictor import Predictor
+from medpredict.serving.batcher import Row, stack_rows
+from medpredict.serving.state import AppState
+
+
+def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+    task, endpoints = predictor.task, _Endpoints(state, predictor)
+    types, path = endpoints.reader.types, f"/predict/{task.name}"
+    patients = predictor.card["examples"]
+    as_array = {"features": [next(iter(patients.values()))[name] for name in task.names]}
+    instances = [{"id": f"00{at}", **patient} for at, patient in enumerate(patients.values(), 1)]
+    features = "\n".join(
+        f"- `{f.name}`: {f.meaning or f.label}; {f.accepted}{'; optional' if f.optional else ''}"
+        for f in task.features
+    )
+    routes.post(
+        path,
+        endpoints.single,
+        "Predict for one patient",
+        description=features,
+        reply=reply_type(task, "Prediction", answer=True),
+        openapi_extra=describe_request(
+            json_content(types.single, {**patients, "As an array": as_array}), PredictQuery
+        ),
+    )
+    answer: Any = reply_type(task, "Answer", heading=False, answer=True)
+    routes.post(
+        f"{path}/batch",
+        endpoints.batch,
+        "Predict for many",
+        description="Answers come in order. One bad instance refuses all, unless `partial` is set.",
+        reply=reply_type(task, "BatchPrediction", predictions=list[answer | Failure]),
+        openapi_extra=describe_request(
+            json_content(types.batch, {"Two patients": {"instances": instances}}), BatchQuery
+        ),
+    )
+
+
+class _Endpoints:
+    def __init__(self, state: AppState, predictor: Predictor) -> None:
+        self._state, self._predictor = state, predictor
+        self.reader = InstanceReader(predictor.task)
+
+    async def single(self, request: Request) -> Response:
+        state, predictor = self._state, self._predictor
+        query, problems = _read_query(request, PredictQuery)
+        row, id = await self._read_patient(request, problems)
+        if query.explain:  # the first one builds tables, and a big forest's are slow
+            X = stack_rows([row], len(row))
+            predictions = await asyncio.to_thread(
+                state.predict, predictor, X, True, query.threshold
+            )
+            place = 0
+        else:
+            predictions, place = await state.batcher.predict(predictor, row, False, query.threshold)
+        return json_response(encode_single(predictions, place, id))
+
+    async def batch(self, request: Request) -> Response:
+        state, predictor = self._state, self._predictor
+        query, problems = _read_query(request, BatchQuery)
+
+        def work(content: bytes, _: object = None) -> bytes:
+            batch = self.reader.batch(content, state.settings.max_batch_rows, query.partial)
+            state.metrics.count_refused(predictor.name, self.reader.count_refused(batch.problems))
+            if problems or (batch.failures and not query.partial):
+                raise InputError([*problems, *batch.problems])
+            if query.explain:
+                state.check_explained(len(batch.rows))
+            X = stack_rows(batch.rows, len(predictor.task.names))
+            return encode_batch(state.predict(predictor, X, query.explain, query.threshold), batch)
+
+        body = Body(request, state.settings.max_batch_bytes, state.transfers)
+        if body.is_small and not query.explain:
+            return json_response(work(await body.read()))
+        return BigResponse(await body.process(state.batch_queue, work), state.transfers)
+
+    async def _read_patient(self, request: Request, problems: list[Problem]) -> tuple[Row, Id]:
+        """The patient, or an error that holds her problems after those already found."""
+        state = self._state
+        content = await Body(request, state.settings.max_single_bytes, state.transfers).read()
+        try:
+            patient = self.reader.single(content)
+        except InputError as error:
+            refused = self.reader.count_refused(error.problems)
+            state.metrics.count_refused(self._predictor.name, refused)
+            raise InputError([*problems, *error.problems]) from None
+        if problems:
+            raise InputError(problems)
+        return patient
+
+
+def _read_query(request: Request, model: type[Q]) -> tuple[Q, list[Problem]]:
+    """A bad query's problems are kept, so that one reply can hold those of the body too."""
+    try:
+        return parse_query(request.scope["query_string"], model), []
+    except InputError as error:
+        return model(), error.problems

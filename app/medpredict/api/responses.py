@@ -1,0 +1,83 @@
+"""Replies: small ones in one piece, big ones at the caller's pace, and the choice of their type."""
+
+import io
+from collections.abc import Mapping
+from typing import IO
+
+import mimeparse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from medpredict.api.errors import HttpError
+from medpredict.errors import UnavailableError
+from medpredict.serving.transfers import Transfer, Transfers
+
+JSON = "application/json"
+REPLY_IN_MEMORY = 24 << 20  # a longer reply waits in a file that has no name
+
+_CHUNK = 256 << 10
+
+
+def json_response(body: bytes) -> Response:
+    return Response(body, media_type=JSON)
+
+
+class BigResponse(Response):
+    """Sends a file no faster than the caller reads it, and gives up on one that is too slow."""
+
+    def __init__(
+        self,
+        content: IO[bytes] | bytes,
+        transfers: Transfers,
+        media_type: str = JSON,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._file = io.BytesIO(content) if isinstance(content, bytes) else content
+        self._size = self._file.seek(0, io.SEEK_END)
+        self._transfers = transfers
+        super().__init__(
+            None, 200, {**(headers or {}), "content-length": str(self._size)}, media_type
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._file.seek(0)
+        try:
+            async with Transfer(self._transfers) as transfer:
+                transfer.hold(min(self._size, REPLY_IN_MEMORY), always=True)
+                await send(
+                    {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+                )
+                is_whole = False
+                while not is_whole:
+                    chunk = self._file.read(_CHUNK)
+                    is_whole = self._file.tell() == self._size
+                    await send(
+                        {"type": "http.response.body", "body": chunk, "more_body": not is_whole}
+                    )
+                    transfer.advance(len(chunk))
+        except (TimeoutError, UnavailableError):
+            raise ClientDisconnect from None
+        finally:
+            self._file.close()
+        if self.background:
+            await self.background()
+
+
+def negotiate(request: Request, *offered: str) -> str:
+    """The media type that the Accept header ranks highest: by quality, and then by its order.
+
+    With no preference, or no mention of anything that is offered, it is the first one offered.
+    """
+    accept = request.headers.get("accept", "").lower()[:500] or "*/*"
+    try:
+        quality = {kind: mimeparse.quality(kind, accept) for kind in offered}
+    except ValueError:
+        return offered[0]
+    best = max(offered, key=lambda kind: (quality[kind], kind in accept, -accept.find(kind)))
+    if quality[best]:
+        return best
+    for kind in offered:
+        if kind not in accept and "*" not in accept:
+            return kind
+    raise HttpError(406, "not_acceptable", f"This route gives {' or '.join(offered)}.")

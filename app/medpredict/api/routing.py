@@ -1,0 +1,102 @@
+"""How our endpoints are added to a router.
+
+The key check and the error replies belong to each route, not to the app, so they still hold when
+the routes are included in somebody else's app.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+
+from medpredict.api.auth import Keys
+from medpredict.api.errors import Error, InferenceError, error_response, is_v2
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_BODY_REFUSALS = {
+    408: "The body arrived too slowly",
+    413: "The request is over a limit",
+    415: "The Content-Encoding is neither gzip nor deflate",
+    503: "The service is full: retry after the seconds in Retry-After",
+}
+
+
+class Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return partial(self.answer, super().get_route_handler())
+
+    async def answer(self, handler: Endpoint, request: Request) -> Response:
+        try:
+            return await handler(request)
+        except BaseException as error:
+            # No name may keep the error. Its traceback holds this frame and the request's body,
+            # which such a cycle would keep in memory until the garbage collector next runs.
+            response = error_response(error, request, self.path)
+            if response is None:
+                raise
+            return response
+
+
+class Routes:
+    def __init__(self, router: APIRouter, keys: Keys, tag: str = "service") -> None:
+        self.router, self._keys, self._tag = router, keys, tag
+
+    def get(self, path: str, endpoint: Callable[..., Any], summary: str, **options: Any) -> None:
+        self._add("GET", path, endpoint, summary, **options)
+
+    def post(
+        self,
+        path: str,
+        endpoint: Endpoint,
+        summary: str,
+        *,
+        reply: Any,
+        other_replies: Mapping[str, Any] | None = None,
+        refusals: Mapping[int, str] | None = None,
+        **options: Any,
+    ) -> None:
+        """Add an endpoint that reads its own body. `reply` is the type of its JSON reply."""
+        bad_content = {400 if is_v2(path) else 422: "The content is refused"}
+        self._add(
+            "POST",
+            path,
+            endpoint,
+            summary,
+            refusals={**bad_content, **_BODY_REFUSALS, **(refusals or {})},
+            responses={200: {"description": "Done", "content": dict(other_replies or {})}},
+            response_model=reply,
+            **options,
+        )
+
+    def _add(
+        self,
+        method: str,
+        path: str,
+        endpoint: Callable[..., Any],
+        summary: str,
+        *,
+        needs_key: bool = True,
+        refusals: Mapping[int, str] | None = None,
+        responses: Mapping[int, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        dependencies = self._keys.dependencies if needs_key else []
+        refusals = {**(refusals or {}), **({401: "No valid API key"} if dependencies else {})}
+        error = InferenceError if is_v2(path) else Error
+        described = {code: {"description": why, "model": error} for code, why in refusals.items()}
+        self.router.add_api_route(
+            path,
+            endpoint,
+            methods=[method],
+            summary=summary,
+            tags=["v2" if is_v2(path) else self._tag],
+            operation_id="_".join([method.lower(), *re.findall(r"\w+", path)]),
+            dependencies=dependencies,
+            responses=dict(sorted({**(responses or {}), **described}.items())),
+            route_class_override=Route,
+            **options,
+        )

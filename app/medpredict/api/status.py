@@ -1,0 +1,86 @@
+"""Health, the list of models, their cards, and metrics."""
+
+import asyncio
+from typing import Any, Literal
+
+import orjson
+from fastapi import Response
+from starlette.responses import PlainTextResponse
+from typing_extensions import TypedDict
+
+from medpredict.api.responses import json_response
+from medpredict.api.routing import Routes
+from medpredict.model.card import Card
+from medpredict.model.predictor import Predictor
+from medpredict.serving.counts import Counts
+from medpredict.serving.state import SHARE_SECONDS, AppState
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+class Readiness(TypedDict):
+    status: Literal["ready"]
+    models: list[str]
+
+
+class ModelEntry(TypedDict):
+    name: str
+    version: str
+    title: str
+    algorithm: str
+
+
+class ModelList(TypedDict):
+    models: list[ModelEntry]
+
+
+def add_service_routes(routes: Routes, state: AppState) -> None:
+    async def models() -> ModelList:
+        return {"models": list(map(_entry, state.predictors.values()))}
+
+    async def health() -> Health:
+        return {"status": "ok"}
+
+    async def ready() -> Readiness:
+        # A worker does not start without a model, and never drops its last one.
+        return {"status": "ready", "models": list(state.predictors)}
+
+    async def metrics() -> Response:
+        from medpredict.serving import prometheus  # slow to import
+
+        text = prometheus.render(await _totals(state), with_process=not state.metrics.shared)
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    routes.get("/models", models, "Names and versions of the models")
+    routes.get("/health", health, "The process is alive", needs_key=False)
+    routes.get("/ready", ready, "Every model is loaded", needs_key=False)
+    routes.get("/metrics", metrics, "Prometheus metrics", response_class=PlainTextResponse)
+
+
+def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+    async def card() -> Response:
+        return json_response(orjson.dumps(predictor.card))
+
+    async def task() -> dict[str, Any]:
+        return predictor.task.to_dict()
+
+    path = f"/models/{predictor.name}"
+    routes.get(path, card, "The model card", response_model=Card)
+    routes.get(f"{path}/task", task, "The model's task, in the shape of a task file")
+
+
+async def _totals(state: AppState) -> Counts:
+    if state.metrics.shared:  # wait until the other workers have shared what they have just done
+        await asyncio.sleep(2 * SHARE_SECONDS)
+    return state.metrics.totals()
+
+
+def _entry(predictor: Predictor) -> ModelEntry:
+    return {
+        "name": predictor.name,
+        "version": predictor.version,
+        "title": predictor.task.label,
+        "algorithm": predictor.estimator.algorithm,
+    }

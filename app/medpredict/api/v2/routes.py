@@ -1,0 +1,165 @@
+"""The protocol's endpoints."""
+
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
+
+from medpredict import __version__
+from medpredict.api.body import Body
+from medpredict.api.context import RequestContext
+from medpredict.api.errors import HttpError
+from medpredict.api.openapi import describe_request, json_content
+from medpredict.api.routing import Routes
+from medpredict.api.v2.replies import OUTPUTS, InferenceResponse, encode
+from medpredict.api.v2.requests import InferenceRequest, decode
+from medpredict.errors import InputError
+from medpredict.ml.arrays import Floats
+from medpredict.model.predictor import Predictor
+from medpredict.model.results import RowError
+from medpredict.schema.feature import Feature
+from medpredict.serving.state import AppState
+
+
+class ServerMetadata(TypedDict):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(TypedDict):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(TypedDict):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ModelReadiness(TypedDict):
+    name: str
+    ready: bool
+
+
+def add_service_routes(routes: Routes) -> None:
+    async def server() -> ServerMetadata:
+        return {"name": "medpredict", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+    async def health() -> dict[str, bool]:
+        # The protocol's text and KServe's client disagree on which key readiness has: give both.
+        return {"live": True, "ready": True}
+
+    routes.get("/v2", server, "Server metadata")
+    routes.get("/v2/health/live", health, "Server liveness", needs_key=False)
+    routes.get("/v2/health/ready", health, "Server readiness", needs_key=False)
+
+
+def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+    endpoints, base = _Endpoints(state, predictor), f"/v2/models/{predictor.name}"
+    content = json_content(TypeAdapter(InferenceRequest), {"Two rows": _example(predictor)})
+    version = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
+    variants: dict[str, list[Any]] = {
+        base: [],
+        f"{base}/versions/{{version}}": [version | {"example": predictor.version}],
+    }
+    for path, parameters in variants.items():
+        refusals = {404: "That version is not in service"} if parameters else {}
+        options: dict[str, Any] = {
+            "refusals": refusals,
+            "openapi_extra": {"parameters": parameters},
+        }
+        routes.get(path, endpoints.metadata, "Model metadata", **options)
+        routes.get(f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options)
+        routes.post(
+            f"{path}/infer",
+            endpoints.infer,
+            "Inference",
+            reply=InferenceResponse,
+            other_replies={"application/octet-stream": {}},
+            refusals=refusals,
+            openapi_extra=describe_request(content) | {"parameters": parameters},
+        )
+
+
+def _datatype(feature: Feature) -> str:
+    return "BYTES" if feature.levels else "FP64"
+
+
+def _example(predictor: Predictor) -> dict[str, Any]:
+    task, patients = predictor.task, list(predictor.card["examples"].values())
+    if not any(feature.levels for feature in task.features):
+        rows = [[patient[name] for name in task.names] for patient in patients]
+        shape = [len(rows), len(task.names)]
+        return {"inputs": [{"name": "rows", "shape": shape, "datatype": "FP64", "data": rows}]}
+    inputs = []
+    for feature in task.features:
+        data = [patient[feature.name] for patient in patients]
+        tensor = {"name": feature.name, "shape": [len(data)], "datatype": _datatype(feature)}
+        inputs.append({**tensor, "data": data})
+    return {"inputs": inputs}
+
+
+class _Endpoints:
+    def __init__(self, state: AppState, predictor: Predictor) -> None:
+        self._state, self._predictor = state, predictor
+
+    async def metadata(self, request: Request) -> ModelMetadata:
+        self._check_version(request)
+        features = self._predictor.task.features
+        return {
+            "name": self._predictor.name,
+            "versions": [self._predictor.version],
+            "platform": "medpredict_numpy",
+            "inputs": [{"name": f.name, "datatype": _datatype(f), "shape": [-1]} for f in features],
+            "outputs": [
+                {"name": name, "datatype": datatype, "shape": [-1, width]}
+                for name, (datatype, width) in OUTPUTS.items()
+            ],
+        }
+
+    async def ready(self, request: Request) -> ModelReadiness:
+        self._check_version(request)
+        return {"name": self._predictor.name, "ready": True}
+
+    async def infer(self, request: Request) -> Response:
+        self._check_version(request)
+        if request.scope["query_string"]:
+            raise InputError("This route takes no query string: a threshold goes in parameters.")
+        try:
+            return await self._infer(request)
+        except RowError as error:
+            self._state.metrics.count_refused(self._predictor.name, error.counts)
+            raise
+
+    async def _infer(self, request: Request) -> Response:
+        state, predictor = self._state, self._predictor
+        json_length = RequestContext.of(request.scope).headers.get(
+            b"inference-header-content-length"
+        )
+
+        def read(content: bytes) -> tuple[InferenceRequest, Floats]:
+            return decode(predictor.task, content, json_length, state.settings.max_batch_rows)
+
+        def answer(inference: InferenceRequest, X: Floats) -> Response:
+            return encode(inference, state.predict(predictor, X, False, inference.threshold))
+
+        body = Body(request, state.settings.max_batch_bytes, state.transfers)
+        if not body.is_small:
+            return await body.process(state.batch_queue, lambda content, _: answer(*read(content)))
+        inference, X = read(await body.read())
+        if len(X) > 1:
+            return answer(inference, X)
+        row, threshold = X[0].tolist(), inference.threshold
+        predictions, place = await state.batcher.predict(predictor, row, False, threshold)
+        return encode(inference, predictions, slice(place, place + 1))
+
+    def _check_version(self, request: Request) -> None:
+        if request.path_params.get("version") not in (None, self._predictor.version):
+            message = "That version is not in service: the model's metadata names the one that is."
+            raise HttpError(404, "not_found", message)

@@ -1,0 +1,75 @@
+"""The `medpredict` command. Each subcommand is a module with `configure` and `run`."""
+
+import argparse
+import gc
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from medpredict import __version__
+from medpredict.errors import InputError, MedpredictError, Options
+
+REFUSED = 2
+
+_COMMANDS = {
+    "serve": "Serve the models over HTTP.",
+    "train": "Fit a model to the bundled rows or to your own, and save it.",
+    "score": "Score a CSV file or a workbook.",
+    "evaluate": "Measure a model on your own labelled rows.",
+}
+
+
+def as_flags(options: Options) -> str:
+    """Python keywords as the flags that mean the same."""
+    words = []
+    for name, value in options.items():
+        if name == "columns":
+            for feature, header in value.items():
+                words += ["--column", f"{feature}={header}"]
+        else:
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # Before NumPy loads: our matrices are small, so more threads only cost time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+    parser = argparse.ArgumentParser(
+        prog="medpredict",
+        description="Predictions for breast cancer and diabetes. Not a medical device.",
+    )
+    parser.add_argument("--version", action="version", version=f"medpredict {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if arguments[:1] == [name]:  # the others' imports would double the start-up time
+            module = import_module(f"medpredict.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments or ["--help"])
+
+    # Rows of cells are many small lists and no cycles: by default, the collector would spend a
+    # fifth of the time looking through them.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    try:
+        status: int = options.run(options)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `medpredict score ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except InputError as error:
+        print(f"medpredict: {error.message(as_flags)}", file=sys.stderr)
+        return REFUSED
+    except MedpredictError as error:
+        print(f"medpredict: {error}", file=sys.stderr)
+        return REFUSED
+    except OSError as error:
+        print(f"medpredict: {error.filename or 'error'}: {error.strerror}", file=sys.stderr)
+        return REFUSED
+    return status

@@ -1,0 +1,181 @@
+"""Score on a running service. Only the features are sent: ids and notes stay on this machine."""
+
+import ipaddress
+import re
+import socket
+import time
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+import numpy as np
+import orjson
+
+from medpredict.errors import InputError, MedpredictError
+from medpredict.ml.arrays import Floats
+from medpredict.model.results import Explanation, Predictions
+from medpredict.schema.task import Task
+from medpredict.schema.warnings import Flagger
+
+_ATTEMPTS = 6
+_WORTH_RETRYING = (408, 429, 502, 503, 504)
+_REPLACED = "The service's model was replaced in the middle of the file: score it again."
+
+
+class RemoteModel:
+    """It answers as a `Predictor` does."""
+
+    def __init__(self, url: str, api_key: str | None, name: str) -> None:
+        self._url = _parse_url(url)
+        self._shown_url = str(self._url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip(
+            "/"
+        )
+        self._client = _client(self._url, api_key)
+        self._has_answered = False
+        self._piece = 5000  # rows; halved while the service says that it is too much
+
+        card = self._json(self._request("GET", f"/models/{name}"))
+        definition = self._json(self._request("GET", f"/models/{name}/task"))
+        try:
+            self.task = Task.from_dict(definition)
+            self._version, self._threshold = card["model_version"], card["threshold"]["value"]
+            ranges = [feature["training_range"] for feature in card["features"]]
+        except (LookupError, TypeError, AttributeError):
+            raise self._not_ours(200) from None
+        self._flagger = Flagger(self.task, np.array(ranges, np.float64))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def predict_matrix(self, X: Floats, explain: bool, threshold: float | None) -> Predictions:
+        query = {"explain": explain} | ({} if threshold is None else {"threshold": threshold})
+        answers: list[dict[str, Any]] = []
+        while len(answers) < len(X):
+            answers += self._answers(X[len(answers) : len(answers) + self._piece], query)
+        return Predictions(
+            self.task,
+            self._version,
+            self._threshold if threshold is None else threshold,
+            np.array([answer["probability"] for answer in answers], np.float64),
+            np.array([answer["prediction"] == self.task.labels[1] for answer in answers], np.bool_),
+            self._flagger.flag(X),
+            self._flagger,
+            self._explanation([answer["explanation"] for answer in answers]) if explain else None,
+        )
+
+    def _explanation(self, parts: list[dict[str, Any]]) -> Explanation:
+        names = self.task.names
+        values = [[part["contributions"][name] for name in names] for part in parts]
+        units, bases = [part["unit"] for part in parts], [part["base"] for part in parts]
+        return Explanation(names, units, np.array(bases), np.array(values).reshape(-1, len(names)))
+
+    def _answers(self, X: Floats, query: dict[str, Any]) -> list[dict[str, Any]]:
+        """The answers for these rows, or none if they must be sent in smaller pieces."""
+        has_words = any(feature.levels for feature in self.task.features)
+        instances = list(map(self.task.decode, X)) if has_words else np.ascontiguousarray(X)
+        body = orjson.dumps({"instances": instances}, option=orjson.OPT_SERIALIZE_NUMPY)
+        path = f"/predict/{self.task.name}/batch"
+        response = self._request("POST", path, content=body, params=query)
+        if response.status_code == 413 and len(X) > 1:
+            self._piece = len(X) // 2
+            return []
+        reply = self._json(response)
+        if "predictions" not in reply or len(reply["predictions"]) != len(X):
+            raise self._not_ours(response.status_code)
+        if reply.get("model_version") != self._version:
+            raise MedpredictError(_REPLACED)
+        answers: list[dict[str, Any]] = reply["predictions"]
+        return answers
+
+    def _json(self, response: httpx.Response) -> dict[str, Any]:
+        if response.status_code == 401:
+            raise InputError(
+                "The service wants a valid API key. Set MEDPREDICT_API_KEY, or pass", api_key="KEY"
+            )
+        try:
+            reply = dict(orjson.loads(response.content))
+            reason = reply["detail"][0]["msg"] if response.is_error else None
+        except (ValueError, LookupError, TypeError):
+            raise self._not_ours(response.status_code) from None
+        if response.status_code == 404:
+            raise MedpredictError(f"{self._shown_url} has no such model: /models lists them.")
+        if reason:
+            raise MedpredictError(f"The service answered {response.status_code}: {reason}")
+        return reply
+
+    def _not_ours(self, status: int) -> MedpredictError:
+        return MedpredictError(f"{self._shown_url} answered {status}, and not as medpredict does.")
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Predicting changes nothing, so a request that may have got through is safe to repeat."""
+        url = self._url.copy_with(path=self._url.path.rstrip("/") + path)
+        attempt = 0
+        while True:
+            attempt += 1
+            wait = 0.25 * 2**attempt
+            try:
+                response = self._client.request(method, url, **options)
+            except httpx.HTTPError as error:
+                # An address at which nothing has ever listened is more likely a slip than a pause.
+                is_hopeless = isinstance(error, httpx.ConnectError) and not self._has_answered
+                if is_hopeless or attempt == _ATTEMPTS:
+                    raise MedpredictError(f"Cannot reach {self._shown_url}: {error}") from None
+            else:
+                self._has_answered = True
+                if response.status_code not in _WORTH_RETRYING or attempt == _ATTEMPTS:
+                    return response
+                asked = response.headers.get("Retry-After", "")
+                wait = min(int(asked) * attempt, 30) if asked.isdecimal() else wait
+            time.sleep(wait)
+
+
+def _parse_url(text: str) -> httpx.URL:
+    """No message repeats the text, which may hold a password."""
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if (
+        url.scheme not in ("http", "https")
+        or not url.host
+        or "@" in url.path + url.fragment
+        or b"@" in url.query
+    ):
+        raise MedpredictError("The URL is not valid. It should be like http://127.0.0.1:8000.")
+    return url
+
+
+def _client(url: httpx.URL, api_key: str | None) -> httpx.Client:
+    key = (api_key or "").strip()
+    if not re.fullmatch(r"[!-~]*", key):
+        raise MedpredictError("An API key can hold only printable ASCII, without spaces.")
+    headers = {"Content-Type": "application/json"} | ({"X-API-Key": key} if key else {})
+    try:
+        transport = httpx.HTTPTransport(proxy=_proxy_for(url))
+    except (ImportError, ValueError, httpx.InvalidURL):
+        raise MedpredictError(
+            "The proxy that the environment names cannot be used: it must be an HTTP proxy. "
+            "To go without it, add the service's host to no_proxy."
+        ) from None
+    return httpx.Client(transport=transport, headers=headers, timeout=120)
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    """The environment's proxy, unless the service is on this machine or no_proxy lists it."""
+    if _is_this_machine(url.host) or proxy_bypass(url.netloc.decode()) or proxy_bypass(url.host):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _is_this_machine(host: str) -> bool:
+    if host.rstrip(".").rpartition(".")[2] == "localhost":
+        return True
+    try:  # a number alone, in any of its forms, such as 127.1
+        found = socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)[0][4][0]
+    except (OSError, UnicodeError):
+        return False
+    address = ipaddress.ip_address(found)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified

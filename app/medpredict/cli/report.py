@@ -1,0 +1,33 @@
+"""Figures as text for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from medpredict.model.card import Figure, Figures
+
+_TITLES = {
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "accuracy_at_half": "Accuracy at 0.5",
+    "auc": "AUC",
+    "log_loss": "Log loss",
+    "brier": "Brier",
+}
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(f"{cell!s:{'>' if at else '<'}{widths[at]}}" for at, cell in enumerate(row))
+        for row in rows
+    )
+
+
+def figures_table(figures: Figures) -> str:
+    rows = [
+        (_TITLES[name], f"{figure['value']:.3f}", f"{figure['low']:.3f} to {figure['high']:.3f}")
+        for name, figure in cast(Mapping[str, Figure], figures).items()
+    ]
+    return table([("", "Value", "95% interval"), *rows])

@@ -1,0 +1,34 @@
+"""Cross-validation in which a repeated row cannot be both learnt and tested."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.estimator import Estimator
+
+
+def group_repeats(X: Floats) -> Ints:
+    """Number the distinct rows from 0; equal rows get equal numbers."""
+    canonical = np.ascontiguousarray(np.where(np.isnan(X), np.inf, X + 0.0))  # -0.0 is 0.0
+    groups: Ints = np.unique(canonical.view(f"V{8 * X.shape[1]}").ravel(), return_inverse=True)[1]
+    return groups
+
+
+def assign_folds(y: Ints, groups: Ints, k: int, rng: np.random.Generator) -> Ints:
+    """The fold of each row: groups are shuffled, sorted by class, and dealt out in turn."""
+    share_positive = np.bincount(groups, y) / np.bincount(groups)
+    shuffled = rng.permutation(len(share_positive))
+    dealt = shuffled[np.argsort(share_positive[shuffled], kind="stable")]
+    return (dealt.argsort() % k)[groups]
+
+
+def out_of_fold(
+    fit: Callable[[Floats, Ints], Estimator], X: Floats, y: Ints, folds: Ints
+) -> Floats:
+    """Each row's probability from a model that was fitted, scaling and all, without its fold."""
+    scores = np.empty(len(y))
+    for fold in np.unique(folds):
+        held = folds == fold
+        scores[held] = fit(X[~held], y[~held]).predict(X[held])
+    return scores

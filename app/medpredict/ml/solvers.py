@@ -1,0 +1,113 @@
+"""Three ways to maximise the penalised log-likelihood of a logistic model.
+
+With z = X w and p = sigmoid(z), and a penalty that is given for each weight:
+
+    objective  L(w) = sum(y z - log(1 + e^z)) - sum(penalty w^2) / 2
+    gradient   X'(y - p) - penalty w
+    Hessian    -(X' diag(p (1 - p)) X + diag(penalty))
+
+Shapes: X [n, d], y [n], w and penalty [d]. Each solver starts from the `w` that it is given.
+"""
+
+import numpy as np
+
+from medpredict.errors import MedpredictError
+from medpredict.ml.arrays import Floats
+
+_BLOCK = 1024  # rows whose share of the Hessian is computed in cache
+_WARM_START_ROWS = 20_000
+
+
+class ConvergenceError(MedpredictError):
+    """A solver stopped short of the maximum."""
+
+
+def sigmoid(z: Floats) -> Floats:
+    """1 / (1 + e^-z). The cap keeps the exponent finite; the result there is 1e-304."""
+    return np.reciprocal(1.0 + np.exp(np.minimum(-z, 700.0)))
+
+
+def logit(p: Floats) -> Floats:
+    """The inverse of `sigmoid`. Certainty counts as a million to one, so the result is finite."""
+    p = np.clip(p, 1e-6, 1 - 1e-6)
+    return np.log(p / (1 - p))
+
+
+def objective(X: Floats, y: Floats, w: Floats, penalty: Floats) -> float:
+    z = X @ w
+    log_one_plus_exp = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+    return float(y @ z - log_one_plus_exp.sum() - penalty @ w**2 / 2)
+
+
+def gradient(X: Floats, y: Floats, w: Floats, penalty: Floats) -> Floats:
+    slope: Floats = (y - sigmoid(X @ w)) @ X - penalty * w
+    return slope
+
+
+def newton(X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int) -> Floats:
+    """Newton's method, halving each step until the objective rises enough (Armijo's rule)."""
+    if len(y) > _WARM_START_ROWS and penalty.any():
+        # The first steps only find the neighbourhood, and every eighth row shows that as well.
+        w, _ = _newton_steps(X[::8].copy(), y[::8], w, penalty, min(iterations, 8))
+    w, converged = _newton_steps(X, y, w, penalty, iterations)
+    if not converged:
+        raise ConvergenceError(
+            f"Newton's method did not converge in {iterations} iterations. Allow more iterations, "
+            "or use a stronger penalty (a smaller C)."
+        )
+    return w
+
+
+def _newton_steps(
+    X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int
+) -> tuple[Floats, bool]:
+    value = objective(X, y, w, penalty)
+    for _ in range(iterations):
+        slope, curvature = _derivatives(X, y, w, penalty)
+        try:
+            step = np.linalg.solve(curvature, slope)
+        except np.linalg.LinAlgError:
+            break
+        # Convergence is quadratic: after a step this small, the error is about its square.
+        if np.abs(step).max() < 1e-4:
+            return w + step, True
+        # The last term allows for rounding in a sum over many rows.
+        enough = 1e-4 * float(slope @ step) - 1e-12 * abs(value)
+        for size in 0.5 ** np.arange(30):
+            reached = objective(X, y, w + size * step, penalty)
+            if reached >= value + size * enough:
+                break
+        w, value = w + size * step, reached
+    return w, False
+
+
+def _derivatives(X: Floats, y: Floats, w: Floats, penalty: Floats) -> tuple[Floats, Floats]:
+    """The gradient, and the Hessian with its sign changed."""
+    p = sigmoid(X @ w)
+    root = np.sqrt(p * (1 - p))[:, None]
+    curvature = np.diag(penalty)
+    for start in range(0, len(y), _BLOCK):
+        scaled = X[start : start + _BLOCK] * root[start : start + _BLOCK]
+        curvature += scaled.T @ scaled
+    return gradient(X, y, w, penalty), curvature
+
+
+def batch_ascent(
+    X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int, step: float
+) -> Floats:
+    """A fixed number of fixed steps up the gradient. It makes no claim to converge."""
+    for _ in range(iterations):
+        w = w + step * gradient(X, y, w, penalty)
+    return w
+
+
+def stochastic_ascent(
+    X: Floats, y: Floats, w: Floats, penalty: Floats, epochs: int, rng: np.random.Generator
+) -> Floats:
+    """One row at a time, each once an epoch in random order, bearing 1/n of the penalty."""
+    share = penalty / len(y)
+    for epoch in range(epochs):
+        for i, row in enumerate(rng.permutation(len(y))):
+            step = 4 / (1 + epoch + i) + 0.01
+            w = w + step * gradient(X[row : row + 1], y[row : row + 1], w, share)
+    return w

@@ -1,0 +1,142 @@
+"""Decision trees as flat arrays, and the two plain ways to read them: by walking, or by leaf."""
+
+from dataclasses import dataclass, fields
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from medpredict.ml.arrays import Bools, Floats, Ints
+
+LEAF = -1
+
+
+@dataclass(frozen=True)
+class Trees:
+    """The nodes of many trees, one entry a node. Children come after their parent.
+
+    A row goes left when its value is at most `cut`, or is missing and `missing_left` is set.
+    """
+
+    roots: Ints  # [trees]
+    feature: Ints  # LEAF for a leaf
+    cut: Floats
+    missing_left: Bools
+    left: Ints
+    right: Ints
+    value: Floats  # the node's answer
+    cover: Floats  # the weight of the training rows that reached it
+
+    def __post_init__(self) -> None:
+        """Refuse arrays that are not trees, so that no walk of them can loop for ever."""
+        n = len(self.feature)
+        inner = np.flatnonzero(self.feature != LEAF)
+        if any(a.shape != (n,) for a in (self.cut, self.missing_left, self.value, self.cover)):
+            raise ValueError("the node arrays differ in length")
+        children = np.stack([self.left[inner], self.right[inner]])
+        reached = np.sort(np.append(self.roots, children))
+        if not n or (children <= inner).any() or not np.array_equal(reached, np.arange(n)):
+            raise ValueError("the nodes do not form trees")
+
+    @classmethod
+    def join(cls, parts: list["Trees"]) -> "Trees":
+        """All the trees of `parts`, with their nodes numbered on."""
+        firsts = list(accumulate((len(part.feature) for part in parts[:-1]), initial=0))
+        columns = {}
+        for column in fields(cls):
+            arrays = [getattr(part, column.name) for part in parts]
+            if column.name in ("roots", "left", "right"):
+                arrays = [nodes + first for nodes, first in zip(arrays, firsts, strict=True)]
+            columns[column.name] = np.concatenate(arrays)
+        return cls(**columns)
+
+    def walk(self, X: Floats) -> Floats:
+        """Each tree's answer for each row, [n, trees]."""
+        node = np.tile(self.roots, len(X))
+        moving = np.flatnonzero(self.feature[node] != LEAF)
+        while len(moving):
+            at = node[moving]
+            x = X[moving // len(self.roots), self.feature[at]]
+            goes_left = np.where(np.isnan(x), self.missing_left[at], x <= self.cut[at])
+            node[moving] = at = np.where(goes_left, self.left[at], self.right[at])
+            moving = moving[self.feature[at] != LEAF]
+        return self.value[node].reshape(len(X), len(self.roots))
+
+
+@dataclass(frozen=True)
+class Leaves:
+    """Each leaf as the box of rows that reach it. Leaves are in order of their tree.
+
+    A feature's cuts, from all trees together, divide it into numbered intervals: the cuts
+    [100, 140] make 0 (up to 100), 1 (up to 140) and 2 (above). The number after the last, here
+    3, stands for "missing". A box holds, for each feature, the intervals `low` to `high`, and
+    missing values if `takes_missing`.
+    """
+
+    edges: list[Floats]  # for each feature: its cuts, then infinity
+    tree: Ints  # [leaves]
+    value: Floats  # [leaves]
+    low: Ints  # [d, leaves]
+    high: Ints  # [d, leaves]
+    takes_missing: Bools  # [d, leaves]
+    share: Floats  # [d, leaves]: the share of cover left by the path's splits on each feature
+
+    @property
+    def interval_counts(self) -> Ints:
+        return np.array([len(edges) + 1 for edges in self.edges])
+
+    def intervals(self, X: Floats) -> Ints:
+        """The interval of each value, [d, n]. NaN sorts after infinity, into "missing"."""
+        return np.array([e.searchsorted(x) for e, x in zip(self.edges, X.T, strict=True)])
+
+    def admit(self, feature: int, intervals: Ints, leaves: slice = slice(None)) -> Bools:
+        """Whether each leaf's box holds each of these intervals of one feature, [n, leaves]."""
+        column = intervals.astype(self.low.dtype)[:, None]
+        inside = (column >= self.low[feature, leaves]) & (column <= self.high[feature, leaves])
+        inside[intervals == len(self.edges[feature])] = self.takes_missing[feature, leaves]
+        return inside
+
+
+def edges_of(trees: Trees, d: int) -> list[Floats]:
+    return [np.array(sorted({*trees.cut[trees.feature == f].tolist(), np.inf})) for f in range(d)]
+
+
+def leaves_of(trees: Trees, d: int) -> Leaves:
+    """Start each root with the whole space, and narrow the boxes a level at a time."""
+    edges = edges_of(trees, d)
+    n = len(trees.feature)
+    cut_number = np.zeros(n, np.int16)  # growth makes at most about a thousand cuts a feature
+    for f, cuts in enumerate(edges):
+        cut_number[trees.feature == f] = cuts.searchsorted(trees.cut[trees.feature == f])
+
+    tree = np.zeros(n, np.int32)
+    tree[trees.roots] = np.arange(len(trees.roots))
+    low = np.zeros((d, n), np.int16)
+    high = np.repeat(np.array([[len(cuts) - 1] for cuts in edges], np.int16), n, axis=1)
+    takes_missing = np.ones((d, n), np.bool_)
+    share = np.ones((d, n))
+
+    def inner(nodes: Ints) -> Ints:
+        return nodes.compress(trees.feature[nodes] != LEAF)
+
+    level = inner(trees.roots)
+    while len(level):
+        by, left, right = trees.feature[level], trees.left[level], trees.right[level]
+        for child in (left, right):
+            for inherited in (tree, low, high, takes_missing, share):
+                inherited[..., child] = inherited[..., level]
+            share[by, child] *= trees.cover[child] / trees.cover[level]
+        high[by, left] = np.minimum(high[by, left], cut_number[level])
+        low[by, right] = np.maximum(low[by, right], cut_number[level] + 1)
+        takes_missing[by, left] &= trees.missing_left[level]
+        takes_missing[by, right] &= ~trees.missing_left[level]
+        level = inner(np.concatenate([left, right]))
+
+    leaves = np.flatnonzero(trees.feature == LEAF)
+    leaves = leaves[np.argsort(tree[leaves], kind="stable")]
+    boxes = low.take(leaves, 1), high.take(leaves, 1), takes_missing.take(leaves, 1)
+    return Leaves(edges, tree[leaves], trees.value[leaves], *boxes, share.take(leaves, 1))
+
+
+def blocks(n: int, size: int) -> list[slice]:
+    """Slices that cover range(n), `size` at a time."""
+    return [slice(a, b) for a, b in pairwise([*range(0, n, max(size, 1)), n])]

@@ -1,0 +1,94 @@
+"""What a predictor answers."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from medpredict.errors import InputError
+from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.estimator import Unit
+from medpredict.schema.task import Task
+from medpredict.schema.warnings import Flagger, InputWarning, RowFlags
+
+
+class Explanation(NamedTuple):
+    """In each row, `base` plus the contributions equals the answer, in that row's `unit`."""
+
+    features: tuple[str, ...]
+    unit: list[Unit]  # [n]
+    base: Floats  # [n]
+    contributions: Floats  # [n, features]
+
+
+@dataclass(eq=False)
+class Predictions:
+    """The answers for some rows, in their order."""
+
+    task: Task = field(repr=False)
+    model_version: str
+    threshold: float
+    probability: Floats
+    positive: Bools = field(repr=False)
+    flags: Bools = field(repr=False)  # as `flagger` lays them out
+    flagger: Flagger = field(repr=False)
+    explanation: Explanation | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.probability)
+
+    @property
+    def prediction(self) -> NDArray[np.str_]:
+        """The label of each row."""
+        return np.array(self.task.labels).take(self.positive)
+
+    @property
+    def missing(self) -> list[list[str]]:
+        """For each row, the features that were not measured."""
+        return [list(row.missing) for row in self.row_flags]
+
+    @property
+    def warnings(self) -> list[list[InputWarning]]:
+        """For each row, the reasons to doubt its answer."""
+        return [list(row.warnings) for row in self.row_flags]
+
+    @cached_property
+    def row_flags(self) -> list[RowFlags]:
+        return self.flagger.by_row(self.flags)
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """Each row's answer as a dict, with the keys that it has in JSON."""
+        labels = self.task.labels
+        rows = zip(self.positive.tolist(), self.probability.tolist(), self.row_flags, strict=True)
+        records: list[dict[str, Any]] = [
+            {
+                "prediction": labels[positive],
+                "probability": probability,
+                "missing": flags.missing,
+                "warnings": flags.warnings,
+            }
+            for positive, probability, flags in rows
+        ]
+        if self.explanation:
+            names, units, bases, contributions = self.explanation
+            parts = zip(records, units, bases.tolist(), contributions.tolist(), strict=True)
+            for record, unit, base, values in parts:
+                by_name = dict(zip(names, values, strict=True))
+                record["explanation"] = {"unit": unit, "base": base, "contributions": by_name}
+        return records
+
+
+class RowError(InputError):
+    """Rows hold values that the task refuses. Each problem is located by (row, feature)."""
+
+    counts: dict[str, int]  # of the refused values, by feature
+
+    @classmethod
+    def of(cls, task: Task, X: Floats, faults: Bools) -> "RowError":
+        problems = task.problems(X, faults)
+        error = cls(p._replace(msg=f"Row {p.loc[0]}: {p.msg}") for p in problems)
+        error.counts = task.count_faults(faults)
+        return error

@@ -1,0 +1,137 @@
+"""Save and load model files. The format is described in docs/training.md."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medpredict.atomic import replacing
+from medpredict.errors import ModelFileError, listed
+from medpredict.model import format
+from medpredict.model.calibration import Calibration
+from medpredict.model.migration import from_format_1
+from medpredict.model.predictor import Predictor
+from medpredict.schema.task import Task
+
+FORMAT = 2
+SUFFIX = ".joblib"
+
+_PACKAGE = Path(__file__).parents[1]
+# The models are inside the package once it is installed, and at the top of a checkout.
+BUNDLED_MODELS = _PACKAGE / "models"
+if not BUNDLED_MODELS.is_dir():
+    BUNDLED_MODELS = _PACKAGE.parents[1] / "models"
+
+
+def model_files(folder: Path) -> dict[str, Path]:
+    """The model files in a folder, by name."""
+    paths = sorted(folder.glob(f"[!.]*{SUFFIX}"))
+    return {path.stem: path for path in paths}
+
+
+def load(
+    model: str | os.PathLike[str], model_dir: str | os.PathLike[str] | None = None
+) -> Predictor:
+    """Open a model by its name, or by the path of its .joblib file. Nothing in the file is run.
+
+    A name is looked up in `model_dir`, or else among the bundled models.
+    """
+    if not isinstance(model, str) or model.endswith(SUFFIX) or os.sep in model:
+        return read(Path(model))
+    folder = Path(model_dir or BUNDLED_MODELS)
+    paths = model_files(folder)
+    if model not in paths:
+        where = f"in {folder}" if model_dir else "among the bundled ones"
+        raise ModelFileError(
+            f"There is no model {model!r} {where}. Found: {listed(paths) or 'none'}."
+        )
+    predictor = read(paths[model])
+    require_name(predictor, paths[model])
+    return predictor
+
+
+def require_name(predictor: Predictor, path: Path) -> None:
+    if predictor.name != path.stem:
+        raise ModelFileError(
+            f"Cannot load {path}: it holds a {predictor.name} model, so it must be called "
+            f"{predictor.name}{SUFFIX}."
+        )
+
+
+def save(predictor: Predictor, path: str | os.PathLike[str]) -> None:
+    """Write a model file. A reader sees the old file or the whole new one."""
+    with replacing(Path(path)) as file:
+        file.write(to_bytes(predictor))
+
+
+def to_bytes(predictor: Predictor) -> bytes:
+    import joblib  # slow to import, and only saving needs it
+
+    task = predictor.task
+    rows = np.array([task.encode(example) for example in predictor.card["examples"].values()])
+    content = {
+        "format": FORMAT,
+        "task": task.name,
+        "features": list(task.names),
+        "version": predictor.version,
+        "definition": task.to_dict(),
+        "model": format.flatten(predictor.estimator),
+        "calibration": predictor.calibration._asdict(),
+        "threshold": predictor.threshold,
+        "profile": format.flatten(predictor.profile),
+        "card": predictor.card,
+        "known_answer": {
+            "rows": rows.tolist(),
+            "probabilities": predictor.predict_matrix(rows).probability.tolist(),
+        },
+    }
+    file = io.BytesIO()
+    joblib.dump({**content, "checksum": format.checksum(content)}, file, protocol=4)
+    return file.getvalue()
+
+
+def read(path: Path) -> Predictor:
+    cause = None
+    try:
+        return _checked(format.unpickle(path.read_bytes()))
+    except (OSError, MemoryError) as error:
+        cause = error  # it tells the registry that the file itself may be sound
+        reason = getattr(error, "strerror", None) or "it cannot be read"
+    except ModelFileError as error:
+        reason = str(error)
+    except Exception:  # foreign bytes can fail in any way, at any step
+        reason = "it is cut short, damaged, or not a medpredict model file"
+    raise ModelFileError(f"Cannot load {path}: {reason}.") from cause
+
+
+def _checked(content: dict[str, Any]) -> Predictor:
+    if content["format"] not in (1, FORMAT):
+        raise ModelFileError(
+            f"its format is {int(content['format'])}, and this release reads up to {FORMAT}"
+        )
+    if content.pop("checksum") != format.checksum(content):
+        raise ModelFileError("its checksum does not match, so it is damaged")
+    if content["format"] == 1:
+        content = from_format_1(content)
+
+    predictor = Predictor(
+        Task.from_dict(content["definition"]),
+        format.rebuild(content["model"]),
+        Calibration(**content["calibration"]),
+        content["threshold"],
+        format.rebuild(content["profile"]),
+        content["version"],
+        content["card"],
+    )
+    if tuple(content["features"]) != predictor.task.names or content["task"] != predictor.name:
+        raise ModelFileError("its features are not those of its task, or are in another order")
+    if not 0 <= predictor.threshold <= 1 or predictor.version != predictor.card["model_version"]:
+        raise ModelFileError("its threshold or its version is damaged")
+
+    known = content["known_answer"]
+    answers = predictor.predict_matrix(np.array(known["rows"])).probability
+    if not np.abs(answers - known["probabilities"]).max() < 1e-9:
+        raise ModelFileError("it does not give the answer that it gave when it was saved")
+    return predictor

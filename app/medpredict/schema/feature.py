@@ -1,0 +1,135 @@
+"""One input of a model. Checks, OpenAPI, file headers, tensors and the form all follow from it."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from medpredict.errors import InputError, Problem
+
+_RESERVED_NAMES = ("id", "features", "instances")  # requests use these keys for other things
+_MAX_LEVELS = 50
+_MAX_MAGNITUDE = 1e15  # so that no sum of squares overflows
+
+
+class TaskError(InputError):
+    """A task is not valid. The message starts with the key to mend."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__([Problem(tuple(key.split(".")), f"{key}: {reason}", "invalid_task")])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    """A number with a `range`, or a category with `levels`. docs/tasks.md explains each field.
+
+    In a matrix of rows, a category is the index of its level, and NaN is "not measured".
+    """
+
+    name: str
+    title: str = ""
+    meaning: str = ""
+    unit: str | None = None
+    range: tuple[float, float] | None = None
+    levels: tuple[str, ...] = ()
+    whole: bool = False
+    optional: bool = False
+    optional_in_training: bool = False
+    zero_is_missing: bool = False
+    direction: Literal["up", "down"] | None = None
+    diagnostic_from: float | None = None
+    at_least: str | None = None
+    unit_spellings: tuple[str, ...] = ()
+    other_units: dict[str, float] = field(default_factory=dict)
+    spellings: tuple[str, ...] = ()
+    other_tests: tuple[str, ...] = ()
+    grid: tuple[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.name.isidentifier() or len(self.name) > 64 or self.name[0] == "_":
+            raise self.error("", "a name is a letter, then at most 63 letters, digits and _.")
+        if self.name.lower() in _RESERVED_NAMES:
+            raise self.error("", "requests use that key for something else. Choose another name.")
+        if bool(self.range) == bool(self.levels):
+            raise self.error("", "give either range, for a number, or levels, for a category.")
+        if self.levels:
+            self._check_category()
+        else:
+            self._check_number()
+
+    def error(self, key: str, reason: str) -> TaskError:
+        return TaskError(f"features.{self.name}.{key}".rstrip("."), reason)
+
+    def _check_category(self) -> None:
+        if not 2 <= len(self._level_numbers) == len(self.levels) <= _MAX_LEVELS:
+            raise self.error("levels", f"give 2 to {_MAX_LEVELS}, which differ by more than case.")
+        if "" in self._level_numbers:
+            raise self.error("levels", "a level cannot be empty. Use optional = true for that.")
+        for key in ("unit", "other_units", "whole", "zero_is_missing", "direction", "at_least"):
+            if getattr(self, key):
+                raise self.error(key, "only a number can have it, and this is a category.")
+        if self.diagnostic_from is not None:
+            raise self.error("diagnostic_from", "only a number can have it.")
+
+    def _check_number(self) -> None:
+        if not -_MAX_MAGNITUDE <= self.low < self.high <= _MAX_MAGNITUDE:
+            raise self.error("range", "give [lowest, highest], both within 1e15 of zero.")
+        if self.zero_is_missing and self.low <= 0 <= self.high:
+            raise self.error("zero_is_missing", "the range holds 0, which would mean two things.")
+        if self.other_units and not self.unit:
+            raise self.error("other_units", "give the unit that they are converted to, too.")
+        if not all(0 < factor < math.inf for factor in self.other_units.values()):
+            raise self.error("other_units", "each factor must be a number above 0.")
+        if self.diagnostic_from is not None and not self.low < self.diagnostic_from <= self.high:
+            raise self.error("diagnostic_from", "it must lie within the range.")
+        if self.diagnostic_from is not None and self.direction == "down":
+            raise self.error("diagnostic_from", 'it contradicts direction = "down".')
+
+    @property
+    def label(self) -> str:
+        """What a page calls it."""
+        return self.title or self.name.replace("_", " ").capitalize()
+
+    @property
+    def low(self) -> float:
+        return self.range[0] if self.range else 0
+
+    @property
+    def high(self) -> float:
+        return self.range[1] if self.range else len(self.levels) - 1
+
+    @property
+    def accepted(self) -> str:
+        if self.levels:
+            return f"one of {', '.join(self.levels)}"
+        kind = "a whole number" if self.whole else "a number"
+        return f"{kind} from {self.low:.12g} to {self.high:.12g} {self.unit or ''}".rstrip()
+
+    def level_number(self, value: object) -> float:
+        """The index of the level that a word, a code or a boolean spells, or else infinity."""
+        word = f"{value:.15g}" if isinstance(value, float) else str(value)
+        return self._level_numbers.get(word.strip().casefold(), math.inf)
+
+    def shown(self, value: float) -> float | str | None:
+        """A value of the matrix as a request would give it."""
+        if math.isnan(value):
+            return None
+        return self.levels[int(value)] if self.levels else value
+
+    def refusal(self, value: float, declared_unit: str | None = None) -> str:
+        """Why a value that `Task.faults` marked is refused. It never repeats the value."""
+        if math.isnan(value):
+            zero = " (0 counts as not measured)" if self.zero_is_missing else ""
+            return f"{self.name} is required{zero}: give {self.accepted}."
+        reason = f"{self.name} must be {self.accepted}"
+        if declared_unit:
+            low, high = (bound / self.other_units[declared_unit] for bound in (self.low, self.high))
+            return f"{reason}, which is {low:.4g} to {high:.4g} {declared_unit}."
+        for unit, factor in self.other_units.items():
+            if not self.low <= value <= self.high and self.low <= value * factor <= self.high:
+                return f"{reason}. If it is in {unit}, name it '{self.name} ({unit})'."
+        return f"{reason}."
+
+    @cached_property
+    def _level_numbers(self) -> dict[str, float]:
+        return {level.strip().casefold(): number for number, level in enumerate(self.levels)}

@@ -1,0 +1,1 @@
+"""What a running service keeps between requests. Nothing here knows of HTTP."""

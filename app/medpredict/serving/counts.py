@@ -1,0 +1,62 @@
+"""A worker's counts, and their sum over all workers.
+
+Each worker counts in its own memory and, if there are several, copies its counts to a file now and
+then. So a full or emptied folder can spoil a total for a while, but it cannot stop a prediction.
+"""
+
+import logging
+import os
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+
+log = logging.getLogger(__name__)
+
+Series = tuple[str, ...]  # the name of a metric, then the values of its labels
+Counts = Counter[Series]
+
+
+class SharedFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._path = folder / f"{os.getpid()}-{os.urandom(4).hex()}.json"
+        self._written = b""
+        self._is_failing = False
+
+    def write(self, counters: Counts, gauges: Counts) -> None:
+        content = orjson.dumps([list(counters.items()), list(gauges.items())])
+        try:
+            if content != self._written or not self._path.exists():
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                draft = self._path.with_suffix(".part")
+                draft.write_bytes(content)
+                draft.replace(self._path)
+        except OSError as error:
+            if not self._is_failing:
+                log.warning("cannot share metrics", extra={"error": error.strerror})
+            self._is_failing = True
+        else:
+            self._written, self._is_failing = content, False
+
+    def others(self) -> Counts:
+        """The counters of every other worker, alive or not, and the gauges of those alive."""
+        total = Counts()
+        with suppress(OSError):
+            for path in set(self._folder.glob("*.json")) - {self._path}:
+                with suppress(OSError, ValueError):
+                    counters, gauges = orjson.loads(path.read_bytes())
+                    if _is_alive(int(path.stem.partition("-")[0])):
+                        counters += gauges
+                    total.update({tuple(series): value for series, value in counters})
+        return total
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        if os.name == "posix":  # on Windows, this would end the process
+            os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

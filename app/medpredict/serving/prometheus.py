@@ -1,0 +1,64 @@
+"""The counts in Prometheus' text format."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from medpredict.serving.counts import Counts
+from medpredict.serving.metrics import SECONDS
+
+_COUNTERS = {
+    "requests": ("Requests answered", "route", "status"),
+    "predictions": ("Rows scored", "model", "label"),
+    "probabilities": ("Rows scored, by probability", "model", "band"),
+    "missing_values": ("Values not measured", "model", "feature"),
+    "warnings": ("Warnings given", "model", "feature", "code"),
+    "refused_values": ("Values outside the accepted range or absent", "model", "feature"),
+    "reload_failures": ("Model files refused", "model"),
+}
+_GAUGES = {
+    "model_info": ("Workers that serve this version", "model", "version"),
+}
+
+
+def render(counts: Counts, *, with_process: bool) -> bytes:
+    """`with_process` adds this process's own memory and time, which suits a lone worker."""
+    registry = CollectorRegistry()
+    registry.register(_CountsCollector(counts))
+    if with_process:
+        ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+class _CountsCollector(Collector):
+    def __init__(self, counts: Counts) -> None:
+        self._counts = counts
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for name, (about, *labels) in _COUNTERS.items():
+            families[name] = CounterMetricFamily(f"medpredict_{name}", about, labels=labels)
+        for name, (about, *labels) in _GAUGES.items():
+            families[name] = GaugeMetricFamily(f"medpredict_{name}", about, labels=labels)
+        durations = HistogramMetricFamily(
+            "medpredict_request_duration_seconds",
+            "Time from a request's headers to the end of its reply",
+            labels=("route", "status"),
+        )
+        counts = self._counts
+        for (name, *labels), value in sorted(counts.items()):
+            if name in families:
+                families[name].add_metric(labels, value)
+            if name == "requests":
+                buckets = [(str(float(s)), counts["within", *labels, str(s)]) for s in SECONDS]
+                seconds = counts["microseconds", *labels] / 1e6
+                durations.add_metric(labels, [*buckets, ("+Inf", value)], seconds)
+        yield from families.values()
+        yield durations

@@ -1,0 +1,90 @@
+"""The models in service, which follow the files in a folder."""
+
+import logging
+from pathlib import Path
+from time import monotonic
+
+from medpredict.errors import ModelFileError
+from medpredict.model import store
+from medpredict.model.predictor import Predictor
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_RETIRE = 5  # a file that is deleted and then copied in is never out of service
+_SECONDS_TO_RETRY = 2
+
+
+class Registry:
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder or store.BUNDLED_MODELS
+        self.predictors: dict[str, Predictor] = {}
+        self._signatures: dict[str, tuple[int, ...]] = {}
+        self._retry_at: dict[str, float] = {}
+        self._absent_since: dict[str, float] = {}
+        for name, path in store.model_files(self.folder).items():
+            self._signatures[name] = _signature(path)
+            self._load(path)
+        if not self.predictors:
+            raise ModelFileError(f"Cannot load any model: {self.folder} holds no .joblib file.")
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: predictor.version for name, predictor in self.predictors.items()}
+
+    def refresh(self) -> list[str]:
+        """Load each file that is new or has changed. Return the names of those that failed."""
+        paths = store.model_files(self.folder)
+        failed = [name for name, path in paths.items() if not self._reload(name, path)]
+        self._retire_all_but(set(paths))
+        return failed
+
+    def _reload(self, name: str, path: Path) -> bool:
+        # This is taken before reading, so that a write during the read counts as another change.
+        signature = _signature(path)
+        is_due = monotonic() >= self._retry_at.get(name, float("inf"))
+        if signature == self._signatures.get(name) and not is_due:
+            return True
+        self._signatures[name] = signature
+        self._retry_at.pop(name, None)
+        try:
+            self._load(path)
+        except ModelFileError as error:
+            if error.__cause__:  # the system failed, and the file itself may be sound
+                self._retry_at[name] = monotonic() + _SECONDS_TO_RETRY
+            kept = self.versions.get(name)
+            log.error("reload failed", extra={"model": name, "error": str(error), "kept": kept})
+            return False
+        if name in self.predictors:
+            log.info("reloaded", extra={"model": name, "version": self.predictors[name].version})
+        return True
+
+    def _load(self, path: Path) -> None:
+        predictor = store.read(path)
+        is_copy = path.stem != predictor.name and path.stem.startswith(predictor.name)
+        if is_copy and path.with_stem(predictor.name).exists():  # such as diabetes-old.joblib
+            log.info("not served", extra={"file": path.name, "copy_of": predictor.name})
+            return
+        store.require_name(predictor, path)
+        # A new dict, so that a reader in another thread never sees one change under it.
+        self.predictors = dict(sorted({**self.predictors, predictor.name: predictor}.items()))
+
+    def _retire_all_but(self, present: set[str]) -> None:
+        now = monotonic()
+        absent = self.predictors.keys() - present
+        if absent == self.predictors.keys():  # more likely a lost mount than a wish to serve none
+            absent = set()
+        self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
+        for name, since in self._absent_since.items():
+            if now - since >= _SECONDS_TO_RETIRE:
+                self.predictors = {n: p for n, p in self.predictors.items() if n != name}
+                del self._signatures[name]
+                log.info("retired", extra={"model": name})
+
+
+def _signature(path: Path) -> tuple[int, ...]:
+    """It changes on a rename, a copy in place, or a swap of any symlink on the way."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

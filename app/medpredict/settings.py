@@ -1,0 +1,72 @@
+"""Settings of the service, each from the environment variable MEDPREDICT_<NAME>."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, Field, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from medpredict.errors import MedpredictError
+from medpredict.tables import MAX_UNPACKED_BYTES
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MEDPREDICT_", frozen=True)
+
+    host: str = Field(default="127.0.0.1", min_length=1)  # an empty one would mean every address
+    port: int = Field(default=8000, ge=0, le=65535)
+    workers: PositiveInt = 1
+    model_dir: Path | None = None
+    # The singular is accepted too, since a slip of one letter must not leave the service open.
+    api_keys: Annotated[tuple[str, ...] | None, NoDecode] = Field(
+        default=None,
+        repr=False,
+        validation_alias=AliasChoices("medpredict_api_keys", "medpredict_api_key"),
+    )
+    access_log: bool = False
+
+    max_single_bytes: PositiveInt = 64 << 10
+    max_batch_bytes: PositiveInt = 16 << 20
+    max_batch_rows: PositiveInt = 10_000
+    max_file_bytes: PositiveInt = 64 << 20
+    max_file_rows: PositiveInt = 250_000
+    max_unpacked_bytes: PositiveInt = MAX_UNPACKED_BYTES
+    max_explain_rows: PositiveInt = 10_000
+    max_big_requests: PositiveInt = 4
+    queue_timeout: Seconds = 5
+    body_timeout: Seconds = 30
+    min_body_rate: PositiveInt = 1024
+
+    keep_alive: PositiveInt = 75
+    drain_delay: int = Field(default=0, ge=0)
+    shutdown_timeout: PositiveInt = 20
+
+    def __init__(self, **values: Any) -> None:
+        if "api_keys" in values:  # without this, the keyword would not be one of its aliases
+            values["medpredict_api_keys"] = values.pop("api_keys")
+        super().__init__(**values)
+
+    @field_validator("api_keys", mode="before")
+    @classmethod
+    def _split(cls, keys: Any) -> Any:
+        if isinstance(keys, str):
+            keys = [key.strip() for key in keys.split(",") if key.strip()]
+            if not keys:
+                raise ValueError("it is set but empty. Give a key, or unset it to need none")
+            if not all(re.fullmatch(r"[!-~]+", key) for key in keys):
+                raise ValueError("a key can hold only printable ASCII, without spaces")
+        return keys
+
+
+def read_settings(**overrides: Any) -> Settings:
+    """Read the environment. An error names the variable, never its value."""
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0]).upper().removeprefix("MEDPREDICT_")
+        reason = first["msg"].removeprefix("Value error, ")
+        raise MedpredictError(f"MEDPREDICT_{name}: {reason}.") from None

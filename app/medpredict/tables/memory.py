@@ -1,0 +1,41 @@
+"""Rows that Python code holds, as cells, so that one reader serves them and files alike."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from medpredict.errors import InputError
+from medpredict.schema.frames import as_decimals, columns_of, is_frame, is_null
+from medpredict.tables.source import RawRows
+
+
+def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> RawRows:
+    """A frame, a list of dicts, or a 2-D array with columns `names`. Rows are numbered from 0."""
+    if is_frame(rows):
+        header, columns = columns_of(rows)
+    elif isinstance(rows, Sequence) and rows and all(isinstance(row, Mapping) for row in rows):
+        keys = list({key: None for row in rows for key in row})
+        header = list(map(str, keys))
+        columns = [np.fromiter((row.get(key) for row in rows), object) for key in keys]
+    else:
+        array = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
+        if array.ndim != 2 or array.shape[1] != len(names):
+            raise InputError(
+                f"Give a path, a frame, a list of dicts, or a 2-D array of {len(names)} columns."
+            )
+        header, columns = list(names), list(array.T)
+    if labels is not None:
+        header, columns = [*header, "label"], [*columns, np.asarray(labels)]
+        if columns[-1].shape != columns[0].shape:
+            raise InputError("labels must hold one label for each row.")
+
+    cells = map(list, zip(*map(_as_cells, columns), strict=True))
+    numbered = (row for part in ([(-1, header)], zip(count(), cells)) for row in part)
+    return RawRows(numbered, ",", "utf-8")
+
+
+def _as_cells(column: np.ndarray) -> list[str]:
+    values = (as_decimals(column) if column.dtype.kind == "f" else column).tolist()
+    return ["NA" if is_null(value) else str(value) for value in values]

@@ -1,1 +1,0 @@
-"""From labelled rows to a model with its card, and from a model to how well it does."""

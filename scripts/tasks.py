@@ -1,0 +1,27 @@
+"""The bundled tasks, as the scripts and the tests use them."""
+
+from typing import Any
+
+import numpy as np
+
+from medpredict.cohort import read_cohort
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.schema.task import Task
+from medpredict.tasks import BUNDLED, bundled_rows, bundled_task
+
+TASKS = {name: bundled_task(name) for name in BUNDLED}
+
+
+def example(task: Task, title: str) -> list[float | str | None]:
+    """One of the task's invented patients, in the order of the features."""
+    return [task.examples[title].get(name) for name in task.names]
+
+
+def training_rows(task: Task) -> tuple[Floats, Ints]:
+    cohort = read_cohort(task, bundled_rows(task.name), training=True)
+    return cohort.X, cohort.y
+
+
+def fit(task: Task, X: Floats, y: Ints, seed: int = 0, **options: Any) -> Any:
+    """The task's estimator alone, without cross-validation or a card."""
+    return task.recipe(**options).fit(X, y, task.columns, np.random.default_rng(seed))

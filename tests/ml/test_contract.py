@@ -1,0 +1,109 @@
+"""What every algorithm must do, whatever the task."""
+
+import pickle
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from medpredict import load, save, train
+from medpredict.ml.algorithms import ALGORITHMS
+from medpredict.model.calibration import Calibration
+from medpredict.schema.feature import Feature
+from medpredict.schema.task import Task
+
+FEATURES = (
+    Feature(name="signed", range=(-1e9, 1e9)),
+    Feature(name="often_missing", range=(0, 1e15), optional=True),
+    Feature(name="never_missing", range=(-50, 50), optional=True),
+    Feature(name="constant", range=(0, 10), whole=True),
+)
+SMALL = {"forest": {"trees": 30}}
+
+
+def draw(n, seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=n), rng.lognormal(size=n), rng.normal(size=n), np.ones(n)])
+    y = (rng.random(n) < expit(2 * X[:, 0] + np.log(X[:, 1]) - X[:, 2])).astype(int)
+    X[rng.random(n) < 0.3, 1] = np.nan
+    return X, y
+
+
+def fit(algorithm, d=None, seed=0):
+    X, y = draw(500, seed=0)
+    task = Task(name="made-up", labels=("no", "yes"), algorithm=algorithm, features=FEATURES[:d])
+    return train(task, X[:, :d], labels=y, options=SMALL.get(algorithm), seed=seed)
+
+
+@pytest.fixture(scope="module", params=ALGORITHMS)
+def model(request):
+    return fit(request.param)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """New rows, then every corner of what the task accepts."""
+    corners = product(*([f.low, f.high, *[np.nan] * f.optional] for f in FEATURES))
+    return np.vstack([draw(300, seed=1)[0], list(corners)])
+
+
+def test_it_learns(model):
+    X, y = draw(2000, seed=2)
+    assert roc_auc_score(y, model.predict(X).probability) > 0.82
+
+
+@pytest.mark.parametrize("calibration", [Calibration(), Calibration(-1.5, 0.7)])
+def test_on_every_accepted_row_the_answer_is_finite_and_its_explanation_adds_up(
+    model, rows, calibration
+):
+    result = replace(model, calibration=calibration).predict(rows, explain=True)
+    assert ((result.probability >= 0) & (result.probability <= 1)).all()
+    _, units, base, contributions = result.explanation
+    assert np.isfinite(contributions).all()
+    total = base + contributions.sum(axis=1)
+    total = np.where(np.array(units) == "log_odds", expit(total), total)
+    assert total == pytest.approx(result.probability, abs=1e-7)
+
+
+def test_the_log_odds_are_those_of_the_probability(model, rows):
+    estimator = model.estimator
+    assert expit(estimator.log_odds(rows)) == pytest.approx(estimator.predict(rows), abs=1e-5)
+
+
+def test_a_row_gets_the_same_bits_in_any_batch_and_any_memory_layout(model, rows):
+    together = model.predict(rows).probability.tolist()
+    assert [model.predict(row[None]).probability[0] for row in rows] == together
+    assert model.predict(np.asfortranarray(rows)).probability.tolist() == together
+
+
+def test_it_takes_no_rows_and_leaves_its_input_alone(model, rows):
+    assert len(model.predict(rows[:0], explain=True).records) == 0
+    frozen = rows.copy()
+    frozen.flags.writeable = False
+    assert len(model.predict(frozen, explain=True)) == len(rows)
+
+
+def test_it_survives_saving_and_pickling(model, rows, tmp_path):
+    expected = model.predict(rows, explain=True).records
+    save(model, tmp_path / "model.joblib")
+    for copy in (load(tmp_path / "model.joblib"), pickle.loads(pickle.dumps(model))):
+        assert (copy.version, copy.card) == (model.version, model.card)
+        assert copy.predict(rows, explain=True).records == expected
+
+
+def test_the_same_seed_gives_the_same_model(model):
+    assert fit(model.task.algorithm).version == model.version
+
+
+def test_a_feature_that_never_varies_has_no_importance(model):
+    importances = np.abs(model.estimator.importances)
+    assert (importances.argmax(), importances[3]) == (0, pytest.approx(0, abs=1e-9))
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_task_of_very_few_features_trains(algorithm, d):
+    assert fit(algorithm, d).card["performance"]["figures"]["auc"]["value"] > 0.75
