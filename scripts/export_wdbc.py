@@ -1,15 +1,21 @@
 """Export the Breast Cancer Wisconsin (Diagnostic) data from scikit-learn, with labels as words."""
 
 import csv
+from pathlib import Path
 
 from sklearn.datasets import load_breast_cancer
 
-from medpredict.tasks import bundled_rows
+from medpredict import tasks
 from scripts.tasks import TASKS
 
 if __name__ == "__main__":
     task, data = TASKS["breast-cancer"], load_breast_cancer()
-    with bundled_rows(task.name).open("w", newline="") as file:
+    with (
+        Path(tasks.__file__)
+        .with_name("data")
+        .joinpath("breast-cancer.csv")
+        .open("w", newline="") as file
+    ):
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*task.names, "diagnosis"])
         for values, target in zip(data.data.tolist(), data.target, strict=True):

@@ -49,7 +49,7 @@ def damage(data: bytes, rng: random.Random) -> bytes:
 def fuzz_files(seed: int, cases: int) -> Counter[str]:
     models = [load(task.name) for task in TASKS.values()]
     samples = [
-        bundled_rows(model.task.name).read_text().splitlines(keepends=True)[:7] for model in models
+        bundled_rows(model.task.name).decode().splitlines(keepends=True)[:7] for model in models
     ]
 
     def case(rng: random.Random) -> None:

@@ -15,9 +15,9 @@ import numpy as np
 import orjson
 
 from medpredict.model.store import BUNDLED_MODELS, load, save
+from medpredict.tasks.simulate import simulate, simulate_csv
 from medpredict.training.train import train
 from scripts.launch import medpredict
-from scripts.simulate_cohort import simulate
 from scripts.tasks import TASKS
 
 TASK = TASKS["diabetes"]
@@ -32,7 +32,9 @@ class Outcome(NamedTuple):
 
 def soak(seconds: float, swaps: int, connections: int) -> Outcome:
     X = simulate(2000, seed=1)[0]
-    models = [train(TASK.name, options={"trees": trees}) for trees in (5, 10)]
+    models = [
+        train(TASK.name, simulate_csv(1000, seed=2), options={"trees": trees}) for trees in (5, 10)
+    ]
     models.append(load(TASK.name))
     expected = {model.version: model.estimator.predict(X).tolist() for model in models}
 

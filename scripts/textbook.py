@@ -9,6 +9,7 @@ import numpy as np
 
 from medpredict.ml import metrics, solvers
 from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.tasks.simulate import simulate
 from scripts.tasks import TASKS, fit, training_rows
 
 TRAINING_ROWS = 400
@@ -58,7 +59,7 @@ def compare_logistic() -> None:
 
 
 def compare_forests() -> None:
-    X, y = training_rows(TASKS["diabetes"])
+    X, y = simulate(4000, seed=0)
     parts = {"training": slice(3000), "held-out": slice(3000, None)}
     print("| Forest | Scored on | Accuracy at 0.5 | AUC | Log loss |\n|---|---|--:|--:|--:|")
     for title, options in (("Textbook", TEXTBOOK_FOREST), ("Ours", {})):

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from medpredict import save, train
 from medpredict.model.store import BUNDLED_MODELS
+from medpredict.tasks.simulate import simulate_csv
 from scripts.launch import medpredict
 from tests.helpers import in_process
 
@@ -42,5 +43,8 @@ def model_dir(tmp_path):
 def other_model(tmp_path_factory):
     """The file of a diabetes model that is not the bundled one."""
     folder = tmp_path_factory.mktemp("other")
-    save(train("diabetes", options={"trees": 5}), folder / "diabetes.joblib")
+    save(
+        train("diabetes", simulate_csv(1000, seed=1), options={"trees": 5}),
+        folder / "diabetes.joblib",
+    )
     return folder / "diabetes.joblib"

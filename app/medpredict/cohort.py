@@ -3,14 +3,14 @@
 import hashlib
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, TypedDict, Unpack
 
 import numpy as np
 
 from medpredict.errors import InputError, Problem
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.folds import group_repeats
 from medpredict.schema.task import Task
 from medpredict.tables.labels import UNLABELLED, label_columns, read_labels
@@ -33,6 +33,9 @@ class Cohort:
         _, first = np.unique(group_repeats(self.X), return_index=True)
         return hashlib.sha256(np.nan_to_num(self.X[first], nan=-1.0).tobytes()).hexdigest()
 
+    def where(self, keep: Bools) -> "Cohort":
+        return replace(self, X=self.X[keep], y=self.y[keep])
+
     def require_all_rows(self) -> None:
         if self.skipped:
             advice = (
@@ -54,13 +57,14 @@ class ReadOptions(TypedDict, total=False):
 
 
 def read_cohort(task: Task, data: Any, *, training: bool, **options: Unpack[ReadOptions]) -> Cohort:
-    """`data` is the path of a file, a frame, a list of dicts or a 2-D array."""
+    """`data` is a file's path or its bytes, a frame, a list of dicts or a 2-D array."""
     label_column, positive_label = options.get("label_column"), options.get("positive_label")
     name = sha256 = None
     if isinstance(data, str | os.PathLike):
-        content = Path(data).read_bytes()
-        name, sha256 = Path(data).name, hashlib.sha256(content).hexdigest()
-        source: IO[bytes] | RawRows = io.BytesIO(content)
+        name, data = Path(data).name, Path(data).read_bytes()
+    if isinstance(data, bytes):
+        sha256 = hashlib.sha256(data).hexdigest()
+        source: IO[bytes] | RawRows = io.BytesIO(data)
     else:
         source = read_memory(data, task.names, options.get("labels"))
     with Table(task, source, sheet=options.get("sheet")) as table:

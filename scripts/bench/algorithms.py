@@ -58,19 +58,27 @@ def forest_fit(_: Path) -> Iterator[Result]:
         yield Result(f"Forest fit, {size:,} rows", "s", a, "scikit-learn", b)
 
 
+def _with_knots(Z: Any) -> Any:
+    return np.hstack([Z, 0.7 * np.maximum(Z, 0)])
+
+
 def logistic_fit(_: Path) -> Iterator[Result]:
     """The whole recipe on both sides. scikit-learn stops at its default, looser, tolerance."""
     wdbc = bundled("breast-cancer")
     for X, y in ((wdbc.X, wdbc.y), rows("breast-cancer", 100_000)):
         ours = partial(fit, TASKS["breast-cancer"], X, y)
+        shifted = X + 0.1 * X.mean(axis=0)
         peers = {
             solver: make_pipeline(
-                FunctionTransformer(np.sqrt), StandardScaler(), LogisticRegression(solver=solver)
+                FunctionTransformer(np.log),
+                StandardScaler(),
+                FunctionTransformer(_with_knots),
+                LogisticRegression(solver=solver),
             )
             for solver in ("lbfgs", "liblinear", "newton-cg", "newton-cholesky")
         }
-        a, *times = in_turn(ours, *(partial(peer.fit, X, y) for peer in peers.values()))
+        a, *times = in_turn(ours, *(partial(peer.fit, shifted, y) for peer in peers.values()))
         b, solver = min(zip(times, peers, strict=True))
-        error = np.abs(ours().predict(X) - peers[solver].predict_proba(X)[:, 1]).mean()
+        error = np.abs(ours().predict(X) - peers[solver].predict_proba(shifted)[:, 1]).mean()
         require(error < 0.005, "the logistic fits' agreement")
         yield Result(f"Logistic fit, {len(y):,} rows", "s", a, f"scikit-learn, {solver}", b)

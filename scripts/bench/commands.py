@@ -9,10 +9,10 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
+from medpredict.tasks.simulate import simulate_csv
 from scripts.bench.measure import ROUNDS, Result, command, in_turn, require
 from scripts.bench.workloads import ROOT, our_model, rows
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
-from scripts.simulate_cohort import write_cohort
 from scripts.tasks import TASKS, example
 
 PEERS = Path(__file__).with_name("peers")
@@ -22,7 +22,7 @@ def score(folder: Path) -> Iterator[Result]:
     source, out, peer_out = folder / "in.csv", folder / "out.csv", folder / "peer.csv"
     model = folder / "diabetes" / "model.joblib"
     for size in (100, 1_000_000):
-        write_cohort(source, size, seed=1)
+        source.write_bytes(simulate_csv(size, seed=1))
         ours = command(MEDPREDICT, "score", "diabetes", source, "-o", out)
         peer = command(sys.executable, PEERS / "pandas_score.py", model, source, peer_out)
         a, b = in_turn(ours, peer, rounds=3)

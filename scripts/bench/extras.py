@@ -10,10 +10,10 @@ from pathlib import Path
 import openpyxl
 import orjson
 
+from medpredict.tasks.simulate import simulate_csv
 from scripts.bench.measure import LOAD_CORE, Load, Result, command, in_turn, require, under_load
 from scripts.bench.workloads import records, rows
 from scripts.launch import MEDPREDICT, Server, medpredict
-from scripts.simulate_cohort import write_cohort
 from scripts.tasks import TASKS
 
 
@@ -82,7 +82,7 @@ def over_http(folder: Path) -> Iterator[Result]:
 
 def whole_commands(folder: Path) -> Iterator[Result]:
     data, models = folder / "cohort.csv", folder / "trained"
-    write_cohort(data, 100_000, seed=1)
+    data.write_bytes(simulate_csv(100_000, seed=1))
     commands = {
         "`medpredict --help`": ("--help",),
         "`medpredict train`, both bundled models": ("train", "--out", models),

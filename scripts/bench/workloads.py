@@ -18,7 +18,7 @@ from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.estimator import Estimator
 from medpredict.model.store import load
 from medpredict.tasks import bundled_rows
-from scripts.simulate_cohort import simulate
+from medpredict.tasks.simulate import simulate
 from scripts.tasks import TASKS
 
 ROOT = Path(__file__).parents[2]
@@ -54,7 +54,7 @@ def our_model(name: str) -> Estimator:
 def peer_forest(count: int) -> Any:
     leaf = max(10, count // 100)
     return RandomForestClassifier(
-        200, max_depth=10, max_features=3, min_samples_leaf=leaf, random_state=0
+        200, max_depth=10, max_features=4, min_samples_leaf=leaf, random_state=0
     )
 
 

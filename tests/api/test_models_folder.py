@@ -8,7 +8,7 @@ import pytest
 
 from medpredict import ModelFileError, Settings, create_app, load, save, train
 from medpredict.serving import registry
-from scripts.simulate_cohort import simulate
+from medpredict.tasks.simulate import simulate
 from tests.helpers import DIABETES, PATIENT, eventually, in_process, metric
 
 ONE = "/predict/diabetes"

@@ -179,13 +179,15 @@ def test_sighup_and_an_idle_connection_disturb_nothing(server):
 
 
 def test_metrics_count_what_happened_and_unknown_urls_add_no_series():
+    tenth = int(load("diabetes").predict(PATIENT).probability[0] * 10)
+    band = f"0.{tenth}-0.{tenth + 1}"
     with medpredict() as server:
         for changes in ({}, {"age": 100}, {"glucose": 7}):
             server.client.post(ONE, json=PATIENT | changes)
         assert metric(server.client, "requests_total", route=ONE, status="200") == 2
         assert metric(server.client, "request_duration_seconds_count", route=ONE, status="422") == 1
         assert metric(server.client, "predictions_total", label="diabetes") == 2
-        assert metric(server.client, "probabilities_total", band="0.7-0.8") >= 1
+        assert metric(server.client, "probabilities_total", band=band) >= 1
         assert metric(server.client, "missing_values_total", feature="insulin") == 2
         assert (
             metric(server.client, "warnings_total", feature="age", code="outside_training_range")

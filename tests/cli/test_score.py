@@ -5,14 +5,15 @@ import termios
 
 import pytest
 
+from medpredict.tasks.simulate import simulate_csv
 from scripts.launch import MEDPREDICT, free_port, medpredict
-from scripts.simulate_cohort import write_cohort
 from tests.helpers import HEADER, LINE, from_csv, run
 
 
 @pytest.fixture
 def cohort(tmp_path):
-    write_cohort(path := tmp_path / "in.csv", rows=4000, seed=2)
+    path = tmp_path / "in.csv"
+    path.write_bytes(simulate_csv(4000, seed=2))
     with path.open("a") as file:
         file.write(f"{LINE.replace('155', '250')},x\n{LINE.replace('155', '8')},x\n")
     return path

@@ -4,8 +4,8 @@ import pytest
 
 from medpredict.cli import main
 from medpredict.model.store import load
+from medpredict.tasks.simulate import simulate
 from scripts.launch import medpredict
-from scripts.simulate_cohort import simulate
 from scripts.tasks import training_rows
 from tests.helpers import (
     BREAST,

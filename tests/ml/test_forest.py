@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations
 from math import comb, log
 
@@ -11,7 +12,8 @@ from medpredict.ml import folds, forest, metrics, shapley
 from medpredict.ml.estimator import Column
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.trees import LEAF
-from scripts.simulate_cohort import simulate
+from medpredict.tasks.simulate import simulate
+from tests.helpers import DIABETES
 
 X, y = simulate(1500, seed=3)
 
@@ -125,7 +127,9 @@ def test_scoring_equals_a_plain_walk(options, least_leaves, table_fits, monkeypa
 def test_shapley_values_equal_the_sum_over_all_256_coalitions(table_fits, monkeypatch):
     if not table_fits:
         monkeypatch.setattr(shapley, "_MAX_TABLE_BYTES", 0)
-    model = fit(trees=3, min_leaf=4, max_depth=12)
+    recipe = ForestRecipe(trees=3, min_leaf=4, max_depth=12)
+    model = recipe.fit(X, y, DIABETES.columns, np.random.default_rng(0))
+    model = replace(model, missing_odds=np.ones(8))  # the trees alone, blanked and made monotone
     rows = awkward_rows(model.trees, 5)
     base, values = model.explain(rows)
     for row, found in zip(rows, values, strict=True):

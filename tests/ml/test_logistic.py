@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from medpredict.ml import folds, metrics, solvers
+from medpredict.ml import folds, solvers
 from medpredict.ml.estimator import Column
 from medpredict.ml.logistic import LogisticRecipe
 from scripts.tasks import training_rows
@@ -26,7 +27,7 @@ def fit(X, y, **options):
 def test_newton_agrees_with_scikit_learn(c, copies):
     many = np.tile(X, (copies, 1)) * rng().uniform(0.9, 1.1, (copies * len(X), 30))
     labels = np.tile(y, copies)
-    ours = fit(many, labels, c=c, square_root=True)
+    ours = fit(many, labels, c=c, transform="sqrt")
     oracle = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-12)
     theirs = make_pipeline(StandardScaler(), oracle).fit(np.sqrt(many), labels)
     assert np.abs(ours.predict(X) - theirs.predict_proba(np.sqrt(X))[:, 1]).max() < 1e-6
@@ -60,9 +61,10 @@ def test_newton_says_when_it_does_not_converge():
 
 
 @pytest.mark.parametrize(("solver", "iterations"), [("batch", 500), ("stochastic", 40)])
-def test_gradient_ascent_approaches_the_maximum(solver, iterations):
-    best = fit(X, y).predict(X)
-    found = fit(X, y, solver=solver, iterations=iterations).predict(X)
+@pytest.mark.parametrize("options", [{}, BREAST.options])
+def test_gradient_ascent_approaches_the_maximum(solver, iterations, options):
+    best = fit(X, y, **options).predict(X)
+    found = fit(X, y, solver=solver, iterations=iterations, **options).predict(X)
     assert np.abs(found - best).mean() < 0.02
 
 
@@ -87,26 +89,29 @@ def test_the_published_textbook_run(iterations, errors):
         assert w[:4] == pytest.approx([912.640384, 1346.56613, 5431.71929, 3180.52912], rel=1e-6)
 
 
-def test_the_recipe_beats_scikit_learns_default_over_twelve_seeds():
-    class Default:
-        def __init__(self, X, y):
-            self.model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
+def test_the_bundled_recipe_agrees_with_scikit_learn():
+    def basis(rows):
+        Z = scaler.transform(np.log(rows + 0.1 * X[:400].mean(axis=0)))
+        return np.hstack([Z, 0.7 * np.maximum(Z, 0)])
 
-        def predict(self, X):
-            return self.model.predict_proba(X)[:, 1]
+    scaler = StandardScaler().fit(np.log(X[:400] + 0.1 * X[:400].mean(axis=0)))
+    oracle = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(basis(X[:400]), y[:400])
+    ours = fit(X[:400], y[:400], **BREAST.options).predict(X[400:])
+    assert ours == pytest.approx(oracle.predict_proba(basis(X[400:]))[:, 1], abs=1e-6)
 
-    runs = []
-    for generator in map(np.random.default_rng, range(12)):
-        for _ in range(3):
+
+def test_the_knots_beat_plain_square_roots_over_twelve_seeds():
+    def figures(**options):
+        runs = []
+        for generator in map(np.random.default_rng, range(12)):
             split = folds.assign_folds(y, np.arange(len(y)), 5, generator)
-            ours = folds.out_of_fold(lambda X, y: fit(X, y, **BREAST.options), X, y, split)
-            theirs = folds.out_of_fold(Default, X, y, split)
-            losses = [metrics.log_loss(y, p).value for p in (ours, theirs)]
-            runs.append([((ours >= 0.5) == y).mean(), metrics.auc(y, ours).value, *losses])
-    accuracy, auc, our_loss, their_loss = np.mean(runs, axis=0)
-    assert accuracy >= 0.975
-    assert auc >= 0.994
-    assert our_loss < their_loss
+            p = folds.out_of_fold(lambda X, y: fit(X, y, **options), X, y, split)
+            runs.append([accuracy_score(y, p >= 0.5), roc_auc_score(y, p), log_loss(y, p)])
+        return np.mean(runs, axis=0)
+
+    ours, roots = figures(**BREAST.options), figures(transform="sqrt")
+    assert (ours[:2] >= roots[:2]).all()
+    assert ours[2] <= 0.070 < roots[2]
 
 
 @pytest.mark.parametrize("step", [5, 1000])

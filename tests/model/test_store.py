@@ -15,7 +15,7 @@ from medpredict.model.calibration import Calibration
 from medpredict.model.format import checksum
 from medpredict.model.predictor import version_of
 from medpredict.model.store import BUNDLED_MODELS, load
-from scripts.simulate_cohort import simulate
+from medpredict.tasks.simulate import simulate
 from scripts.tasks import example, training_rows
 from tests.helpers import BREAST, DIABETES, PATIENT, run
 

@@ -7,10 +7,8 @@ import zipfile
 import pytest
 
 from medpredict.settings import Settings
-from medpredict.tasks import bundled_rows
 from scripts.launch import launch
-from scripts.simulate_cohort import write_cohort
-from tests.helpers import DIABETES, PATIENT, ROOT
+from tests.helpers import PATIENT, ROOT
 
 
 def test_the_wheel_works_beside_a_users_own_app_package(tmp_path):
@@ -33,11 +31,6 @@ def test_the_wheel_works_beside_a_users_own_app_package(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, env={"PYTHONPATH": str(site)}, text=True
     )
     assert printed.startswith(str(site))
-
-
-def test_the_bundled_cohort_is_the_simulators_output(tmp_path):
-    write_cohort(tmp_path / "cohort.csv")
-    assert (tmp_path / "cohort.csv").read_text() == bundled_rows(DIABETES.name).read_text()
 
 
 def test_the_readme_shows_the_real_answer(client):

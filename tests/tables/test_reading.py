@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from medpredict.errors import InputError, LimitError
 from medpredict.tables.table import Table
+from medpredict.tasks.simulate import simulate
 from scripts.fuzz import fuzz_files
-from scripts.simulate_cohort import simulate
 from scripts.tasks import example
 from tests.helpers import BREAST, DIABETES, HEADER, LINE, ROW, as_csv, as_workbook, listed, saved
 

@@ -10,7 +10,7 @@ from sklearn import calibration, metrics
 
 from medpredict import evaluate, load
 from medpredict.tasks import bundled_rows
-from scripts.simulate_cohort import simulate
+from medpredict.tasks.simulate import simulate
 from tests.helpers import DIABETES, as_csv, command, listed
 
 X, y = simulate(600, seed=7)

@@ -60,6 +60,11 @@ def _as_text(result: Evaluation, labels: tuple[str, str]) -> str:
         figures_table(result["figures"]),
         "Calibration\n" + table([("Mean probability", f"Share {labels[1]}", "Rows"), *calibration]),
     ]
+    if result["diagnostic"]["rows"]:
+        rows, positive = result["diagnostic"].values()
+        parts.append(
+            f"Counted apart: {rows:,} rows at a diagnostic level, {positive:,} {labels[1]}."
+        )
     if skipped := result["skipped"]:
         lines = [f"Row {row['row']}: {row['error']}" for row in skipped[:MAX_PROBLEMS]]
         rest = ["--json lists them all."] if len(skipped) > len(lines) else []

@@ -67,7 +67,9 @@ class RemoteModel:
         names = self.task.names
         values = [[part["contributions"][name] for name in names] for part in parts]
         units, bases = [part["unit"] for part in parts], [part["base"] for part in parts]
-        return Explanation(names, units, np.array(bases), np.array(values).reshape(-1, len(names)))
+        notes = {row: part["note"] for row, part in enumerate(parts) if "note" in part}
+        contributions = np.array(values).reshape(-1, len(names))
+        return Explanation(names, units, np.array(bases), contributions, notes)
 
     def _answers(self, X: Floats, query: dict[str, Any]) -> list[dict[str, Any]]:
         """The answers for these rows, or none if they must be sent in smaller pieces."""

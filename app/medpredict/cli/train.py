@@ -36,8 +36,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
                 how = {"action": argparse.BooleanOptionalAction}
             elif get_args(field.type):
                 how = {"choices": get_args(field.type)}
-            about = f"{field.metadata['help']} (default: {field.default})"
+            about = f"{field.metadata['help']} (default: the task's, or {field.default})"
             group.add_argument(_flag(field.name), help=about.replace("%", "%%"), **how)
+        if name == "logistic":
+            for flag, value in (("--square-root", "sqrt"), ("--no-square-root", "none")):
+                about = f"the same as --transform {value}"
+                group.add_argument(
+                    flag, dest="transform", action="store_const", const=value, help=about
+                )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -90,6 +96,7 @@ def _summary(predictor: Predictor) -> str:
         lines.append(f"Skipped {data['skipped_rows']:,} bad rows.")
     if data["repeated_rows"]:
         lines.append(f"{data['repeated_rows']:,} rows repeat another, and share its fold.")
+    lines += map(textwrap.fill, card["notes"])
     lines += [
         f"Threshold {predictor.threshold:g}, for a sensitivity of {task.sensitivity:.0%}.\n",
         figures_table(card["performance"]["figures"]),

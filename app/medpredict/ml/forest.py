@@ -10,10 +10,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.bitmask import BitmaskScorer, table_bytes
+from medpredict.ml.blanking import Blanker, neutral_odds
 from medpredict.ml.estimator import Column, Unit, check_option_types
 from medpredict.ml.growth import grow
+from medpredict.ml.monotone import make_monotone
 from medpredict.ml.shapley import ShapleyExplainer
 from medpredict.ml.solvers import logit
 from medpredict.ml.splitting import Criterion, rank_rows
@@ -35,10 +37,33 @@ class Forest:
     importances: Floats  # [d], summing to 1
     bags: int  # with `bag_seed`, enough to draw the bags again
     bag_seed: int
+    level_ranks: list[Floats]  # for each category, the number that the trees know each level by
+    missing_odds: Floats  # [d]: what the odds are multiplied by where a value is missing
 
     def predict(self, X: Floats) -> Floats:
-        """The probability of class 1, [n]."""
+        probability = self._mean_of_trees(X)
+        for f in self._corrected:
+            probability = _scale_odds(probability, np.isnan(X[:, f]), self.missing_odds[f])
+        return probability
+
+    def log_odds(self, X: Floats) -> Floats:
+        return logit(self.predict(X))
+
+    def explain(self, X: Floats) -> tuple[float, Floats]:
+        """The trees' mean answer in training, and each feature's Shapley value, [n, d].
+
+        The correction for a missing value, if there is one, is added to that feature's value.
+        """
         count = len(self.trees.roots)
+        base = self._explainer.base / count
+        values = self._explainer.total(_rank_levels(X, self.level_ranks)) / count
+        for f in self._corrected:
+            before = base + values.sum(axis=1)
+            values[:, f] += _scale_odds(before, np.isnan(X[:, f]), self.missing_odds[f]) - before
+        return base, values
+
+    def _mean_of_trees(self, X: Floats) -> Floats:
+        X, count = _rank_levels(X, self.level_ranks), len(self.trees.roots)
         if self._scorer:
             return self._scorer.total(X) / count
         total = np.empty(len(X))
@@ -46,17 +71,9 @@ class Forest:
             total[rows] = self.trees.walk(X[rows]).sum(axis=1)
         return total / count
 
-    def log_odds(self, X: Floats) -> Floats:
-        return logit(self.predict(X))
-
-    def explain(self, X: Floats) -> tuple[float, Floats]:
-        """The mean probability in training, and each feature's Shapley value, [n, d]."""
-        count = len(self.trees.roots)
-        return self._explainer.base / count, self._explainer.total(X) / count
-
     def out_of_bag(self, X: Floats) -> Floats:
         """For the rows that it was fitted on: the mean answer of the trees that never saw each."""
-        count = len(self.trees.roots)
+        X, count = _rank_levels(X, self.level_ranks), len(self.trees.roots)
         bags = islice(_draw_bags(len(X), self.bags, self.bag_seed), count)
         unseen = np.array([bag == 0 for bag in bags]).T
         mean = np.full(len(X), np.nan)
@@ -69,6 +86,10 @@ class Forest:
     def __getstate__(self) -> dict[str, Any]:
         """Pickle without the lookup tables, which are large and quick to build again."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def _corrected(self) -> list[int]:
+        return [f for f, factor in enumerate(self.missing_odds) if factor != 1]
 
     @cached_property
     def _scorer(self) -> BitmaskScorer | None:
@@ -86,7 +107,8 @@ class ForestRecipe:
     trees: int = field(default=200, metadata={"help": "number of trees"})
     max_depth: int = field(default=10, metadata={"help": "most splits on a path"})
     max_features: int = field(
-        default=0, metadata={"help": "features drawn for a split; 0 is the root of their number"}
+        default=0,
+        metadata={"help": "features drawn for a split; 0 is about the root of their number"},
     )
     min_leaf: int = field(
         default=0, metadata={"help": "fewest rows in a leaf; 0 is 1% of the rows, at least 10"}
@@ -102,12 +124,25 @@ class ForestRecipe:
         default="average", metadata={"help": "average the trees' probabilities, or count votes"}
     )
 
+    monotone: bool = field(default=True, metadata={"help": "keep to each feature's direction"})
+    blank_share: float = field(
+        default=0.2,
+        metadata={"help": "least share of an optional feature that a tree sees missing"},
+    )
+
+    @property
+    def is_textbook(self) -> bool:
+        """These three options together ask for the textbook's forest, with nothing added to it."""
+        return self.features_per == "tree" and self.bags > 0 and self.vote == "majority"
+
     def __post_init__(self) -> None:
         check_option_types(self)
         lowest = {"trees": 1, "max_depth": 1, "max_features": 0, "min_leaf": 0, "bags": 0}
         for name, least in lowest.items():
             if getattr(self, name) < least:
                 raise InputError(f"{name} must be at least {least}.")
+        if not 0 <= self.blank_share < 1:
+            raise InputError("blank_share must be at least 0, and below 1.")
 
     def fit(
         self, X: Floats, y: Ints, columns: Sequence[Column], rng: np.random.Generator
@@ -117,9 +152,12 @@ class ForestRecipe:
             raise InputError(f"max_features can be at most {d}.")
         if self.bags > n:
             raise InputError("There are more bags than rows to fill them.")
-        data = rank_rows(X)
+        level_ranks = _order_levels(X, y, columns)
+        data = rank_rows(_rank_levels(X, level_ranks))
+        blanker = Blanker(data, y, columns, 0 if self.is_textbook else self.blank_share)
         min_leaf = self.min_leaf or max(10, n // 100)
-        max_features = self.max_features or math.ceil(math.sqrt(d))
+        # Where values are hidden, a drawn feature is worth less, so one more is drawn.
+        max_features = self.max_features or math.ceil(math.sqrt(d)) + blanker.hides_any
         bag_seed = int(rng.integers(2**63))
         bags = _draw_bags(n, self.bags, bag_seed)
 
@@ -132,13 +170,46 @@ class ForestRecipe:
             once = self.features_per == "tree"
             features: Any = draw(members).__getitem__ if once else draw
             weights = np.array([next(bags) for _ in members])
-            parts.append(grow(data, y, weights, features, self.max_depth, min_leaf, self.criterion))
+            rows = blanker.copies(len(members), rng)
+            parts.append(grow(rows, y, weights, features, self.max_depth, min_leaf, self.criterion))
         trees = Trees.join(parts)
 
         importances = _gini_importances(trees, d)
+        if self.monotone and not self.is_textbook:
+            trees = make_monotone(trees, columns)
         if self.vote == "majority":
             trees = replace(trees, value=(np.sign(trees.value - 0.5) + 1) / 2)  # a tie is half
-        return Forest(trees, importances, self.bags, bag_seed)
+        forest = Forest(trees, importances, self.bags, bag_seed, level_ranks, np.ones(d))
+        if self.is_textbook or not self.blank_share:
+            return forest
+        return replace(forest, missing_odds=neutral_odds(forest.predict, X, columns))
+
+
+def _scale_odds(probability: Floats, where: Bools, factor: float) -> Floats:
+    scaled = probability * factor
+    return np.where(where, scaled / (scaled + (1 - probability)), probability)
+
+
+def _order_levels(X: Floats, y: Ints, columns: Sequence[Column]) -> list[Floats]:
+    """Number each category's levels by their share of class 1. It is empty without categories.
+
+    The best split of a category is then a cut, like that of a number (Breiman and others, 1984).
+    """
+    ranks = []
+    for values, column in zip(X.T, columns, strict=True):
+        is_level = values[:, None] == np.arange(column.levels)
+        share = (y @ is_level + y.mean()) / (is_level.sum(axis=0) + 1)  # an unseen level is average
+        ranks.append(share.argsort(kind="stable").argsort() * 1.0)
+    return ranks if any(map(len, ranks)) else []
+
+
+def _rank_levels(X: Floats, level_ranks: list[Floats]) -> Floats:
+    ranked = X.copy() if level_ranks else X
+    for f, ranks in enumerate(level_ranks):
+        if len(ranks):
+            known = ~np.isnan(X[:, f])
+            ranked[known, f] = ranks.take(X[known, f].astype(np.intp))
+    return ranked
 
 
 def _draw_bags(n: int, disjoint: int, seed: int) -> Iterator[Ints]:

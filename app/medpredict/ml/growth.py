@@ -24,7 +24,7 @@ def grow(
     `draw_features` takes the tree of each node and gives the features to try, [nodes, m].
     `min_leaf` counts distinct rows.
     """
-    samples = Samples.of(bags, y)
+    samples = Samples.of(data, bags, y)
     order = np.arange(len(samples.row))  # which of them the current level holds, node by node
     tree = np.arange(len(bags))
     nodes = Tally(np.count_nonzero(bags, axis=1), bags.sum(axis=1) * 1.0, bags @ y * 1.0)

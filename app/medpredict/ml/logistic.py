@@ -1,12 +1,17 @@
-"""Logistic regression, with its transform and scaling inside the fitted model.
+"""Logistic regression, with everything that it does to a value inside the fitted model.
 
-    P(y = 1 | x) = sigmoid(intercept + sum(weights * (t(x) - mean) / scale))
+The log-odds are an intercept plus one contribution for each feature. For a number x,
 
-where t is the square root or nothing. The fit maximises the log-likelihood less |weights|^2 / 2C.
+    z = (t(x) - mean) / scale        where t is the log, the square root or nothing
+    contribution = weight * z + knot_weight * max(z, 0) - centre
+
+so it is a straight line that may bend once, at the mean, and `centre` makes it average 0 in
+training. A category contributes the effect of its level. The fit maximises the log-likelihood less
+|coefficients|^2 / 2C.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -15,6 +20,7 @@ import numpy as np
 from medpredict.errors import InputError
 from medpredict.ml import solvers
 from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.design import Design, Transform, transformed
 from medpredict.ml.estimator import Column, Unit, check_option_types
 
 
@@ -24,18 +30,19 @@ class Logistic:
     explanation_unit: ClassVar[Unit] = "log_odds"
     importance_kind: ClassVar[str] = "standardised weight"
 
-    square_root: bool
+    transform: Transform
+    offset: Floats  # [d], added before a log is taken
     mean: Floats  # [d], of the transformed training rows
     scale: Floats  # [d]
     weights: Floats  # [d]
+    knot_weights: Floats  # [d]
+    centre: Floats  # [d]
+    level_effects: list[Floats]  # for each feature; empty for a number
+    if_missing: Floats  # [d], the contribution of a value that was not measured
     intercept: float
-
-    @property
-    def importances(self) -> Floats:
-        return self.weights
+    importances: Floats  # [d], the spread of each contribution, with the sign of its trend
 
     def predict(self, X: Floats) -> Floats:
-        """The probability of class 1, [n]."""
         return solvers.sigmoid(self.log_odds(X))
 
     def log_odds(self, X: Floats) -> Floats:
@@ -45,15 +52,28 @@ class Logistic:
         return log_odds
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
-        """The log-odds at the training mean, and each feature's share of the rest, [n, d]."""
-        shares = np.subtract(np.sqrt(X) if self.square_root else X, self.mean, order="C")
-        shares *= self._slopes
-        shares[np.isnan(shares)] = 0  # not measured
+        """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
+        slope, bend, centre = self._lines
+        shares = transformed(X, self.transform, self.offset)
+        shares -= self.mean
+        bent = np.maximum(shares, 0)
+        bent *= bend
+        shares *= slope
+        shares += bent
+        shares -= centre
+        for f in self._categories:
+            shares[:, f] = self.level_effects[f].take(np.nan_to_num(X[:, f]).astype(np.intp))
+        np.copyto(shares, self.if_missing, where=np.isnan(X))
         return self.intercept, shares
 
     @cached_property
-    def _slopes(self) -> Floats:
-        return (self.weights / self.scale)[None]
+    def _lines(self) -> tuple[Floats, Floats, Floats]:
+        slope, bend = self.weights / self.scale, self.knot_weights / self.scale
+        return slope[None], bend[None], self.centre[None]
+
+    @cached_property
+    def _categories(self) -> list[int]:
+        return [f for f, effects in enumerate(self.level_effects) if len(effects)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +84,8 @@ class LogisticRecipe:
     c: float = field(default=1.0, metadata={"help": "inverse strength of the L2 penalty"})
     iterations: int = field(default=500, metadata={"help": "most iterations, or epochs"})
     step: float = field(default=0.001, metadata={"help": "step size of the batch solver"})
-    square_root: bool = field(default=False, metadata={"help": "take roots before scaling"})
+    transform: Transform = field(default="none", metadata={"help": "applied before scaling"})
+    knots: bool = field(default=False, metadata={"help": "let each line bend at its mean"})
 
     def __post_init__(self) -> None:
         check_option_types(self)
@@ -75,41 +96,70 @@ class LogisticRecipe:
     def fit(
         self, X: Floats, y: Ints, columns: Sequence[Column], rng: np.random.Generator
     ) -> Logistic:
-        if self.square_root and any(column.low < 0 for column in columns):
-            raise InputError("square_root needs features that cannot be negative.")
-        n, d = X.shape
-        design = np.empty((n, d + 1))
-        Z = design[:, :d]
-        Z[:] = np.sqrt(X) if self.square_root else X
-        missing = np.isnan(Z)
-        if missing.any():
-            Z[:] = np.where(
-                missing, np.nansum(Z, axis=0) / np.maximum(n - missing.sum(axis=0), 1), Z
+        if self.transform != "none" and any(column.low < 0 for column in columns):
+            raise InputError(
+                f"The transform {self.transform} needs features that cannot be negative."
             )
-        design[:, d] = 0
-        # Whole-array operations on `design` are much quicker than on the view `Z`.
-        mean = np.ones(n) @ design / n
-        design -= mean
-        scale = np.sqrt(np.einsum("ij,ij->j", design, design) / n)
-        scale[scale <= 1e-12 * np.abs(mean)] = 1  # a constant column
-        design *= 1 / scale
-        design[:, d] = 1
+        design = Design(X, columns, self.transform, self.knots)
+        coefficients = self._solve_with_signs(design, y.astype(np.float64), rng)
+        model = Logistic(
+            self.transform,
+            design.offset,
+            design.mean,
+            design.scale,
+            *design.lines(coefficients),
+            design.level_effects(coefficients),
+            if_missing=np.zeros(len(columns)),
+            intercept=float(coefficients[-1]),
+            importances=design.importances(coefficients),
+        )
+        return replace(model, if_missing=_neutral_contributions(model, X, columns))
 
-        penalty = np.append(np.full(d, 1 / self.c), 0)  # none on the intercept
-        labels = y.astype(np.float64)
-        problem = design, labels, np.zeros(d + 1), penalty
+    def _solve_with_signs(self, design: Design, y: Floats, rng: np.random.Generator) -> Floats:
+        """While a slope runs against its feature's direction, hold the worst at 0 and refit."""
+        is_free = np.ones(len(design.signs), np.bool_)
+        while True:
+            coefficients = np.zeros(len(is_free))
+            matrix = design.matrix if is_free.all() else design.matrix[:, is_free]
+            coefficients[is_free] = self._solve(matrix, y, rng)
+            agreement = coefficients * design.signs
+            if agreement.min() >= 0:
+                return coefficients
+            is_free[agreement.argmin()] = False
+
+    def _solve(self, matrix: Floats, y: Floats, rng: np.random.Generator) -> Floats:
+        penalty = np.append(np.full(matrix.shape[1] - 1, 1 / self.c), 0)  # none on the intercept
+        problem = matrix, y, np.zeros(len(penalty)), penalty
         with np.errstate(over="ignore", invalid="ignore"):  # the next check reports it
             match self.solver:
                 case "newton":
-                    w = solvers.newton(*problem, self.iterations)
+                    return solvers.newton(*problem, self.iterations)
                 case "batch":
                     w = solvers.batch_ascent(*problem, self.iterations, self.step)
                 case "stochastic":
                     w = solvers.stochastic_ascent(*problem, self.iterations, rng)
-            reached = solvers.objective(design, labels, w, penalty)
-        if not reached >= -n * np.log(2) - 1e-9:  # the objective with all weights at 0
+            reached = solvers.objective(matrix, y, w, penalty)
+        if not reached >= -len(y) * np.log(2) - 1e-9:  # the objective with all weights at 0
             raise solvers.ConvergenceError(
                 f"The {self.solver} solver ended on a worse fit than it began with. Use a smaller "
                 "step, more iterations, or Newton's method."
             )
-        return Logistic(self.square_root, mean[:d], scale[:d], w[:d], float(w[d]))
+        return w
+
+
+def _neutral_contributions(model: Logistic, X: Floats, columns: Sequence[Column]) -> Floats:
+    """For each optional feature, the contribution that keeps the mean risk when it is withheld.
+
+    It is near 0, but not 0: the risk at the mean log-odds is not the mean of the risks.
+    """
+    neutral = np.zeros(len(columns))
+    optional = [f for f, column in enumerate(columns) if column.optional]
+    if optional:
+        base, contributions = model.explain(X)
+        log_odds = base + contributions.sum(axis=1)
+    for f in optional:
+        known = ~np.isnan(X[:, f])
+        if contributions[known, f].any():
+            mean_risk = float(solvers.sigmoid(log_odds[known]).mean())
+            neutral[f] = solvers.shift_to_mean(log_odds[known] - contributions[known, f], mean_risk)
+    return neutral

@@ -33,6 +33,18 @@ def logit(p: Floats) -> Floats:
     return np.log(p / (1 - p))
 
 
+def shift_to_mean(log_odds: Floats, mean: float) -> float:
+    """What to add to all the log-odds so that their probabilities have this mean."""
+    shift = 0.0
+    for _ in range(200):
+        p = sigmoid(log_odds + shift)
+        step = (mean - p.mean()) / max((p * (1 - p)).mean(), 1e-12)
+        shift += float(np.clip(step, -1, 1))  # a full step of Newton's can overshoot a flat tail
+        if abs(step) < 1e-10:
+            break
+    return shift
+
+
 def objective(X: Floats, y: Floats, w: Floats, penalty: Floats) -> float:
     z = X @ w
     log_one_plus_exp = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))

@@ -107,10 +107,14 @@ class Samples(NamedTuple):
     packed: Ints  # the bootstrap weight << 32, plus 1: one sum gives both weight and rows
 
     @classmethod
-    def of(cls, bags: Ints, y: Ints) -> "Samples":
+    def of(cls, data: RankedRows, bags: Ints, y: Ints) -> "Samples":
+        """`data` holds the rows once for all the trees, or once for each tree."""
         drawn = np.flatnonzero(bags > 0)
         row = drawn % len(y)
-        return cls(row, y.take(row), (bags.take(drawn).astype(np.int64) << 32) + 1)
+        is_shared = data.ranks.shape[1] == len(y)
+        return cls(
+            row if is_shared else drawn, y.take(row), (bags.take(drawn).astype(np.int64) << 32) + 1
+        )
 
     def at(self, index: Ints) -> "Samples":
         return Samples(self.row.take(index), self.label.take(index), self.packed.take(index))

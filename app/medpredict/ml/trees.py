@@ -73,6 +73,7 @@ class Leaves:
     """
 
     edges: list[Floats]  # for each feature: its cuts, then infinity
+    node: Ints  # [leaves]: where each is in the trees
     tree: Ints  # [leaves]
     value: Floats  # [leaves]
     low: Ints  # [d, leaves]
@@ -134,7 +135,7 @@ def leaves_of(trees: Trees, d: int) -> Leaves:
     leaves = np.flatnonzero(trees.feature == LEAF)
     leaves = leaves[np.argsort(tree[leaves], kind="stable")]
     boxes = low.take(leaves, 1), high.take(leaves, 1), takes_missing.take(leaves, 1)
-    return Leaves(edges, tree[leaves], trees.value[leaves], *boxes, share.take(leaves, 1))
+    return Leaves(edges, leaves, tree[leaves], trees.value[leaves], *boxes, share.take(leaves, 1))
 
 
 def blocks(n: int, size: int) -> list[slice]:

@@ -1,5 +1,7 @@
 """The model card: plain data, stored in the model file and served as it is."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 
@@ -102,4 +104,5 @@ class Card(TypedDict):
     threshold: Threshold
     performance: Performance
     importances: Importances
+    notes: NotRequired[list[str]]  # what training found worth saying
     examples: dict[str, dict[str, float | str | None]]

@@ -94,9 +94,27 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     return content | {
         "version": card["model_version"],
         "definition": definition,
+        "model": _estimator(content["model"]),
         "calibration": {"intercept": 0.0, "slope": 1.0},
         "threshold": card["threshold"]["value"],
         "profile": flatten(Profile(ranges)),
+    }
+
+
+def _estimator(model: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no categories, no knots and no corrections for missing values."""
+    if model["kind"] == "forest":
+        return model | {
+            "level_ranks": [],
+            "missing_odds": flatten(np.ones(model["importances"]["shape"])),
+        }
+    zeros = flatten(np.zeros(model["weights"]["shape"]))
+    return {
+        **{key: value for key, value in model.items() if key != "square_root"},
+        **dict.fromkeys(("offset", "knot_weights", "centre", "if_missing"), zeros),
+        "transform": "sqrt" if model["square_root"] else "none",
+        "level_effects": [],
+        "importances": model["weights"],
     }
 
 

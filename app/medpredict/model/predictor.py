@@ -12,13 +12,14 @@ import numpy as np
 from medpredict.errors import InputError
 from medpredict.ml.arrays import Floats
 from medpredict.ml.estimator import Estimator
+from medpredict.ml.solvers import sigmoid
 from medpredict.model.calibration import Calibration
 from medpredict.model.card import Card
 from medpredict.model.profile import Profile
 from medpredict.model.results import Explanation, Predictions, RowError
 from medpredict.schema.frames import as_matrix
 from medpredict.schema.task import Task
-from medpredict.schema.warnings import Flagger
+from medpredict.schema.warnings import Flagger, diagnostic_note
 
 _PROSE = ("purpose", "applies_to", "not_for")  # of a task; they change no answer
 
@@ -74,7 +75,7 @@ class Predictor:
 
         threshold = self.threshold if threshold is None else threshold
         probability = self.probability(X)
-        positive = (probability >= threshold) | task.diagnosed(X)
+        positive = probability >= threshold
         flags = self.flagger.flag(X)
         explanation = self._explain(X) if explain else None
         return Predictions(
@@ -84,13 +85,30 @@ class Predictor:
     def probability(self, X: Floats) -> Floats:
         """The probability of the disease, for rows that have been checked."""
         if self.calibration.is_identity:
-            return self.estimator.predict(X)
-        return self.calibration.apply(self.estimator.log_odds(X))
+            probability = self.estimator.predict(X)
+        else:
+            probability = self.calibration.apply(self.estimator.log_odds(X))
+        if self.task.diagnostics:
+            probability[self.task.diagnosed(X)] = 1
+        return probability
 
     def _explain(self, X: Floats) -> Explanation:
         unit = self.estimator.explanation_unit
         base, contributions = self.calibration.explain(unit, *self.estimator.explain(X))
-        return Explanation(self.task.names, [unit] * len(X), np.full(len(X), base), contributions)
+        explanation = Explanation(
+            self.task.names, [unit] * len(X), np.full(len(X), base), contributions, {}
+        )
+        # A probability of 1 has no log-odds, so a diagnosed row is always told in probability.
+        mean_risk = float(sigmoid(np.array(base))) if unit == "log_odds" else base
+        for index, level in self.task.diagnostics:
+            rows = np.flatnonzero(X[:, index] >= level)
+            explanation.base[rows] = mean_risk
+            contributions[rows] = 0
+            contributions[rows, index] = 1 - mean_risk
+            for row in rows.tolist():
+                explanation.unit[row] = "probability"
+                explanation.notes[row] = diagnostic_note(self.task.features[index])
+        return explanation
 
     @cached_property
     def flagger(self) -> Flagger:

@@ -21,6 +21,7 @@ class Explanation(NamedTuple):
     unit: list[Unit]  # [n]
     base: Floats  # [n]
     contributions: Floats  # [n, features]
+    notes: dict[int, str]  # for the rows that a diagnostic level decided, not the estimator
 
 
 @dataclass(eq=False)
@@ -73,11 +74,13 @@ class Predictions:
             for positive, probability, flags in rows
         ]
         if self.explanation:
-            names, units, bases, contributions = self.explanation
+            names, units, bases, contributions, notes = self.explanation
             parts = zip(records, units, bases.tolist(), contributions.tolist(), strict=True)
             for record, unit, base, values in parts:
                 by_name = dict(zip(names, values, strict=True))
                 record["explanation"] = {"unit": unit, "base": base, "contributions": by_name}
+            for row, note in notes.items():
+                records[row]["explanation"]["note"] = note
         return records
 
 

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from medpredict.ml.arrays import Bools, Floats
+from medpredict.schema.feature import Feature
 from medpredict.schema.task import Task
 
 _MOST_REMEMBERED = 1024
@@ -24,6 +25,14 @@ class InputWarning:
 class RowFlags:
     missing: tuple[str, ...]
     warnings: tuple[InputWarning, ...]
+
+
+def diagnostic_note(feature: Feature) -> str:
+    level = f"{feature.diagnostic_from:g} {feature.unit or ''}".strip()
+    return (
+        f"{feature.name} of {level} or more meets the diagnostic criterion, so the probability is "
+        "1 by definition. The other measurements play no part."
+    )
 
 
 class Flagger:
@@ -49,13 +58,9 @@ class Flagger:
         for lesser, greater in pairs:
             message = f"{greater} is below {lesser}: are they swapped?"
             self.warnings.append(InputWarning("inconsistent", greater, message))
-        for index, level in task.diagnostics:
-            name, amount = task.names[index], f"{level:g} {task.features[index].unit or ''}".strip()
-            message = (
-                f"{name} of {amount} or more meets the diagnostic criterion, so the prediction is "
-                f"{task.labels[1]} whatever the probability."
-            )
-            self.warnings.append(InputWarning(f"diagnostic_{name}", name, message))
+        for feature in (task.features[index] for index, _ in task.diagnostics):
+            code = f"diagnostic_{feature.name}"
+            self.warnings.append(InputWarning(code, feature.name, diagnostic_note(feature)))
 
     def flag(self, X: Floats) -> Bools:
         """[n, features + warnings]: which values are missing, then which warnings apply."""

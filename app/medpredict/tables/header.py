@@ -67,7 +67,7 @@ def is_comment(cells: list[str]) -> bool:
 
 def locate_columns(task: Task, header: list[str]) -> list[int]:
     """The column of each feature. A file needs them all, in the features' own units."""
-    sources = match_columns(task, header, lambda _: True, {})
+    sources = match_columns(task, header, lambda c: header[c] != "diabetes", {})
     for feature, source in zip(task.features, sources, strict=True):
         if source is None or source.unit:
             raise InputError(f"The file has no column for {feature.name}: {feature.accepted}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from medpredict.schema.task import Task
+from medpredict.tasks.simulate import simulate_csv
 
 _FOLDER = Path(__file__).parent
 
@@ -37,5 +38,8 @@ def bundled_task(name: str) -> Task:
     return Task.from_dict(tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8")))
 
 
-def bundled_rows(name: str) -> Path:
-    return _FOLDER / "data" / f"{name}.csv"
+def bundled_rows(name: str) -> bytes:
+    """The rows that the bundled model is trained on, as CSV."""
+    if name == "diabetes":
+        return simulate_csv(rows=20_000, seed=0)
+    return (_FOLDER / "data" / f"{name}.csv").read_bytes()

@@ -11,12 +11,14 @@ from medpredict.errors import InputError, listed
 from medpredict.ml import folds, metrics
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.estimator import Estimator, Recipe
+from medpredict.ml.forest import ForestRecipe
 from medpredict.model.calibration import Calibration
 from medpredict.model.predictor import Predictor, version_of
 from medpredict.model.profile import Profile
 from medpredict.schema.task import Task
 from medpredict.tasks import BUNDLED, Provenance, bundled_rows, bundled_task
 from medpredict.training.card import write_card
+from medpredict.training.diagnostic import keep_agreed_diagnostics
 from medpredict.validation.performance import measure
 
 FOLDS = 5
@@ -66,8 +68,10 @@ def _fit(
     task: Task, cohort: Cohort, provenance: Provenance, recipe: Recipe, seed: int
 ) -> Predictor:
     X, y = cohort.X, cohort.y
+    task, notes = keep_agreed_diagnostics(task, cohort)
     groups = folds.group_repeats(X)
-    _require_enough(task, X, y, groups)
+    judged = ~task.diagnosed(X)  # the others say nothing of the model
+    _require_enough(task, X, y[judged], groups[judged])
     split_rng, fold_rng, final_rng = np.random.default_rng(seed).spawn(3)
 
     def fit_fold(X: Floats, y: Ints) -> Estimator:
@@ -75,17 +79,17 @@ def _fit(
 
     repeats = REPEATS if len(y) <= _REPEAT_UP_TO_ROWS else 1
     splits = [folds.assign_folds(y, groups, FOLDS, split_rng) for _ in range(repeats)]
-    scores = np.array([folds.out_of_fold(fit_fold, X, y, split) for split in splits])
+    scores = np.array([folds.out_of_fold(fit_fold, X, y, split)[judged] for split in splits])
     threshold = metrics.threshold_for_sensitivity(
-        np.tile(y, repeats), scores.ravel(), task.sensitivity
+        np.tile(y[judged], repeats), scores.ravel(), task.sensitivity
     )
     kind = "simulated rows" if provenance.simulated else "rows"
     method = (
         f"{FOLDS}-fold cross-validation{f' repeated {repeats} times' if repeats > 1 else ''} on "
-        f"{len(y):,} {kind}, with 95% intervals. The threshold was picked from the same "
+        f"{judged.sum():,} {kind}, with 95% intervals. The threshold was picked from the same "
         "out-of-fold scores, so the figures at the threshold are slightly optimistic."
     )
-    performance = measure(y, scores, (scores >= threshold) | task.diagnosed(X), method)
+    performance = measure(y[judged], scores, scores >= threshold, method)
 
     estimator = recipe.fit(X, y, task.columns, final_rng)
     profile = Profile(np.array([np.nanmin(X, axis=0), np.nanmax(X, axis=0)]).T)
@@ -94,6 +98,11 @@ def _fit(
     card = write_card(
         task, cohort, provenance, recipe, seed, estimator, profile, threshold, performance, version
     )
+    if not judged.all():
+        notes.append(f"The figures leave out {(~judged).sum():,} rows at a diagnostic level.")
+    if isinstance(recipe, ForestRecipe) and recipe.is_textbook:
+        notes.append("This is the textbook forest: it is not monotone, and hides no values.")
+    card["notes"] = notes
     return Predictor(*parts, version, card)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.cohort import ReadOptions, read_cohort
+from medpredict.errors import InputError
 from medpredict.model.card import Performance
 from medpredict.model.predictor import Predictor, check_threshold
 from medpredict.model.store import load
@@ -23,6 +24,7 @@ class Evaluation(Performance):
     model_version: str
     threshold: float
     rows: int
+    diagnostic: dict[str, int]  # rows at a diagnostic level, which the figures leave out
     is_training_data: bool
     confusion_matrix: dict[str, int]
     skipped: list[SkippedRow]
@@ -39,8 +41,12 @@ def evaluate(
     check_threshold(threshold)
     predictor = model if isinstance(model, Predictor) else load(model)
     cohort = read_cohort(predictor.task, data, training=False, **reading)
+    diagnosed = predictor.task.diagnosed(cohort.X)
+    everyone, cohort = cohort, cohort.where(~diagnosed)
+    if len(set(cohort.y.tolist())) < 2:
+        raise InputError("Below the diagnostic level, the rows do not hold both classes.")
     predictions = predictor.predict_matrix(cohort.X, threshold=threshold)
-    is_training_data = cohort.rows_sha256 == predictor.card["data"]["rows_sha256"]
+    is_training_data = everyone.rows_sha256 == predictor.card["data"]["rows_sha256"]
     method = f"Measured on {len(cohort.y):,} rows, with 95% intervals. " + (
         "The model was trained on these very rows, so the figures are too good: the "
         "cross-validated ones in its card are the fair estimate."
@@ -54,6 +60,10 @@ def evaluate(
         "model_version": predictor.version,
         "threshold": predictions.threshold,
         "rows": len(cohort.y),
+        "diagnostic": {
+            "rows": int(diagnosed.sum()),
+            "positive_rows": int(everyone.y[diagnosed].sum()),
+        },
         "is_training_data": is_training_data,
         "confusion_matrix": dict(zip(cells, counts, strict=True)),
         "skipped": [{"row": row, "error": error} for row, error in cohort.skipped.items()],

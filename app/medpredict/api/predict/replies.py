@@ -21,6 +21,7 @@ class Explanation(TypedDict):
     unit: Literal["log_odds", "probability"]
     base: float
     contributions: dict[str, float]
+    note: NotRequired[str]
 
 
 class Failure(TypedDict):
