@@ -21,9 +21,10 @@ import openpyxl
 from medpredict.errors import MedpredictError
 from medpredict.model.format import checksum
 from medpredict.model.store import BUNDLED_MODELS, load
-from medpredict.tables.output import CsvWriter
+from medpredict.tables.csv_writer import CsvWriter
 from medpredict.tables.scoring import Totals, score_table
 from medpredict.tables.table import Table
+from medpredict.tables.xlsx_writer import XlsxWriter
 from medpredict.tasks import bundled_rows
 from scripts.tasks import TASKS
 
@@ -55,15 +56,18 @@ def fuzz_files(seed: int, cases: int) -> Counter[str]:
     def case(rng: random.Random) -> None:
         model, lines = rng.choice(list(zip(models, samples, strict=True)))
         text = "".join(lines[rng.random() < 0.3 :])
+        if rng.random() < 0.01:  # long enough to pass the first rows, which are read with more care
+            text += "".join(lines[1:]) * (40_000 // len(text)) * 8
         if rng.random() < 0.03:
             data = _damaged_workbook(text, rng)
         else:
             text = text.replace(",", rng.choice(",,;\t ")).replace(".", rng.choice("..,"))
             data = damage(text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"])), rng)
         with Table(model.task, io.BytesIO(data)) as table:
-            writer = CsvWriter(table, explain=False)
-            for block, scores in score_table(table, model.predict_matrix, Totals()):
-                writer.write(block, scores)
+            kind = rng.choice([CsvWriter, XlsxWriter])
+            with kind(table, False, io.BytesIO()) as writer:
+                for block, predictions in score_table(table, model.predict_matrix, Totals()):
+                    writer.write(block, predictions)
 
     return _run(case, seed, cases)
 

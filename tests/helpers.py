@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from medpredict import Settings, create_app
 from medpredict.cli import main
 from medpredict.model.store import BUNDLED_MODELS
+from medpredict.tables.table import Table
 from scripts.launch import MEDPREDICT
 from scripts.tasks import TASKS, example
 
@@ -102,3 +103,18 @@ def program(*names):
 def node_program(name):
     """A program from tests/clients/package.json, which `npm install` there provides."""
     return program(ROOT / "tests/clients/node_modules/.bin" / name)
+
+
+def read(data, task=DIABETES, **options):
+    """The good rows' values, and the errors by row number."""
+    return read_all(data, task, **options)[:2]
+
+
+def read_all(data, task=DIABETES, **options):
+    """As `read`, and then the cells of each row by its number, and what was left out."""
+    data = data.encode() if isinstance(data, str) else data
+    with Table(task, io.BytesIO(data), **options) as table:
+        blocks = list(table.blocks())
+    errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
+    cells = [pair for b in blocks for pair in zip(b.row_numbers, b.rows, strict=True)]
+    return listed(np.concatenate([block.X for block in blocks])), errors, cells, table.left_out

@@ -17,7 +17,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
     try:
-        with draft.open("xb") as file:
+        with draft.open("x+b") as file:
             with suppress(FileNotFoundError):
                 shutil.copymode(path, draft)  # a private file stays private
             yield file

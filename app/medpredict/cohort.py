@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, TypedDict, Unpack
@@ -54,6 +55,8 @@ class ReadOptions(TypedDict, total=False):
     label_column: str | None
     positive_label: object
     sheet: str | None
+    encoding: str | None
+    columns: Mapping[str, str | None] | None
 
 
 def read_cohort(task: Task, data: Any, *, training: bool, **options: Unpack[ReadOptions]) -> Cohort:
@@ -67,7 +70,14 @@ def read_cohort(task: Task, data: Any, *, training: bool, **options: Unpack[Read
         source: IO[bytes] | RawRows = io.BytesIO(data)
     else:
         source = read_memory(data, task.names, options.get("labels"))
-    with Table(task, source, sheet=options.get("sheet")) as table:
+    with Table(
+        task,
+        source,
+        sheet=options.get("sheet"),
+        encoding=options.get("encoding"),
+        columns=options.get("columns"),
+        set_aside=[label_column] if label_column else [],
+    ) as table:
         labels: dict[int, list[str]] = {
             c: [] for c in label_columns(table.layout, task, label_column)
         }

@@ -21,6 +21,8 @@ def test_one_patient_gets_one_answer_in_every_form(client):
                 "missing",
                 "warnings",
                 "error",
+                "model_version",
+                "threshold",
             ]
             assert (float(row["probability"]), row["missing"]) == (expected, "insulin")
 
@@ -47,13 +49,51 @@ def test_the_reply_keeps_the_dialect_and_the_text(client, separator):
 
 
 @pytest.mark.parametrize(
-    ("name", "encoding"), [("Zoë", "cp1252"), ("Пётр", "cp1251"), ("山田", "cp932")]
+    ("name", "encoding", "is_guessed"),
+    [("Zoë Müller", "cp1252", True), ("Иванова Мария", "cp1251", True), ("山田", "cp932", False)],
 )
-def test_text_in_a_code_page_comes_back_as_the_same_bytes(client, name, encoding):
-    reply = client.post(
-        FILE, content=f"name,{HEADER}\n{name},{LINE}\n{name},-{LINE}".encode(encoding)
-    )
-    assert [row["name"] for row in from_csv(reply.content.decode(encoding))] == [name, name]
+def test_ids_come_back_as_the_same_characters(client, name, encoding, is_guessed):
+    body = (f"id,{HEADER}\n" + f"{name},{LINE}\n" * 3).encode(encoding)
+    declared = f"text/csv; charset={encoding}"
+    requests = [
+        {
+            "content": body,
+            "params": {"encoding": encoding},
+            "headers": {"Content-Type": "text/csv; charset=utf-8"},
+        },
+        {"content": body, "headers": {"Content-Type": declared}},
+        {"files": {"file": ("a.csv", body, declared)}},
+        *[{"content": body}] * is_guessed,
+    ]
+    for request in requests:
+        assert client.post(FILE, **request).content.decode().startswith("\ufeffid,")
+        assert from_csv(client.post(FILE, **request).text)[0]["id"] == name
+        request["headers"] = request.get("headers", {}) | JSON
+        assert client.post(FILE, **request).json()["predictions"][0]["id"] == name
+
+
+def test_only_a_file_that_needs_the_byte_order_mark_gets_it(client):
+    plain = f"id,{HEADER}\n1,{LINE.replace('34.2', '3')}\n" + f"a,{LINE}\n" * 50_000
+    reply = client.post(FILE, content=plain)
+    assert reply.content.isascii()
+    assert "kg/m2" in reply.text
+    late = client.post(FILE, content=f"{plain}Zoë,{LINE}").content
+    assert late.startswith(b"\xef\xbb\xbf" + reply.content + "Zoë,".encode())
+
+
+def test_what_was_left_out_is_listed(client):
+    body = f"{HEADER}\n,mg/dL,,,,,,\n{LINE}\n# a note\n{HEADER}\n{LINE}"
+    assert client.post(FILE, content=body).headers["X-Rows-Left-Out"] == "3"
+    reply = client.post(FILE, content=body, headers=JSON).json()
+    assert [each["row"] for each in reply["left_out"]] == [2, 4, 5]
+
+
+def test_the_option_in_a_refusal_can_be_sent_as_it_is(client):
+    body = f"{HEADER.replace('blood_pressure', 'Blood')}\n{LINE}"
+    problems = client.post(FILE, content=body).json()["detail"]
+    assert problems[0]["ctx"] == {"features": ["blood_pressure"], "columns": ["Blood"]}
+    [row] = from_csv(client.post(FILE + problems[-1]["msg"].split()[-1], content=body).text)
+    assert row["missing"] == "insulin"
 
 
 def test_bad_rows_stay_in_place_across_blocks(client):
@@ -71,7 +111,7 @@ def test_bad_rows_stay_in_place_across_blocks(client):
             assert (entry["id"], entry["probability"]) == (str(n), float(row["probability"]))
         else:
             assert (row["age"], row["probability"]) == ("45,too,long", "")
-            assert entry == {"row": n + 2, "error": row["error"]}
+            assert entry == {"row": n + 2, "id": str(n), "error": row["error"]}
 
 
 def test_a_scored_file_can_be_scored_again(client):

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from medpredict import InputError, load
@@ -69,6 +70,8 @@ def test_callers_at_the_same_moment_each_get_their_own_answer(server):
     [
         json.dumps(dict(reversed(PATIENT.items()))),
         json.dumps({"features": ROW}),
+        TEXT.replace('"insulin": null, ', ""),
+        TEXT.replace('"glucose": 155', '"Glucose (mmol/L)": 8.6025'),
         json.dumps(PATIENT | {"insulin": 0, "pregnancies": 4.0}),
         TEXT.replace("blood_pressure", "BloodPressure").replace("glucose", "plas (mg/dL)"),
         "\ufeff" + TEXT,
@@ -118,6 +121,18 @@ def test_a_bad_value_is_refused_with_its_field_and_range(client, value):
         (ONE, "[" * 10_000 + "]" * 10_000, "not valid JSON"),
         (ONE, TEXT.replace("155", "1" * 5000), "not valid JSON"),
         (ONE, "", "empty"),
+        (ONE, TEXT.replace("155", "[155]"), "auto_unbox"),
+        (ONE, TEXT.replace("null", "NaN"), "NaN is not a number in JSON. Send null"),
+        (ONE, TEXT.replace("null", "{}"), "jsonlite"),
+        (ONE, "glucose=155&bmi=34.2", "form post"),
+        (ONE, TEXT.encode("utf-16"), "UTF-16"),
+        (ONE, TEXT.encode("utf-16-le"), "UTF-16"),
+        (ONE, json.dumps(TEXT), "encoded twice"),
+        (ONE, str(PATIENT), "single quotes"),
+        (MANY, f"{TEXT}\n{TEXT}", "JSON Lines"),
+        (MANY, "glucose,bmi\n155,34.2", "file route"),
+        (ONE, TEXT.replace("glucose", "fasting_glucose"), "another test"),
+        (ONE, TEXT.replace("glucose", "glucose (mmol/L)"), "1.942 to 55.5 mmol/L"),
         (ONE, TEXT.replace("{", '{"glucose": 90,'), "duplicate key"),
         (ONE, TEXT.replace("{", '{"plas": 90,'), "given twice"),
         (ONE, TEXT.replace("{", '{"sex": 1,'), "'sex' is not a feature"),
@@ -260,3 +275,34 @@ def test_one_reply_holds_every_kind_of_problem(client):
     instances = [PATIENT | {"age": "x"}, PATIENT, ROW[1:], PATIENT | {"bmi": 3, "typo": 1}]
     problems = client.post(MANY, json={"instances": instances}).json()["detail"]
     assert [p["loc"][2:] for p in problems] == [[0, "age"], [2], [3, "typo"], [3, "bmi"]]
+
+
+def test_declared_units_are_converted_in_json_tensors_and_frames(client):
+    si = {"pregnancies": 1, "glucose_mmol_l": 11.1, "Insulin (pmol/L)": 666, "age": 30}
+    assert client.post(ONE, json=si).json()["probability"] == 1  # 11.1 is exactly 200 mg/dL
+    si["glucose_mmol_l"] = 7.881
+    usual = {"pregnancies": 1, "glucose": 142, "insulin": 111, "age": 30}
+    inputs = [{"name": k, "shape": [1], "datatype": "FP64", "data": [v]} for k, v in si.items()]
+    assert (
+        client.post(ONE, json=usual).json()["probability"]
+        == client.post(ONE, json=si).json()["probability"]
+        == client.post("/v2/models/diabetes/infer", json={"inputs": inputs}).json()["outputs"][1][
+            "data"
+        ][1]
+        == load("diabetes").predict(pd.DataFrame([si])).probability[0]
+    )
+
+
+def test_an_id_a_bare_array_and_a_partial_batch(client):
+    assert client.post(ONE, json=PATIENT | {"id": "007"}).json()["id"] == "007"
+    records = pd.DataFrame(
+        [PATIENT | {"id": 1}, PATIENT | {"id": 2, "age": 4}, PATIENT | {"id": 3}]
+    )
+    body = records.to_json(orient="records")
+    assert client.post(MANY, content=body).json()["detail"][0]["loc"] == ["body", 1, "age"]
+    first, second, third = client.post(f"{MANY}?partial=true", content=body).json()["predictions"]
+    assert second == {"id": 2, "error": "age must be a number from 10 to 120 years."}
+    assert third == first | {"id": 3}
+    assert list(client.post(f"{MANY}?partial=true", json=[[1]]).json()["predictions"][0]) == [
+        "error"
+    ]

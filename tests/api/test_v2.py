@@ -151,3 +151,19 @@ def test_no_tensor_gets_a_500(client, data):
     )
     assert reply.status_code in (200, 400)
     assert ("outputs" if reply.is_success else "error") in reply.json()
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"threshold": 0.9},
+        {"parameters": {"Threshold": 0.9}},
+        {"parameters": {"treshold": 0.9}},
+        {"outputs": [{"name": "predict", "parameters": {"threshold": 0.9}}]},
+    ],
+    ids=str,
+)
+def test_a_threshold_that_would_be_ignored_is_refused(client, extra):
+    assert (
+        "is not read here" in client.post(INFER, json={"inputs": [TENSOR], **extra}).json()["error"]
+    )

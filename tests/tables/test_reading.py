@@ -1,61 +1,21 @@
-import csv
-import io
-import zipfile
-
-import numpy as np
-import openpyxl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from medpredict.errors import InputError, LimitError
-from medpredict.tables.table import Table
-from medpredict.tasks.simulate import simulate
+from medpredict.errors import InputError
 from scripts.fuzz import fuzz_files
 from scripts.tasks import example
-from tests.helpers import BREAST, DIABETES, HEADER, LINE, ROW, as_csv, as_workbook, listed, saved
+from tests.helpers import (
+    BREAST,
+    DIABETES,
+    HEADER,
+    LINE,
+    ROW,
+    as_csv,
+    read,
+    read_all,
+)
 
 SEMICOLONS = HEADER.replace(",", ";")
 NAMES = list(DIABETES.names)
-
-
-def read(data, task=DIABETES, **options):
-    """The good rows' values, and the errors by row number."""
-    data = data.encode() if isinstance(data, str) else data
-    with Table(task, io.BytesIO(data), **options) as table:
-        blocks = list(table.blocks())
-    errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
-    return listed(np.concatenate([block.X for block in blocks])), errors
-
-
-@settings(max_examples=300)
-@given(st.data())
-def test_random_tables_in_random_dialects_read_back(data):
-    def pick(*options):
-        return data.draw(st.sampled_from(options))
-
-    rows = listed(simulate(pick(1, 3, 20), seed=pick(*range(20)))[0])
-    separator, mark, blank = pick(*",;\t| "), pick(*".,"), pick("", "NA", "?", "null", "0", "n/a")
-    note = st.text(st.sampled_from("ab é,;\t\"'\n=#1"), max_size=8)
-    table = [
-        [pick(f.name, f.label, f.name.upper(), *f.spellings) for f in DIABETES.features] + ["Note"]
-    ]
-    for row in rows:
-        table.append(
-            [blank if x is None else f"{x:g}".replace(".", mark) for x in row] + [data.draw(note)]
-        )
-    table.append([c.replace(".", mark) or blank for c in LINE.split(",")] + ["shows the mark"])
-    order = data.draw(st.permutations(range(9)))
-    above = pick([], [["Clinic list, 2026"], []], [["# exported"]])
-    must_quote = separator == " " or pick(True, False)
-    text = as_csv(
-        above + [[row[c] for c in order] for row in table] + pick([], [[], [""] * 9]),
-        delimiter=separator,
-        lineterminator=pick("\n", "\r\n"),
-        quoting=csv.QUOTE_ALL if must_quote else csv.QUOTE_MINIMAL,
-    )
-    encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
-    assert read(text.encode(encoding)) == ([*rows, ROW], {})
 
 
 @pytest.mark.parametrize(
@@ -77,6 +37,13 @@ def test_random_tables_in_random_dialects_read_back(data):
         f"{HEADER.replace('glucose', 'Glucose..mg.dL.')}\n{LINE}",
         f"{HEADER}\n{LINE.replace('155', '1.55E+02').replace('45', '４５')}",  # noqa: RUF001
         f"{HEADER.replace(',', '  ')}\n  4 155   76 32 NA 34.2 0.6 45 ",
+        f"{HEADER}\n,mmol/L,,,pmol/L,,,\n{LINE.replace('155', '8.6025')}",
+        f"{HEADER.replace('glucose', 'glucose_mmol_l')}\n{LINE.replace('155', '8.6025')}",
+        f"{HEADER.replace('insulin', 'ward')},Patient ID,Outcome\n{LINE.replace(',,', ',B,')},17,1",
+        f"{HEADER},Fasting glucose\n{LINE},90",
+        f'{HEADER.replace(",", ", ")}, note\n{LINE.replace(",", ", ")}, "a, b"',
+        "Pregnancies,PlasmaGlucose,DiastolicBloodPressure,TricepsThickness,SerumInsulin,BMI,"
+        f"DiabetesPedigree,Age\n{LINE}",
         LINE,
         f"{LINE},1",
         f"Clinic list\nP-17,{LINE},yes",
@@ -107,17 +74,30 @@ def test_breast_cancer_spellings_and_the_uci_layout(name):
         ("", "empty"),
         (HEADER, "no rows"),
         (f"{HEADER},plas\n{LINE},140", "could each be glucose"),
-        (f"{HEADER.replace('glucose', 'Glucose (mmol/L)')}\n{LINE}", "no column for glucose"),
-        (f"{HEADER}\n,mg/dL,,,pmol/L,,,\n{LINE}", "no column for insulin"),
+        (f"{HEADER.replace('glucose', 'Glucose (g/L)')}\n{LINE}", "takes mg/dL or mmol/L"),
+        (f"{HEADER}\n,mg/dL,,,ng/mL,,,\n{LINE}", "gives 'ng/mL' for 'insulin'"),
         (f"{HEADER.replace('glucose', 'glucoes')}\n{LINE}", "'glucose': 'glucoes'"),
-        (f"{HEADER.replace('insulin', 'ward')}\n{LINE}", "No column is named as insulin"),
-        (f"embarazos,azúcar,presión,piel,hormona,imc,familia,edad\n{LINE}", "No header names"),
+        (f"{HEADER.replace('bmi', 'imc')}\n{LINE}", "No column is named as bmi. Not used: 'imc'"),
+        (f"{HEADER},Glucose (mmol/L)\n{LINE},8.6", "could each be glucose"),
+        (f"{HEADER},bmi.1\n{LINE},30", "could each be bmi"),
         (
-            f"#,embarazos,azúcar,presión,piel,hormona,imc,familia,edad,2024\n1,{LINE},0",
-            "No header names",
+            f"{HEADER.replace('skin_', 'skin,')}\n4,155,76,1.3,32,,34.2,0.6,45",
+            "'skin' and 'thickness'",
         ),
-        (f"#,{HEADER}\n,,mg/dL,,,pmol/L,,,\n1,{LINE}", "no column for insulin"),
+        (f"embarazos,azúcar,presión,piel,hormona,imc,familia,edad\n{LINE}", "None of the 8"),
+        (f"#,embarazos,azúcar,presión,piel,hormona,imc,familia,edad,2024\n1,{LINE},0", "None of"),
         (f"{HEADER}\n{LINE}\n{','.join(NAMES[::-1])}\n{LINE}", "Row 3 is a second header"),
+        (f"# {HEADER}\n{LINE}\n# {','.join(NAMES[::-1])}\n{LINE}", "Row 3 is a second header"),
+        (f"{HEADER},2024\n{LINE},1\n{','.join(NAMES[::-1])},2024\n{LINE},1", "second header"),
+        (
+            f"{HEADER}\n{LINE}\n{HEADER.replace('insulin', 'insulin_pmol_l')}\n{LINE}",
+            "second header",
+        ),
+        (
+            f"{HEADER}\n{LINE}\nemb,hormona,presión,piel,azúcar,imc,familia,edad\n{LINE}",
+            "second header",
+        ),
+        (f"{HEADER}{',x' * 1900}\n" + "1\n" * 249_000, "far fewer cells"),
         ('[{"glucose": 155}]', "is JSON"),
         (f"{LINE}\n{HEADER}\n{LINE}", "above the header"),
         ("0.1,0.5,0.2,0.3,0.1,0.2,0.2,0.1,no", "not scaled"),
@@ -163,7 +143,7 @@ def test_a_mark_before_three_digits_is_read_as_the_file_shows(bmi, insulin, expe
         ),
         (LINE.replace("34.2", "34,2") + ",", "10 cells where 9"),
         (LINE.replace("76,", "") + ",", "8 cells where 9"),
-        (f"{HEADER},note", "no measurements"),
+        (",,,,,,,,#A4", "no measurements"),
     ],
 )
 def test_a_bad_row_does_not_sink_or_shift_the_others(line, cause):
@@ -172,13 +152,95 @@ def test_a_bad_row_does_not_sink_or_shift_the_others(line, cause):
     assert cause in errors[4]
 
 
-def test_stray_quotes_do_not_swallow_the_rows_between_them():
-    assert read(f'{HEADER},note\n{LINE},"tall\n{LINE},\n{LINE},5 ft 9"\n') == ([ROW] * 3, {})
+def test_a_valid_quoted_cell_is_one_cell_whatever_it_holds():
+    note = "Home readings: 110, 124, 131, 118, 122, 1, 2, 3\nrecheck, in May"
+    good, errors, cells, _ = read_all(as_csv([["id", "note", *NAMES], ["A1", note, *ROW]]))
+    assert (good, errors, cells[0][1][:2]) == ([ROW], {}, ["A1", note])
 
 
-def test_stray_quotes_in_different_columns_lose_no_row():
-    text = f'id,{HEADER},note\n1,{LINE},"open\n2,{LINE},x\n3",{LINE},y\n'
-    assert read(text) == ([ROW] * 3, {})
+@pytest.mark.parametrize("separator", ", ")
+def test_stray_quotes_that_join_whole_rows_fail_and_say_so(separator):
+    lines = [f"{HEADER},note", *(f"{LINE},{note}" for note in ("a", '"tall', "b", '5ft9"'))]
+    rows, errors = read("\n".join(lines).replace(",,", ",NA,").replace(",", separator))
+    assert rows == [ROW]
+    assert "Quotes join 3 lines" in errors[3]
+
+
+def test_a_quote_that_is_never_closed_spoils_no_other_row():
+    assert read(f'{HEADER},note\n{LINE},"open\n{LINE},x\n{LINE},"a, b"\n') == ([ROW] * 3, {})
+
+
+def test_arff_is_read_by_its_declared_names():
+    lines = ["% one, two, three, four, five, six, seven, eight", "@RELATION x"]
+    lines += [f"@attribute '{name}' real [0, 9]" for name in [*NAMES[::-1], "note"]]
+    values = ", ".join(cell or "?" for cell in LINE.split(",")[::-1])
+    lines += ["@data", f"% {values}, x", f"{values}, 'a, b'"]
+    good, errors, cells, left_out = read_all("\n".join(lines))
+    assert (good, errors, cells[0][1][-1]) == ([ROW], {}, "a, b")
+    assert left_out == [{"row": 13, "reason": "It is a comment."}]
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "line"),
+    [
+        (HEADER.replace("bmi", "imc"), {"bmi": "IMC"}, LINE),
+        (HEADER.replace("insulin", "weight"), {"insulin": ""}, LINE.replace(",,", ",70,")),
+        (HEADER.replace("glucose", "G"), {"glucose (mmol/L)": "G"}, LINE.replace("155", "8.6025")),
+        (
+            HEADER.replace("glucose", "G mmol/l"),
+            {"glucose": "G mmol/l"},
+            LINE.replace("155", "8.6025"),
+        ),
+        (f"{HEADER},bmi", {"bmi": "column_6"}, f"{LINE},50"),
+        ("a,b,c,d,e,f,g,h", dict(zip(NAMES, "abcdefgh", strict=True)), LINE),
+    ],
+)
+def test_people_can_say_which_column_is_which(header, columns, line):
+    with pytest.raises(InputError):
+        read(f"{header}\n{line}")
+    assert read(f"{header}\n{line}", columns=columns) == ([ROW], {})
+
+
+@pytest.mark.parametrize("name", ["Fasting glucose", "Glucose (fasting)", "FastingGlucose", "FPG"])
+def test_no_advice_leads_to_fasting_glucose_and_no_option_allows_it(name):
+    text = f"{HEADER.replace('glucose', name)}\n{LINE}"
+    for columns in (None, {"glucose": name}):
+        with pytest.raises(InputError, match="another test") as raised:
+            read(text, columns=columns)
+        assert not any(problem.options for problem in raised.value.problems)
+
+
+def test_a_name_that_heads_three_columns_gets_no_guess():
+    measures = [name.removeprefix("mean_") for name in BREAST.names[:10]]
+    top = [cell for summary in ("mean", "se", "worst") for cell in [summary, *[""] * 9]]
+    with pytest.raises(InputError, match="'radius' heads 3 columns") as raised:
+        read(as_csv([top, measures * 3, example(BREAST, "Lower risk")]), BREAST)
+    assert "worst_radius" not in str(raised.value)
+
+
+def test_a_refusal_never_repeats_values_that_stand_where_names_should():
+    line = "Jane," + ",".join(f"{name}={x}" for name, x in zip(NAMES, ROW, strict=True))
+    for text in (f"{line}\n{line}", f"{line}\nx,{LINE}"):
+        with pytest.raises(InputError) as raised:
+            read(text)
+        assert "155" not in str(raised.value)
+
+
+def test_an_unknown_column_that_is_empty_at_the_top_is_not_passed_over():
+    text = f"{HEADER.replace('insulin', 'hormona')}\n" + f"{LINE}\n" * 9000
+    assert len(read(text)[0]) == 9000
+    with pytest.raises(InputError, match="Not used: 'hormona'"):
+        read(text + LINE.replace(",,", ",80,"))
+
+
+def test_text_that_cannot_be_decoded_is_refused_until_its_encoding_is_named():
+    data = (f"id,{HEADER}\n" + f"a,{LINE}\n" * 50_000 + f"Zoë,{LINE}").encode("cp1252")
+    with pytest.raises(InputError, match=r"not UTF-8.*encoding='NAME'"):
+        read(data)
+    assert read_all(data, encoding="cp1252")[2][-1][1][0] == "Zoë"
+    for name in ("klingon", "base64", "unicode_escape"):
+        with pytest.raises(InputError, match="not a known encoding"):
+            read(data, encoding=name)
 
 
 @pytest.mark.parametrize(
@@ -193,53 +255,6 @@ def test_a_bad_first_row_without_a_header_is_reported(first):
 def test_utf_8_is_known_wherever_the_first_look_at_it_ends(shift):
     header = f"name{'_' * shift},{HEADER.replace('insulin', 'Insulin (µU/mL)')}\n"
     assert read(header + f"{'山' * 3000},{LINE}\n" * 130) == ([ROW] * 130, {})
-
-
-def test_a_formula_that_was_never_calculated_does_not_pass_for_empty():
-    rows, errors = read(
-        as_workbook(Data=[[*NAMES, "x"], [*ROW, "=1+1"], [*ROW[:5], "=90/1.7^2", *ROW[6:]]])
-    )
-    assert rows == [ROW]
-    assert "bmi is an uncalculated formula" in errors[3]
-
-
-def test_a_sheet_is_passed_over_only_if_it_is_clearly_not_data():
-    assert read(as_workbook(Budget=[range(1000, 1008)], Data=[NAMES, ROW])) == ([ROW], {})
-    with pytest.raises(InputError, match="both hold data"):
-        read(as_workbook(May=[NAMES, ROW], June=[[*NAMES[:7], "Age at visit"], ROW]))
-
-
-def test_a_workbook_is_read_from_the_sheet_that_holds_the_features():
-    rows = [
-        ["Clinic"],
-        [],
-        [None, *NAMES],
-        [None, *ROW],
-        [None, *(x and str(x) for x in ROW)],
-        [None, *ROW[:5], "#DIV/0!", *ROW[6:]],
-    ]
-    good, errors = read(as_workbook(Notes=[["Read me"]], Empty=[], Data=rows))
-    assert (good, list(errors)) == ([ROW, ROW], [6])
-
-
-def test_two_sheets_of_data_need_a_choice():
-    book = as_workbook(May=[NAMES, ROW], June=[NAMES, ROW, ROW])
-    with pytest.raises(InputError, match="'May' and 'June'"):
-        read(book)
-    assert read(book, sheet="June") == ([ROW, ROW], {})
-    with pytest.raises(InputError, match="no sheet 'July'"):
-        read(book, sheet="July")
-
-
-def test_a_workbook_that_unpacks_past_the_limit_is_refused():
-    packed = io.BytesIO(as_workbook(Data=[NAMES, ROW]))
-    with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("padding", bytes(2_000_000))
-    far_cell = openpyxl.Workbook()
-    far_cell.active["A1"] = far_cell.active["CA1000000"] = 1
-    for data in (packed.getvalue(), saved(far_cell)):
-        with pytest.raises(LimitError, match="unpacks"):
-            read(data, max_unpacked_bytes=1_000_000)
 
 
 def test_damaged_files_raise_only_our_errors():

@@ -126,10 +126,6 @@ def test_try_it_out_works_unedited(page, server, route):
     operation = page.locator(f'[id$="post_predict_{route}"]')
     operation.click()
     operation.get_by_role("button", name="Try it out").click()
-    if route.endswith("file"):
-        operation.locator("input[type=file]").set_input_files(
-            {"name": "a.csv", "mimeType": "text/csv", "buffer": LINE.encode()}
-        )
     with page.expect_response("**/predict/**") as response:
         operation.get_by_role("button", name="Execute").click()
     assert response.value.status == 200

@@ -1,39 +1,44 @@
 """`/predict/{model}/file`."""
 
+import io
 import tempfile
 from contextlib import ExitStack
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, NotRequired
 
 from fastapi import Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from medpredict.api.body import Body
+from medpredict.api.file_json import JsonWriter
 from medpredict.api.openapi import describe_request
 from medpredict.api.predict.replies import reply_type
 from medpredict.api.query import PredictQuery, parse_query
 from medpredict.api.responses import JSON, REPLY_IN_MEMORY, BigResponse, negotiate
 from medpredict.api.routing import Routes
-from medpredict.api.upload import JsonWriter, uploaded_file
+from medpredict.api.upload import ReadQuery, read_upload, upload_content
 from medpredict.errors import UnavailableError
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.serving.queue import Checkpoint
 from medpredict.serving.state import AppState
-from medpredict.tables.output import CsvWriter
-from medpredict.tables.scoring import Totals, score_table
+from medpredict.tables.csv_writer import CsvWriter
+from medpredict.tables.scoring import Totals, Writer, score_table
+from medpredict.tables.source import LeftOut
 from medpredict.tables.table import Table
+from medpredict.tables.xlsx_writer import XLSX, XlsxWriter
+
+CSV = "text/csv"
 
 
-class FileQuery(PredictQuery):
-    sheet: str | None = Field(
-        default=None, description="The sheet to read, if several of a workbook's hold data."
-    )
+class FileQuery(ReadQuery, PredictQuery):
+    pass
 
 
 class FailedRow(TypedDict):
     row: int
+    id: NotRequired[str]
     error: str
 
 
@@ -41,75 +46,92 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
     task = predictor.task
 
     async def score_file(request: Request) -> Response:
-        query = parse_query(request.scope["query_string"], FileQuery)
+        job = _Job(state, predictor, request)
         body = Body(request, state.settings.max_file_bytes, state.transfers)
-        return await body.process(
-            state.file_queue,
-            lambda content, check: _score_file(state, predictor, request, query, content, check),
-        )
+        return await body.process(state.file_queue, job.run)
 
     row = Annotated[int, Field(description="As a spreadsheet numbers it, counting the header")]
     answer: Any = reply_type(task, "RowAnswer", heading=False, answer=True, row=row)
-    file = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-    rows = [task.names, *(patient.values() for patient in predictor.card["examples"].values())]
-    sample = "".join(",".join("" if x is None else str(x) for x in row) + "\n" for row in rows)
-    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
-    content = {
-        "text/csv": {"schema": {"type": "string"}, "example": sample},
-        "multipart/form-data": {"schema": form},
-    }
+    examples = [list(patient.values()) for patient in predictor.card["examples"].values()]
     routes.post(
         f"/predict/{task.name}/file",
         score_file,
         "Score a CSV file or a workbook",
-        reply=reply_type(task, "FilePrediction", predictions=list[answer | FailedRow]),
-        other_replies={"text/csv": {"schema": {"type": "string"}}},
-        openapi_extra=describe_request(content, FileQuery),
+        description=(
+            "Returns the file's columns, then the results. A bad row gets an `error` and does not "
+            "affect the others; the header `X-Rows-Failed` counts them."
+        ),
+        reply=reply_type(
+            task,
+            "FilePrediction",
+            predictions=list[answer | FailedRow],
+            left_out=list[LeftOut],
+            encoding=str | None,
+        ),
+        other_replies={CSV: {"schema": {"type": "string"}}, XLSX: {}},
+        refusals={406: "Nothing in the Accept header can be given"},
+        openapi_extra=describe_request(upload_content([list(task.names), *examples]), FileQuery),
     )
 
 
-def _score_file(
-    state: AppState,
-    predictor: Predictor,
-    request: Request,
-    query: FileQuery,
-    body: bytes,
-    checkpoint: Checkpoint,
-) -> Response:
-    settings, totals = state.settings, Totals()
-    as_json = negotiate(request, "text/csv", JSON) == JSON
+class _Job:
+    def __init__(self, state: AppState, predictor: Predictor, request: Request) -> None:
+        self._state, self._predictor, self._request = state, predictor, request
+        self._query = parse_query(request.scope["query_string"], FileQuery)
+        self._media_type = negotiate(request, CSV, JSON, XLSX)
+        self._totals = Totals()
 
-    def predict(X: Floats) -> Predictions:
-        checkpoint()
-        if query.explain:
-            state.check_explained(totals.scored + len(X))
-        return state.predict(predictor, X, query.explain, query.threshold)
+    def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
+        settings, upload = self._state.settings, read_upload(self._request, body)
+        table = Table(
+            self._predictor.task,
+            io.BytesIO(upload.content),
+            max_rows=settings.max_file_rows,
+            max_unpacked_bytes=settings.max_unpacked_bytes,
+            **upload.options(self._query),
+        )
+        with table, ExitStack() as on_failure:
+            out = on_failure.enter_context(tempfile.SpooledTemporaryFile(REPLY_IN_MEMORY))
+            try:
+                self._write(table, out, checkpoint)
+            except OSError:
+                message = "The service has no room for a reply this long. Split the file, or retry."
+                raise UnavailableError(message, "no_room") from None
+            on_failure.pop_all()
+        return BigResponse(out, self._state.transfers, self._media_type, self._headers(table))
 
-    file = uploaded_file(body, request.headers.get("content-type", "").encode("latin-1"))
-    limits = {"max_rows": settings.max_file_rows, "max_unpacked_bytes": settings.max_unpacked_bytes}
-    with (
-        Table(predictor.task, file, sheet=query.sheet, **limits) as table,
-        ExitStack() as on_failure,
-    ):
-        out: IO[bytes] = on_failure.enter_context(tempfile.SpooledTemporaryFile(REPLY_IN_MEMORY))
-        writer = JsonWriter(table) if as_json else CsvWriter(table, query.explain)
-        try:
-            for block, predictions in score_table(table, predict, totals):
-                state.metrics.count_refused(predictor.name, block.refused)
-                out.write(writer.write(block, predictions))
-            out.write(JsonWriter.ending if as_json else b"")
-        except OSError:
-            message = "The service has no room for a reply this long. Split the file, or try again."
-            raise UnavailableError(message, "no_room") from None
-        on_failure.pop_all()
+    def _write(self, table: Table, out: IO[bytes], checkpoint: Checkpoint) -> None:
+        state, query = self._state, self._query
 
-    headers = {
-        "X-Model-Version": predictor.version,
-        "X-Rows-Scored": str(totals.scored),
-        "X-Rows-Failed": str(totals.failed),
-    }
-    if as_json:
-        return BigResponse(out, state.transfers, JSON, headers)
-    charset = "windows-1252" if table.source.encoding == "cp1252" else "utf-8"
-    headers["Content-Disposition"] = f'attachment; filename="{predictor.name}-scored.csv"'
-    return BigResponse(out, state.transfers, f"text/csv; charset={charset}", headers)
+        def predict(X: Floats) -> Predictions:
+            checkpoint()
+            if query.explain:
+                state.check_explained(self._totals.scored + len(X))
+            return state.predict(self._predictor, X, query.explain, query.threshold)
+
+        with self._writer(table, out) as writer:
+            for block, predictions in score_table(table, predict, self._totals):
+                state.metrics.count_refused(self._predictor.name, block.refused)
+                writer.write(block, predictions)
+
+    def _writer(self, table: Table, out: IO[bytes]) -> Writer:
+        if self._media_type == JSON:
+            return JsonWriter(table, out)
+        return (CsvWriter if self._media_type == CSV else XlsxWriter)(
+            table, self._query.explain, out
+        )
+
+    def _headers(self, table: Table) -> dict[str, str]:
+        sheets = sum("sheet" in each for each in table.left_out)
+        headers = {
+            "X-Model-Version": self._predictor.version,
+            "X-Rows-Scored": str(self._totals.scored),
+            "X-Rows-Failed": str(self._totals.failed),
+            "X-Rows-Left-Out": str(len(table.left_out) - sheets),
+            "X-Sheets-Left-Out": str(sheets),
+            "Vary": "Accept",
+        }
+        if self._media_type != JSON:
+            name = f"{self._predictor.name}-scored.{'csv' if self._media_type == CSV else 'xlsx'}"
+            headers["Content-Disposition"] = f'attachment; filename="{name}"'
+        return headers

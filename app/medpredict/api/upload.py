@@ -1,22 +1,56 @@
-"""An uploaded file, and its predictions as JSON."""
+"""An uploaded file, and the options that say how to read it."""
 
+import csv
 import io
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any, NamedTuple
 
-import orjson
+from pydantic import Field
 from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.requests import Request
 
-from medpredict.api.predict.replies import heading
+from medpredict.api.openapi import Json
+from medpredict.api.query import Query
 from medpredict.errors import InputError
-from medpredict.model.results import Predictions
-from medpredict.tables.table import Block, Table
+from medpredict.schema.columns import parse_choices
 
 
-def uploaded_file(body: bytes, content_type: bytes) -> IO[bytes]:
+class ReadQuery(Query):
+    sheet: str | None = Field(
+        default=None, description="The sheet to read, if several of a workbook's hold data."
+    )
+    encoding: str | None = Field(
+        default=None, description="Of a text file (default: its declared charset, or a guess)."
+    )
+    column: list[str] = Field(
+        default=[], description="FEATURE=HEADER says which column is a feature. Repeat it for more."
+    )
+
+
+class Upload(NamedTuple):
+    content: bytes
+    charset: str | None
+
+    def options(self, query: ReadQuery) -> dict[str, Any]:
+        """The keywords with which a `Table` reads it."""
+        encoding = query.encoding or self.charset
+        return {"sheet": query.sheet, "encoding": encoding, "columns": parse_choices(query.column)}
+
+
+def read_upload(request: Request, body: bytes) -> Upload:
     """The multipart field `file`, or under any other Content-Type, the body itself."""
-    if not content_type.lower().startswith(b"multipart/form-data"):
-        return io.BytesIO(body)
+    kind, parameters = parse_options_header(request.headers.get("content-type"))
+    if kind.lower() == b"multipart/form-data":
+        body, parameters = _only_part(body, parameters.get(b"boundary", b""))
+    return Upload(body, parameters.get(b"charset", b"").decode("latin-1") or None)
+
+
+def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]:
+    """Its content, and the parameters of its headers.
+
+    Starlette's form parser would write a big file to disk, and FormParser refers to itself, and so
+    keeps the file in memory until the garbage collector next runs.
+    """
     headers: list[bytes] = []
     content, ends = io.BytesIO(), []
 
@@ -25,43 +59,29 @@ def uploaded_file(body: bytes, content_type: bytes) -> IO[bytes]:
             raise InputError("Send one multipart field, named file. Options go in the query.")
         headers.append(b"")
 
-    # FormParser would be shorter, but refers to itself, and so keeps the file until a collection.
     callbacks: Any = {
         "on_part_begin": begin_part,
         "on_header_value": lambda data, start, end: headers.append(data[start:end]),
         "on_part_data": lambda data, start, end: content.write(memoryview(data)[start:end]),
         "on_end": lambda: ends.append(True),
     }
-    with suppress(ValueError, KeyError):
-        MultipartParser(parse_options_header(content_type)[1][b"boundary"], callbacks).write(body)
-    if not ends:
+    with suppress(ValueError):
+        MultipartParser(boundary, callbacks).write(body)
+    if not (ends and boundary):
         raise InputError("The multipart body is malformed or cut short.")
-    if not any(parse_options_header(value)[1].get(b"name") == b"file" for value in headers):
+    parameters = {k: v for header in headers for k, v in parse_options_header(header)[1].items()}
+    if parameters.get(b"name") != b"file":
         raise InputError("The multipart body has no field named file.")
-    content.seek(0)
-    return content
+    return content.getvalue(), parameters
 
 
-class JsonWriter:
-    """Writes the batch shape a block at a time, as `CsvWriter` writes CSV."""
-
-    ending = b"]}"
-
-    def __init__(self, table: Table) -> None:
-        self._id_column, self._has_begun = table.layout.id_column, False
-
-    def write(self, block: Block, predictions: Predictions) -> bytes:
-        scored = iter(predictions.records)
-        rows = []
-        for index, number in enumerate(block.row_numbers):
-            entry: dict[str, Any] = {"row": number}
-            if index in block.errors:
-                rows.append(entry | {"error": block.errors[index]})
-                continue
-            if self._id_column is not None:  # JSON cannot hold bytes that are not text
-                entry["id"] = block.rows[index][self._id_column].encode(errors="replace").decode()
-            rows.append(entry | next(scored))
-        if self._has_begun:
-            return b"," + orjson.dumps(rows)[1:-1]
-        self._has_begun = True
-        return orjson.dumps(heading(predictions) | {"predictions": rows}).removesuffix(self.ending)
+def upload_content(rows: list[list[Any]]) -> Json:
+    """The request body for OpenAPI, with these rows as an example that can be sent as it is."""
+    file = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    sample = io.StringIO()
+    csv.writer(sample, lineterminator="\n").writerows(rows)
+    return {
+        "text/csv": {"schema": {"type": "string"}, "example": sample.getvalue()},
+        "multipart/form-data": {"schema": form},
+    }

@@ -9,9 +9,10 @@ from medpredict.cli.options import (
     add_labels,
     add_model,
     add_model_dir,
-    add_sheet,
+    add_reading,
     add_threshold,
     load_model,
+    reading,
 )
 from medpredict.cli.report import figures_table, table
 from medpredict.errors import MAX_PROBLEMS
@@ -23,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="labelled rows, as CSV or .xlsx")
     add_model_dir(parser)
     add_labels(parser)
-    add_sheet(parser)
+    add_reading(parser)
     add_threshold(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, with the ROC curve too")
 
@@ -34,9 +35,7 @@ def run(options: argparse.Namespace) -> int:
         model,
         options.file,
         threshold=options.threshold,
-        positive_label=options.positive_label,
-        label_column=options.label_column,
-        sheet=options.sheet,
+        **reading(options),
     )
     print(json.dumps(result, indent=2) if options.json else _as_text(result, model.task.labels))
     return 0

@@ -3,9 +3,11 @@
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
+from medpredict.schema.columns import parse_choices
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +39,23 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=probability, metavar="T", help=about)
 
 
-def add_sheet(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="FEATURE=HEADER",
+        help="say which column is a feature, or with no HEADER that none is; repeat it for more",
+    )
+    parser.add_argument("--encoding", metavar="NAME", help="of a text file (default: a guess)")
     parser.add_argument("--sheet", metavar="NAME", help="the sheet to read, if several hold data")
+
+
+def reading(options: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_reading`, and of `add_labels` if the command has them, as keywords."""
+    names = "sheet", "encoding", "positive_label", "label_column"
+    given = {name: value for name, value in vars(options).items() if name in names}
+    return {**given, "columns": parse_choices(options.column)}
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:

@@ -4,34 +4,42 @@ import argparse
 import os
 import stat
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from medpredict.atomic import replacing
-from medpredict.cli.options import add_model, add_model_dir, add_sheet, add_threshold, load_model
+from medpredict.cli.options import (
+    add_model,
+    add_model_dir,
+    add_reading,
+    add_threshold,
+    load_model,
+    reading,
+)
+from medpredict.cli.report import left_out_lines
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
-from medpredict.schema.task import Task
-from medpredict.tables.output import CsvWriter
-from medpredict.tables.scoring import Totals, score_table
+from medpredict.tables.csv_writer import CsvWriter
+from medpredict.tables.scoring import Totals, Writer, score_table
+from medpredict.tables.source import column_of
 from medpredict.tables.table import Table
 
-_MOST_BLOCKS_HELD = 50  # past so many without a good row, bounded memory matters more
+if TYPE_CHECKING:
+    from medpredict.cli.remote import RemoteModel
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Exits with 0 if every row was scored, 1 if some failed, 2 if the file was refused."
-    )
+    parser.epilog = "Exits with 0 if no row failed, 1 if some did, and 2 if the file was refused."
     first_key = os.environ.get("MEDPREDICT_API_KEYS", "").split(",")[0].strip()
     add_model(parser)
-    parser.add_argument("file", help="CSV or .xlsx; - for standard input")
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="default: standard output")
+    parser.add_argument("file", help="CSV, ARFF or .xlsx; - for standard input")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="OUT", help=".csv or .xlsx (default: standard output)"
+    )
     where = parser.add_mutually_exclusive_group()
     add_model_dir(where)
     where.add_argument("--url", help="score on a running service, such as http://127.0.0.1:8000")
@@ -43,66 +51,71 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--explain", action="store_true", help="add each feature's contribution")
     add_threshold(parser)
-    add_sheet(parser)
+    add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     totals = Totals()
     with ExitStack() as stack:
-        task, predict = _model(options, stack)
-        file = (
-            sys.stdin.buffer
-            if options.file == "-"
-            else stack.enter_context(Path(options.file).open("rb"))
-        )
+        model = _model(options, stack)
+        is_piped = options.file == "-"
+        file = sys.stdin.buffer if is_piped else stack.enter_context(Path(options.file).open("rb"))
         _check_output(file, options.output)
-        table = stack.enter_context(Table(task, file, sheet=options.sheet))
+        table = stack.enter_context(Table(model.task, file, **reading(options)))
         out = (
             stack.enter_context(replacing(options.output)) if options.output else sys.stdout.buffer
         )
-        writer = CsvWriter(table, options.explain, sys.stdout.encoding if out.isatty() else None)
-        progress = stack.enter_context(
-            closing(_progress(file, totals, shown=sys.stderr.isatty() and not out.isatty()))
-        )
+        is_watched = sys.stderr.isatty() and not out.isatty()
+        progress = stack.enter_context(closing(_progress(file, totals, is_watched)))
 
-        held = []  # until a row is scored, so that a refused file prints nothing
-        for block, predictions in score_table(table, predict, totals):
-            held.append(writer.write(block, predictions))
-            if totals.scored or len(held) > _MOST_BLOCKS_HELD:
-                out.writelines(held)
-                held.clear()
-            next(progress, None)
+        predict = partial(
+            model.predict_matrix, explain=options.explain, threshold=options.threshold
+        )
+        with _writer(options, table, out) as writer:
+            for block, predictions in score_table(table, predict, totals):
+                writer.write(block, predictions)
+                next(progress, None)
         out.flush()
 
-    print(_summary(totals, predictions), file=sys.stderr)
+    print(*_summary(table, totals, predictions, writer), sep="\n", file=sys.stderr)
     return 1 if totals.failed else 0
 
 
-def _summary(totals: Totals, predictions: Predictions) -> str:
+def _model(options: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
+    if not options.url:
+        return load_model(options)
+    from medpredict.cli.remote import RemoteModel  # httpx is slow to import
+
+    return stack.enter_context(closing(RemoteModel(options.url, options.api_key, options.model)))
+
+
+def _writer(options: argparse.Namespace, table: Table, out: IO[bytes]) -> Writer:
+    if not options.output or options.output.suffix.lower() != ".xlsx":
+        return CsvWriter(table, options.explain, out)
+    from medpredict.tables.xlsx_writer import XlsxWriter
+
+    return XlsxWriter(table, options.explain, out)
+
+
+def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Writer) -> list[str]:
     failed = f"{totals.failed:,} failed"
     if totals.failed:
         failed += f" (the first is row {totals.first_failures[0].loc[-1]}; see the error column)"
-    return (
+    lines = [
         f"Scored {totals.scored:,} of {totals.scored + totals.failed:,} rows with "
-        f"{predictions.task.name} {predictions.model_version}: "
-        f"{totals.positive:,} {predictions.task.labels[1]}, "
-        f"{totals.warned:,} with warnings, {failed}."
-    )
-
-
-def _model(
-    options: argparse.Namespace, stack: ExitStack
-) -> tuple[Task, Callable[[Floats], Predictions]]:
-    if options.url:
-        from medpredict.cli.remote import RemoteModel  # httpx is slow to import
-
-        model: Predictor | RemoteModel = stack.enter_context(
-            closing(RemoteModel(options.url, options.api_key, options.model))
+        f"{table.task.name} {predictions.model_version}: {totals.positive:,} "
+        f"{table.task.labels[1]}, {totals.warned:,} with warnings, {failed}.",
+        *left_out_lines(table.left_out),
+    ]
+    encoding, id_column = table.source.encoding or "ascii", table.layout.id_column
+    if not encoding.startswith(("ascii", "utf")):
+        lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")
+    ids = column_of(table.layout.sample, id_column) if id_column is not None else []
+    if isinstance(writer, CsvWriter) and any(id.isdecimal() and id[0] == "0" != id for id in ids):
+        lines.append(
+            "A spreadsheet drops the leading zeros of ids in CSV. -o scored.xlsx keeps them."
         )
-    else:
-        model = load_model(options)
-    predict = partial(model.predict_matrix, explain=options.explain, threshold=options.threshold)
-    return model.task, predict
+    return lines
 
 
 def _check_output(file: IO[bytes], output: Path | None) -> None:
@@ -112,9 +125,9 @@ def _check_output(file: IO[bytes], output: Path | None) -> None:
         raise InputError("The output would replace the input file: choose another name.")
     if output and output.is_dir():
         raise InputError(f"{output} is a folder: give the name of a file to write.")
-    if output and output.suffix.lower() in (".xlsx", ".xls"):
-        raise InputError("The output is CSV, which a spreadsheet opens only if it is named .csv.")
-    if output and not output.resolve().parent.is_dir():
+    if output and output.suffix.lower() in (".xls", ".xlsm", ".ods"):
+        raise InputError("The output can be .csv or .xlsx.")
+    if output and not target and not output.resolve().parent.is_dir():
         raise InputError(f"The folder {output.parent} does not exist.")
 
 
@@ -126,6 +139,6 @@ def _progress(file: IO[bytes], totals: Totals, shown: bool) -> Generator[None]:
 
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
     with tqdm(total=size, unit="B" if size else " rows", unit_scale=True, leave=False) as bar:
-        while True:
+        while not file.closed:
             bar.update((file.tell() if size else totals.scored + totals.failed) - bar.n)
             yield

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from medpredict.atomic import replacing
-from medpredict.cli.options import add_labels, add_sheet
+from medpredict.cli.options import add_labels, add_reading, reading
 from medpredict.cli.report import figures_table
 from medpredict.errors import InputError
 from medpredict.ml.algorithms import ALGORITHMS
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder to save in")
     parser.add_argument("--data", type=Path, metavar="FILE", help="your own labelled rows")
     add_labels(parser)
-    add_sheet(parser)
+    add_reading(parser)
     parser.add_argument("--skip-bad-rows", action="store_true", help="train on the other rows")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
@@ -80,9 +80,7 @@ def _train(name: str, options: argparse.Namespace) -> Predictor:
         options=_settings(bundled_task(name).algorithm, options),
         seed=options.seed,
         skip_bad_rows=options.skip_bad_rows,
-        positive_label=options.positive_label,
-        label_column=options.label_column,
-        sheet=options.sheet,
+        **reading(options),
     )
 
 

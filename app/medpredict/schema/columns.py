@@ -16,6 +16,7 @@ _ID = re.compile(
     r"(patient|sample|subject|record|study|case|person|participant)(id|no|number|code)|id(number)?"
     r"|mrn|pid"
 )
+_LABEL_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|rows?|rownames?|rowid|rownumber|no|nr|x|obs")
 _LOOKS_LIKE_A_VALUE = re.compile(r"[=:]\s*\d|^\W*\d+(\W|$)")
 _MOST_OPTIONS_SHOWN = 3
@@ -34,11 +35,34 @@ def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(normalise_name(name)))
 
 
+def label_names(task: Task) -> set[str]:
+    """What a label column may be called, normalised."""
+    own = [name for name in (task.labels[1], *task.label_spellings[1]) if len(name) > 1]
+    return _LABEL_NAMES | set(map(normalise_name, [task.name, *own]))
+
+
+def is_measurement(task: Task, name: str, numbers: Sequence[float | str]) -> bool:
+    """Whether a column with these numbers in it may be a measurement, and is not just a label."""
+    distinct = set(numbers)
+    is_named_as_label = len(distinct) <= 2 and normalise_name(name) in label_names(task)
+    is_two_valued = len(distinct) == 2 and len(numbers) >= 20  # fewer rows may be so by chance
+    return bool(distinct - {0, 1}) and not (is_named_as_label or is_two_valued)
+
+
 def is_bookkeeping(name: str) -> bool:
     """Whether a column holds an id, a row number or one of our own results."""
     ours = name.removeprefix("input_") in (*RESULT_COLUMNS, "base", *LAST_COLUMNS)
     is_key = is_id(name) or "id" in words_of(name) or _ROW_NUMBER.fullmatch(normalise_name(name))
     return bool(ours or is_key or name.startswith(("contribution_", "input_contribution_")))
+
+
+def parse_choices(pairs: Sequence[str]) -> dict[str, str]:
+    """Read each FEATURE=HEADER."""
+    parts = [pair.partition("=") for pair in pairs]
+    chosen = {feature: header for feature, equals, header in parts if equals}
+    if len(chosen) < len(pairs):
+        raise InputError("Give each column as FEATURE=HEADER, and each feature once.")
+    return chosen
 
 
 def match_columns(
@@ -61,7 +85,7 @@ def match_columns(
             continue
         if match:
             rivals.setdefault(match.feature, []).append(Source(column, match.unit, match.factor))
-        elif not is_bookkeeping(name) and holds_measurements(column):
+        elif holds_measurements(column) and not is_bookkeeping(name):
             unused.append(column)
 
     # `skin` and `thickness` are each half of skin_thickness, so neither has the better claim.
@@ -167,14 +191,11 @@ def _two_columns(task: Task, header: Sequence[str], index: int, found: list[Sour
 def _unmatched(
     task: Task, header: Sequence[str], unmatched: list[int], unused: list[int]
 ) -> Iterator[Problem]:
-    def problem(message: str, **options: object) -> Problem:
-        return Problem(("body",), message, "unmatched_columns", options)
-
     choice = _choice(task, header, unmatched, unused)
     names = [header[column].strip() for column in unused]
     repeated = [name for name in names if name and names.count(name) > 1]
     if repeated:
-        yield problem(
+        yield _problem(
             f"{quoted(repeated[0])} heads {names.count(repeated[0])} columns, so its name does not "
             "say which is which. Give each column a name of its own, in one header row."
         )._replace(ctx=choice)
@@ -187,23 +208,46 @@ def _unmatched(
         summary = f"No column is named as {listed(choice['features'])}."
     if unused:
         summary += f" Not used: {listed(map(quoted, choice['columns']))}."
-    yield problem(summary)._replace(ctx=choice)
+    yield _problem(summary)._replace(ctx=choice)
 
-    # Only a column that nothing speaks against is offered for a feature.
-    free = []
-    for column in unused[:_MOST_COLUMNS_COMPARED]:
-        objections = (task.name_table.objection(header[column], index) for index in unmatched)
-        if objection := next(filter(None, objections), None):
-            yield problem(objection)
+    yield from _advice(task, header, unmatched, unused[:_MOST_COLUMNS_COMPARED])
+
+
+def _advice(
+    task: Task, header: Sequence[str], unmatched: list[int], unused: list[int]
+) -> Iterator[Problem]:
+    """The options to type. None of them would mislabel a column, or discard a likely one."""
+    table = task.name_table
+    free, likely = [], {}
+    for column in unused:
+        name = header[column]
+        other_tests = [why for index in unmatched if (why := table.other_test(name, index))]
+        wrong_units = {index: why for index in unmatched if (why := table.wrong_unit(name, index))}
+        if other_tests:
+            yield _problem(other_tests[0])
+        elif wrong_units:
+            index, why = wrong_units.popitem()
+            likely[index], feature = column, task.features[index]
+            key = f"{feature.name} ({feature.unit})" if feature.unit else feature.name
+            advice = f"{why} Only if it is that measurement, as {feature.accepted}, say so with"
+            yield _problem(advice, columns={key: address(header, column)})
         else:
             free.append(column)
-    if free:
-        alike = {task.name_table.resembling(header[c], unmatched): address(header, c) for c in free}
-        shown = unmatched[:_MOST_OPTIONS_SHOWN]
-        columns = {task.names[index]: alike.get(index, "HEADER") for index in shown}
-        yield problem("If a column holds the same measurement, say so with", columns=columns)
-    optional = [task.names[index] for index in unmatched if task.features[index].optional]
-    if len(optional) == len(unmatched):
-        yield problem(
-            "If there is no such column, say so with", columns=dict.fromkeys(optional, "")
+            if (meant := table.resembling(name, unmatched)) is not None:
+                likely[meant] = column
+
+    required = [index for index in unmatched if not task.features[index].optional]
+    if free and len(unused) >= len(required):
+        shown = sorted(unmatched, key=lambda index: index not in likely)[:_MOST_OPTIONS_SHOWN]
+        offered = {index: address(header, c) for index, c in likely.items() if c in free}
+        columns = {task.names[index]: offered.get(index, "HEADER") for index in shown}
+        yield _problem("If a column holds the same measurement, say so with", columns=columns)
+    absent = [task.names[index] for index in unmatched if index not in likely]
+    if absent and not required:
+        yield _problem(
+            "If it was not measured at all, say so with", columns=dict.fromkeys(absent, "")
         )
+
+
+def _problem(message: str, **options: object) -> Problem:
+    return Problem(("body",), message, "unmatched_columns", options)

@@ -4,13 +4,14 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from medpredict.errors import InputError, Problem
 from medpredict.ml.arrays import Floats
-from medpredict.schema.columns import match_columns
+from medpredict.schema.columns import is_measurement, match_columns
 from medpredict.schema.feature import Feature
 from medpredict.schema.task import Task
 from medpredict.schema.units import convert, round_significant
@@ -114,8 +115,9 @@ def _from_frame(task: Task, frame: Any, chosen: Mapping[str, str | None]) -> Flo
     header, arrays = columns_of(frame)
 
     def holds_measurements(column: int) -> bool:
-        values = {x for x in map(_number, arrays[column]) if math.isfinite(x)}
-        return bool(values - {0, 1})
+        known = (value for value in arrays[column] if not is_null(value))
+        found = [x for x in map(_number, islice(known, 1000)) if math.isfinite(x)]
+        return is_measurement(task, header[column], found)
 
     X = np.full((len(task.features), len(frame)), np.nan)
     for index, source in enumerate(match_columns(task, header, holds_measurements, chosen)):

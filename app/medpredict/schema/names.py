@@ -76,10 +76,6 @@ class Names:
             problems.append(Problem((key[:40],), self._why_unknown(key, absent), "unknown_feature"))
         return matches, problems
 
-    def objection(self, name: str, index: int) -> str | None:
-        """Why a name that resembles a feature is known not to hold it."""
-        return self.other_test(name, index) or self._wrong_unit(name, index)
-
     def other_test(self, name: str, index: int) -> str | None:
         feature, words = self._features[index], words_of(name)
         rest = [word for word in words if word not in feature.other_tests]
@@ -108,7 +104,7 @@ class Names:
         own = {word for name in (feature.name, *feature.spellings) for word in words_of(name)}
         return any(len(word) > 1 and word in own for word in words)
 
-    def _wrong_unit(self, name: str, index: int) -> str | None:
+    def wrong_unit(self, name: str, index: int) -> str | None:
         parts = _NAME_AND_UNIT.fullmatch(name[:_LONGEST_NAME])
         if not parts or self.find(parts[1]) != Match(index):
             return None
@@ -118,7 +114,7 @@ class Names:
 
     def _why_unknown(self, key: str, absent: list[int]) -> str:
         for index in absent:
-            if objection := self.objection(key, index):
+            if objection := self.other_test(key, index) or self.wrong_unit(key, index):
                 return objection
         if (meant := self.resembling(key, absent)) is not None:
             feature = self._features[meant]

@@ -26,6 +26,10 @@ class RowFlags:
     missing: tuple[str, ...]
     warnings: tuple[InputWarning, ...]
 
+    def as_cells(self) -> list[str]:
+        """The `missing` and `warnings` columns of a scored file."""
+        return [" ".join(self.missing), " ".join(f"{w.code}:{w.feature}" for w in self.warnings)]
+
 
 def diagnostic_note(feature: Feature) -> str:
     level = f"{feature.diagnostic_from:g} {feature.unit or ''}".strip()

@@ -1,101 +1,168 @@
-"""Rows of a delimited text file."""
+"""Rows of a text file: CSV with any separator, or ARFF."""
 
 import codecs
 import csv
 import io
+import re
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Generator, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
-from medpredict.errors import InputError, LimitError
-from medpredict.schema.task import Task
-from medpredict.tables.header import HEADER_WITHIN, Evidence, evidence
-from medpredict.tables.numbers import is_number
-from medpredict.tables.source import RawRows, Row, next_block
+from medpredict.errors import InputError, LimitError, quoted
+from medpredict.tables.header import HEADER_WITHIN, Evidence
+from medpredict.tables.source import Batch, PlainLines, RawRows, Row, read_head
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
-# Each encoding that is read, and the one that its scored file is written in. Any 8-bit code page
-# passes for cp1252, and comes back as the same bytes.
-_WRITTEN_AS = {"ascii": "utf-8", "utf-8": "utf-8", "cp1252": "cp1252"} | dict.fromkeys(
-    ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"), "utf-8-sig"
-)
+# What spreadsheets and databases save. More candidates would only make a short file's guess worse.
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1250", "cp1251",
+    "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5hkscs",
+)  # fmt: skip
+_NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined")
 _SEPARATORS = ",;\t| "
 _LONGEST_LINE = 100_000
-_MOST_LINES_IN_A_CELL = 200
-_NUMBERS_IN_A_ROW = 3  # at the least, between its first and last cell
+_CHUNK = _LONGEST_LINE  # characters that are read at once, and then the rest of a line
+_LONGEST_RECORD = 1_000_000
+
+_ARFF_DATA = re.compile(r"^[ \t]*@data\b[^\r\n]*(\r\n|\r|\n)?", re.IGNORECASE | re.MULTILINE)
+_ARFF_NAME = re.compile(r"""^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)""", re.I | re.M)
 
 
-def read_text(task: Task, file: io.BufferedReader) -> RawRows:
+class _Dialect(NamedTuple):
+    delimiter: str
+    skipinitialspace: bool = False
+    quotechar: str = '"'
+
+
+def read_text(
+    file: io.BufferedReader, encoding: str | None, evidence: Callable[[list[Row]], Evidence]
+) -> RawRows:
+    """`evidence` judges each separator by the rows that it gives."""
+    encoding = _check_encoding(encoding or _guess_encoding(file.peek()))
+    chunks = _chunks(file, encoding)
+    top = next(chunks, "")
+    names, data = _ARFF_NAME.findall(top), _ARFF_DATA.search(top)
+    if not (names and data):
+        dialect = _best_dialect(top, '"', evidence)
+        return RawRows(_batches(chain([top], chunks), dialect, 1), dialect.delimiter, encoding)
+
+    rest, first_number = top[data.end() :], len(_lines(top[: data.end()])) + 1
+    quote = '"' if '"' in rest and "'" not in rest else "'"
+    dialect = _best_dialect(rest, quote, evidence)._replace(skipinitialspace=True)
+    batches = _batches(chain([rest], chunks), dialect, first_number)
+    header = [name.strip("'\"") for name in names]
+    return RawRows(batches, ",", encoding, header, decimal_mark=".", comment_mark="%")
+
+
+def _guess_encoding(start: bytes) -> str:
     import chardet  # slow to import, and a server may never be sent a file
 
-    guess = chardet.detect(file.peek(), max_bytes=PEEK, include_encodings=_WRITTEN_AS)["encoding"]
-    encoding = codecs.lookup(guess or "utf-8").name.replace("ascii", "utf-8")  # the rest may not be
-    text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
-    lines = chain.from_iterable(_chunks(text))
-
-    head = list(islice(lines, HEADER_WITHIN))
-    separator, most = ",", Evidence(0, 0)
-    for candidate in _SEPARATORS:
-        found = evidence(task, next_block(_rows(head, candidate)))
-        if found > most:
-            separator, most = candidate, found
-        if found.names == len(task.features) and found.data_rows:
-            break
-    return RawRows(_rows(chain(head, lines), separator), separator, _WRITTEN_AS[encoding])
+    guess = chardet.detect(start, max_bytes=PEEK, include_encodings=_ENCODINGS)["encoding"]
+    if guess is None:
+        raise InputError("The file is not text. Save it as CSV or as an .xlsx workbook.")
+    return guess
 
 
-def _chunks(text: io.TextIOWrapper) -> Iterator[list[str]]:
-    """Whole lines, many at a time, without ever holding an endless one."""
+def _check_encoding(name: str) -> str:
     try:
-        while chunk := text.read(_LONGEST_LINE) + text.readline(_LONGEST_LINE):
+        "a".encode(name)  # this refuses codecs that are not for text
+        found = codecs.lookup(name).name
+    except (LookupError, ValueError):
+        found = "undefined"
+    if found in _NOT_CHARSETS:
+        raise InputError(f"{quoted(name)} is not a known encoding, such as utf-8 or cp1252.")
+    return found
+
+
+def _chunks(file: io.BufferedReader, encoding: str) -> Iterator[str]:
+    """Whole lines, many at a time, without ever holding an endless one."""
+    is_utf_8 = encoding in ("ascii", "utf-8")  # a file that starts as ASCII may go on as UTF-8
+    text = io.TextIOWrapper(file, "utf-8-sig" if is_utf_8 else encoding, newline="")
+    try:
+        while start := text.read(_CHUNK):
+            chunk = start + text.readline(_LONGEST_LINE)
             if "\0" in chunk:
                 raise InputError("The file is not text. Save it as CSV or as an .xlsx workbook.")
-            lines = io.StringIO(chunk, newline="").readlines()
-            if len(lines[-1]) >= _LONGEST_LINE:  # the others fit in the first read
+            last_line = max(start.rfind("\n"), start.rfind("\r")) + 1
+            if len(chunk) - last_line >= _LONGEST_LINE:  # the others fit in the first read
                 raise LimitError(f"The file has a line of {_LONGEST_LINE:,} characters or more.")
-            yield lines
+            yield chunk
     except UnicodeError:
-        raise InputError("The file's text is damaged or cut short. Save it again.") from None
+        raise InputError(
+            f"Part of the file is not {'UTF-8' if is_utf_8 else encoding} text. Save it as UTF-8, "
+            "or name its encoding (cp1252 in Western Europe and the Americas) with",
+            "encoding",
+            encoding="NAME",
+        ) from None
 
 
-def _rows(source: Iterable[str], separator: str) -> Generator[Row]:
-    """Like `csv.reader`, but a quote that is never closed spoils its own line only."""
-    lines, ahead, number = iter(source), deque[str](), 0
-    while line := (ahead.popleft() if ahead else next(lines, "")):
-        number += 1
-        if '"' not in line:
-            yield number, line.split() if separator == " " else line.rstrip("\r\n").split(separator)
-        elif line.count('"') % 2 == 0:
-            yield number, _split_quoted(line, separator)
-        else:
-            yield number, _split_open(line, separator, lines, ahead)
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
 
 
-def _split_quoted(text: str, separator: str, strict: bool = False) -> list[str]:
-    text = text.strip() if separator == " " else text
-    try:
-        return next(csv.reader([text], delimiter=separator, skipinitialspace=True, strict=strict))
-    except csv.Error:
-        return []
+def _best_dialect(top: str, quote: str, evidence: Callable[[list[Row]], Evidence]) -> _Dialect:
+    lines = _lines(top)[: HEADER_WITHIN + 30]
+
+    def merit(dialect: _Dialect) -> Evidence:
+        return evidence(read_head(_batches(iter(["".join(lines)]), dialect, 1)))
+
+    present = [separator for separator in _SEPARATORS if separator in top] or [","]
+    candidates = [_Dialect(separator, separator == " ", quote) for separator in present]
+    best = candidates[0] if len(candidates) == 1 else max(candidates, key=merit)
+    # In a file with a space after every separator, the quotes come after that space.
+    separator = best.delimiter
+    widest = max(lines, key=lambda line: line.count(separator), default="")
+    is_spaced = widest.count(separator + " ") == widest.count(separator) > 0
+    return best._replace(skipinitialspace=best.skipinitialspace or is_spaced)
 
 
-def _split_open(line: str, separator: str, lines: Iterator[str], ahead: deque[str]) -> list[str]:
-    """Look ahead for the end of a cell that holds line breaks. Failing that, the quote is text."""
-    for count in range(1, _MOST_LINES_IN_A_CELL):
-        if len(ahead) < count:
-            ahead.extend(islice(lines, 1))
-        if len(ahead) < count or ahead[count - 1].count('"') % 2:
-            break
-    rest = list(islice(ahead, count))
-    cells = _split_quoted("".join([line, *rest]), separator, strict=True) if rest else []
-    # Two stray quotes can enclose whole rows, which show as a run of separated numbers.
-    enclosed = [
-        part for cell in cells if "\n" in cell or "\r" in cell for part in cell.split(separator)
-    ]
-    if cells and (separator == " " or sum(map(is_number, enclosed)) < _NUMBERS_IN_A_ROW):
-        for _ in rest:
-            ahead.popleft()
-        return cells
-    cells = _split_quoted(line.rstrip("\r\n"), separator, strict=True)
-    return cells or line.rstrip("\r\n").split(separator)
+def _batches(chunks: Iterator[str], dialect: _Dialect, number: int) -> Generator[Batch]:
+    """Records as the csv module reads them, numbered from `number`.
+
+    A line that starts no valid record, such as one whose quote is never closed, is read by itself
+    with its quotes as text. It then spoils no other line.
+    """
+    waiting: deque[str] = deque()
+    taken: list[str] = []  # the lines of the record that is being read
+
+    def lines() -> Iterator[str]:
+        while True:
+            if not waiting:
+                if sum(map(len, taken)) > _LONGEST_RECORD:
+                    raise LimitError(f"The file has a row of over {_LONGEST_RECORD:,} characters.")
+                waiting.extend(_lines(next(chunks, "")))
+            if not waiting:
+                return
+            taken.append(waiting.popleft())
+            yield taken[-1]
+
+    def records(**options: Any) -> Iterator[list[str]]:
+        return csv.reader(lines(), **dialect._asdict(), **options)
+
+    for chunk in chunks:
+        if dialect.quotechar not in chunk and not dialect.skipinitialspace:
+            text = chunk.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
+            yield PlainLines(number, text, dialect.delimiter)
+            number += text.count("\n")
+            continue
+        waiting.extend(_lines(chunk))
+        reader = records(strict=True)
+        while waiting:
+            rows, characters = [], 0
+            while waiting and characters < _LONGEST_LINE:
+                taken.clear()
+                try:
+                    cells = next(reader)
+                except csv.Error:
+                    waiting.extendleft(reversed(taken))
+                    taken.clear()
+                    cells = next(records(quoting=csv.QUOTE_NONE))
+                    reader = records(strict=True)
+                if dialect.delimiter == " " and taken[-1].rstrip("\r\n").endswith(" "):
+                    cells = cells[:-1]  # spaces at the end of a line start no cell
+                rows.append((number, cells))
+                number += 1
+                characters += sum(map(len, taken))
+            yield rows

@@ -3,87 +3,92 @@
 import re
 from typing import NamedTuple
 
-from medpredict.errors import InputError
-from medpredict.schema.columns import match_columns
 from medpredict.schema.task import Task
 from medpredict.tables.numbers import is_missing, is_number
 from medpredict.tables.source import Row
 
 HEADER_WITHIN = 200  # rows from the top
+MOST_COLUMNS = 2000
 
-_NAMES_THAT_MAKE_A_HEADER = 3
+_ENOUGH = 3  # so many names make a row a header, and so many numbers make it data
 
 
 class Evidence(NamedTuple):
     """How far rows look like a task's. More is better."""
 
     names: int  # of features, in the best header
-    data_rows: int  # among the first after it
+    numbers: int  # in the first rows after it
 
 
 def evidence(task: Task, rows: list[Row]) -> Evidence:
-    at = find_header(task, rows)
-    names = 0 if at is None else names_in(task, rows[at][1])
-    return Evidence(names, sum(is_data(task, cells) for _, cells in rows[at:][:30]))
+    at = find_named_header(task, rows)
+    names = 0 if at is None else count_names(task, rows[at][1])
+    return Evidence(names, sum(count_numbers(cells) for _, cells in rows[at:][:30]))
 
 
 def find_header(task: Task, rows: list[Row]) -> int | None:
-    """The first row that names the most features. One that starts with # loses a tie."""
-    best, found = (min(_NAMES_THAT_MAKE_A_HEADER, len(task.names)) - 1, True), None
+    at = find_named_header(task, rows)
+    return find_unknown_header(rows, min(_ENOUGH, len(task.names))) if at is None else at
+
+
+def find_named_header(task: Task, rows: list[Row]) -> int | None:
+    """The row that names the most features, above the first data that follows a header.
+
+    The first wins a tie, unless it starts with # and the other does not.
+    """
+    best, found = (min(_ENOUGH, len(task.names)) - 1, True), None
     for at, (_, cells) in enumerate(rows[:HEADER_WITHIN]):
-        merit = names_in(task, cells), not cells[0].startswith("#")
+        merit = count_names(task, cells), not cells[0].startswith("#")
         if merit > best:
             best, found = merit, at
-        if best == (len(task.features), True):
+        elif found is not None and merit[1] and count_numbers(cells) > best[0] / 2:
             break
     return found
 
 
-def names_in(task: Task, cells: list[str]) -> int:
-    return len({task.name_table.find(cell) for cell in cells if not is_number(cell)} - {None})
+def find_unknown_header(rows: list[Row], enough_numbers: int) -> int | None:
+    """A row of words above the data, and about as wide. Its columns could be in any order."""
+    top = [cells for _, cells in rows[:HEADER_WITHIN]]
+    is_data = [count_numbers(cells) >= enough_numbers and not _is_words(cells) for cells in top]
+    first = is_data.index(True) if any(is_data) else len(top) - 1
+    width = len(_without_empty_end(top[first]))
+    above = [at for at in range(first) if _is_words(top[at]) and len(top[at]) > max(1, width / 2)]
+    return max(above, key=lambda at: sum(map(bool, top[at])), default=None)
 
 
-def is_header(task: Task, cells: list[str]) -> bool:
-    return names_in(task, cells) >= _NAMES_THAT_MAKE_A_HEADER
+def count_names(task: Task, cells: list[str]) -> int:
+    words = (cell for cell in cells[: MOST_COLUMNS + 1] if not is_number(cell))
+    return len({match.feature for match in map(task.name_table.find, words) if match})
 
 
-def is_data(task: Task, cells: list[str]) -> bool:
-    d = len(task.features)
-    return len(cells) >= d and sum(map(is_number, cells)) >= d / 2
+def count_numbers(cells: list[str]) -> int:
+    return sum(map(is_number, cells[:MOST_COLUMNS]))
 
 
-def is_words(task: Task, cells: list[str]) -> bool:
-    """Whether a row has the shape of a header, whether or not we know its words."""
-    d = len(task.features)
-    return len(cells) >= d and sum(not (is_number(c) or is_missing(c)) for c in cells) > d / 2
-
-
-def is_comment(cells: list[str]) -> bool:
-    """`#` alone heads a column of row numbers, `#7` is an id, and numbers make a row data."""
-    return bool(re.match(r"#\D" if len(cells) > 1 else "#", cells[0])) and not any(
-        map(is_number, cells)
+def is_header(task: Task, cells: list[str], number_cells: list[str]) -> bool:
+    """Whether a row below the header is one too. `number_cells` stand where numbers belong."""
+    words = {cell.strip() for cell in number_cells if _is_word(cell)}
+    is_all_names = len(words) == len(number_cells) >= _ENOUGH and not re.search(
+        r"\d", "".join(words)
     )
+    return is_all_names or count_names(task, cells) >= min(_ENOUGH, len(task.names))
 
 
-def locate_columns(task: Task, header: list[str]) -> list[int]:
-    """The column of each feature. A file needs them all, in the features' own units."""
-    sources = match_columns(task, header, lambda c: header[c] != "diabetes", {})
-    for feature, source in zip(task.features, sources, strict=True):
-        if source is None or source.unit:
-            raise InputError(f"The file has no column for {feature.name}: {feature.accepted}.")
-    return [source.column for source in sources if source]
-
-
-def is_units(task: Task, columns: list[int], cells: list[str]) -> bool:
-    """Whether this row gives units under the names. A wrong one refuses the file."""
-    below = {
-        c: cells[c].strip("()[] ") for c in columns if c < len(cells) and not is_missing(cells[c])
-    }
-    if any(map(is_number, below.values())) or not any("/" in cell for cell in below.values()):
+def is_comment(cells: list[str], width: int) -> bool:
+    """Of the rows that start with #, one that has numbers, or an id and all its cells, is data."""
+    if not cells[0].startswith("#") or count_numbers(cells):
         return False
-    with_units = [
-        f"{feature.name} ({below.get(column, '') if feature.unit else ''})"
-        for feature, column in zip(task.features, columns, strict=True)
-    ]
-    locate_columns(task, with_units)
-    return True
+    return len(cells) != width or bool(re.match(r"#+\s", cells[0]))
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_number(cell) or is_missing(cell))
+
+
+def _is_words(cells: list[str]) -> bool:
+    filled = [cell for cell in cells[:MOST_COLUMNS] if cell.strip()]
+    return sum(map(_is_word, filled)) > max(1, len(filled) * 0.7)
+
+
+def _without_empty_end(cells: list[str]) -> list[str]:
+    return cells[: max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)]

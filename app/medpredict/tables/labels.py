@@ -5,16 +5,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from medpredict.errors import InputError, quoted
+from medpredict.errors import InputError, Problem, quoted
 from medpredict.ml.arrays import Ints
+from medpredict.schema.columns import address, find_column, label_names
 from medpredict.schema.names import normalise_name
 from medpredict.schema.task import Task
 from medpredict.tables.layout import Layout
 from medpredict.tables.numbers import is_missing, is_number
+from medpredict.tables.source import column_of
 
 UNLABELLED = -1
 
-_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
 _WORDS = (
     ("neg", "negative", "no", "n", "false", "tested_negative"),
     ("pos", "positive", "yes", "y", "true", "tested_positive"),
@@ -23,23 +24,22 @@ _WORDS = (
 
 def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
     """The columns that may hold the label: by name, or with no header, by having few values."""
-    others = [c for c in range(len(layout.header)) if c not in layout.columns]
-    if name is not None or layout.has_header:
-        names = (
-            _NAMES | {normalise_name(task.labels[1])} if name is None else {normalise_name(name)}
-        )
-        found = [c for c in others if normalise_name(layout.header[c]) in names]
+    others = [c for c in range(len(layout.header)) if c not in layout.feature_columns]
+    if name is not None:
+        found = [find_column(layout.header, name)]
+        if found[0] not in others:
+            raise InputError(f"{quoted(name)} is a feature, so it cannot be the label too.")
+    elif layout.has_header:
+        found = [c for c in others if normalise_name(layout.header[c]) in label_names(task)]
     else:
-        samples = {c: Counter(row[c] for _, row in layout.sample if c < len(row)) for c in others}
-        found = [
-            c
-            for c, seen in samples.items()
-            if sum(n for _, n in seen.most_common(2)) > seen.total() / 2
-        ]
+        counts = {c: Counter(column_of(layout.sample, c)) for c in others}
+        commonest = {c: sum(n for _, n in seen.most_common(2)) for c, seen in counts.items()}
+        found = [c for c in others if commonest[c] > counts[c].total() / 2]
     if not found:
-        wanted = "label column" if name is None else f"column {quoted(name)}"
+        message = "There is no label column. Say which column holds the labels with"
+        choice = {"columns": [address(layout.header, column) for column in others[:200]]}
         raise InputError(
-            f"There is no {wanted}. Say which column holds the labels with", label_column="NAME"
+            [Problem(("body",), message, "no_label", {"label_column": "NAME"}, choice)]
         )
     return found
 
@@ -118,7 +118,8 @@ def _meanings(
     why = ""
     if not task.one_is_disease and all(map(is_number, given)):
         why = f" Copies of this data disagree: in some {task.labels[1]} is 0, in others 1."
+    message = f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with"
+    choice = {"labels": given[:10]}
     raise InputError(
-        f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with",
-        positive_label="VALUE",
+        [Problem(("body",), message, "unknown_labels", {"positive_label": "VALUE"}, choice)]
     )

@@ -1,14 +1,16 @@
 """Rows that Python code holds, as cells, so that one reader serves them and files alike."""
 
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from medpredict.errors import InputError
+from medpredict.ml.trees import blocks
 from medpredict.schema.frames import as_decimals, columns_of, is_frame, is_null
-from medpredict.tables.source import RawRows
+from medpredict.tables.source import Batch, RawRows
+
+_ROWS_AT_ONCE = 5000
 
 
 def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> RawRows:
@@ -31,11 +33,19 @@ def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> RawRows:
         if columns[-1].shape != columns[0].shape:
             raise InputError("labels must hold one label for each row.")
 
-    cells = map(list, zip(*map(_as_cells, columns), strict=True))
-    numbered = (row for part in ([(-1, header)], zip(count(), cells)) for row in part)
-    return RawRows(numbered, ",", "utf-8")
+    return RawRows(_batches(columns), header=header, decimal_mark=".")
+
+
+def _batches(columns: list[np.ndarray]) -> Generator[Batch]:
+    for rows in blocks(len(columns[0]) if columns else 0, _ROWS_AT_ONCE):
+        cells = zip(*(_as_cells(column[rows]) for column in columns), strict=True)
+        yield list(enumerate(map(list, cells), rows.start))
 
 
 def _as_cells(column: np.ndarray) -> list[str]:
     values = (as_decimals(column) if column.dtype.kind == "f" else column).tolist()
-    return ["NA" if is_null(value) else str(value) for value in values]
+    return ["NA" if is_null(value) else _as_text(value) for value in values]
+
+
+def _as_text(value: object) -> str:
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -8,7 +8,9 @@ from contextlib import suppress
 import numpy as np
 
 from medpredict.ml.arrays import Floats
+from medpredict.schema.columns import Source
 from medpredict.schema.feature import Feature
+from medpredict.schema.units import convert
 
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#null!", "<na>", "nan", "null", "none", "nil", "\\n"}
@@ -40,7 +42,7 @@ def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
     return frozenset(marks & {".", ","})
 
 
-def read_number(cell: str, feature: Feature, marks: frozenset[str]) -> float:
+def read_number(cell: str, feature: Feature, marks: frozenset[str], highest: float) -> float:
     """The cell's value, NaN if it is missing, or a ValueError that says what is wrong."""
     if is_missing(cell):
         return math.nan
@@ -50,17 +52,16 @@ def read_number(cell: str, feature: Feature, marks: frozenset[str]) -> float:
         if not plain:
             if text.startswith("="):
                 raise ValueError(
-                    f"{feature.name} is an uncalculated formula: open the file and save it."
+                    f"{feature.name} is an uncalculated formula: recalculate the file and save it."
                 )
-            blank = ", or leave it empty" if feature.optional else ""
-            raise ValueError(f"{feature.name} is not a number: give {feature.accepted}{blank}.")
+            raise ValueError(f"{feature.name} is not a number: give {feature.accepted}.")
         return float(text.replace(",", "."))
 
     mark = grouped[1]
     as_thousands = float(text.replace(mark, "").replace(",", "."))
     if not plain or (marks and mark not in marks):
         return as_thousands
-    if marks == {mark} or (as_thousands > feature.high and (mark in marks or mark == ".")):
+    if marks == {mark} or (as_thousands > highest and (mark in marks or mark == ".")):
         return float(text.replace(",", "."))
     raise ValueError(
         f"{feature.name} is ambiguous: nothing in the file shows whether '{mark}' is its decimal "
@@ -68,14 +69,18 @@ def read_number(cell: str, feature: Feature, marks: frozenset[str]) -> float:
     )
 
 
-class Column(dict[str, float]):
+class CellReader(dict[str, float]):
     """Maps one column's cells to numbers, reading each distinct cell once. Unreadable is inf."""
 
-    def __init__(self, feature: Feature, marks: frozenset[str]) -> None:
-        self._feature, self._marks = feature, marks
+    def __init__(self, feature: Feature, marks: frozenset[str], source: Source) -> None:
+        self._feature, self._marks, self._source = feature, marks, source
 
     def read(self, cells: Sequence[str]) -> Floats:
-        if len(self._marks) == 1:
+        """The cells' values, in the feature's own unit."""
+        return convert(self.read_as_written(cells), self._source.factor)
+
+    def read_as_written(self, cells: Sequence[str]) -> Floats:
+        if len(self._marks) == 1 and not self._feature.levels:
             # Digits and the file's one decimal mark leave nothing to decide: `float` reads them.
             [mark] = self._marks
             if "".join(cells).replace(mark, "").isdecimal():
@@ -86,7 +91,7 @@ class Column(dict[str, float]):
 
     def __missing__(self, cell: str) -> float:
         try:
-            value = read_number(cell, self._feature, self._marks)
+            value = self._read_cell(cell)
         except ValueError:
             return math.inf
         if len(self) < _REMEMBERED and len(cell) < 20:
@@ -96,7 +101,16 @@ class Column(dict[str, float]):
     def refusal(self, cell: str, value: float) -> str:
         """Why a cell that `Task.faults` marked is refused."""
         try:
-            read_number(cell, self._feature, self._marks)
+            self._read_cell(cell)
         except ValueError as error:
             return str(error)
-        return self._feature.refusal(value)
+        return self._feature.refusal(value, self._source.unit)
+
+    def _read_cell(self, cell: str) -> float:
+        feature = self._feature
+        if not feature.levels:
+            return read_number(cell, feature, self._marks, feature.high / self._source.factor)
+        number = feature.level_number(cell)  # a level may be called `none` or `unknown`
+        if number == math.inf and _PLAIN.fullmatch(cell.strip()):
+            number = feature.level_number(float(cell.replace(",", ".")))  # 1.0 is the level 1
+        return math.nan if number == math.inf and is_missing(cell) else number

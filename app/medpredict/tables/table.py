@@ -1,32 +1,45 @@
 """The one reader of files: any kind in, blocks of checked rows out, in bounded memory."""
 
 import io
-from collections.abc import Iterator
-from itertools import chain, islice
-from typing import IO, Any, NamedTuple, Self, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain
+from typing import IO, Any, Self, cast
 
 import numpy as np
 
 from medpredict.errors import InputError, LimitError
 from medpredict.ml.arrays import Floats
-from medpredict.schema.names import Match
+from medpredict.schema.columns import is_bookkeeping, match_columns
+from medpredict.schema.names import normalise_name
 from medpredict.schema.task import Task
 from medpredict.tables import MAX_UNPACKED_BYTES, delimited
-from medpredict.tables.header import is_comment, is_header
-from medpredict.tables.layout import find_layout
-from medpredict.tables.numbers import Column, is_number
-from medpredict.tables.source import RawRows, Row, next_block
+from medpredict.tables.header import evidence
+from medpredict.tables.layout import Layout, find_layout, holds_measurements
+from medpredict.tables.numbers import CellReader, is_missing
+from medpredict.tables.plain import read_plain
+from medpredict.tables.screening import RowScreen
+from medpredict.tables.source import Batch, PlainLines, RawRows, Row, column_of, read_head, rows_of
 
 _ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
 _FAULTS_WORDED = 3  # in one row
 
 
-class Block(NamedTuple):
-    row_numbers: list[int]
-    rows: list[list[str]]  # each as wide as the header
-    errors: dict[int, str]  # by index in `rows`
-    X: Floats  # the other rows, in order
-    refused: dict[str, int]  # how many values, by feature
+@dataclass
+class Block:
+    row_numbers: Sequence[int]
+    content: list[list[str]] | PlainLines
+    X: Floats  # the rows that have no error, in order
+    errors: dict[int, str] = field(default_factory=dict)  # by index in `rows`
+    refused: dict[str, int] = field(default_factory=dict)  # how many values, by feature
+
+    @cached_property
+    def rows(self) -> list[list[str]]:
+        """The cells of each row, which is as wide as the header."""
+        if isinstance(self.content, PlainLines):
+            return [cells for _, cells in rows_of(self.content)]
+        return self.content
 
 
 class Table:
@@ -36,103 +49,154 @@ class Table:
         file: IO[bytes] | RawRows,
         *,
         sheet: str | None = None,
+        encoding: str | None = None,
+        columns: Mapping[str, str | None] | None = None,
+        set_aside: Sequence[str] = (),
         max_rows: int | None = None,
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
     ) -> None:
-        self.task, self._max_rows = task, max_rows
-        self.source = (
-            file if isinstance(file, RawRows) else _open(task, file, sheet, max_unpacked_bytes)
-        )
-        self._rows = islice(self.source.rows, max_rows and max_rows + _ROWS_IN_A_SHEET)
+        """`columns` maps features to headers. `set_aside` names columns that have another use."""
+        self.task, self._max_rows, self._chosen = task, max_rows, columns or {}
+        layout_of = partial(find_layout, task, chosen=self._chosen, set_aside=set_aside)
+        if not isinstance(file, RawRows):
+            file = open_source(task, file, sheet, encoding, layout_of, max_unpacked_bytes)
+        self.source = file
+        self._batches = self._within_the_sheet(self.source.batches)
         try:
-            self.layout = find_layout(task, next_block(self._rows))
+            self.layout: Layout = layout_of(self.source, read_head(self._batches))
         except BaseException:
-            self.source.rows.close()
+            self.source.batches.close()
             raise
-        self._readers = [Column(feature, self.layout.marks) for feature in task.features]
+        self.left_out = self.source.left_out
+        self.left_out += self.layout.left_out
+        self._screen = RowScreen(task, self.layout, self.source)
+        self._readers = [
+            (f, source.column, CellReader(task.features[f], self.layout.marks, source))
+            for f, source in enumerate(self.layout.sources)
+            if source
+        ]
+        self._unjudged = self._unjudged_columns(set_aside)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.source.rows.close()
+        self.source.batches.close()
 
     def blocks(self, *, training: bool = False) -> Iterator[Block]:
-        count, source = 0, chain(self.layout.sample, self._rows)
-        while taken := next_block(source, len(self.layout.header)):
-            rows = [row for row in taken if row[1][0][:1] != "#" or not is_comment(row[1])]
-            count += len(rows)
-            if self._max_rows and count > self._max_rows:
-                break
-            if rows:
-                yield self._check(rows, training)
-        if self._max_rows and (count > self._max_rows or next(self.source.rows, None)):
-            raise LimitError(
-                f"The file has more than {self._max_rows:,} rows. Split it, or use "
-                "`medpredict score`, which takes any number."
-            )
+        count = 0
+        for batch in chain([self.layout.sample], self._batches):
+            block = self._read_plain(batch, training) or self._read(rows_of(batch), training)
+            count += len(block.row_numbers)
+            if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
+                raise self._too_long()
+            if block.row_numbers:
+                yield block
         if not count:
             raise InputError("The file has a header but no rows.")
 
-    def _check(self, numbered: list[Row], training: bool) -> Block:
-        rows = [cells for _, cells in numbered]
-        errors = self._fit(rows)
+    def ids_of(self, block: Block) -> list[str] | None:
+        column = self.layout.id_column
+        return None if column is None else [cells[column] for cells in block.rows]
+
+    def _within_the_sheet(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Empty rows count towards no other limit, and must not go on for ever."""
+        for batch in batches:
+            first = batch.first_number if isinstance(batch, PlainLines) else batch[0][0]
+            if self._max_rows and first > self._max_rows + _ROWS_IN_A_SHEET:
+                raise self._too_long()
+            yield batch
+
+    def _too_long(self) -> LimitError:
+        return LimitError(
+            f"The file has more than {self._max_rows:,} rows. Split it, or use the `medpredict` "
+            "command, which takes any number."
+        )
+
+    def _read_plain(self, batch: Batch, training: bool) -> Block | None:
+        if not isinstance(batch, PlainLines) or self._unjudged or self.source.comment_mark:
+            return None
+        X = read_plain(self.task, self.layout, batch)
+        if X is None:
+            return None
+        X = self.task.mark_missing(X)
+        if self.task.faults(X, training=training).any() or np.isnan(X).all(axis=1).any():
+            return None
+        return Block(range(batch.first_number, batch.first_number + len(X)), batch, X)
+
+    def _read(self, numbered: list[Row], training: bool) -> Block:
+        numbered, errors = self._screen.screen(numbered)
+        self._watch_unjudged_columns(numbered)
+        numbers, rows = [number for number, _ in numbered], [cells for _, cells in numbered]
+        X = np.full((len(rows), len(self.task.features)), np.nan)
+        if not rows:
+            return Block(numbers, rows, X)
         columns = list(zip(*rows, strict=True))
-        X = np.empty((len(rows), len(self._readers)))
-        for f, (reader, column) in enumerate(zip(self._readers, self.layout.columns, strict=True)):
+        for f, column, reader in self._readers:
             X[:, f] = reader.read(columns[column])
 
         X = self.task.mark_missing(X)
         faults = self.task.faults(X, training=training)
+        faults[list(errors)] = False
         for index in np.flatnonzero(faults.any(axis=1)).tolist():
-            self._check_not_another_header(numbered[index])
-            if index not in errors:
-                errors[index] = self._word(rows[index], X[index], faults[index].nonzero()[0])
-        numbers, good = [number for number, _ in numbered], np.delete(X, list(errors), 0)
-        return Block(numbers, rows, errors, good, self.task.count_faults(faults))
+            errors[index] = self._describe(rows[index], X[index], faults[index])
+        self._apply_formats(numbered)
+        good = np.delete(X, list(errors), 0)
+        return Block(numbers, rows, good, errors, self.task.count_faults(faults))
 
-    def _check_not_another_header(self, row: Row) -> None:
-        """In files joined end to end, the rows after a different header would be misread."""
-        number, cells = row[0], row[1][: len(self.layout.header) + len(self.layout.columns)]
-        if not any(map(is_number, cells)) and is_header(self.task, cells):
-            found = [
-                self.task.name_table.find(cells[c]) for c in self.layout.columns if c < len(cells)
-            ]
-            if found != list(map(Match, range(len(self.layout.columns)))):
-                raise InputError(
-                    f"Row {number} is a second header, with other columns. Split the file there."
-                )
-
-    def _fit(self, rows: list[list[str]]) -> dict[int, str]:
-        """Make every row as wide as the header, losing no text. Return the unreadable ones."""
-        width, errors = len(self.layout.header), {}
-        for index, cells in [pair for pair in enumerate(rows) if len(pair[1]) != width]:
-            if misfit := self.layout.misfit(cells):
-                errors[index] = misfit
-                cells = [*cells[: width - 1], self.source.separator.join(cells[width - 1 :])]
-            rows[index] = (cells + [""] * width)[:width]
-        return errors
-
-    def _word(self, cells: list[str], values: Floats, faulty: np.ndarray) -> str:
-        if not any(is_number(cells[column]) for column in self.layout.columns):
-            return "The row holds no measurements. If it is a heading or a note, remove it."
-        reasons = [
-            self._readers[f].refusal(cells[self.layout.columns[f]], values[f])
-            for f in faulty[:_FAULTS_WORDED].tolist()
-        ]
+    def _describe(self, cells: list[str], values: Floats, faults: np.ndarray) -> str:
+        if all(is_missing(cells[column]) for column in self.layout.feature_columns):
+            return "The row holds no measurements."
+        faulty = [(f, column, reader) for f, column, reader in self._readers if faults[f]]
+        reasons = [reader.refusal(cells[c], values[f]) for f, c, reader in faulty[:_FAULTS_WORDED]]
         more = len(faulty) - len(reasons)
         return " ".join(reasons) + (f" And {more} more." if more else "")
 
+    def _apply_formats(self, rows: list[Row]) -> None:
+        """An id that a workbook stores as 7 and shows as 007 goes back as 007."""
+        for number, cells in rows if self.source.shown else ():
+            for column, text in self.source.shown.pop(number, {}).items():
+                if column < len(cells) and column not in self.layout.feature_columns:
+                    cells[column] = text
 
-def _open(task: Task, file: IO[bytes], sheet: str | None, max_unpacked_bytes: int) -> RawRows:
+    def _unjudged_columns(self, set_aside: Sequence[str]) -> list[int]:
+        """If a feature has no column: the unused columns that are empty in all the first rows."""
+        layout = self.layout
+        if all(layout.sources) or not layout.has_header:
+            return []
+        aside = set(map(normalise_name, set_aside))
+        return [
+            column
+            for column, name in enumerate(layout.header)
+            if column not in layout.feature_columns
+            and not (is_bookkeeping(name) or normalise_name(name) in aside)
+            and all(map(is_missing, column_of(layout.sample, column)))
+        ]
+
+    def _watch_unjudged_columns(self, rows: list[Row]) -> None:
+        """Measurements further down such a column refuse the file, as they would at the top."""
+        header = self.layout.header
+        for column in self._unjudged:
+            if holds_measurements(self.task, header[column], column_of(rows, column)):
+                match_columns(self.task, header, column.__eq__, self._chosen)
+
+
+def open_source(
+    task: Task,
+    file: IO[bytes],
+    sheet: str | None,
+    encoding: str | None,
+    layout_of: Callable[[RawRows, list[Row]], object],
+    max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+) -> RawRows:
     buffered = io.BufferedReader(cast(Any, file), delimited.PEEK)
     start = buffered.peek()[:4]
     if start == b"PK\x03\x04":
         from medpredict.tables.xlsx import read_workbook
 
-        return read_workbook(task, buffered.read(), sheet, max_unpacked_bytes)
+        return read_workbook(task, buffered.read(), sheet, layout_of, max_unpacked_bytes)
     if start == b"\xd0\xcf\x11\xe0":
-        raise InputError(
-            "The file is an old .xls workbook, or has a password. Save it as plain .xlsx."
-        )
-    return delimited.read_text(task, buffered)
+        raise InputError("The file is an old .xls workbook, or has a password. Save it as .xlsx.")
+    if start[:2] == b"\x1f\x8b":
+        raise InputError("The file is compressed with gzip. Unpack it first.")
+    return delimited.read_text(buffered, encoding, partial(evidence, task))

@@ -10,22 +10,36 @@ import marshal
 import subprocess
 import sys
 import zipfile
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from itertools import chain, groupby
-from operator import itemgetter
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
-from medpredict.errors import InputError, LimitError, quoted
+from medpredict.errors import InputError, LimitError, Problem, listed, quoted
 from medpredict.schema.task import Task
 from medpredict.tables import xlsx_worker
-from medpredict.tables.header import evidence
-from medpredict.tables.layout import find_layout
-from medpredict.tables.source import RawRows, Row, next_block
+from medpredict.tables.header import Evidence, evidence
+from medpredict.tables.source import Batch, LeftOut, RawRows, Row, read_head
 
 _UNREADABLE = "The file is not a readable .xlsx workbook. Save it again as .xlsx or CSV."
 
 
-def read_workbook(task: Task, data: bytes, sheet: str | None, max_unpacked: int) -> RawRows:
+class _Message(NamedTuple):
+    sheet: str
+    rows: list[Row]
+    shown: dict[int, dict[int, str]]
+    why_unread: str = ""
+
+
+def read_workbook(
+    task: Task,
+    data: bytes,
+    sheet: str | None,
+    layout_of: Callable[[RawRows, list[Row]], object],
+    max_unpacked: int,
+) -> RawRows:
+    """The one sheet whose first rows `layout_of` accepts. Two such sheets are refused."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
@@ -33,53 +47,80 @@ def read_workbook(task: Task, data: bytes, sheet: str | None, max_unpacked: int)
         raise InputError(_UNREADABLE) from None
     if unpacked > max_unpacked:
         raise _too_large(max_unpacked)
-    return RawRows(_rows(task, data, sheet, max_unpacked), ",", "utf-8-sig")
+
+    def batches() -> Generator[Batch]:
+        with closing(_messages(data, sheet, max_unpacked)) as messages:
+            yield from _data_sheet(task, messages, sheet, source, layout_of)
+
+    source = RawRows(batches())
+    return source
 
 
-def _rows(task: Task, data: bytes, wanted: str | None, max_unpacked: int) -> Generator[Row]:
-    """The rows of the one sheet that holds the features. Two such sheets are refused."""
-    chosen: str | None = None
-    others: list[list[Row]] = []
-    with closing(_batches(data, wanted, max_unpacked)) as batches:
-        for name, group in groupby(batches, itemgetter(0)):
-            rows = chain.from_iterable(batch for _, batch in group)
-            head = next_block(rows)
-            if not _holds_data(task, head):
-                others.append(head[:20])
-                continue
-            if chosen is not None:
-                raise InputError(
-                    f"The sheets {quoted(chosen)} and {quoted(name)} both hold data. Choose with",
-                    sheet=chosen,
-                )
-            chosen = name
-            yield from chain(head, rows)
-    if chosen is None:
-        if wanted is not None and not others:
-            raise InputError(f"The workbook has no sheet {quoted(wanted)} with anything in it.")
-        # The likeliest sheet, so that the message can say what it lacks.
-        yield from max(others, key=lambda head: evidence(task, head), default=[])
+def _data_sheet(
+    task: Task,
+    messages: Iterator[_Message],
+    wanted: str | None,
+    source: RawRows,
+    layout_of: Callable[[RawRows, list[Row]], object],
+) -> Iterator[Batch]:
+    names: list[str] = []
+    with_data: list[str] = []
+    refusals: list[tuple[Evidence, list[Problem]]] = []
+
+    def batches_of(group: Iterator[_Message]) -> Iterator[Batch]:
+        for message in group:
+            if message.why_unread:
+                source.left_out.append(LeftOut(sheet=message.sheet, reason=message.why_unread))
+            else:
+                source.shown.update(message.shown)
+                yield message.rows
+
+    was_read = False
+    for name, group in groupby(messages, attrgetter("sheet")):
+        names.append(name)
+        source.shown.clear()
+        batches = batches_of(group)
+        head = read_head(batches)
+        if not head:
+            continue
+        try:
+            layout_of(source, head)
+        except InputError as error:
+            found = evidence(task, head)
+            refusals.append((found, error.problems))
+            if found.names > len(task.features) / 2 and found.numbers:
+                with_data.append(name)  # it cannot be read as it is, but must not be passed over
+            else:
+                reason = f"Its rows were not read. {error.problems[0].msg}"
+                source.left_out.append(LeftOut(sheet=name, reason=reason))
+            continue
+        with_data.append(name)
+        if len(with_data) == 1:
+            was_read = True
+            yield head
+            yield from batches
+
+    if len(with_data) > 1:
+        both = "both" if len(with_data) == 2 else "all"
+        message = f"The sheets {listed(map(quoted, with_data))} {both} hold data. Choose one with"
+        options, choice = {"sheet": with_data[0]}, {"sheets": with_data}
+        raise InputError([Problem(("body",), message, "several_sheets", options, choice)])
+    if wanted is not None and wanted not in names:
+        known = listed(map(quoted, names))
+        raise InputError(f"The workbook has no sheet {quoted(wanted)}. It has {known}.")
+    if refusals and not was_read:
+        raise InputError(max(refusals, key=lambda refusal: refusal[0])[1])  # the likeliest sheet's
 
 
-def _holds_data(task: Task, head: list[Row]) -> bool:
-    """A sheet with most of the names counts even if it cannot be read, so it is not passed over."""
-    try:
-        find_layout(task, head)
-    except InputError:
-        found = evidence(task, head)
-        return found.names > len(task.features) / 2 and found.data_rows > 0
-    return True
-
-
-def _batches(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[tuple[str, list[Row]]]:
-    command = [sys.executable, "-P", xlsx_worker.__file__]
+def _messages(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[_Message]:
+    command = [sys.executable, "-P", "-m", xlsx_worker.__name__]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
         assert child.stdin and child.stdout  # noqa: PT018 - both are pipes
         try:
             with suppress(BrokenPipeError), child.stdin as request:
                 request.write(marshal.dumps((data, sheet, max_unpacked)))
-            yield from xlsx_worker.messages(child.stdout)
+            yield from (_Message(*message) for message in xlsx_worker.messages(child.stdout))
             if child.wait():
                 is_damaged = child.returncode == xlsx_worker.UNREADABLE
                 raise InputError(_UNREADABLE) if is_damaged else _too_large(max_unpacked)

@@ -1,0 +1,34 @@
+"""A scored file as JSON, in the shape of a batch's reply."""
+
+from typing import IO, Any
+
+import orjson
+
+from medpredict.api.predict.replies import heading
+from medpredict.model.results import Predictions
+from medpredict.tables.scoring import Writer
+from medpredict.tables.table import Block, Table
+
+
+class JsonWriter(Writer):
+    def __init__(self, table: Table, out: IO[bytes]) -> None:
+        self._table, self._out = table, out
+        self._has_begun = False
+
+    def write(self, block: Block, predictions: Predictions) -> None:
+        scored, ids = iter(predictions.records), self._table.ids_of(block)
+        rows = []
+        for index, number in enumerate(block.row_numbers):
+            entry: dict[str, Any] = {"row": number, "id": ids[index]} if ids else {"row": number}
+            rows.append(
+                entry | ({"error": block.errors[index]} if index in block.errors else next(scored))
+            )
+        if self._has_begun:
+            self._out.write(b"," + orjson.dumps(rows)[1:-1])
+        else:
+            self._out.write(orjson.dumps(heading(predictions) | {"predictions": rows})[:-2])
+        self._has_begun = True
+
+    def finish(self) -> None:
+        summary = {"left_out": self._table.left_out, "encoding": self._table.source.encoding}
+        self._out.write(b"]," + orjson.dumps(summary)[1:])
