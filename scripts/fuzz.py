@@ -1,4 +1,6 @@
-"""Feed damaged files to the table reader and the model loader. Only our own errors may come out.
+"""Feed damaged files to the table reader and the model loader, and damaged requests to a server.
+
+Only our own errors may come out.
 
 python scripts/fuzz.py [SEED] [CASES]
 """
@@ -6,6 +8,7 @@ python scripts/fuzz.py [SEED] [CASES]
 import io
 import pickle
 import random
+import socket
 import sys
 import tempfile
 import zipfile
@@ -26,6 +29,7 @@ from medpredict.tables.scoring import Totals, score_table
 from medpredict.tables.table import Table
 from medpredict.tables.xlsx_writer import XlsxWriter
 from medpredict.tasks import bundled_rows
+from scripts.launch import medpredict
 from scripts.tasks import TASKS
 
 _PIECES = [
@@ -93,6 +97,31 @@ def fuzz_models(seed: int, cases: int) -> Counter[str]:
         return _run(partial(case, Path(folder, "model")), seed, cases)
 
 
+def fuzz_http(seed: int, cases: int) -> Counter[str]:
+    """Damaged requests to a server on loopback. It must never answer 500, log a fault or stop."""
+    body = b'{"features": [4, 155, 76, 32, null, 34.2, 0.6, 45]}'
+    start = b"POST /predict/diabetes HTTP/1.1\r\nHost: x\r\nUpgrade: h2c\r\nConnection: upgrade\r\n"
+    requests = [
+        b"%sContent-Length: %d\r\n\r\n%s" % (start, len(body), body),
+        b"%sTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (start, len(body), body),
+        b"GET /static/page.js?a=%20 HTTP/1.1\r\nHost: x\r\nRange: bytes=0-5\r\n\r\n",
+    ]
+    statuses = Counter[str]()
+    with medpredict() as server:
+        for number in range(cases):
+            rng = random.Random(f"{seed} {number}")
+            with socket.create_connection(("127.0.0.1", server.port), timeout=0.02) as peer:
+                peer.sendall(damage(b"".join(rng.choices(requests, k=2)), rng))
+                try:
+                    statuses[peer.recv(12)[9:].decode()] += 1
+                except OSError:
+                    statuses["waiting"] += 1
+        server.client.get("/health").raise_for_status()
+        if statuses["500"] or '"error"' in server.log:
+            raise AssertionError(server.log)
+    return statuses
+
+
 def _change(part: Any, rng: random.Random) -> None:
     key = rng.choice(list(part) if isinstance(part, dict) else range(len(part)))
     if isinstance(part[key], dict | list) and part[key] and rng.random() < 0.9:
@@ -132,3 +161,4 @@ if __name__ == "__main__":
     seed, cases = map(int, [*sys.argv[1:], *["1", "50000"][len(sys.argv) - 1 :]])
     print("files:", dict(fuzz_files(seed, cases)))
     print("models:", dict(fuzz_models(seed, cases // 5)))
+    print("requests:", dict(fuzz_http(seed, cases // 10)))

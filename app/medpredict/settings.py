@@ -26,6 +26,7 @@ class Settings(BaseSettings):
         repr=False,
         validation_alias=AliasChoices("medpredict_api_keys", "medpredict_api_key"),
     )
+    cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
     access_log: bool = False
 
     max_single_bytes: PositiveInt = 64 << 10
@@ -40,6 +41,8 @@ class Settings(BaseSettings):
     body_timeout: Seconds = 30
     min_body_rate: PositiveInt = 1024
 
+    max_connections: PositiveInt = 1000
+    header_timeout: Seconds = 10
     keep_alive: PositiveInt = 75
     drain_delay: int = Field(default=0, ge=0)
     shutdown_timeout: PositiveInt = 20
@@ -51,7 +54,7 @@ class Settings(BaseSettings):
 
     @field_validator("api_keys", mode="before")
     @classmethod
-    def _split(cls, keys: Any) -> Any:
+    def _split_keys(cls, keys: Any) -> Any:
         if isinstance(keys, str):
             keys = [key.strip() for key in keys.split(",") if key.strip()]
             if not keys:
@@ -59,6 +62,17 @@ class Settings(BaseSettings):
             if not all(re.fullmatch(r"[!-~]+", key) for key in keys):
                 raise ValueError("a key can hold only printable ASCII, without spaces")
         return keys
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split_origins(cls, origins: Any) -> Any:
+        if isinstance(origins, str):
+            origins = [
+                each.strip().rstrip("/").lower() for each in origins.split(",") if each.strip()
+            ]
+            if not all(re.fullmatch(r"\*|[a-z][\w+.-]*://[^/\s*]+", each) for each in origins):
+                raise ValueError("give origins such as https://example.org, with no path")
+        return origins
 
 
 def read_settings(**overrides: Any) -> Settings:

@@ -58,7 +58,7 @@ def test_each_limit_on_rows_is_exact():
 
 
 def test_a_body_that_stalls_gets_408():
-    with medpredict(body_timeout=0.3) as server:
+    with medpredict(body_timeout=0.2) as server:
         for path in ROUTES:
             with begin(server, path, 50_000) as stalled:
                 assert stalled.getresponse().status == 408

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -130,8 +131,31 @@ def test_workers_add_up_their_metrics_and_a_dead_one_is_replaced(tmp_path):
             )
         )
         assert len(workers(server)) == 2
+        assert f'"worker": {first.pid}' in server.log
         assert metric(server.client, "predictions_total") == 20
     assert not list(tmp_path.iterdir())
+
+
+def test_neither_sighup_nor_trouble_with_the_metrics_folder_disturbs_the_workers(tmp_path):
+    command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}", "--workers", 2]
+    with launch(command, {"TMPDIR": tmp_path}) as server:
+        eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
+        before, [folder] = workers(server), tmp_path.iterdir()
+        server.process.send_signal(signal.SIGHUP)
+
+        def break_folder():  # with a file in its place, nothing can be written there
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                folder.write_text("")
+            return folder.is_file()
+
+        eventually(break_folder)
+        eventually(lambda: version(server) and "cannot share metrics" in server.log)
+        assert server.client.get("/metrics").is_success
+        folder.unlink()
+        eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
+        time.sleep(1)  # the supervisor looks at its signals twice a second
+        assert workers(server) == before
 
 
 @pytest.mark.parametrize("count", [1, 2])

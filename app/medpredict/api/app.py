@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, FastAPI
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from medpredict import __version__
 from medpredict.api import files, pages, status
@@ -43,6 +44,14 @@ def build_app(state: AppState) -> FastAPI:
     keys = Keys(state.settings.api_keys)
     app.state.medpredict = state
     app.state.keys = keys
+    if state.settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=state.settings.cors_origins,
+            allow_methods=["GET", "HEAD", "POST"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
     app.add_middleware(RequestMiddleware, state=state)
 
     routes = Routes(app.router, keys)

@@ -9,9 +9,11 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -20,6 +22,7 @@ from uvicorn.supervisors import Multiprocess
 from medpredict.api.app import build_app
 from medpredict.errors import MedpredictError
 from medpredict.logs import configure_logs
+from medpredict.server.connection import LimitedProtocol, connection_limit
 from medpredict.server.shortcut import Shortcut
 from medpredict.serving.state import AppState
 from medpredict.settings import Settings
@@ -45,9 +48,34 @@ def serve(settings: Settings) -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         uvicorn.Server(_config(partial(_tuned_app, state), settings)).run([listener])
     else:
-        with tempfile.TemporaryDirectory(prefix="medpredict-metrics-") as folder:
-            config = _config(partial(_worker_app, settings, Path(folder)), settings)
-            Multiprocess(config, [listener]).run()
+        with _metrics_folder() as folder:
+            _Supervisor(_config(partial(_worker_app, settings, folder), settings), [listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def handle_hup(self) -> None:
+        """Operators send SIGHUP to mean "reload", which the workers do by themselves."""
+
+    def keep_subprocess_alive(self) -> None:
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for worker in before:
+            if worker not in self.processes:
+                log.error("worker died", extra={"worker": worker.pid, "status": worker.exitcode})
+
+
+@contextmanager
+def _metrics_folder() -> Iterator[Path | None]:
+    try:
+        folder = tempfile.TemporaryDirectory(
+            prefix="medpredict-metrics-", ignore_cleanup_errors=True
+        )
+    except OSError as error:
+        log.warning("cannot share metrics", extra={"error": error.strerror})
+        yield None
+    else:
+        with folder as path:
+            yield Path(path)
 
 
 def _tuned_app(state: AppState) -> ASGIApp:
@@ -61,7 +89,7 @@ def _tuned_app(state: AppState) -> ASGIApp:
     return app
 
 
-def _worker_app(settings: Settings, metrics_folder: Path) -> ASGIApp:
+def _worker_app(settings: Settings, metrics_folder: Path | None) -> ASGIApp:
     configure_logs()
     threading.Thread(target=_follow_supervisor, daemon=True).start()
     try:
@@ -86,13 +114,16 @@ def _listen(settings: Settings) -> tuple[socket.socket, str]:
         listener = socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
         raise MedpredictError(f"Cannot listen: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
     return listener, f"http://{host}:{listener.getsockname()[1]}"
 
 
 def _config(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Config:
+    protocol: Any = partial(LimitedProtocol, settings=settings, limit=connection_limit(settings))
     return uvicorn.Config(
         factory,
         factory=True,
+        http=protocol,
         workers=settings.workers,
         log_config=None,
         access_log=False,
