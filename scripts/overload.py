@@ -121,9 +121,7 @@ def bad_connections(seconds: float = 12) -> bool:
                 statuses[newcomer.post("/predict/diabetes/file", content=file).status_code] += 1
                 memory = max(memory, server.megabytes())
             job.result()
-            print(
-                f"{name}: uploads {dict(statuses)}; slowest /health {slowest:.2f} s; {memory:.0f} MB"
-            )
+            print(f"{name}: uploads {dict(statuses)}; /health {slowest:.2f} s; {memory:.0f} MB")
             is_sound &= set(statuses) == {200} and slowest < 1 and memory < CAP / 1e6
     return is_sound
 

@@ -90,6 +90,15 @@ def test_silent_connections_half_headers_and_stalled_readers_are_closed():
             eventually(lambda: not is_open())
 
 
+def test_a_connection_stays_usable_after_a_refusal_that_came_before_its_body():
+    with medpredict(header_timeout=0.3) as server, connect(server, post(ONE, b"", 70_000)) as peer:
+        assert b"413" in peer.recv(1000)
+        peer.sendall(bytes(70_000))
+        time.sleep(1.2)
+        peer.sendall(HEALTH[:-2] + b"Connection: close\r\n\r\n")
+        assert b"200 OK" in until_closed(peer)
+
+
 def test_a_body_below_the_least_rate_gets_408_though_it_never_pauses():
     with medpredict(body_timeout=0.5, min_body_rate=1000) as server:
         with connect(server, post(FILE, b"", length=50_000)) as slow:

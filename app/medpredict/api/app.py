@@ -3,17 +3,17 @@
 from fastapi import APIRouter, FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute
 
 from medpredict import __version__
 from medpredict.api import files, pages, status
 from medpredict.api.auth import Keys
 from medpredict.api.errors import handle_http_exception
 from medpredict.api.middleware import RequestMiddleware
-from medpredict.api.openapi import name_request_schemas
+from medpredict.api.openapi import name_schemas
 from medpredict.api.predict import routes as predict
 from medpredict.api.routing import Routes
 from medpredict.api.v2 import routes as v2
-from medpredict.model.predictor import Predictor
 from medpredict.serving.state import AppState
 from medpredict.settings import Settings, read_settings
 
@@ -55,37 +55,31 @@ def build_app(state: AppState) -> FastAPI:
     app.add_middleware(RequestMiddleware, state=state)
 
     routes = Routes(app.router, keys)
-    app.include_router(_model_router(state, keys))
+    _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
     v2.add_service_routes(routes)
     pages.add_routes(routes, state)
-    name_request_schemas(app)
+    name_schemas(app)
     return app
 
 
-def _model_router(state: AppState, keys: Keys) -> APIRouter:
-    """A router that always holds the routes of the models in service.
+def _follow_models(router: APIRouter, state: AppState, keys: Keys) -> None:
+    """Keep the routes of the models in service in the router, now and after each reload.
 
     Each route belongs to one predictor, so one version answers the whole of a request.
     """
-    router = APIRouter()
-    built: dict[Predictor, APIRouter] = {}
+    added: list[BaseRoute] = []
 
-    def follow() -> None:
-        current = {p: built.get(p) or _routes_of(p, state, keys) for p in state.predictors.values()}
-        built.clear()
-        built.update(current)
-        router.routes.clear()
-        for model_router in current.values():
-            router.include_router(model_router)
+    def rebuild() -> None:
+        # All are added again, even if a model is only retired. Adding is what tells FastAPI, and
+        # any app that includes this router, that the routes have changed.
+        for route in added:
+            router.routes.remove(route)
+        start = len(router.routes)
+        for predictor in state.predictors.values():
+            for module in (predict, files, status, v2):
+                module.add_model_routes(Routes(router, keys, predictor.name), state, predictor)
+        added[:] = router.routes[start:]
 
-    follow()
-    state.on_reload.append(follow)
-    return router
-
-
-def _routes_of(predictor: Predictor, state: AppState, keys: Keys) -> APIRouter:
-    routes = Routes(APIRouter(), keys, predictor.name)
-    for module in (predict, files, status, v2):
-        module.add_model_routes(routes, state, predictor)
-    return routes.router
+    rebuild()
+    state.on_reload.append(rebuild)

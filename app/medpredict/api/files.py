@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from medpredict.api.body import Body
 from medpredict.api.file_json import JsonWriter
-from medpredict.api.openapi import describe_request
+from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.replies import reply_type
 from medpredict.api.query import PredictQuery, parse_query
 from medpredict.api.responses import JSON, REPLY_IN_MEMORY, BigResponse, negotiate
@@ -50,27 +50,30 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         body = Body(request, state.settings.max_file_bytes, state.transfers)
         return await body.process(state.file_queue, job.run)
 
-    row = Annotated[int, Field(description="As a spreadsheet numbers it, counting the header")]
-    answer: Any = reply_type(task, "RowAnswer", heading=False, answer=True, row=row)
-    examples = [list(patient.values()) for patient in predictor.card["examples"].values()]
-    routes.post(
-        f"/predict/{task.name}/file",
-        score_file,
-        "Score a CSV file or a workbook",
-        description=(
-            "Returns the file's columns, then the results. A bad row gets an `error` and does not "
-            "affect the others; the header `X-Rows-Failed` counts them."
-        ),
-        reply=reply_type(
+    def describe() -> Json:
+        row = Annotated[int, Field(description="As a spreadsheet numbers it, counting the header")]
+        answer: Any = reply_type(task, "RowAnswer", heading=False, answer=True, row=row)
+        reply = reply_type(
             task,
             "FilePrediction",
             predictions=list[answer | FailedRow],
             left_out=list[LeftOut],
             encoding=str | None,
+        )
+        examples = [list(patient.values()) for patient in predictor.card["examples"].values()]
+        replies = {CSV: {"schema": {"type": "string"}}, **json_content(reply), XLSX: {}}
+        return describe_post(upload_content([list(task.names), *examples]), replies, FileQuery)
+
+    routes.post(
+        f"/predict/{task.name}/file",
+        score_file,
+        "Score a CSV file or a workbook",
+        describe,
+        {406: "Nothing in the Accept header can be given"},
+        description=(
+            "Returns the file's columns, then the results. A bad row gets an `error` and does not "
+            "affect the others; the header `X-Rows-Failed` counts them."
         ),
-        other_replies={CSV: {"schema": {"type": "string"}}, XLSX: {}},
-        refusals={406: "Nothing in the Accept header can be given"},
-        openapi_extra=describe_request(upload_content([list(task.names), *examples]), FileQuery),
     )
 
 

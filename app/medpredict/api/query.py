@@ -15,7 +15,7 @@ Q = TypeVar("Q", bound="Query")
 
 
 class Query(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class ThresholdQuery(Query):

@@ -35,6 +35,7 @@ class BigResponse(Response):
     ) -> None:
         self._file = io.BytesIO(content) if isinstance(content, bytes) else content
         self._size = self._file.seek(0, io.SEEK_END)
+        self._held = self._size if isinstance(content, bytes) else min(self._size, REPLY_IN_MEMORY)
         self._transfers = transfers
         super().__init__(
             None, 200, {**(headers or {}), "content-length": str(self._size)}, media_type
@@ -44,7 +45,7 @@ class BigResponse(Response):
         self._file.seek(0)
         try:
             async with Transfer(self._transfers) as transfer:
-                transfer.hold(min(self._size, REPLY_IN_MEMORY), always=True)
+                transfer.hold(self._held, always=True)
                 await send(
                     {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
                 )

@@ -7,13 +7,14 @@ the routes are included in somebody else's app.
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from medpredict.api.auth import Keys
 from medpredict.api.errors import Error, InferenceError, error_response, is_v2
+from medpredict.api.openapi import Deferred, Json, json_content
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -43,7 +44,7 @@ class Route(APIRoute):
 
 class Routes:
     def __init__(self, router: APIRouter, keys: Keys, tag: str = "service") -> None:
-        self.router, self._keys, self._tag = router, keys, tag
+        self._router, self._keys, self._tag = router, keys, tag
 
     def get(self, path: str, endpoint: Callable[..., Any], summary: str, **options: Any) -> None:
         self._add("GET", path, endpoint, summary, **options)
@@ -53,24 +54,14 @@ class Routes:
         path: str,
         endpoint: Endpoint,
         summary: str,
-        *,
-        reply: Any,
-        other_replies: Mapping[str, Any] | None = None,
+        describe: Callable[[], Json],
         refusals: Mapping[int, str] | None = None,
         **options: Any,
     ) -> None:
-        """Add an endpoint that reads its own body. `reply` is the type of its JSON reply."""
+        """Add an endpoint that reads its own body. `describe` gives its part of OpenAPI."""
         bad_content = {400 if is_v2(path) else 422: "The content is refused"}
-        self._add(
-            "POST",
-            path,
-            endpoint,
-            summary,
-            refusals={**bad_content, **_BODY_REFUSALS, **(refusals or {})},
-            responses={200: {"description": "Done", "content": dict(other_replies or {})}},
-            response_model=reply,
-            **options,
-        )
+        refusals = {**bad_content, **_BODY_REFUSALS, **(refusals or {})}
+        self._add("POST", path, endpoint, summary, describe=describe, refusals=refusals, **options)
 
     def _add(
         self,
@@ -80,15 +71,21 @@ class Routes:
         summary: str,
         *,
         needs_key: bool = True,
+        describe: Callable[[], Json] = dict,
         refusals: Mapping[int, str] | None = None,
-        responses: Mapping[int, Any] | None = None,
         **options: Any,
     ) -> None:
         dependencies = self._keys.dependencies if needs_key else []
-        refusals = {**(refusals or {}), **({401: "No valid API key"} if dependencies else {})}
-        error = InferenceError if is_v2(path) else Error
-        described = {code: {"description": why, "model": error} for code, why in refusals.items()}
-        self.router.add_api_route(
+        reasons = {**(refusals or {}), **({401: "No valid API key"} if dependencies else {})}
+
+        def operation() -> Json:
+            described, error = describe(), json_content(InferenceError if is_v2(path) else Error)
+            responses = described.setdefault("responses", {})
+            for status, reason in sorted(reasons.items()):
+                responses[str(status)] = {"description": reason, "content": error}
+            return described
+
+        self._router.add_api_route(
             path,
             endpoint,
             methods=[method],
@@ -96,7 +93,7 @@ class Routes:
             tags=["v2" if is_v2(path) else self._tag],
             operation_id="_".join([method.lower(), *re.findall(r"\w+", path)]),
             dependencies=dependencies,
-            responses=dict(sorted({**(responses or {}), **described}.items())),
+            openapi_extra=cast(Json, Deferred(operation)),
             route_class_override=Route,
             **options,
         )

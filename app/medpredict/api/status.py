@@ -8,6 +8,7 @@ from fastapi import Response
 from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
+from medpredict.api.openapi import describe_reply, json_content
 from medpredict.api.responses import json_response
 from medpredict.api.routing import Routes
 from medpredict.model.card import Card
@@ -67,7 +68,7 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         return predictor.task.to_dict()
 
     path = f"/models/{predictor.name}"
-    routes.get(path, card, "The model card", response_model=Card)
+    routes.get(path, card, "The model card", describe=lambda: describe_reply(json_content(Card)))
     routes.get(f"{path}/task", task, "The model's task, in the shape of a task file")
 
 

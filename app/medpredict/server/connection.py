@@ -66,9 +66,15 @@ class LimitedProtocol(ZttpProtocol):
             if self._pipelined > _PIPELINED_BYTES:
                 cycle.keep_alive = False  # this reply is the last, and the rest are not read
                 return
+        is_discarding = cycle is not None and cycle.response_complete and cycle.more_body
         super().data_received(data)
         if self.cycle is not cycle:
             self._headers_by = math.inf
+        elif is_discarding and not cycle.more_body:
+            # The body of a request that was refused early has ended, so the connection is idle.
+            self._headers_by = math.inf
+            idle_for, close = self.timeout_keep_alive, self.timeout_keep_alive_handler
+            self.timeout_keep_alive_task = self.loop.call_later(idle_for, close)
 
     def on_response_complete(self) -> None:
         answered = self.cycle

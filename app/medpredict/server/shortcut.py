@@ -5,7 +5,6 @@ middleware are the app's own, so a caller cannot tell the difference.
 """
 
 from fastapi import FastAPI, Request, Response
-from fastapi.routing import iter_route_contexts
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from medpredict.api.routing import Route
@@ -41,9 +40,8 @@ class Shortcut:
         return response
 
     def _find_routes(self) -> None:
-        routes = (context.original_route for context in iter_route_contexts(self.app.routes))
         self._routes = {
             route.path: route
-            for route in routes
+            for route in self.app.routes
             if isinstance(route, Route) and route.methods == {"POST"} and not route.param_convertors
         }

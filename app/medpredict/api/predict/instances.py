@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from medpredict.api.json import parse_json
 from medpredict.api.predict.requests import RequestTypes
@@ -40,10 +40,16 @@ class InstanceReader:
     def __init__(self, task: Task) -> None:
         self.types = RequestTypes(task)
         self._task = task
-        self._validate_patient = self.types.patient.validator.validate_python
-        self._validate_array = self.types.array.validator.validate_python
         self._own_keys = frozenset([*task.names, "id"])
         self._match_keys = lru_cache(maxsize=64)(task.name_table.match_keys)
+
+    @cached_property
+    def _validate_patient(self) -> Callable[[Any], dict[str, Any]]:
+        return TypeAdapter(self.types.patient).validator.validate_python
+
+    @cached_property
+    def _validate_array(self) -> Callable[[Any], dict[str, Any]]:
+        return TypeAdapter(self.types.array).validator.validate_python
 
     def single(self, body: bytes) -> tuple[Row, Id]:
         content = parse_json(body)

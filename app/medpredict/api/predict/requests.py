@@ -11,7 +11,6 @@ from pydantic import (
     Field,
     StrictInt,
     StrictStr,
-    TypeAdapter,
     with_config,
 )
 from typing_extensions import TypedDict
@@ -39,10 +38,10 @@ class RequestTypes:
         batch = _closed(f"{prefix}Batch", {"instances": instances})
 
         # A body is validated by the member of these unions that has its shape.
-        self.single: TypeAdapter[Any] = TypeAdapter(patient | array)
-        self.batch: TypeAdapter[Any] = TypeAdapter(batch | instances)
-        self.patient: TypeAdapter[Any] = TypeAdapter(patient)
-        self.array: TypeAdapter[Any] = TypeAdapter(array)
+        self.single: Any = patient | array
+        self.batch: Any = batch | instances
+        self.patient: Any = patient
+        self.array: Any = array
 
 
 def type_prefix(task: Task) -> str:

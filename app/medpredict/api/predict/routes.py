@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import Request, Response
 
 from medpredict.api.body import Body
-from medpredict.api.openapi import describe_request, json_content
+from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.instances import Id, InstanceReader
 from medpredict.api.predict.replies import Failure, encode_batch, encode_single, reply_type
 from medpredict.api.query import BatchQuery, PredictQuery, Q, parse_query
@@ -28,26 +28,24 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         f"- `{f.name}`: {f.meaning or f.label}; {f.accepted}{'; optional' if f.optional else ''}"
         for f in task.features
     )
+
+    def describe_single() -> Json:
+        request = json_content(types.single, {**patients, "As an array": as_array})
+        reply = reply_type(task, "Prediction", answer=True)
+        return describe_post(request, json_content(reply), PredictQuery)
+
+    def describe_batch() -> Json:
+        request = json_content(types.batch, {"Two patients": {"instances": instances}})
+        answer: Any = reply_type(task, "Answer", heading=False, answer=True)
+        reply = reply_type(task, "BatchPrediction", predictions=list[answer | Failure])
+        return describe_post(request, json_content(reply), BatchQuery)
+
     routes.post(
-        path,
-        endpoints.single,
-        "Predict for one patient",
-        description=features,
-        reply=reply_type(task, "Prediction", answer=True),
-        openapi_extra=describe_request(
-            json_content(types.single, {**patients, "As an array": as_array}), PredictQuery
-        ),
+        path, endpoints.single, "Predict for one patient", describe_single, description=features
     )
-    answer: Any = reply_type(task, "Answer", heading=False, answer=True)
+    about = "Answers come in order. One bad instance refuses all, unless `partial` is set."
     routes.post(
-        f"{path}/batch",
-        endpoints.batch,
-        "Predict for many",
-        description="Answers come in order. One bad instance refuses all, unless `partial` is set.",
-        reply=reply_type(task, "BatchPrediction", predictions=list[answer | Failure]),
-        openapi_extra=describe_request(
-            json_content(types.batch, {"Two patients": {"instances": instances}}), BatchQuery
-        ),
+        f"{path}/batch", endpoints.batch, "Predict for many", describe_batch, description=about
     )
 
 

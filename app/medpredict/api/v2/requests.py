@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import (
     BaseModel,
+    ConfigDict,
     Field,
     InstanceOf,
     StrictBool,
@@ -39,6 +40,8 @@ _HARMLESS_KEYS = frozenset({"model_name", "content_type", "binary_data", "header
 
 class _Part(BaseModel):
     """The protocol lets clients add keys, but a misplaced threshold would change the labels."""
+
+    model_config = ConfigDict(defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,16 +1,16 @@
 """The protocol's endpoints."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
-from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from medpredict import __version__
 from medpredict.api.body import Body
 from medpredict.api.context import RequestContext
 from medpredict.api.errors import HttpError
-from medpredict.api.openapi import describe_request, json_content
+from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.routing import Routes
 from medpredict.api.v2.replies import OUTPUTS, InferenceResponse, encode
 from medpredict.api.v2.requests import InferenceRequest, decode
@@ -62,29 +62,21 @@ def add_service_routes(routes: Routes) -> None:
 
 def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
     endpoints, base = _Endpoints(state, predictor), f"/v2/models/{predictor.name}"
-    content = json_content(TypeAdapter(InferenceRequest), {"Two rows": _example(predictor)})
     version = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
-    variants: dict[str, list[Any]] = {
-        base: [],
-        f"{base}/versions/{{version}}": [version | {"example": predictor.version}],
-    }
-    for path, parameters in variants.items():
-        refusals = {404: "That version is not in service"} if parameters else {}
-        options: dict[str, Any] = {
-            "refusals": refusals,
-            "openapi_extra": {"parameters": parameters},
-        }
+
+    def describe_inference(parameters: list[Json]) -> Json:
+        request = json_content(InferenceRequest, {"Two rows": _example(predictor)})
+        reply = {**json_content(InferenceResponse), "application/octet-stream": {}}
+        return describe_post(request, reply) | {"parameters": parameters}
+
+    for path in (base, f"{base}/versions/{{version}}"):
+        parameters = [] if path == base else [version | {"example": predictor.version}]
+        refusals = {} if path == base else {404: "That version is not in service"}
+        options: Json = {"refusals": refusals, "describe": partial(dict, parameters=parameters)}
         routes.get(path, endpoints.metadata, "Model metadata", **options)
         routes.get(f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options)
-        routes.post(
-            f"{path}/infer",
-            endpoints.infer,
-            "Inference",
-            reply=InferenceResponse,
-            other_replies={"application/octet-stream": {}},
-            refusals=refusals,
-            openapi_extra=describe_request(content) | {"parameters": parameters},
-        )
+        describe = partial(describe_inference, parameters)
+        routes.post(f"{path}/infer", endpoints.infer, "Inference", describe, refusals)
 
 
 def _datatype(feature: Feature) -> str:
