@@ -4,8 +4,11 @@ import argparse
 import gc
 import os
 import shlex
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
 
 from medpredict import __version__
@@ -33,6 +36,18 @@ def as_flags(options: Options) -> str:
     return shlex.join(words)
 
 
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP run the clean-up that removes drafts, as Ctrl-C does."""
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            is_default = signal.getsignal(number) == signal.SIG_DFL  # nohup must keep its effect
+            if is_default and threading.current_thread() is threading.main_thread():
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     # Before NumPy loads: our matrices are small, so more threads only cost time and memory.
@@ -57,7 +72,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.freeze()
     gc.set_threshold(20_000)
     try:
-        status: int = options.run(options)
+        # The server has its own answers to signals.
+        with nullcontext() if arguments[0] == "serve" else _unwinding_on_signals():
+            status: int = options.run(options)
+        sys.stdout.flush()  # so that a closed pipe is met here, and not while Python exits
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `medpredict score ... | head`
@@ -70,6 +88,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"medpredict: {error}", file=sys.stderr)
         return REFUSED
     except OSError as error:
-        print(f"medpredict: {error.filename or 'error'}: {error.strerror}", file=sys.stderr)
+        where = f"{error.filename}: " if error.filename else ""
+        reason = error.strerror or str(error) or type(error).__name__
+        print(f"medpredict: {where}{reason}", file=sys.stderr)
         return REFUSED
     return status

@@ -1,6 +1,7 @@
 """`medpredict score`."""
 
 import argparse
+import io
 import os
 import stat
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from medpredict.atomic import replacing
 from medpredict.cli.options import (
@@ -30,6 +31,16 @@ from medpredict.tables.table import Table
 
 if TYPE_CHECKING:
     from medpredict.cli.remote import RemoteModel
+
+
+class _Interruptible(io.FileIO):
+    """Python runs signal handlers only in Python code, so each read passes through some.
+
+    Otherwise a signal that came between two reads of a stalled pipe would wait for more rows.
+    """
+
+    def readinto(self, buffer: Any) -> int | None:
+        return super().readinto(buffer)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +70,8 @@ def run(options: argparse.Namespace) -> int:
     with ExitStack() as stack:
         model = _model(options, stack)
         is_piped = options.file == "-"
-        file = sys.stdin.buffer if is_piped else stack.enter_context(Path(options.file).open("rb"))
+        raw = _Interruptible(sys.stdin.fileno() if is_piped else options.file, closefd=not is_piped)
+        file = stack.enter_context(io.BufferedReader(raw))
         _check_output(file, options.output)
         table = stack.enter_context(Table(model.task, file, **reading(options)))
         out = (

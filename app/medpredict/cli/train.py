@@ -7,12 +7,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
-from medpredict.atomic import replacing
 from medpredict.cli.options import add_labels, add_reading, reading
 from medpredict.cli.report import figures_table
 from medpredict.errors import InputError
 from medpredict.ml.algorithms import ALGORITHMS
-from medpredict.model import store
+from medpredict.model.folder import install
 from medpredict.model.predictor import Predictor
 from medpredict.tasks import BUNDLED, bundled_task
 from medpredict.training.train import train
@@ -58,17 +57,14 @@ def run(options: argparse.Namespace) -> int:
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
     trained = [_train(name, options) for name in names]
-    is_new = not store.model_files(options.out)
-    options.out.mkdir(parents=True, exist_ok=True)
+    # Save before printing, since the reader of the output may have left.
+    installed = install(trained, options.out)
     for predictor in trained:
-        path = options.out / f"{predictor.name}{store.SUFFIX}"
-        store.save(predictor, path)
-        print(f"{_summary(predictor)}\nSaved {path}")
-    for name, bundled in store.model_files(store.BUNDLED_MODELS).items():
-        if is_new and name not in names:
-            with replacing(options.out / bundled.name) as file:
-                file.write(bundled.read_bytes())
-            print(f"Copied the bundled {name} model into the new folder. Delete it if unwanted.")
+        print(f"{_summary(predictor)}\nSaved {installed.saved[predictor.name]}")
+        if predictor.name in installed.kept:
+            print(f"Kept the model that it replaces as {installed.kept[predictor.name]}")
+    for name in installed.copied:
+        print(f"Copied the bundled {name} model into the new folder. Delete it if unwanted.")
     print(f"Serve with: medpredict serve --model-dir {shlex.quote(str(options.out))}")
     return 0
 
