@@ -6,7 +6,9 @@ services:
       - "127.0.0.1:8000:8000"
     environment:
       # With no value here, each is passed on from your shell or .env if it is set there.
+      MEDPREDICT_API_KEY:
       MEDPREDICT_API_KEYS:
+      MEDPREDICT_CORS_ORIGINS:
       MEDPREDICT_WORKERS:
       MEDPREDICT_ACCESS_LOG:
     healthcheck: # the command is the image's own

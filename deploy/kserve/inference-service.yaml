@@ -5,11 +5,11 @@ metadata:
 spec:
   predictor:
     minReplicas: 2
+    maxReplicas: 10
     enableServiceLinks: false
-    terminationGracePeriodSeconds: 30
     containers:
       - name: kserve-container # KServe looks for this name
-        image: registry.example.com/medpredict:0.1.0 # where you pushed the image
+        image: registry.example.com/medpredict:0.2.0 # where you pushed the image
         ports:
           - { containerPort: 8000, protocol: TCP }
         env:
@@ -21,9 +21,11 @@ spec:
         # In Standard mode KServe adds only a TCP probe.
         readinessProbe:
           httpGet: { path: /v2/health/ready, port: 8000 }
+          periodSeconds: 5 # without it, Knative refuses timeoutSeconds
           timeoutSeconds: 2
         livenessProbe:
           httpGet: { path: /v2/health/live, port: 8000 }
+          periodSeconds: 10
           timeoutSeconds: 3
         resources:
           requests: { cpu: 500m, memory: 256Mi }

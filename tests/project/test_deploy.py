@@ -2,14 +2,17 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from threading import Event
 
 import kubernetes_validate
 import pytest
 import yaml
 
+from medpredict import Settings, __version__
 from scripts.launch import free_port, launch, medpredict
+from tests.clients.nginx import behind_nginx
 from tests.helpers import PATIENT, ROOT, program
 
 FOLDER = ROOT / "deploy" / "kubernetes"
@@ -19,6 +22,8 @@ POD = MANIFESTS["deployment.yaml"]["spec"]["template"]["spec"]
 SETTINGS = {
     e["name"].removeprefix("MEDPREDICT_").lower(): e["value"] for e in POD["containers"][0]["env"]
 }
+KSERVE_FILE = ROOT / "deploy" / "kserve" / "inference-service.yaml"
+KSERVE = yaml.safe_load(KSERVE_FILE.read_text())["spec"]["predictor"]
 
 NGINX = """
 daemon off; pid {folder}/nginx.pid; error_log stderr;
@@ -50,6 +55,37 @@ def test_the_grace_period_covers_the_drain():
         int(SETTINGS["drain_delay"]) + int(SETTINGS["shutdown_timeout"])
         < POD["terminationGracePeriodSeconds"]
     )
+
+
+def test_compose_passes_on_the_key_and_the_origins():
+    service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["medpredict"]
+    passed_on = {name for name, value in service["environment"].items() if value is None}
+    assert {"MEDPREDICT_API_KEY", "MEDPREDICT_API_KEYS", "MEDPREDICT_CORS_ORIGINS"} <= passed_on
+
+
+def test_the_kserve_manifest_keeps_the_rules_of_knative():
+    assert "terminationGracePeriodSeconds" not in KSERVE
+    assert KSERVE["minReplicas"] < KSERVE["maxReplicas"]
+    for name in ("readinessProbe", "livenessProbe"):
+        probe = KSERVE["containers"][0][name]
+        assert probe["periodSeconds"] > probe["timeoutSeconds"] > 0
+
+
+def test_the_image_tags_are_this_version():
+    assert KUSTOMIZATION["images"][0]["newTag"] == __version__
+    assert KSERVE["containers"][0]["image"].endswith(f":{__version__}")
+
+
+def test_the_nginx_example_has_a_prefix_and_the_body_limit_of_the_service(server, tmp_path):
+    with behind_nginx(server, tmp_path) as proxy:
+        assert proxy.client.post("/risk/predict/diabetes", json=PATIENT).status_code == 200
+        assert proxy.client.get("/risk").headers["location"] == "/risk/"
+        assert proxy.client.get("/health").status_code == 404
+        with closing(HTTPConnection("127.0.0.1", proxy.port, timeout=10)) as connection:
+            too_long = {"Content-Length": Settings().max_file_bytes + 1}
+            connection.request("POST", "/risk/predict/diabetes/file", headers=too_long)
+            refusal = connection.getresponse()
+            assert (refusal.status, b"nginx" in refusal.read()) == (413, True)
 
 
 def test_no_request_fails_while_two_replicas_restart_behind_nginx(tmp_path):
