@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from medpredict.model.results import Predictions
     from medpredict.model.store import load, save
     from medpredict.settings import Settings
+    from medpredict.training.recalibrate import recalibrate
     from medpredict.training.train import train
     from medpredict.validation.evaluate import evaluate
+    from medpredict.validation.report import report
 
 __version__ = "0.2.0"
 
@@ -26,6 +28,8 @@ __all__ = [
     "create_app",
     "evaluate",
     "load",
+    "recalibrate",
+    "report",
     "save",
     "train",
 ]
@@ -38,6 +42,8 @@ _MODULES = {
     "create_app": "api.app",
     "evaluate": "validation.evaluate",
     "load": "model.store",
+    "recalibrate": "training.recalibrate",
+    "report": "validation.report",
     "save": "model.store",
     "train": "training.train",
 }

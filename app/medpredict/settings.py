@@ -47,6 +47,11 @@ class Settings(BaseSettings):
     drain_delay: int = Field(default=0, ge=0)
     shutdown_timeout: PositiveInt = 20
 
+    @property
+    def file_limits(self) -> dict[str, Any]:
+        """As a `Table` takes them."""
+        return {"max_rows": self.max_file_rows, "max_unpacked_bytes": self.max_unpacked_bytes}
+
     def __init__(self, **values: Any) -> None:
         if "api_keys" in values:  # without this, the keyword would not be one of its aliases
             values["medpredict_api_keys"] = values.pop("api_keys")

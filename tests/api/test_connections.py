@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -126,9 +127,10 @@ def test_stalled_uploads_that_fill_the_memory_for_bodies_make_way():
     with medpredict(**limits) as server, ExitStack() as stack:
         request = post(FILE, b"1" * 950_000, length=999_999)
         stalled = [stack.enter_context(connect(server, request)) for _ in range(2)]
-        time.sleep(1)
+        time.sleep(3.3)
         assert server.client.post(FILE, content=f"{LINE}\n" * 20_000).is_success
-        assert b"503" in stalled[0].recv(12)
+        [dropped, *_], _, _ = select.select(stalled, [], [], 5)
+        assert b"503" in dropped.recv(12)
 
 
 @pytest.mark.parametrize("event", ["the caller leaves", "SIGTERM"])

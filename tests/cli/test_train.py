@@ -124,11 +124,8 @@ def test_repeated_rows_do_not_inflate_the_figures(train):
         (relabelled(0, 0), [], "No usable row is labelled diabetes"),
         (relabelled(1, 2), [], "--positive-label"),
         (ROWS[:30], [], "Too few rows"),
-        (
-            [NAMES, *([*row[:4], None, *row[5:]] for row in ROWS)],
-            [],
-            "insulin is empty in every row",
-        ),
+        (relabelled(1, 0), [], "--positive-label 0"),
+        ([NAMES, *([*row[:8], n % 2] for n, row in enumerate(ROWS))], [], "no better than chance"),
         ([NAMES, *ROWS, [1, 7.2, *ROWS[0][2:]]], [], "Row 302: glucose"),
         ([NAMES, *ROWS, [*ROWS[0][:8], "maybe"]], [], "Row 302: The label"),
         ([row[:8] for row in [NAMES, *ROWS]], [], "no label column"),
@@ -158,3 +155,52 @@ def test_rows_without_glucose_are_kept_and_bad_ones_skipped_only_on_request(trai
         "data"
     ]
     assert (data["rows"], data["skipped_rows"]) == (301, 1)
+
+
+def test_force_saves_a_model_of_labels_that_look_wrong(train):
+    assert train(relabelled(1, 0), "--force").version != train(ROWS).version
+
+
+def test_the_threshold_can_be_given_or_picked_for_a_sensitivity(train):
+    given, picked = train(ROWS, "--threshold", "0.2"), train(ROWS, "--sensitivity", "0.95")
+    assert (given.threshold, given.card["threshold"]["target_sensitivity"]) == (0.2, None)
+    assert 0.95 <= picked.card["threshold"]["sensitivity"] < 0.96
+
+
+@pytest.mark.parametrize(
+    ("column", "options"), [("Patient ID", []), ("who", ["--group-column", "who"])]
+)
+def test_one_patients_visits_stay_in_one_fold(train, column, options):
+    def auc(rows, *options):
+        return train(rows, "--min-leaf", "1", *options).card["performance"]["figures"]["auc"][
+            "value"
+        ]
+
+    visits = [
+        [f"P{n}", *row[:6], row[6] + visit / 1000, *row[7:]]
+        for visit in range(4)
+        for n, row in enumerate(ROWS)
+    ]
+    grouped, ungrouped = auc([[column, *NAMES], *visits], *options), auc([["x1", *NAMES], *visits])
+    assert grouped < auc(ROWS) + 0.03 < ungrouped - 0.05
+
+
+def test_it_says_what_it_ignored_how_stable_it_is_and_how_it_compares(train, capsys, tmp_path):
+    old = train(ROWS[:200])
+    capsys.readouterr()
+    new = train([[*NAMES, "ward"], *([*row, "B"] for row in ROWS[:250])])
+    printed = " ".join(capsys.readouterr().out.split())
+    for words in (
+        "Ignored the columns 'ward'",
+        "few events",
+        f"Against version {old.version}",
+        "has seen these rows",
+    ):
+        assert words in printed
+    assert load(tmp_path / "out/previous" / f"diabetes-{old.version}.joblib").version == old.version
+    many = load("diabetes").card["stability"]
+    assert (
+        many["mean_change"]
+        < new.card["stability"]["mean_change"]
+        < new.card["stability"]["high_change"]
+    )

@@ -89,8 +89,7 @@ class _Job:
         table = Table(
             self._predictor.task,
             io.BytesIO(upload.content),
-            max_rows=settings.max_file_rows,
-            max_unpacked_bytes=settings.max_unpacked_bytes,
+            **settings.file_limits,
             **upload.options(self._query),
         )
         with table, ExitStack() as on_failure:

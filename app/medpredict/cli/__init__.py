@@ -20,7 +20,8 @@ _COMMANDS = {
     "serve": "Serve the models over HTTP.",
     "train": "Fit a model to the bundled rows or to your own, and save it.",
     "score": "Score a CSV file or a workbook.",
-    "evaluate": "Measure a model on your own labelled rows.",
+    "evaluate": "Validate a model on your own labelled rows.",
+    "recalibrate": "Adapt a model's risks and threshold to your own labelled rows.",
 }
 
 
@@ -40,7 +41,7 @@ def as_flags(options: Options) -> str:
 def _unwinding_on_signals() -> Iterator[None]:
     """Let SIGTERM and SIGHUP run the clean-up that removes drafts, as Ctrl-C does."""
     with ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             is_default = signal.getsignal(number) == signal.SIG_DFL  # nohup must keep its effect
             if is_default and threading.current_thread() is threading.main_thread():
                 signal.signal(number, lambda received, _: sys.exit(128 + received))
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     parser = argparse.ArgumentParser(
         prog="medpredict",
-        description="Predictions for breast cancer and diabetes. Not a medical device.",
+        description="Serve, validate and adapt clinical risk models. Not a medical device.",
     )
     parser.add_argument("--version", action="version", version=f"medpredict {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -2,9 +2,13 @@
 
 import argparse
 import json
-import textwrap
+import shlex
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+from medpredict.atomic import replacing
+from medpredict.cli import as_flags
 from medpredict.cli.options import (
     add_labels,
     add_model,
@@ -14,58 +18,70 @@ from medpredict.cli.options import (
     load_model,
     reading,
 )
-from medpredict.cli.report import figures_table, table
-from medpredict.errors import MAX_PROBLEMS
-from medpredict.validation.evaluate import Evaluation, evaluate
+from medpredict.cli.report import left_out_lines, paragraph, table
+from medpredict.errors import MAX_PROBLEMS, InputError
+from medpredict.validation import tables
+from medpredict.validation.evaluate import evaluate
+from medpredict.validation.report import report
+from medpredict.validation.result import Evaluation
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("file", type=Path, help="labelled rows, as CSV or .xlsx")
     add_model_dir(parser)
+    parser.add_argument("--by", metavar="COLUMN", help="add the figures for each of its subgroups")
+    parser.add_argument("--against", type=Path, metavar="DIR", help="compare with the model there")
+    parser.add_argument("--report", type=Path, metavar="OUT.html", help="write a report with plots")
+    parser.add_argument("--json", action="store_true", help="print JSON, with the curves too")
+    add_threshold(parser)
     add_labels(parser)
     add_reading(parser)
-    add_threshold(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON, with the ROC curve too")
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.report and options.report.exists() and options.report.samefile(options.file):
+        raise InputError("The report would replace the input file: choose another name.")
     model = load_model(options)
+    given = {name: value for name, value in reading(options).items() if value}
+    if options.model_dir:
+        given["model_dir"] = options.model_dir
     result = evaluate(
         model,
         options.file,
         threshold=options.threshold,
+        by=options.by,
+        against=options.against,
+        arguments=[options.model, str(options.file), *shlex.split(as_flags(given))],
         **reading(options),
     )
-    print(json.dumps(result, indent=2) if options.json else _as_text(result, model.task.labels))
+    if options.report:
+        with replacing(options.report) as file:
+            file.write(report(result, model.card).encode())
+    print(json.dumps(result, indent=2) if options.json else "\n\n".join(_as_text(result)))
+    if options.report:
+        print(f"Wrote {options.report}", file=sys.stderr)
     return 0
 
 
-def _as_text(result: Evaluation, labels: tuple[str, str]) -> str:
-    counts = result["confusion_matrix"]
-    confusion = [
-        ("", *(f"Predicted {label}" for label in labels)),
-        (f"Labelled {labels[0]}", counts["true_negative"], counts["false_positive"]),
-        (f"Labelled {labels[1]}", counts["false_negative"], counts["true_positive"]),
-    ]
-    calibration = [
-        (f"{point['predicted']:.3f}", f"{point['observed']:.3f}", point["rows"])
-        for point in result["calibration"]
-    ]
-    parts = [
-        f"{result['model']} {result['model_version']}, threshold {result['threshold']:g}",
-        textwrap.fill(result["method"], 80),
-        table(confusion),
-        figures_table(result["figures"]),
-        "Calibration\n" + table([("Mean probability", f"Share {labels[1]}", "Rows"), *calibration]),
-    ]
-    if result["diagnostic"]["rows"]:
-        rows, positive = result["diagnostic"].values()
-        parts.append(
-            f"Counted apart: {rows:,} rows at a diagnostic level, {positive:,} {labels[1]}."
-        )
+def _as_text(result: Evaluation) -> Iterator[str]:
+    findings = [paragraph(finding["message"], "- ") for finding in result["findings"]]
+    yield "\n".join([paragraph(result["verdict"]), *findings])
+    if result["next_command"]:
+        yield f"Next: {result['next_command']}"
+    yield f"{result['model']} {result['model_version']}, threshold {result['threshold']:g}"
+    yield paragraph(tables.rows_note(result))
+    yield table(tables.figures_table(result["figures"]))
+    yield table(tables.confusion_table(result))
+    yield table(tables.calibration_table(result))
+    yield table(tables.thresholds_table(result))
+    if "subgroups" in result:
+        yield table(tables.subgroups_table(result["subgroups"]))
+    if "against" in result:
+        yield paragraph(tables.comparison_note(result["against"]))
+        yield table(tables.comparison_table(result["against"]))
     if skipped := result["skipped"]:
         lines = [f"Row {row['row']}: {row['error']}" for row in skipped[:MAX_PROBLEMS]]
-        rest = ["--json lists them all."] if len(skipped) > len(lines) else []
-        parts.append("\n".join([f"Left out {len(skipped):,} of the rows:", *lines, *rest]))
-    return "\n\n".join(parts)
+        yield "\n".join(lines + ["--json lists them all."] * (len(skipped) > len(lines)))
+    if result["left_out"]:
+        yield "\n".join(left_out_lines(result["left_out"]))

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from medpredict.errors import InputError
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.schema.columns import parse_choices
@@ -29,14 +30,39 @@ def load_model(options: argparse.Namespace) -> Predictor:
     return load(options.model, options.model_dir)
 
 
-def add_threshold(parser: argparse.ArgumentParser) -> None:
-    def probability(text: str) -> float:
-        if not 0 <= float(text) <= 1:
-            raise argparse.ArgumentTypeError("must be from 0 to 1")
-        return float(text)
+def _probability(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1")
+    return float(text)
 
-    about = "predict the disease from this probability on (default: the model's own)"
-    parser.add_argument("--threshold", type=probability, metavar="T", help=about)
+
+def add_threshold(parser: argparse._ActionsContainer, default: str = "the model's own") -> None:
+    about = f"predict the disease from this probability on (default: {default})"
+    parser.add_argument("--threshold", type=_probability, metavar="T", help=about)
+
+
+def add_saving(parser: argparse.ArgumentParser) -> None:
+    """The options of the commands that make a new model."""
+    parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder to save in")
+    rule = parser.add_mutually_exclusive_group()
+    about = "pick the threshold that finds this share of the cases (default: the model's)"
+    rule.add_argument("--sensitivity", type=_probability, metavar="S", help=about)
+    add_threshold(rule, default="picked for the sensitivity")
+    about = "rows with the same value here are one patient's (default: an id column)"
+    parser.add_argument("--group-column", metavar="NAME", help=about)
+    parser.add_argument(
+        "--force", action="store_true", help="save it even if the labels look wrong"
+    )
+
+
+def saving(options: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_saving`, as keywords."""
+    if options.out.exists() and not options.out.is_dir():
+        raise InputError(f"--out must be a folder, and {options.out} is a file.")
+    return {
+        name: getattr(options, name)
+        for name in ("sensitivity", "threshold", "group_column", "force")
+    }
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:

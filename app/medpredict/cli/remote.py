@@ -13,6 +13,9 @@ import orjson
 
 from medpredict.errors import InputError, MedpredictError
 from medpredict.ml.arrays import Floats
+from medpredict.model.card import FeatureCard
+from medpredict.model.drift import Histogram
+from medpredict.model.profile import Profile
 from medpredict.model.results import Explanation, Predictions
 from medpredict.schema.task import Task
 from medpredict.schema.warnings import Flagger
@@ -39,10 +42,10 @@ class RemoteModel:
         try:
             self.task = Task.from_dict(definition)
             self._version, self._threshold = card["model_version"], card["threshold"]["value"]
-            ranges = [feature["training_range"] for feature in card["features"]]
+            self.profile = _profile_of(card["features"])
         except (LookupError, TypeError, AttributeError):
             raise self._not_ours(200) from None
-        self._flagger = Flagger(self.task, np.array(ranges, np.float64))
+        self._flagger = Flagger(self.task, self.profile.ranges)
 
     def close(self) -> None:
         self._client.close()
@@ -129,6 +132,13 @@ class RemoteModel:
                 asked = response.headers.get("Retry-After", "")
                 wait = min(int(asked) * attempt, 30) if asked.isdecimal() else wait
             time.sleep(wait)
+
+
+def _profile_of(features: list[FeatureCard]) -> Profile:
+    ranges = [feature["training_range"] or [np.nan, np.nan] for feature in features]
+    given = [feature["distribution"] for feature in features if "distribution" in feature]
+    histograms = [Histogram(np.append(d["edges"], np.inf), np.array(d["counts"])) for d in given]
+    return Profile(np.array(ranges, np.float64), histograms, filters=[])
 
 
 def _parse_url(text: str) -> httpx.URL:

@@ -1,39 +1,27 @@
-"""Figures as text for a terminal."""
+"""Results as text for a terminal."""
 
+import textwrap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import cast
+from collections.abc import Sequence
 
 from medpredict.errors import listed, quoted
-from medpredict.model.card import Figure, Figures
 from medpredict.tables.source import LeftOut
 
-_TITLES = {
-    "accuracy": "Accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "accuracy_at_half": "Accuracy at 0.5",
-    "auc": "AUC",
-    "log_loss": "Log loss",
-    "brier": "Brier",
-}
+
+def paragraph(text: str, bullet: str = "") -> str:
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    indent = " " * len(bullet)
+    return textwrap.fill(printable, 88, initial_indent=bullet, subsequent_indent=indent)
 
 
-def table(rows: Sequence[Sequence[object]]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns: the first to the left, the others to the right."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join(f"{cell!s:{'>' if at else '<'}{widths[at]}}" for at, cell in enumerate(row))
+        "  ".join(f"{cell:{'>' if at else '<'}{widths[at]}}" for at, cell in enumerate(row))
         for row in rows
     )
-
-
-def figures_table(figures: Figures) -> str:
-    rows = [
-        (_TITLES[name], f"{figure['value']:.3f}", f"{figure['low']:.3f} to {figure['high']:.3f}")
-        for name, figure in cast(Mapping[str, Figure], figures).items()
-    ]
-    return table([("", "Value", "95% interval"), *rows])
 
 
 def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:

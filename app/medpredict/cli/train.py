@@ -1,26 +1,27 @@
 """`medpredict train`."""
 
 import argparse
-import shlex
-import textwrap
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
-from medpredict.cli.options import add_labels, add_reading, reading
-from medpredict.cli.report import figures_table
-from medpredict.errors import InputError
+from medpredict.cli.options import add_labels, add_reading, add_saving, reading, saving
+from medpredict.cli.report import paragraph, table
+from medpredict.cli.saving import model_in, save_and_report, threshold_line
+from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.algorithms import ALGORITHMS
-from medpredict.model.folder import install
 from medpredict.model.predictor import Predictor
+from medpredict.model.store import load
 from medpredict.tasks import BUNDLED, bundled_task
 from medpredict.training.train import train
+from medpredict.validation import tables
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", choices=BUNDLED, help="default: all")
-    parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder to save in")
     parser.add_argument("--data", type=Path, metavar="FILE", help="your own labelled rows")
+    add_saving(parser)
     add_labels(parser)
     add_reading(parser)
     parser.add_argument("--skip-bad-rows", action="store_true", help="train on the other rows")
@@ -48,8 +49,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.data and not options.model:
         raise InputError("Say which model the file is for: medpredict train MODEL --data FILE.")
-    if options.out.exists() and not options.out.is_dir():
-        raise InputError(f"--out must be a folder, and {options.out} is a file.")
     names = [options.model] if options.model else list(BUNDLED)
     for algorithm in ALGORITHMS.keys() - {bundled_task(name).algorithm for name in names}:
         for name in _settings(algorithm, options):
@@ -57,46 +56,52 @@ def run(options: argparse.Namespace) -> int:
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
     trained = [_train(name, options) for name in names]
-    # Save before printing, since the reader of the output may have left.
-    installed = install(trained, options.out)
-    for predictor in trained:
-        print(f"{_summary(predictor)}\nSaved {installed.saved[predictor.name]}")
-        if predictor.name in installed.kept:
-            print(f"Kept the model that it replaces as {installed.kept[predictor.name]}")
-    for name in installed.copied:
-        print(f"Copied the bundled {name} model into the new folder. Delete it if unwanted.")
-    print(f"Serve with: medpredict serve --model-dir {shlex.quote(str(options.out))}")
+    save_and_report(trained, options.out, _summary)
     return 0
 
 
 def _train(name: str, options: argparse.Namespace) -> Predictor:
+    replaced = model_in(options.out, name)
+    if options.data and not replaced and name in BUNDLED:
+        replaced = load(name)
     return train(
         name,
         options.data,
         options=_settings(bundled_task(name).algorithm, options),
+        replaces=replaced if options.data else None,
         seed=options.seed,
         skip_bad_rows=options.skip_bad_rows,
+        **saving(options),
         **reading(options),
     )
 
 
-def _summary(predictor: Predictor) -> str:
-    card, data, task = predictor.card, predictor.card["data"], predictor.task
-    lines = [
-        f"{task.name}: {card['algorithm']['name']}, version {predictor.version}",
-        f"{data['rows']:,} rows, {data['positive_rows']:,} labelled {task.labels[1]}.",
-    ]
+def _summary(predictor: Predictor) -> Iterator[str]:
+    card, data = predictor.card, predictor.card["data"]
+    facts = [f"{data['rows']:,} rows, {data['positive_rows']:,} labelled {card['labels'][1]}."]
     if data["skipped_rows"]:
-        lines.append(f"Skipped {data['skipped_rows']:,} bad rows.")
+        facts.append(f"Skipped {data['skipped_rows']:,} bad rows.")
     if data["repeated_rows"]:
-        lines.append(f"{data['repeated_rows']:,} rows repeat another, and share its fold.")
-    lines += map(textwrap.fill, card["notes"])
-    lines += [
-        f"Threshold {predictor.threshold:g}, for a sensitivity of {task.sensitivity:.0%}.\n",
-        figures_table(card["performance"]["figures"]),
-        f"\n{textwrap.fill(card['performance']['method'], 80)}\n",
-    ]
-    return "\n".join(lines)
+        facts.append(f"{data['repeated_rows']:,} rows repeat another.")
+    if data["ignored_columns"]:
+        facts.append(f"Ignored the columns {listed(map(quoted, data['ignored_columns']), 30)}.")
+    yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"
+    yield "\n".join(paragraph(text) for text in [*facts, *card["notes"], threshold_line(card)])
+    yield table(tables.figures_table(card["performance"]["figures"]))
+    stability = card["stability"]
+    yield paragraph(
+        f"{card['performance']['method']} Over {stability['refits']} bootstrap refits, a patient's "
+        f"risk moves by {100 * stability['mean_change']:.1f} points on average, and by "
+        f"{100 * stability['high_change']:.1f} or more one time in twenty."
+    )
+    if comparison := card.get("replaces"):
+        yield paragraph(tables.comparison_note(comparison))
+        yield table(tables.comparison_table(comparison))
+        if (comparison["auc_difference"]["value"] or 0) < 0 and not comparison["has_seen_rows"]:
+            yield paragraph(
+                "The model that it replaces ranks these patients better. `medpredict recalibrate` "
+                "would adapt that one to them, and keep its ranking."
+            )
 
 
 def _settings(algorithm: str, options: argparse.Namespace) -> dict[str, Any]:

@@ -15,8 +15,23 @@ def group_repeats(X: Floats) -> Ints:
     return groups
 
 
+def merge_groups(a: Ints, b: Ints) -> Ints:
+    """Number the rows so that those that share a group in `a` or in `b` share a number."""
+    groups = a
+    while True:
+        before = groups
+        for given in (b, a):
+            least = np.full(given.max() + 1, len(a))
+            np.minimum.at(least, given, groups)
+            groups = least[given]
+        if np.array_equal(groups, before):
+            merged: Ints = np.unique(groups, return_inverse=True)[1]
+            return merged
+
+
 def assign_folds(y: Ints, groups: Ints, k: int, rng: np.random.Generator) -> Ints:
     """The fold of each row: groups are shuffled, sorted by class, and dealt out in turn."""
+    groups = np.unique(groups, return_inverse=True)[1]
     share_positive = np.bincount(groups, y) / np.bincount(groups)
     shuffled = rng.permutation(len(share_positive))
     dealt = shuffled[np.argsort(share_positive[shuffled], kind="stable")]

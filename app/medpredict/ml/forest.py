@@ -17,7 +17,7 @@ from medpredict.ml.estimator import Column, Unit, check_option_types
 from medpredict.ml.growth import grow
 from medpredict.ml.monotone import make_monotone
 from medpredict.ml.shapley import ShapleyExplainer
-from medpredict.ml.solvers import logit
+from medpredict.ml.solvers import logit, shift_to_mean, sigmoid
 from medpredict.ml.splitting import Criterion, rank_rows
 from medpredict.ml.trees import LEAF, Trees, blocks, leaves_of
 
@@ -130,6 +130,10 @@ class ForestRecipe:
         metadata={"help": "least share of an optional feature that a tree sees missing"},
     )
 
+    sharpness: float = field(
+        default=1.0, metadata={"help": "factor on the leaves' log-odds; training may raise a 1"}
+    )
+
     @property
     def is_textbook(self) -> bool:
         """These three options together ask for the textbook's forest, with nothing added to it."""
@@ -141,6 +145,8 @@ class ForestRecipe:
         for name, least in lowest.items():
             if getattr(self, name) < least:
                 raise InputError(f"{name} must be at least {least}.")
+        if not 0 < self.sharpness <= 10:
+            raise InputError("sharpness must be above 0, and at most 10.")
         if not 0 <= self.blank_share < 1:
             raise InputError("blank_share must be at least 0, and below 1.")
 
@@ -177,12 +183,24 @@ class ForestRecipe:
         importances = _gini_importances(trees, d)
         if self.monotone and not self.is_textbook:
             trees = make_monotone(trees, columns)
+        if self.sharpness != 1:
+            trees = _sharpen(trees, self.sharpness)
         if self.vote == "majority":
             trees = replace(trees, value=(np.sign(trees.value - 0.5) + 1) / 2)  # a tie is half
         forest = Forest(trees, importances, self.bags, bag_seed, level_ranks, np.ones(d))
         if self.is_textbook or not self.blank_share:
             return forest
         return replace(forest, missing_odds=neutral_odds(forest.predict, X, columns))
+
+
+def _sharpen(trees: Trees, factor: float) -> Trees:
+    """Spread the leaves' answers, keeping their order and their mean."""
+    leaves = trees.feature == LEAF
+    log_odds, cover = factor * logit(trees.value), trees.cover[leaves]
+    shift = shift_to_mean(
+        log_odds[leaves], float(np.average(trees.value[leaves], weights=cover)), cover
+    )
+    return replace(trees, value=sigmoid(log_odds + shift))
 
 
 def _scale_odds(probability: Floats, where: Bools, factor: float) -> Floats:

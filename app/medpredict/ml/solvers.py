@@ -27,18 +27,19 @@ def sigmoid(z: Floats) -> Floats:
     return np.reciprocal(1.0 + np.exp(np.minimum(-z, 700.0)))
 
 
-def logit(p: Floats) -> Floats:
-    """The inverse of `sigmoid`. Certainty counts as a million to one, so the result is finite."""
-    p = np.clip(p, 1e-6, 1 - 1e-6)
+def logit(p: Floats, floor: float = 1e-6) -> Floats:
+    """The inverse of `sigmoid`. It keeps `floor` away from 0 and 1, so the result is finite."""
+    p = np.clip(p, floor, 1 - floor)
     return np.log(p / (1 - p))
 
 
-def shift_to_mean(log_odds: Floats, mean: float) -> float:
+def shift_to_mean(log_odds: Floats, mean: float, weights: Floats | None = None) -> float:
     """What to add to all the log-odds so that their probabilities have this mean."""
     shift = 0.0
     for _ in range(200):
         p = sigmoid(log_odds + shift)
-        step = (mean - p.mean()) / max((p * (1 - p)).mean(), 1e-12)
+        slope = float(np.average(p * (1 - p), weights=weights))
+        step = (mean - np.average(p, weights=weights)) / max(slope, 1e-12)
         shift += float(np.clip(step, -1, 1))  # a full step of Newton's can overshoot a flat tail
         if abs(step) < 1e-10:
             break
@@ -75,7 +76,7 @@ def _newton_steps(
 ) -> tuple[Floats, bool]:
     value = objective(X, y, w, penalty)
     for _ in range(iterations):
-        slope, curvature = _derivatives(X, y, w, penalty)
+        slope, curvature = derivatives(X, y, w, penalty)
         try:
             step = np.linalg.solve(curvature, slope)
         except np.linalg.LinAlgError:
@@ -93,7 +94,7 @@ def _newton_steps(
     return w, False
 
 
-def _derivatives(X: Floats, y: Floats, w: Floats, penalty: Floats) -> tuple[Floats, Floats]:
+def derivatives(X: Floats, y: Floats, w: Floats, penalty: Floats) -> tuple[Floats, Floats]:
     """The gradient, and the Hessian with its sign changed."""
     p = sigmoid(X @ w)
     root = np.sqrt(p * (1 - p))[:, None]

@@ -1,6 +1,5 @@
 """Put models into a folder, safely beside other runs, and keep the files that they replace."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -27,7 +26,7 @@ class Installed:
 
 
 def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
-    """Save the models. A folder that had none also gets the other bundled ones.
+    """Save the models. A new folder for a bundled task also gets the other bundled models.
 
     Every file is written before any is replaced, so a full disk leaves the models as they were.
     """
@@ -51,10 +50,11 @@ def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
                 kept[name] = folder / PREVIOUS / f"{name}-{_version(path, old)}{store.SUFFIX}"
                 kept[name].parent.mkdir(exist_ok=True)
                 write(kept[name], old, like=path)
-        is_new = not store.model_files(folder)
+        bundled_files = store.model_files(store.BUNDLED_MODELS)
+        is_new = not store.model_files(folder) and saved.keys() <= bundled_files.keys()
         for name, path in saved.items():
             write(path, contents[name])
-        for name, bundled in store.model_files(store.BUNDLED_MODELS).items():
+        for name, bundled in bundled_files.items():
             if is_new and name not in saved:
                 copied[name] = folder / bundled.name
                 write(copied[name], bundled.read_bytes())
@@ -66,6 +66,11 @@ def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The lock is on the folder itself, so it needs no file and ends with its process."""
+    if os.name != "posix":
+        yield
+        return
+    import fcntl
+
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

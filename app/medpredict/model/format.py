@@ -12,11 +12,13 @@ import numpy as np
 from medpredict.errors import ModelFileError
 from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.ml.trees import Trees
+from medpredict.model.drift import Histogram
+from medpredict.model.overlap import RowFilter
 from medpredict.model.profile import Profile
 
 # The names of these classes' fields are part of the file format.
 _KINDS: dict[str, Any] = {name: algorithm.estimator for name, algorithm in ALGORITHMS.items()}
-_KINDS |= {"trees": Trees, "profile": Profile}
+_KINDS |= {"trees": Trees, "profile": Profile, "histogram": Histogram, "row_filter": RowFilter}
 _KIND_OF = {cls: kind for kind, cls in _KINDS.items()}
 
 # Dicts, lists, text, bytes and numbers. No opcode here imports, calls or builds an object.

@@ -97,7 +97,7 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "model": _estimator(content["model"]),
         "calibration": {"intercept": 0.0, "slope": 1.0},
         "threshold": card["threshold"]["value"],
-        "profile": flatten(Profile(ranges)),
+        "profile": flatten(Profile(ranges, histograms=[], filters=[])),
     }
 
 

@@ -1,18 +1,21 @@
 """Bodies on their way in or out: each must keep up a least rate, and together they have a ceiling.
 
-A transfer holds only the bytes that it has. When they would pass the ceiling, slower transfers are
-dropped to make room, so no slow caller can keep a quick one out.
+A transfer holds only the bytes that it has. When they would pass the ceiling, transfers that dawdle
+are dropped to make room, so no slow caller can keep a quick one out.
 """
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from time import monotonic
 from types import TracebackType
 
 from medpredict.errors import UnavailableError
 
 _SWEEP_SECONDS = 0.1
+_BRISK_RATE = 1 << 20  # bytes a second; a transfer is dawdling once it is so far behind this:
+_BRISK_SECONDS = 3
 _NO_ROOM = "The service is full of big requests. Try again shortly."
 
 
@@ -46,10 +49,11 @@ class Transfers:
         transfer.held = 0
 
     def make_room(self, size: int, wanted_by: "Transfer") -> bool:
-        """Drop the slowest transfers until `size` bytes are free, if that can be done."""
+        """Drop those that dawdle most until `size` bytes are free, if that can be done."""
         while self.free < size:
-            slowest = min((t for t in self._active if t.held), key=Transfer.rate, default=wanted_by)
-            if slowest is wanted_by or (wanted_by.held and slowest.rate() > wanted_by.rate()):
+            holders = (transfer for transfer in self._active if transfer.held)
+            slowest = min(holders, key=attrgetter("brisk_until"), default=wanted_by)
+            if slowest.brisk_until >= min(monotonic(), wanted_by.brisk_until):
                 return False
             slowest.interrupt(UnavailableError)
         return True
@@ -70,11 +74,11 @@ class Transfer:
     def __init__(self, transfers: Transfers) -> None:
         self._transfers = transfers
         self._scope = asyncio.timeout(None)
-        self._started = monotonic()
-        self._moved = 0
         self._reason: type[Exception] | None = None
         self.held = 0
-        self.deadline = self._started + transfers.timeout
+        now = monotonic()
+        self.deadline = now + transfers.timeout
+        self.brisk_until = now + _BRISK_SECONDS
 
     async def __aenter__(self) -> "Transfer":
         await self._scope.__aenter__()
@@ -104,13 +108,9 @@ class Transfer:
 
     def advance(self, size: int) -> None:
         """Bytes have moved. They earn time at the least rate, up to one whole timeout ahead."""
-        transfers = self._transfers
-        self._moved += size
-        earned = self.deadline + size / transfers.min_rate
-        self.deadline = min(earned, monotonic() + transfers.timeout)
-
-    def rate(self) -> float:
-        return self._moved / (monotonic() - self._started + 1e-3)
+        transfers, now = self._transfers, monotonic()
+        self.deadline = min(self.deadline + size / transfers.min_rate, now + transfers.timeout)
+        self.brisk_until = min(self.brisk_until + size / _BRISK_RATE, now + _BRISK_SECONDS)
 
     def interrupt(self, reason: type[Exception]) -> None:
         self._reason = reason

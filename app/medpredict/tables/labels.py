@@ -45,15 +45,16 @@ def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
 
 
 def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str | None) -> Ints:
-    """The label of each row, from (name, cells). Several columns must all tell the same story."""
+    """The label of each row, from (name, cells). Several columns must all agree."""
     readings, failures = [], []
     for name, cells in columns:
         try:
-            meaning = _meanings(task, quoted(name), Counter(map(_key, cells)), positive)
+            meaning = _meanings(task, quoted(name), _count_keys(cells), positive)
         except InputError as error:
             failures.append(error)
         else:
-            readings.append(np.array([meaning.get(_key(cell), UNLABELLED) for cell in cells]))
+            of_cell = {cell: meaning.get(_key(cell), UNLABELLED) for cell in set(cells)}
+            readings.append(np.fromiter(map(of_cell.__getitem__, cells), np.intp, len(cells)))
     if not readings:
         raise failures[0]
 
@@ -70,6 +71,13 @@ def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str 
             label_column="NAME",
         )
     return y
+
+
+def _count_keys(cells: list[str]) -> Counter[str]:
+    counts = Counter[str]()
+    for cell, count in Counter(cells).items():
+        counts[_key(cell)] += count
+    return counts
 
 
 @lru_cache(maxsize=1024)

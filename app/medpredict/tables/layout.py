@@ -8,11 +8,11 @@ from functools import cached_property
 from medpredict.errors import InputError, LimitError, quoted
 from medpredict.schema.columns import (
     Source,
-    find_column,
     is_id,
     is_measurement,
     label_names,
     match_columns,
+    same_name,
 )
 from medpredict.schema.names import normalise_name, words_of
 from medpredict.schema.task import Task
@@ -99,7 +99,7 @@ def find_layout(
         raise LimitError(f"The file has more than {MOST_COLUMNS:,} columns.")
 
     def match(header: list[str]) -> list[Source | None]:
-        aside = {find_column(header, name) for name in set_aside}
+        aside = {c for c, name in enumerate(header) if any(same_name(name, a) for a in set_aside)}
 
         def is_candidate(column: int) -> bool:
             cells = column_of(sample, column)

@@ -10,6 +10,8 @@ from medpredict.ml.trees import blocks
 from medpredict.schema.frames import as_decimals, columns_of, is_frame, is_null
 from medpredict.tables.source import Batch, RawRows
 
+GIVEN_LABELS = "the given labels"  # the header of the column that they become
+
 _ROWS_AT_ONCE = 5000
 
 
@@ -29,7 +31,7 @@ def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> RawRows:
             )
         header, columns = list(names), list(array.T)
     if labels is not None:
-        header, columns = [*header, "label"], [*columns, np.asarray(labels)]
+        header, columns = [*header, GIVEN_LABELS], [*columns, np.asarray(labels)]
         if columns[-1].shape != columns[0].shape:
             raise InputError("labels must hold one label for each row.")
 

@@ -41,6 +41,12 @@ class Block:
             return [cells for _, cells in rows_of(self.content)]
         return self.content
 
+    def column(self, column: int) -> list[str]:
+        if not isinstance(self.content, PlainLines):
+            return [cells[column] for cells in self.content]
+        _, text, separator = self.content
+        return [line.split(separator, column + 1)[column] for line in text.split("\n")[:-1]]
+
 
 class Table:
     def __init__(
@@ -97,7 +103,7 @@ class Table:
 
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
-        return None if column is None else [cells[column] for cells in block.rows]
+        return None if column is None else block.column(column)
 
     def _within_the_sheet(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Empty rows count towards no other limit, and must not go on for ever."""

@@ -10,7 +10,7 @@ from medpredict.cohort import Cohort
 from medpredict.ml.arrays import Floats
 from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.ml.folds import group_repeats
-from medpredict.model.card import Card, Data, FeatureCard, Performance
+from medpredict.model.card import Card, Data, FeatureCard, Performance, Threshold
 from medpredict.model.profile import Profile
 from medpredict.schema.feature import Feature
 from medpredict.schema.task import Task
@@ -22,16 +22,16 @@ NOTICE = "For research and teaching. This is not a medical device."
 def write_card(
     task: Task,
     cohort: Cohort,
-    provenance: Provenance,
+    provenance: Provenance | None,
     recipe: Recipe,
     seed: int,
     estimator: Estimator,
     profile: Profile,
-    threshold: float,
+    threshold: Threshold,
     performance: Performance,
     version: str,
 ) -> Card:
-    rows = cohort.name or "the training rows"
+    rows = cohort.data.name or "the training rows"
     importances = estimator.importances.round(6).tolist()
     return {
         "model": task.name,
@@ -46,13 +46,8 @@ def write_card(
         "labels": list(task.labels),
         "data": describe_data(cohort, provenance),
         "algorithm": {"name": estimator.algorithm, "settings": asdict(recipe), "seed": seed},
-        "features": list(map(_describe_feature, task.features, profile.ranges.tolist())),
-        "threshold": {
-            "value": threshold,
-            "target_sensitivity": task.sensitivity,
-            "sensitivity": performance["figures"]["sensitivity"]["value"],
-            "specificity": performance["figures"]["specificity"]["value"],
-        },
+        "features": describe_features(task, profile),
+        "threshold": threshold,
         "performance": performance,
         "importances": {
             "kind": estimator.importance_kind,
@@ -65,7 +60,11 @@ def write_card(
     }
 
 
-def describe_data(cohort: Cohort, provenance: Provenance) -> Data:
+def describe_data(cohort: Cohort, provenance: Provenance | None) -> Data:
+    name = cohort.data.name
+    provenance = provenance or Provenance(
+        f"The file {name}." if name else "Rows given from Python."
+    )
     return {
         "origin": provenance.origin,
         "credit": provenance.credit,
@@ -76,21 +75,30 @@ def describe_data(cohort: Cohort, provenance: Provenance) -> Data:
         "positive_rows": int(cohort.y.sum()),
         "repeated_rows": len(cohort.y) - int(group_repeats(cohort.X).max()) - 1,
         "skipped_rows": len(cohort.skipped),
+        "ignored_columns": cohort.ignored_columns,
     }
 
 
-def _describe_feature(feature: Feature, training_range: list[float]) -> FeatureCard:
-    return {
-        "name": feature.name,
-        "title": feature.label,
-        "meaning": feature.meaning,
-        "unit": feature.unit,
-        "whole": feature.whole,
-        "optional": feature.optional,
-        "grid": list(feature.grid) if feature.grid else None,
-        "accepted_range": [feature.low, feature.high],
-        "training_range": training_range,
-    }
+def describe_features(task: Task, profile: Profile) -> list[FeatureCard]:
+    described = []
+    for at, (feature, seen) in enumerate(zip(task.features, profile.ranges.tolist(), strict=True)):
+        card: FeatureCard = {
+            "name": feature.name,
+            "title": feature.label,
+            "meaning": feature.meaning,
+            "unit": feature.unit,
+            "whole": feature.whole,
+            "optional": feature.optional,
+            "grid": list(feature.grid) if feature.grid else None,
+            "accepted_range": [feature.low, feature.high],
+            "training_range": None if math.isnan(seen[0]) else seen,
+            "levels": list(feature.levels),
+        }
+        if profile.histograms:
+            edges, counts = profile.histograms[at].edges, profile.histograms[at].counts
+            card["distribution"] = {"edges": edges[:-1].tolist(), "counts": counts.tolist()}
+        described.append(card)
+    return described
 
 
 def _examples(task: Task, cohort: Cohort) -> Mapping[str, Mapping[str, float | str | None]]:

@@ -1,6 +1,6 @@
 """Cross-validate, pick the threshold, fit on all rows, and write the card."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -8,23 +8,22 @@ import numpy as np
 
 from medpredict.cohort import Cohort, ReadOptions, read_cohort
 from medpredict.errors import InputError, listed
-from medpredict.ml import folds, metrics
-from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.estimator import Estimator, Recipe
+from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.model.calibration import Calibration
 from medpredict.model.predictor import Predictor, version_of
 from medpredict.model.profile import Profile
 from medpredict.schema.task import Task
 from medpredict.tasks import BUNDLED, Provenance, bundled_rows, bundled_task
+from medpredict.training import guards
 from medpredict.training.card import write_card
+from medpredict.training.cross_validation import cross_validate
 from medpredict.training.diagnostic import keep_agreed_diagnostics
+from medpredict.training.stability import measure_stability
+from medpredict.training.threshold import ThresholdRule
+from medpredict.validation.comparison import compare
+from medpredict.validation.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.validation.performance import measure
-
-FOLDS = 5
-REPEATS = 3
-_REPEAT_UP_TO_ROWS = 20_000  # with more rows, the luck of one split no longer shows
-_MIN_ROWS_OF_A_CLASS = 20
 
 
 def train(
@@ -32,26 +31,75 @@ def train(
     data: Any = None,
     *,
     options: Mapping[str, Any] | None = None,
+    sensitivity: float | None = None,
+    threshold: float | None = None,
+    group_column: str | None = None,
+    replaces: Model | None = None,
     seed: int = 0,
     skip_bad_rows: bool = False,
+    force: bool = False,
     **reading: Unpack[ReadOptions],
 ) -> Predictor:
     """Fit a model to labelled rows: a file's path, a frame, a list of dicts or a 2-D array.
 
     Without `data`, a bundled task is fitted to its bundled rows. `options` are the algorithm's.
+    The card compares the new model with the one that it `replaces`. Unless `force` is set, labels
+    that look reversed and a model that may be no better than chance raise an `InputError`.
     """
     if seed < 0:
         raise InputError("The seed must be 0 or more.")
     task, data, provenance = _task_and_data(task, data)
-    task = replace(task, options={**task.options, **(options or {})})
-    cohort = read_cohort(task, data, training=True, **reading)
+    rule = ThresholdRule.of(sensitivity, threshold, ThresholdRule(task.sensitivity, None))
+    options = {**task.options, **(options or {})}
+    task = replace(task, options=options, sensitivity=rule.sensitivity or task.sensitivity)
+    cohort = read_cohort(task, data, training=True, group_column=group_column, **reading)
     if not skip_bad_rows:
         cohort.require_all_rows()
-    origin = f"The file {cohort.name}." if cohort.name else "Rows that were given from Python."
-    return _fit(task, cohort, provenance or Provenance(origin), task.recipe(), seed)
+    if not force and not provenance:
+        guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
+    task, notes = keep_agreed_diagnostics(task, cohort)
+    judged = below_diagnostic_levels(task, cohort)
+    guards.require_enough(task, judged)
+
+    cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(seed).spawn(3)
+    recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
+    threshold = rule.pick(judged.y, held_out)
+    kind = "simulated rows" if provenance and provenance.simulated else "rows"
+    method = f"{method} on {len(judged.y):,} {kind}, with 95% intervals.{rule.caveat}"
+    performance = measure(judged.y, held_out, threshold, method)
+    if not force:
+        guards.refuse_useless(performance["figures"])
+
+    estimator = recipe.fit(cohort.X, cohort.y, task.columns, final_rng)
+    profile = Profile.of(task, cohort.X)
+    parts = task, estimator, Calibration(), threshold, profile
+    described = rule.describe(threshold, performance["figures"])
+    card = write_card(
+        task,
+        cohort,
+        provenance,
+        recipe,
+        seed,
+        estimator,
+        profile,
+        described,
+        performance,
+        version_of(*parts),
+    )
+    card["stability"] = measure_stability(estimator, recipe, task, cohort, bootstrap_rng)
+    card["notes"] = [*notes, *_notes(task, recipe, cohort, judged)]
+    if replaces is not None:
+        try:
+            old = as_predictor(replaces)
+            card["replaces"] = compare(judged, held_out[0], threshold, old, reading, group_column)
+        except InputError as error:
+            reason = error.problems[0].msg
+            card["notes"].append(f"It cannot be compared with the model that it replaces. {reason}")
+    return Predictor(*parts, card["model_version"], card)
 
 
 def _task_and_data(task: str | Task, data: Any) -> tuple[Task, Any, Provenance | None]:
+    """The provenance is that of the bundled rows, if they are the ones."""
     if isinstance(task, Task):
         if data is None:
             raise InputError("A task of your own needs labelled rows. Give them with", data="FILE")
@@ -64,58 +112,14 @@ def _task_and_data(task: str | Task, data: Any) -> tuple[Task, Any, Provenance |
     return replace(bundled_task(task), purpose="", applies_to="", not_for=""), data, None
 
 
-def _fit(
-    task: Task, cohort: Cohort, provenance: Provenance, recipe: Recipe, seed: int
-) -> Predictor:
-    X, y = cohort.X, cohort.y
-    task, notes = keep_agreed_diagnostics(task, cohort)
-    groups = folds.group_repeats(X)
-    judged = ~task.diagnosed(X)  # the others say nothing of the model
-    _require_enough(task, X, y[judged], groups[judged])
-    split_rng, fold_rng, final_rng = np.random.default_rng(seed).spawn(3)
-
-    def fit_fold(X: Floats, y: Ints) -> Estimator:
-        return recipe.fit(X, y, task.columns, fold_rng)
-
-    repeats = REPEATS if len(y) <= _REPEAT_UP_TO_ROWS else 1
-    splits = [folds.assign_folds(y, groups, FOLDS, split_rng) for _ in range(repeats)]
-    scores = np.array([folds.out_of_fold(fit_fold, X, y, split)[judged] for split in splits])
-    threshold = metrics.threshold_for_sensitivity(
-        np.tile(y[judged], repeats), scores.ravel(), task.sensitivity
-    )
-    kind = "simulated rows" if provenance.simulated else "rows"
-    method = (
-        f"{FOLDS}-fold cross-validation{f' repeated {repeats} times' if repeats > 1 else ''} on "
-        f"{judged.sum():,} {kind}, with 95% intervals. The threshold was picked from the same "
-        "out-of-fold scores, so the figures at the threshold are slightly optimistic."
-    )
-    performance = measure(y[judged], scores, scores >= threshold, method)
-
-    estimator = recipe.fit(X, y, task.columns, final_rng)
-    profile = Profile(np.array([np.nanmin(X, axis=0), np.nanmax(X, axis=0)]).T)
-    parts = task, estimator, Calibration(), threshold, profile
-    version = version_of(*parts)
-    card = write_card(
-        task, cohort, provenance, recipe, seed, estimator, profile, threshold, performance, version
-    )
-    if not judged.all():
-        notes.append(f"The figures leave out {(~judged).sum():,} rows at a diagnostic level.")
+def _notes(task: Task, recipe: Recipe, cohort: Cohort, judged: Cohort) -> Iterator[str]:
+    unused = [name for name, x in zip(task.names, cohort.X.T, strict=True) if np.isnan(x).all()]
+    if unused:
+        yield f"The model does not use {listed(unused)}, which the training rows lack."
+    yield from guards.doubts(judged, len(task.names) - len(unused))
+    if len(judged.y) < len(cohort.y):
+        yield f"The figures leave out {len(cohort.y) - len(judged.y):,} rows at a diagnostic level."
+    if recipe != task.recipe():
+        yield "The forest's sharpness was chosen by cross-validation on these same rows."
     if isinstance(recipe, ForestRecipe) and recipe.is_textbook:
-        notes.append("This is the textbook forest: it is not monotone, and hides no values.")
-    card["notes"] = notes
-    return Predictor(*parts, version, card)
-
-
-def _require_enough(task: Task, X: Floats, y: Ints, groups: Ints) -> None:
-    for label, name in enumerate(task.labels):
-        distinct = len(np.unique(groups[y == label]))
-        if distinct < _MIN_ROWS_OF_A_CLASS:
-            raise InputError(
-                f"Too few rows: {distinct} distinct ones are labelled {name}, and training needs "
-                f"{_MIN_ROWS_OF_A_CLASS} of each class."
-            )
-    for name, column in zip(task.names, X.T, strict=True):
-        if np.isnan(column).all():
-            raise InputError(
-                f"The column {name} is empty in every row, so nothing can be learnt of it."
-            )
+        yield "This is the textbook forest: it is not monotone, and hides no values."

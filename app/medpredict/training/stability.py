@@ -1,0 +1,37 @@
+"""How far a patient's risk depends on the luck of the sample (Riley and Collins, 2023)."""
+
+import numpy as np
+
+from medpredict.cohort import Cohort
+from medpredict.ml.estimator import Estimator, Recipe
+from medpredict.model.card import Stability
+from medpredict.schema.task import Task
+
+_ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits
+_FEWEST_REFITS, _MOST_REFITS = 3, 20
+_ROWS_COMPARED = 2000
+
+
+def measure_stability(
+    estimator: Estimator,
+    recipe: Recipe,
+    task: Task,
+    cohort: Cohort,
+    rng: np.random.Generator,
+) -> Stability:
+    """Refit to bootstrap samples of the patients, and compare the risks with the model's."""
+    X, y, groups = cohort.X, cohort.y, cohort.groups
+    refits = min(max(_ROWS_REFITTED // len(y), _FEWEST_REFITS), _MOST_REFITS)
+    compared = X[rng.permutation(len(X))[:_ROWS_COMPARED]]
+    risk, count = estimator.predict(compared), int(groups.max()) + 1
+    changes = []
+    for _ in range(refits):
+        draws = np.bincount(rng.integers(count, size=count), minlength=count)
+        rows = np.repeat(np.arange(len(y)), draws[groups])
+        refit = recipe.fit(X[rows], y[rows], task.columns, rng)
+        changes.append(np.abs(refit.predict(compared) - risk))
+    return {
+        "refits": refits,
+        "mean_change": round(float(np.mean(changes)), 4),
+        "high_change": round(float(np.quantile(changes, 0.95)), 4),
+    }
