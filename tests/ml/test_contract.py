@@ -20,6 +20,7 @@ FEATURES = (
     Feature(name="often_missing", range=(0, 1e15), optional=True),
     Feature(name="never_missing", range=(-50, 50), optional=True),
     Feature(name="constant", range=(0, 10), whole=True),
+    Feature(name="category", levels=("0", "1", "2", "3"), optional=True),  # no row has a 3
 )
 SMALL = {"forest": {"trees": 30}}
 
@@ -27,7 +28,11 @@ SMALL = {"forest": {"trees": 30}}
 def draw(n, seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.normal(size=n), rng.lognormal(size=n), rng.normal(size=n), np.ones(n)])
-    y = (rng.random(n) < expit(2 * X[:, 0] + np.log(X[:, 1]) - X[:, 2])).astype(int)
+    X = np.column_stack([X, rng.integers(3, size=n)])
+    y = (rng.random(n) < expit(2 * X[:, 0] + np.log(X[:, 1]) - X[:, 2] + (X[:, 4] == 1))).astype(
+        int
+    )
+    X[rng.random(n) < 0.1, 4] = np.nan
     X[rng.random(n) < 0.3, 1] = np.nan
     return X, y
 

@@ -13,13 +13,17 @@ from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
+from medpredict.schema.task import Task
+from medpredict.schema.task_file import read_task
 from medpredict.tasks import BUNDLED, bundled_task
 from medpredict.training.train import train
 from medpredict.validation import tables
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", choices=BUNDLED, help="default: all")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("model", nargs="?", choices=BUNDLED, help="default: all")
+    which.add_argument("--task", type=Path, metavar="TASK.toml", help="a task file of your own")
     parser.add_argument("--data", type=Path, metavar="FILE", help="your own labelled rows")
     add_saving(parser)
     add_labels(parser)
@@ -47,27 +51,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.data and not options.model:
-        raise InputError("Say which model the file is for: medpredict train MODEL --data FILE.")
+    if options.data and not (options.model or options.task):
+        raise InputError(
+            "Say which model the file is for: medpredict train MODEL --data FILE, "
+            "or medpredict train --task TASK.toml --data FILE."
+        )
     names = [options.model] if options.model else list(BUNDLED)
-    for algorithm in ALGORITHMS.keys() - {bundled_task(name).algorithm for name in names}:
+    tasks = [read_task(options.task)] if options.task else list(map(bundled_task, names))
+    for algorithm in ALGORITHMS.keys() - {task.algorithm for task in tasks}:
         for name in _settings(algorithm, options):
             raise InputError(f"{_flag(name)} is for the algorithm {algorithm}, not for this model.")
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
-    trained = [_train(name, options) for name in names]
+    trained = [_train(task, options) for task in tasks]
     save_and_report(trained, options.out, _summary)
     return 0
 
 
-def _train(name: str, options: argparse.Namespace) -> Predictor:
+def _train(task: Task, options: argparse.Namespace) -> Predictor:
+    name = task.name
     replaced = model_in(options.out, name)
     if options.data and not replaced and name in BUNDLED:
         replaced = load(name)
     return train(
-        name,
+        task if options.task else name,
         options.data,
-        options=_settings(bundled_task(name).algorithm, options),
+        options=_settings(task.algorithm, options),
         replaces=replaced if options.data else None,
         seed=options.seed,
         skip_bad_rows=options.skip_bad_rows,

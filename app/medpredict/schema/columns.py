@@ -38,7 +38,9 @@ def is_id(name: str) -> bool:
 def label_names(task: Task) -> set[str]:
     """What a label column may be called, normalised."""
     own = [name for name in (task.labels[1], *task.label_spellings[1]) if len(name) > 1]
-    return _LABEL_NAMES | set(map(normalise_name, [task.name, *own]))
+    return _LABEL_NAMES | set(
+        map(normalise_name, [task.name, task.label_column or task.name, *own])
+    )
 
 
 def is_measurement(task: Task, name: str, numbers: Sequence[float | str]) -> bool:

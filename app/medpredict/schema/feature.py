@@ -7,9 +7,9 @@ from typing import Literal
 
 from medpredict.errors import InputError, Problem
 
-_RESERVED_NAMES = ("id", "features", "instances")  # requests use these keys for other things
-_MAX_LEVELS = 50
-_MAX_MAGNITUDE = 1e15  # so that no sum of squares overflows
+RESERVED_NAMES = ("id", "features", "instances")  # requests use these keys for other things
+MAX_LEVELS = 50
+MAX_MAGNITUDE = 1e15  # so that no sum of squares overflows
 
 
 class TaskError(InputError):
@@ -48,7 +48,7 @@ class Feature:
     def __post_init__(self) -> None:
         if not self.name.isidentifier() or len(self.name) > 64 or self.name[0] == "_":
             raise self.error("", "a name is a letter, then at most 63 letters, digits and _.")
-        if self.name.lower() in _RESERVED_NAMES:
+        if self.name.lower() in RESERVED_NAMES:
             raise self.error("", "requests use that key for something else. Choose another name.")
         if bool(self.range) == bool(self.levels):
             raise self.error("", "give either range, for a number, or levels, for a category.")
@@ -61,8 +61,8 @@ class Feature:
         return TaskError(f"features.{self.name}.{key}".rstrip("."), reason)
 
     def _check_category(self) -> None:
-        if not 2 <= len(self._level_numbers) == len(self.levels) <= _MAX_LEVELS:
-            raise self.error("levels", f"give 2 to {_MAX_LEVELS}, which differ by more than case.")
+        if not 2 <= len(self._level_numbers) == len(self.levels) <= MAX_LEVELS:
+            raise self.error("levels", f"give 2 to {MAX_LEVELS}, which differ by more than case.")
         if "" in self._level_numbers:
             raise self.error("levels", "a level cannot be empty. Use optional = true for that.")
         for key in ("unit", "other_units", "whole", "zero_is_missing", "direction", "at_least"):
@@ -72,7 +72,7 @@ class Feature:
             raise self.error("diagnostic_from", "only a number can have it.")
 
     def _check_number(self) -> None:
-        if not -_MAX_MAGNITUDE <= self.low < self.high <= _MAX_MAGNITUDE:
+        if not -MAX_MAGNITUDE <= self.low < self.high <= MAX_MAGNITUDE:
             raise self.error("range", "give [lowest, highest], both within 1e15 of zero.")
         if self.zero_is_missing and self.low <= 0 <= self.high:
             raise self.error("zero_is_missing", "the range holds 0, which would mean two things.")

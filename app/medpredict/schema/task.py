@@ -16,6 +16,8 @@ from medpredict.ml.estimator import Column, Recipe
 from medpredict.schema.feature import Feature, TaskError
 from medpredict.schema.names import Names, normalise_name
 
+PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
+
 _MAX_FEATURES = 500
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
 
@@ -28,6 +30,7 @@ class Task:
     title: str = ""
     labels: tuple[str, str]  # the disease second
     label_spellings: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    label_column: str | None = None
     one_is_disease: bool = True
     algorithm: str = "logistic"
     options: dict[str, Any] = field(default_factory=dict)

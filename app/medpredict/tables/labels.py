@@ -7,7 +7,7 @@ import numpy as np
 
 from medpredict.errors import InputError, Problem, quoted
 from medpredict.ml.arrays import Ints
-from medpredict.schema.columns import address, find_column, label_names
+from medpredict.schema.columns import address, find_column, label_names, same_name
 from medpredict.schema.names import normalise_name
 from medpredict.schema.task import Task
 from medpredict.tables.layout import Layout
@@ -16,7 +16,7 @@ from medpredict.tables.source import column_of
 
 UNLABELLED = -1
 
-_WORDS = (
+WORDS = (
     ("neg", "negative", "no", "n", "false", "tested_negative"),
     ("pos", "positive", "yes", "y", "true", "tested_positive"),
 )
@@ -29,6 +29,8 @@ def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
         found = [find_column(layout.header, name)]
         if found[0] not in others:
             raise InputError(f"{quoted(name)} is a feature, so it cannot be the label too.")
+    elif own := [c for c in others if same_name(layout.header[c], task.label_column or "")]:
+        found = own
     elif layout.has_header:
         found = [c for c in others if normalise_name(layout.header[c]) in label_names(task)]
     else:
@@ -53,7 +55,7 @@ def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str 
         except InputError as error:
             failures.append(error)
         else:
-            of_cell = {cell: meaning.get(_key(cell), UNLABELLED) for cell in set(cells)}
+            of_cell = {cell: meaning.get(label_key(cell), UNLABELLED) for cell in set(cells)}
             readings.append(np.fromiter(map(of_cell.__getitem__, cells), np.intp, len(cells)))
     if not readings:
         raise failures[0]
@@ -61,7 +63,9 @@ def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str 
     # A column whose codes we cannot read agrees if it divides the rows in the same way.
     y = readings[0]
     divides_alike = (
-        len(set(zip(map(_key, cells), y.tolist(), strict=True))) == len(set(map(_key, cells))) <= 3
+        len(set(zip(map(label_key, cells), y.tolist(), strict=True)))
+        == len(set(map(label_key, cells)))
+        <= 3
         for _, cells in columns
     )
     if any((reading != y).any() for reading in readings) or (failures and not all(divides_alike)):
@@ -76,12 +80,13 @@ def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str 
 def _count_keys(cells: list[str]) -> Counter[str]:
     counts = Counter[str]()
     for cell, count in Counter(cells).items():
-        counts[_key(cell)] += count
+        counts[label_key(cell)] += count
     return counts
 
 
 @lru_cache(maxsize=1024)
-def _key(cell: str) -> str:
+def label_key(cell: str) -> str:
+    """The same for each way to write one label, such as `1` and `1.0`."""
     try:
         return f"{float(cell.replace(',', '.')):g}"
     except ValueError:
@@ -95,7 +100,7 @@ def _meanings(
     words = {
         normalise_name(word): label
         for label in (0, 1)
-        for word in (task.labels[label], *task.label_spellings[label], *_WORDS[label])
+        for word in (task.labels[label], *task.label_spellings[label], *WORDS[label])
     }
     # Normalising drops signs, but "diabetes-" is not "diabetes".
     known = {
@@ -103,23 +108,31 @@ def _meanings(
         for key in counts
         if normalise_name(key) in words and key[-1] != "-"
     }
+    # The task's own spellings count to the letter, so they may be codes such as -1 and 1.
+    own = {
+        key: label
+        for label in (0, 1)
+        for key in map(label_key, (task.labels[label], *task.label_spellings[label]))
+        if key in counts
+    }
+    known |= own
     given = [key for key, _ in counts.most_common() if not is_missing(key)]
     seen = ", ".join(map(quoted, given[:4])) or "nothing"
 
     if positive is not None:
-        if _key(positive) not in counts:
+        if label_key(positive) not in counts:
             raise InputError(f"No row has the label {quoted(positive)}: {column} holds {seen}.")
-        if known.get(_key(positive)) == 0:
+        if known.get(label_key(positive)) == 0:
             raise InputError(f"The positive label must be the value that means {task.labels[1]}.")
-        known[_key(positive)] = 1
+        known[label_key(positive)] = 1
         # The other class is the commonest other value. "-" and "none" mean "missing" unless
         # there is no other.
         rest = [key for key in [*given, "-", "none"] if key in counts and known.get(key) != 1]
         return known | dict.fromkeys(rest[:1], 0)
 
     if task.one_is_disease:
-        known |= {"0": 0, "1": 1}
-    has_both = {known[key] for key in given if key in known} == {0, 1}
+        known |= {"0": 0, "1": 1} | own
+    has_both = {known[key] for key in [*given, *own] if key in known} == {0, 1}
     is_mostly_known = sum(counts[key] for key in known) > 0.9 * sum(counts[key] for key in given)
     if is_mostly_known and (has_both or counts.keys().isdisjoint({"-", "none"})):
         return known

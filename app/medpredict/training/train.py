@@ -1,5 +1,6 @@
 """Cross-validate, pick the threshold, fit on all rows, and write the card."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
@@ -14,6 +15,7 @@ from medpredict.model.calibration import Calibration
 from medpredict.model.predictor import Predictor, version_of
 from medpredict.model.profile import Profile
 from medpredict.schema.task import Task
+from medpredict.schema.task_file import read_task
 from medpredict.tasks import BUNDLED, Provenance, bundled_rows, bundled_task
 from medpredict.training import guards
 from medpredict.training.card import write_card
@@ -27,7 +29,7 @@ from medpredict.validation.performance import measure
 
 
 def train(
-    task: str | Task,
+    task: str | os.PathLike[str] | Task,
     data: Any = None,
     *,
     options: Mapping[str, Any] | None = None,
@@ -42,6 +44,7 @@ def train(
 ) -> Predictor:
     """Fit a model to labelled rows: a file's path, a frame, a list of dicts or a 2-D array.
 
+    `task` is the name of a bundled task, or the path of a task file.
     Without `data`, a bundled task is fitted to its bundled rows. `options` are the algorithm's.
     The card compares the new model with the one that it `replaces`. Unless `force` is set, labels
     that look reversed and a model that may be no better than chance raise an `InputError`.
@@ -98,14 +101,21 @@ def train(
     return Predictor(*parts, card["model_version"], card)
 
 
-def _task_and_data(task: str | Task, data: Any) -> tuple[Task, Any, Provenance | None]:
+def _task_and_data(
+    task: str | os.PathLike[str] | Task, data: Any
+) -> tuple[Task, Any, Provenance | None]:
     """The provenance is that of the bundled rows, if they are the ones."""
+    if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
+        task = read_task(task)
     if isinstance(task, Task):
         if data is None:
             raise InputError("A task of your own needs labelled rows. Give them with", data="FILE")
         return task, data, None
     if task not in BUNDLED:
-        raise InputError(f"There is no bundled task {task!r}. There are {listed(BUNDLED)}.")
+        raise InputError(
+            f"There is no bundled task {task!r}. There are {listed(BUNDLED)}. "
+            "The name of a task file ends in .toml."
+        )
     if data is None:
         return bundled_task(task), bundled_rows(task), BUNDLED[task]
     # What is claimed of the bundled rows is not known to hold for other ones.
