@@ -18,6 +18,7 @@ REFUSED = 2
 
 _COMMANDS = {
     "serve": "Serve the models over HTTP.",
+    "task": "Print a model's task file, or draft one from your labelled rows.",
     "train": "Fit a model to the bundled rows or to your own, and save it.",
     "score": "Score a CSV file or a workbook.",
     "evaluate": "Validate a model on your own labelled rows.",
