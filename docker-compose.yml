@@ -11,6 +11,8 @@ services:
       MEDPREDICT_CORS_ORIGINS:
       MEDPREDICT_WORKERS:
       MEDPREDICT_ACCESS_LOG:
+      MEDPREDICT_AUDIT_LOG: # a path in a volume that you mount, as the root is read-only
+      MEDPREDICT_AUDIT_INPUTS:
     healthcheck: # the command is the image's own
       interval: 10s
       timeout: 3s

@@ -70,7 +70,9 @@ def fuzz_files(seed: int, cases: int) -> Counter[str]:
         with Table(model.task, io.BytesIO(data)) as table:
             kind = rng.choice([CsvWriter, XlsxWriter])
             with kind(table, False, io.BytesIO()) as writer:
-                for block, predictions in score_table(table, model.predict_matrix, Totals()):
+                for block, predictions in score_table(
+                    table, model.predict_matrix, Totals(model.profile)
+                ):
                     writer.write(block, predictions)
 
     return _run(case, seed, cases)

@@ -38,6 +38,11 @@ class Server:
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
 
+    @property
+    def workers(self) -> list[psutil.Process]:
+        alive = [process for process in self.family[1:] if process.status() != "zombie"]
+        return [process for process in alive if "spawn_main" in " ".join(process.cmdline())]
+
     def megabytes(self) -> float:
         """Resident memory, of the server and every process under it."""
         total = 0

@@ -28,6 +28,8 @@ class Settings(BaseSettings):
     )
     cors_origins: Annotated[tuple[str, ...], NoDecode] = ()
     access_log: bool = False
+    audit_log: Path | None = None
+    audit_inputs: bool = False
 
     max_single_bytes: PositiveInt = 64 << 10
     max_batch_bytes: PositiveInt = 16 << 20

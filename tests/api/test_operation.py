@@ -29,14 +29,6 @@ def version(server):
     ]
 
 
-def workers(server):
-    return [
-        p
-        for p in server.family[1:]
-        if p.status() != "zombie" and "spawn_main" in " ".join(p.cmdline())
-    ]
-
-
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("damage", ["truncated", "foreign"])
 def test_a_bad_folder_stops_the_start_with_one_line(model_dir, damage, count):
@@ -114,7 +106,7 @@ def test_workers_add_up_their_metrics_and_a_dead_one_is_replaced(tmp_path):
     command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}", "--workers", 2]
     with launch(command, {"TMPDIR": tmp_path}) as server:
         eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
-        first, second = workers(server)
+        first, second = server.workers
         for resting in (first, second):  # so that each of them answers ten
             resting.suspend()
             for _ in range(10):
@@ -130,7 +122,7 @@ def test_workers_add_up_their_metrics_and_a_dead_one_is_replaced(tmp_path):
                 and metric(server.client, "model_info", model="diabetes") == 2
             )
         )
-        assert len(workers(server)) == 2
+        assert len(server.workers) == 2
         assert f'"worker": {first.pid}' in server.log
         assert metric(server.client, "predictions_total") == 20
     assert not list(tmp_path.iterdir())
@@ -140,7 +132,7 @@ def test_neither_sighup_nor_trouble_with_the_metrics_folder_disturbs_the_workers
     command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}", "--workers", 2]
     with launch(command, {"TMPDIR": tmp_path}) as server:
         eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
-        before, [folder] = workers(server), tmp_path.iterdir()
+        before, [folder] = server.workers, tmp_path.iterdir()
         server.process.send_signal(signal.SIGHUP)
 
         def break_folder():  # with a file in its place, nothing can be written there
@@ -155,7 +147,7 @@ def test_neither_sighup_nor_trouble_with_the_metrics_folder_disturbs_the_workers
         folder.unlink()
         eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
         time.sleep(1)  # the supervisor looks at its signals twice a second
-        assert workers(server) == before
+        assert server.workers == before
 
 
 @pytest.mark.parametrize("count", [1, 2])

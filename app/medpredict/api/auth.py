@@ -28,10 +28,13 @@ class Keys:
         return [*map(Depends, _SCHEMES), Depends(self.check)] if self._digests else []
 
     async def check(self, request: Request) -> None:
-        headers = RequestContext.of(request.scope).headers
+        context = RequestContext.of(request.scope)
+        headers = context.headers
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         offered = headers.get(b"x-api-key"), token.strip() if scheme.lower() == b"bearer" else None
         digests = [hashlib.sha256(key).digest() for key in offered if key]
-        if not sum(hmac.compare_digest(a, b) for a in digests for b in self._digests):
+        known = [b for a in digests for b in self._digests if hmac.compare_digest(a, b)]
+        if not known:
             message = "Send a valid API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'."
             raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        context.caller = known[0].hex()[:8]

@@ -12,7 +12,9 @@ _ID_NUMBERS = itertools.count()
 
 
 class RequestContext:
-    __slots__ = ("headers", "id")
+    caller: str | None = None  # a fingerprint of its key
+    model_version: str | None = None
+    rows = 0  # that were answered
 
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])

@@ -6,13 +6,13 @@ import orjson
 
 from medpredict.api.predict.replies import heading
 from medpredict.model.results import Predictions
-from medpredict.tables.scoring import Writer
+from medpredict.tables.scoring import Totals, Writer
 from medpredict.tables.table import Block, Table
 
 
 class JsonWriter(Writer):
-    def __init__(self, table: Table, out: IO[bytes]) -> None:
-        self._table, self._out = table, out
+    def __init__(self, table: Table, totals: Totals, out: IO[bytes]) -> None:
+        self._table, self._totals, self._out = table, totals, out
         self._has_begun = False
 
     def write(self, block: Block, predictions: Predictions) -> None:
@@ -30,5 +30,9 @@ class JsonWriter(Writer):
         self._has_begun = True
 
     def finish(self) -> None:
-        summary = {"left_out": self._table.left_out, "encoding": self._table.source.encoding}
+        summary = {
+            "left_out": self._table.left_out,
+            "shifted": self._totals.shifts(self._table.task),
+            "encoding": self._table.source.encoding,
+        }
         self._out.write(b"]," + orjson.dumps(summary)[1:])

@@ -2,8 +2,10 @@
 
 import io
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Annotated, Any, NotRequired
+from urllib.parse import quote
 
 from fastapi import Request, Response
 from pydantic import Field
@@ -14,11 +16,13 @@ from medpredict.api.file_json import JsonWriter
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.replies import reply_type
 from medpredict.api.query import PredictQuery, parse_query
+from medpredict.api.recording import record
 from medpredict.api.responses import JSON, REPLY_IN_MEMORY, BigResponse, negotiate
 from medpredict.api.routing import Routes
 from medpredict.api.upload import ReadQuery, read_upload, upload_content
 from medpredict.errors import UnavailableError
 from medpredict.ml.arrays import Floats
+from medpredict.model.drift import Shift
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.serving.queue import Checkpoint
@@ -26,7 +30,7 @@ from medpredict.serving.state import AppState
 from medpredict.tables.csv_writer import CsvWriter
 from medpredict.tables.scoring import Totals, Writer, score_table
 from medpredict.tables.source import LeftOut
-from medpredict.tables.table import Table
+from medpredict.tables.table import Block, Table
 from medpredict.tables.xlsx_writer import XLSX, XlsxWriter
 
 CSV = "text/csv"
@@ -58,6 +62,7 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
             "FilePrediction",
             predictions=list[answer | FailedRow],
             left_out=list[LeftOut],
+            shifted=list[Shift] | None,
             encoding=str | None,
         )
         examples = [list(patient.values()) for patient in predictor.card["examples"].values()]
@@ -82,7 +87,7 @@ class _Job:
         self._state, self._predictor, self._request = state, predictor, request
         self._query = parse_query(request.scope["query_string"], FileQuery)
         self._media_type = negotiate(request, CSV, JSON, XLSX)
-        self._totals = Totals()
+        self._totals = Totals(predictor.profile)
 
     def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
         settings, upload = self._state.settings, read_upload(self._request, body)
@@ -114,11 +119,13 @@ class _Job:
         with self._writer(table, out) as writer:
             for block, predictions in score_table(table, predict, self._totals):
                 state.metrics.count_refused(self._predictor.name, block.refused)
+                patients = enumerate(_identities(table, block))
+                record(self._request, state, predictions, len(predictions), patients)
                 writer.write(block, predictions)
 
     def _writer(self, table: Table, out: IO[bytes]) -> Writer:
         if self._media_type == JSON:
-            return JsonWriter(table, out)
+            return JsonWriter(table, self._totals, out)
         return (CsvWriter if self._media_type == CSV else XlsxWriter)(
             table, self._query.explain, out
         )
@@ -133,7 +140,18 @@ class _Job:
             "X-Sheets-Left-Out": str(sheets),
             "Vary": "Accept",
         }
+        shifts = self._totals.shifts(table.task)
+        if shifts is not None:
+            headers["X-Shifted-Features"] = ", ".join(quote(shift["feature"]) for shift in shifts)
         if self._media_type != JSON:
             name = f"{self._predictor.name}-scored.{'csv' if self._media_type == CSV else 'xlsx'}"
             headers["Content-Disposition"] = f'attachment; filename="{name}"'
         return headers
+
+
+def _identities(table: Table, block: Block) -> Iterator[dict[str, Any]]:
+    """Those of the scored rows."""
+    ids = table.ids_of(block)
+    for index, number in enumerate(block.row_numbers):
+        if index not in block.errors:
+            yield {"id": ids[index] if ids else None, "row": number}

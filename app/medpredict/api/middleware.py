@@ -51,4 +51,9 @@ class RequestMiddleware:
         if self.state.settings.access_log:
             fields = {"method": scope["method"], "route": route, "status": status}
             timing = {"ms": round(seconds * 1000, 2), "request_id": context.id}
-            log.info("request", extra=fields | timing)
+            answers = {
+                "caller": context.caller,
+                "version": context.model_version,
+                "rows": context.rows,
+            }
+            log.info("request", extra=fields | timing | answers)

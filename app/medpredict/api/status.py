@@ -11,9 +11,12 @@ from typing_extensions import TypedDict
 from medpredict.api.openapi import describe_reply, json_content
 from medpredict.api.responses import json_response
 from medpredict.api.routing import Routes
+from medpredict.errors import listed
 from medpredict.model.card import Card
+from medpredict.model.drift import NO_DISTRIBUTION, Shift
 from medpredict.model.predictor import Predictor
-from medpredict.serving.counts import Counts
+from medpredict.serving.counts import Counts, Series
+from medpredict.serving.drift import STEP
 from medpredict.serving.state import SHARE_SECONDS, AppState
 
 
@@ -37,6 +40,16 @@ class ModelList(TypedDict):
     models: list[ModelEntry]
 
 
+class Drift(TypedDict):
+    """Of the rows since this version went into service. `shifted` is null if it cannot tell."""
+
+    model: str
+    model_version: str
+    rows: int
+    shifted: list[Shift] | None
+    message: str
+
+
 def add_service_routes(routes: Routes, state: AppState) -> None:
     async def models() -> ModelList:
         return {"models": list(map(_entry, state.predictors.values()))}
@@ -51,7 +64,11 @@ def add_service_routes(routes: Routes, state: AppState) -> None:
     async def metrics() -> Response:
         from medpredict.serving import prometheus  # slow to import
 
-        text = prometheus.render(await _totals(state), with_process=not state.metrics.shared)
+        totals = await _totals(state)
+        values: dict[Series, float] = dict(totals)
+        for counter in state.metrics.drift.values():
+            values |= counter.gauges(totals)
+        text = prometheus.render(values, with_process=not state.metrics.shared)
         return Response(text, media_type="text/plain; version=0.0.4")
 
     routes.get("/models", models, "Names and versions of the models")
@@ -67,9 +84,30 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
     async def task() -> dict[str, Any]:
         return predictor.task.to_dict()
 
+    async def drift() -> Drift:
+        counter = state.metrics.drift[predictor.name]
+        rows, shifts = counter.judge(await _totals(state))
+        return {
+            "model": predictor.name,
+            "model_version": counter.predictor.version,
+            "rows": rows,
+            "shifted": shifts,
+            "message": _drift_message(rows, shifts),
+        }
+
     path = f"/models/{predictor.name}"
     routes.get(path, card, "The model card", describe=lambda: describe_reply(json_content(Card)))
     routes.get(f"{path}/task", task, "The model's task, in the shape of a task file")
+    routes.get(f"{path}/drift", drift, "The features that have shifted since training")
+
+
+def _drift_message(rows: int, shifts: list[Shift] | None) -> str:
+    if shifts is None:
+        return NO_DISTRIBUTION
+    if not rows:
+        return f"Too few rows to tell yet: they are counted in steps of {STEP}."
+    which = listed(shift["feature"] for shift in shifts) or "no feature"
+    return f"Over {rows:,} rows, {which} {'have' if len(shifts) > 1 else 'has'} shifted."
 
 
 async def _totals(state: AppState) -> Counts:

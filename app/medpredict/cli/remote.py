@@ -57,6 +57,7 @@ class RemoteModel:
             answers += self._answers(X[len(answers) : len(answers) + self._piece], query)
         return Predictions(
             self.task,
+            X,
             self._version,
             self._threshold if threshold is None else threshold,
             np.array([answer["probability"] for answer in answers], np.float64),

@@ -22,6 +22,7 @@ from medpredict.cli.options import (
 )
 from medpredict.cli.report import left_out_lines
 from medpredict.errors import InputError
+from medpredict.model.drift import NO_DISTRIBUTION
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.tables.csv_writer import CsvWriter
@@ -66,9 +67,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    totals = Totals()
     with ExitStack() as stack:
         model = _model(options, stack)
+        totals = Totals(model.profile)
         is_piped = options.file == "-"
         raw = _Interruptible(sys.stdin.fileno() if is_piped else options.file, closefd=not is_piped)
         file = stack.enter_context(io.BufferedReader(raw))
@@ -119,6 +120,8 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
         f"{table.task.labels[1]}, {totals.warned:,} with warnings, {failed}.",
         *left_out_lines(table.left_out),
     ]
+    shifts = totals.shifts(table.task)
+    lines += [NO_DISTRIBUTION] if shifts is None else [f"Shifted: {s['message']}" for s in shifts]
     encoding, id_column = table.source.encoding or "ascii", table.layout.id_column
     if not encoding.startswith(("ascii", "utf")):
         lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")

@@ -15,6 +15,8 @@ from typing_extensions import TypedDict
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.schema.feature import Feature
 
+NO_DISTRIBUTION = "This model stores no distribution, so it cannot tell if its input has shifted."
+
 _LEAST_ROWS = 20
 # Effects are in standard deviations. Cohen's h, for shares, is on the same scale.
 _LEAST_MOVE, _LEAST_RESHAPING = 0.25, 0.4

@@ -18,10 +18,10 @@ from medpredict.model.card import Card
 from medpredict.model.profile import Profile
 from medpredict.model.results import Explanation, Predictions, RowError
 from medpredict.schema.frames import as_matrix
-from medpredict.schema.task import Task
+from medpredict.schema.task import PROSE, Task
 from medpredict.schema.warnings import Flagger, diagnostic_note
 
-_PROSE = ("purpose", "applies_to", "not_for")  # of a task; they change no answer
+_UNVERSIONED = (*PROSE, "label_column")  # keys of a task that change no answer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +79,15 @@ class Predictor:
         flags = self.flagger.flag(X)
         explanation = self._explain(X) if explain else None
         return Predictions(
-            task, self.version, threshold, probability, positive, flags, self.flagger, explanation
+            task,
+            X,
+            self.version,
+            threshold,
+            probability,
+            positive,
+            flags,
+            self.flagger,
+            explanation,
         )
 
     def probability(self, X: Floats) -> Floats:
@@ -127,7 +135,7 @@ def version_of(
 
     Fitted numbers count in single precision, because processors differ in a double's last bits.
     """
-    definition = {key: value for key, value in task.to_dict().items() if key not in _PROSE}
+    definition = {key: value for key, value in task.to_dict().items() if key not in _UNVERSIONED}
     digest = hashlib.sha256(json.dumps(definition).encode())
 
     def add(part: Any) -> None:

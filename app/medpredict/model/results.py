@@ -29,6 +29,7 @@ class Predictions:
     """The answers for some rows, in their order."""
 
     task: Task = field(repr=False)
+    X: Floats = field(repr=False)  # the rows, as the estimator saw them
     model_version: str
     threshold: float
     probability: Floats

@@ -14,6 +14,7 @@ from medpredict.ml.metrics import tenth_of
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.serving.counts import Counts, SharedFolder
+from medpredict.serving.drift import DriftCounter
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 
@@ -34,6 +35,7 @@ class Metrics:
         self._lock = threading.Lock()
         self._counters = Counts()
         self._gauges = Counts()
+        self.drift: dict[str, DriftCounter] = {}  # by model
         self._requests: deque[tuple[str, int, float]] = deque()
         self._scored: deque[tuple[Predictor, _Scored]] = deque()
 
@@ -42,9 +44,11 @@ class Metrics:
         if len(self._requests) >= _BLOCK:
             self._count_pending()
 
-    def count_predictions(self, predictor: Predictor, X: Floats, made: Predictions) -> None:
-        self._scored.append((predictor, _Scored(X, made.probability, made.positive, made.flags)))
-        if len(X) >= _BLOCK or len(self._scored) >= _BLOCK:
+    def count_predictions(self, predictor: Predictor, made: Predictions) -> None:
+        self._scored.append(
+            (predictor, _Scored(made.X, made.probability, made.positive, made.flags))
+        )
+        if len(made) >= _BLOCK or len(self._scored) >= _BLOCK:
             self._count_pending()
 
     def count_refused(self, model: str, by_feature: Mapping[str, int]) -> None:
@@ -56,12 +60,16 @@ class Metrics:
         with self._lock:
             self._counters["reload_failures", model] += 1
 
-    def set_versions(self, versions: Mapping[str, str]) -> None:
+    def set_in_service(self, predictors: Mapping[str, Predictor]) -> None:
         with self._lock:
             self._gauges = Counts(dict.fromkeys(self._gauges, 0))
-            for model, version in versions.items():
-                self._gauges["model_info", model, version] = 1
-                self._counters["reload_failures", model] += 0  # an alert needs to see it rise
+            old = {counter.predictor.version: counter for counter in self.drift.values()}
+            self.drift = {
+                name: old.get(p.version) or DriftCounter(p) for name, p in predictors.items()
+            }
+            for name, predictor in predictors.items():
+                self._gauges["model_info", name, predictor.version] = 1
+                self._counters["reload_failures", name] += 0  # an alert needs to see it rise
 
     def share(self) -> None:
         """Let the other workers see this one's counts."""
@@ -77,7 +85,10 @@ class Metrics:
     def _snapshot(self) -> tuple[Counts, Counts]:
         self._count_pending()
         with self._lock:
-            return self._counters.copy(), self._gauges.copy()
+            counters = self._counters.copy()
+            for counter in self.drift.values():
+                counters.update(counter.counters())
+            return counters, self._gauges.copy()
 
     def _count_pending(self) -> None:
         with self._lock:
@@ -103,6 +114,8 @@ class Metrics:
 
     def _count_rows(self, predictor: Predictor, scored: _Scored) -> None:
         task, model = predictor.task, predictor.name
+        if model in self.drift and self.drift[model].predictor.version == predictor.version:
+            self.drift[model].add(scored.X)
         series = [("predictions", model, label) for label in task.labels]
         series += [("probabilities", model, band) for band in _BANDS]
         series += [("missing_values", model, name) for name in task.names]

@@ -1,6 +1,6 @@
 """The counts in Prometheus' text format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -11,7 +11,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from medpredict.serving.counts import Counts
+from medpredict.serving.counts import Series
 from medpredict.serving.metrics import SECONDS
 
 _COUNTERS = {
@@ -22,13 +22,28 @@ _COUNTERS = {
     "warnings": ("Warnings given", "model", "feature", "code"),
     "refused_values": ("Values outside the accepted range or absent", "model", "feature"),
     "reload_failures": ("Model files refused", "model"),
+    "drift_rows": ("Rows counted for drift, in steps of at least 50", "model", "version"),
+    "drift_values": ("Those rows, by the bin of each value", "model", "version", "feature", "bin"),
 }
 _GAUGES = {
     "model_info": ("Workers that serve this version", "model", "version"),
+    "training_share": (
+        "The share of training rows in each bin",
+        "model",
+        "version",
+        "feature",
+        "bin",
+    ),
+    "feature_shifted": (
+        "1 if the feature has shifted, over all rows so far",
+        "model",
+        "version",
+        "feature",
+    ),
 }
 
 
-def render(counts: Counts, *, with_process: bool) -> bytes:
+def render(counts: Mapping[Series, float], *, with_process: bool) -> bytes:
     """`with_process` adds this process's own memory and time, which suits a lone worker."""
     registry = CollectorRegistry()
     registry.register(_CountsCollector(counts))
@@ -38,7 +53,7 @@ def render(counts: Counts, *, with_process: bool) -> bytes:
 
 
 class _CountsCollector(Collector):
-    def __init__(self, counts: Counts) -> None:
+    def __init__(self, counts: Mapping[Series, float]) -> None:
         self._counts = counts
 
     def collect(self) -> Iterator[Metric]:

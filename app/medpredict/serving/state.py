@@ -11,6 +11,7 @@ from medpredict.errors import LimitError
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
+from medpredict.serving.audit import AuditLog
 from medpredict.serving.batcher import MicroBatcher
 from medpredict.serving.metrics import Metrics
 from medpredict.serving.queue import WorkQueue
@@ -29,6 +30,9 @@ class AppState:
         self.settings = settings
         self.registry = Registry(settings.model_dir)
         self.metrics = Metrics(metrics_folder)
+        self.audit = (
+            AuditLog(settings.audit_log, settings.audit_inputs) if settings.audit_log else None
+        )
         self.batcher = MicroBatcher(self.predict)
         self.transfers = Transfers(
             capacity=settings.max_big_requests
@@ -42,7 +46,7 @@ class AppState:
 
         self.predictors = self.registry.predictors  # those that have their routes
         self.on_reload: list[Callable[[], None]] = []
-        self.metrics.set_versions(self.registry.versions)
+        self.metrics.set_in_service(self.predictors)
         self._refresh_by = monotonic() + _WATCH_SECONDS
 
     def predict(
@@ -50,7 +54,7 @@ class AppState:
     ) -> Predictions:
         """Predict, and count it."""
         predictions = predictor.predict_matrix(X, explain, threshold)
-        self.metrics.count_predictions(predictor, X, predictions)
+        self.metrics.count_predictions(predictor, predictions)
         return predictions
 
     def check_explained(self, rows: int) -> None:
@@ -72,7 +76,7 @@ class AppState:
                 self.predictors = self.registry.predictors
                 for listener in self.on_reload:
                     listener()
-                self.metrics.set_versions(self.registry.versions)
+                self.metrics.set_in_service(self.predictors)
         except Exception:  # the next look may go better, and this one must not fail a request
             log.exception("reload failed")
         finally:

@@ -5,10 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+
 from medpredict.errors import MAX_PROBLEMS, InputError, Problem
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.model.drift import Shift
+from medpredict.model.profile import Profile
 from medpredict.model.results import Predictions
 from medpredict.schema.columns import LAST_COLUMNS, RESULT_COLUMNS
+from medpredict.schema.task import Task
 from medpredict.tables.table import Block, Table
 
 _MOST_BLOCKS_HELD = 50  # past so many without a good row, bounded memory matters more
@@ -16,13 +21,19 @@ _MOST_BLOCKS_HELD = 50  # past so many without a good row, bounded memory matter
 
 @dataclass
 class Totals:
+    profile: Profile
     scored: int = 0
     positive: int = 0
     warned: int = 0
     failed: int = 0
     first_failures: list[Problem] = field(default_factory=list)
+    counts: Ints | int = 0  # of the scored values, in the profile's bins
+
+    def shifts(self, task: Task) -> list[Shift] | None:
+        return self.profile.shifts(task, np.asarray(self.counts))
 
     def add(self, block: Block, predictions: Predictions) -> None:
+        self.counts += self.profile.count(predictions.X)
         self.scored += len(predictions)
         self.positive += int(predictions.positive.sum())
         self.warned += int(predictions.flags[:, len(predictions.task.names) :].any(axis=1).sum())

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from medpredict.errors import listed
 from medpredict.model.card import Comparison, Figure, Figures
+from medpredict.model.drift import NO_DISTRIBUTION
 from medpredict.validation.result import Evaluation, Subgroup
 
 Table = list[list[str]]  # the first row is the header
@@ -133,5 +134,5 @@ def rows_note(result: Evaluation) -> str:
     if result["skipped"]:
         sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")
     if result["shifted"] is None:
-        sentences.append("The model stores no distribution, so it cannot tell if inputs shifted.")
+        sentences.append(NO_DISTRIBUTION)
     return " ".join(sentences)

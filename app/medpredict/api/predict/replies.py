@@ -84,5 +84,9 @@ def encode_batch(predictions: Predictions, batch: Batch) -> bytes:
 
 
 def _with_id(id: str | int, answer: dict[str, Any]) -> dict[str, Any]:
-    # As a fragment of text, an integer of any size goes back as it came.
-    return {"id": orjson.Fragment(str(id)) if type(id) is int else id, **answer}
+    return {"id": as_sent(id), **answer}
+
+
+def as_sent(id: Id) -> object:
+    """As a fragment of text, an integer of any size goes back as it came."""
+    return orjson.Fragment(str(id)) if type(id) is int else id

@@ -8,8 +8,9 @@ from fastapi import Request, Response
 from medpredict.api.body import Body
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.instances import Id, InstanceReader
-from medpredict.api.predict.replies import Failure, encode_batch, encode_single, reply_type
+from medpredict.api.predict.replies import Failure, as_sent, encode_batch, encode_single, reply_type
 from medpredict.api.query import BatchQuery, PredictQuery, Q, parse_query
+from medpredict.api.recording import record
 from medpredict.api.responses import BigResponse, json_response
 from medpredict.api.routing import Routes
 from medpredict.errors import InputError, Problem
@@ -66,6 +67,7 @@ class _Endpoints:
             place = 0
         else:
             predictions, place = await state.batcher.predict(predictor, row, False, query.threshold)
+        record(request, state, predictions, 1, [(place, {"id": as_sent(id)})])
         return json_response(encode_single(predictions, place, id))
 
     async def batch(self, request: Request) -> Response:
@@ -80,7 +82,11 @@ class _Endpoints:
             if query.explain:
                 state.check_explained(len(batch.rows))
             X = stack_rows(batch.rows, len(predictor.task.names))
-            return encode_batch(state.predict(predictor, X, query.explain, query.threshold), batch)
+            predictions = state.predict(predictor, X, query.explain, query.threshold)
+            good = (at for at in range(len(batch.ids)) if at not in batch.failures)
+            patients = ({"id": as_sent(batch.ids[at]), "row": at} for at in good)
+            record(request, state, predictions, len(X), enumerate(patients))
+            return encode_batch(predictions, batch)
 
         body = Body(request, state.settings.max_batch_bytes, state.transfers)
         if body.is_small and not query.explain:

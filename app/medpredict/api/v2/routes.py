@@ -11,6 +11,7 @@ from medpredict.api.body import Body
 from medpredict.api.context import RequestContext
 from medpredict.api.errors import HttpError
 from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.recording import record
 from medpredict.api.routing import Routes
 from medpredict.api.v2.replies import OUTPUTS, InferenceResponse, encode
 from medpredict.api.v2.requests import InferenceRequest, decode
@@ -139,7 +140,10 @@ class _Endpoints:
             return decode(predictor.task, content, json_length, state.settings.max_batch_rows)
 
         def answer(inference: InferenceRequest, X: Floats) -> Response:
-            return encode(inference, state.predict(predictor, X, False, inference.threshold))
+            predictions = state.predict(predictor, X, False, inference.threshold)
+            patients = ({"id": inference.id, "row": row} for row in range(len(X)))
+            record(request, state, predictions, len(X), enumerate(patients))
+            return encode(inference, predictions)
 
         body = Body(request, state.settings.max_batch_bytes, state.transfers)
         if not body.is_small:
@@ -149,6 +153,7 @@ class _Endpoints:
             return answer(inference, X)
         row, threshold = X[0].tolist(), inference.threshold
         predictions, place = await state.batcher.predict(predictor, row, False, threshold)
+        record(request, state, predictions, 1, [(place, {"id": inference.id, "row": 0})])
         return encode(inference, predictions, slice(place, place + 1))
 
     def _check_version(self, request: Request) -> None:
