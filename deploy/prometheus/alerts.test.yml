@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:
   - name: glucose moves to one bin, while age stays and a quiet model has too few rows
+    interval: 1m
     input_series:
       - { series: 'medpredict_drift_rows_total{model="a",version="1"}', values: 0+100x60 }
       - { series: 'medpredict_drift_values_total{model="a",version="1",feature="glucose",bin="99"}', values: 0+80x60 }
@@ -24,6 +25,7 @@ tests:
             exp_annotations: { summary: glucose of a is distributed unlike in training. }
 
   - name: one route refuses a fifth, and another next to nothing
+    interval: 1m
     input_series:
       - { series: 'medpredict_requests_total{route="/a",status="200"}', values: 0+40x60 }
       - { series: 'medpredict_requests_total{route="/a",status="422"}', values: 0+10x60 }
@@ -38,6 +40,7 @@ tests:
       - { eval_time: 40m, alertname: MedpredictErrors, exp_alerts: [] }
 
   - name: a failed reload, and a first fault
+    interval: 1m
     input_series:
       - { series: 'medpredict_reload_failures_total{model="a"}', values: 0+0x69 1+0x90 }
       - { series: 'medpredict_requests_total{route="/a",status="500"}', values: _x70 1+0x90 }

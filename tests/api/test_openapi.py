@@ -45,7 +45,7 @@ def test_every_example_runs_and_both_sides_fit_their_schemas(client):
             reply = client.post(path, params=query, headers={"Accept": "application/json"}, **body)
             validate(post["responses"]["200"]["content"]["application/json"], reply.json())
             tried += 1
-    assert tried == 12
+    assert tried == 18
 
 
 def test_each_field_has_its_meaning_unit_and_range(client):

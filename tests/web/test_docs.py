@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from scripts.launch import medpredict
 from tests.clients.nginx import behind_nginx
-from tests.helpers import HEADER, LINE, PATIENT, from_csv, program
+from tests.helpers import HEADER, LINE, PATIENT, from_csv
 
 FETCH = """async ([url, headers, body]) => {
   try {
@@ -17,19 +17,6 @@ FETCH = """async ([url, headers, body]) => {
     return [0, error.name];
   }
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        yield context.new_page()
 
 
 @pytest.mark.parametrize("keys", [{}, {"api_keys": "secret"}], ids=["open", "keys"])

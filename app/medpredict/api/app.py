@@ -6,7 +6,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
 
 from medpredict import __version__
-from medpredict.api import evaluation, files, pages, status
+from medpredict.api import evaluation, files, form, pages, status
 from medpredict.api.auth import Keys
 from medpredict.api.errors import handle_http_exception
 from medpredict.api.middleware import RequestMiddleware
@@ -58,7 +58,7 @@ def build_app(state: AppState) -> FastAPI:
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
     v2.add_service_routes(routes)
-    pages.add_routes(routes, state)
+    pages.add_routes(routes)
     name_schemas(app)
     return app
 
@@ -77,7 +77,7 @@ def _follow_models(router: APIRouter, state: AppState, keys: Keys) -> None:
             router.routes.remove(route)
         start = len(router.routes)
         for predictor in state.predictors.values():
-            for module in (predict, files, evaluation, status, v2):
+            for module in (predict, files, form, evaluation, status, v2):
                 module.add_model_routes(Routes(router, keys, predictor.name), state, predictor)
         added[:] = router.routes[start:]
 

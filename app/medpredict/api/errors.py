@@ -31,6 +31,7 @@ class ErrorDetail(TypedDict):
     loc: list[str | int]
     msg: str
     type: str
+    cause: NotRequired[str]
     ctx: NotRequired[dict[str, list[str]]]
 
 
@@ -104,10 +105,18 @@ def _response(
     if is_v2(path):
         content: Any = {"error": " ".join(problem.message(as_query) for problem in problems)}
     else:
-        content = {"detail": list(map(_detail, problems))}
+        content = {"detail": list(map(as_detail, problems))}
     return Response(orjson.dumps(content), status, headers, "application/json")
 
 
-def _detail(problem: Problem) -> dict[str, Any]:
-    detail = {"loc": problem.loc, "msg": problem.message(as_query), "type": problem.type}
-    return {**detail, "ctx": problem.ctx} if problem.ctx else detail
+def as_detail(problem: Problem) -> dict[str, Any]:
+    detail: dict[str, Any] = {
+        "loc": problem.loc,
+        "msg": problem.message(as_query),
+        "type": problem.type,
+    }
+    if problem.options:  # the last sentence shows the option, which a form would ask for instead
+        detail["cause"] = "".join(problem.msg.rpartition(". ")[:2]).strip()
+    if problem.ctx:
+        detail["ctx"] = problem.ctx
+    return detail

@@ -10,6 +10,7 @@ from medpredict.api.query import ThresholdQuery, parse_query
 from medpredict.api.responses import JSON, BigResponse, negotiate
 from medpredict.api.routing import Routes
 from medpredict.api.upload import ReadQuery, read_upload, upload_content
+from medpredict.cohort import Data
 from medpredict.model.predictor import Predictor
 from medpredict.serving.queue import Checkpoint
 from medpredict.serving.state import AppState
@@ -32,7 +33,6 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
 
         def work(body: bytes, checkpoint: Checkpoint) -> Response:
             # These are slow to import, and a server may never be asked for an evaluation.
-            from medpredict.cohort import Data
             from medpredict.validation.evaluate import evaluate
             from medpredict.validation.report import POLICY, report
 

@@ -7,24 +7,28 @@ from contextlib import ExitStack
 from typing import IO, Annotated, Any, NotRequired
 from urllib.parse import quote
 
+import orjson
 from fastapi import Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from medpredict.api.body import Body
 from medpredict.api.file_json import JsonWriter
+from medpredict.api.file_summary import WITH_SUMMARY, Summary, validation_of
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.replies import reply_type
 from medpredict.api.query import PredictQuery, parse_query
 from medpredict.api.recording import record
 from medpredict.api.responses import JSON, REPLY_IN_MEMORY, BigResponse, negotiate
 from medpredict.api.routing import Routes
-from medpredict.api.upload import ReadQuery, read_upload, upload_content
-from medpredict.errors import UnavailableError
+from medpredict.api.upload import ReadQuery, Upload, read_upload, upload_content
+from medpredict.cohort import Data
+from medpredict.errors import InputError, Problem, UnavailableError
 from medpredict.ml.arrays import Floats
 from medpredict.model.drift import Shift
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
+from medpredict.schema.task import Task
 from medpredict.serving.queue import Checkpoint
 from medpredict.serving.state import AppState
 from medpredict.tables.csv_writer import CsvWriter
@@ -86,28 +90,59 @@ class _Job:
     def __init__(self, state: AppState, predictor: Predictor, request: Request) -> None:
         self._state, self._predictor, self._request = state, predictor, request
         self._query = parse_query(request.scope["query_string"], FileQuery)
-        self._media_type = negotiate(request, CSV, JSON, XLSX)
+        self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
         self._totals = Totals(predictor.profile)
 
     def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
-        settings, upload = self._state.settings, read_upload(self._request, body)
-        table = Table(
-            self._predictor.task,
-            io.BytesIO(upload.content),
-            **settings.file_limits,
-            **upload.options(self._query),
-        )
-        with table, ExitStack() as on_failure:
+        upload = read_upload(self._request, body)
+        with self._open(upload) as table, ExitStack() as on_failure:
             out = on_failure.enter_context(tempfile.SpooledTemporaryFile(REPLY_IN_MEMORY))
+            summary = Summary(table, self._totals) if self._media_type == WITH_SUMMARY else None
             try:
-                self._write(table, out, checkpoint)
+                self._write(table, out, summary, checkpoint)
+                headers = self._headers(table)
+                if summary:
+                    content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
+                    out.seek(0, io.SEEK_END)
+                    headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
             except OSError:
                 message = "The service has no room for a reply this long. Split the file, or retry."
                 raise UnavailableError(message, "no_room") from None
             on_failure.pop_all()
-        return BigResponse(out, self._state.transfers, self._media_type, self._headers(table))
+        return BigResponse(out, self._state.transfers, self._media_type, headers)
 
-    def _write(self, table: Table, out: IO[bytes], checkpoint: Checkpoint) -> None:
+    def _open(self, upload: Upload) -> Table:
+        """If the file is refused but would suit another model in service, that is the cause."""
+
+        def table_for(task: Task) -> Table:
+            limits = self._state.settings.file_limits
+            return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
+
+        try:
+            return table_for(self._predictor.task)
+        except InputError as error:
+            kind = error.problems[0].type
+            if kind not in ("unmatched_columns", "no_header"):
+                raise
+            for name, other in self._state.predictors.items():
+                try:
+                    with table_for(other.task) as table:
+                        is_better = not table.layout.has_header or self._names_none(table)
+                except InputError:
+                    continue
+                if is_better:
+                    message = f"The file is for the {name} model, not for {self._predictor.name}."
+                    raise InputError(
+                        [Problem(("body",), message, "other_model", ctx={"models": [name]})]
+                    ) from None
+            raise
+
+    def _names_none(self, table: Table) -> bool:
+        return not any(map(self._predictor.task.name_table.find, table.layout.header))
+
+    def _write(
+        self, table: Table, out: IO[bytes], summary: Summary | None, checkpoint: Checkpoint
+    ) -> None:
         state, query = self._state, self._query
 
         def predict(X: Floats) -> Predictions:
@@ -122,13 +157,19 @@ class _Job:
                 patients = enumerate(_identities(table, block))
                 record(self._request, state, predictions, len(predictions), patients)
                 writer.write(block, predictions)
+                if summary:
+                    summary.add(block, predictions)
 
     def _writer(self, table: Table, out: IO[bytes]) -> Writer:
         if self._media_type == JSON:
             return JsonWriter(table, self._totals, out)
-        return (CsvWriter if self._media_type == CSV else XlsxWriter)(
-            table, self._query.explain, out
-        )
+        keeps_its_kind = self._media_type == WITH_SUMMARY and not table.source.encoding
+        kind = XlsxWriter if self._media_type == XLSX or keeps_its_kind else CsvWriter
+        return kind(table, self._query.explain, out)
+
+    def _validate(self, upload: Upload, checkpoint: Checkpoint) -> dict[str, Any]:
+        data = Data(upload.content, None, self._state.settings.file_limits, checkpoint)
+        return validation_of(self._predictor, data, upload.options(self._query))
 
     def _headers(self, table: Table) -> dict[str, str]:
         sheets = sum("sheet" in each for each in table.left_out)
@@ -143,7 +184,7 @@ class _Job:
         shifts = self._totals.shifts(table.task)
         if shifts is not None:
             headers["X-Shifted-Features"] = ", ".join(quote(shift["feature"]) for shift in shifts)
-        if self._media_type != JSON:
+        if self._media_type in (CSV, XLSX):
             name = f"{self._predictor.name}-scored.{'csv' if self._media_type == CSV else 'xlsx'}"
             headers["Content-Disposition"] = f'attachment; filename="{name}"'
         return headers

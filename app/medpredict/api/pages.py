@@ -9,7 +9,6 @@ from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from medpredict.api.routing import Routes
-from medpredict.serving.state import AppState
 
 _WEB = Path(__file__).parents[1] / "web"
 _POLICY = (
@@ -20,25 +19,21 @@ _POLICY = (
 _DOCS_POLICY = _POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
 
 
-def add_routes(routes: Routes, state: AppState) -> None:
+def add_routes(routes: Routes) -> None:
     static = StaticFiles(directory=_WEB / "static")
     swagger = StaticFiles(packages=[("fastapi_swagger", "resources")])
 
     async def page() -> Response:
-        return _html("index.html", _POLICY)
+        from medpredict.validation.report import STYLE_SOURCE  # slow to import
+
+        # The page shows the validation report in a frame, which inherits the page's policy.
+        return _html("index.html", _POLICY.replace("style-src", f"style-src {STYLE_SOURCE}"))
 
     async def docs() -> Response:
         return _html("docs.html", _DOCS_POLICY)
 
     async def docs_with_slash() -> Response:
         return RedirectResponse("../docs", 308)  # relative, so that it keeps any path prefix
-
-    async def spellings() -> dict[str, list[list[str]]]:
-        """For each model and feature, the names that a pasted header may use."""
-        return {
-            name: list(map(p.task.name_table.spellings_of, range(len(p.task.names))))
-            for name, p in state.predictors.items()
-        }
 
     async def static_file(request: Request, name: str) -> Response:
         response = await static.get_response(name, request.scope)
@@ -52,7 +47,6 @@ def add_routes(routes: Routes, state: AppState) -> None:
         "/": page,
         "/docs": docs,
         "/docs/": docs_with_slash,
-        "/static/spellings.json": spellings,
         "/static/{name:path}": static_file,
         "/swagger/{name}": swagger_file,
     }

@@ -125,10 +125,16 @@ class Feature:
         if declared_unit:
             low, high = (bound / self.other_units[declared_unit] for bound in (self.low, self.high))
             return f"{reason}, which is {low:.4g} to {high:.4g} {declared_unit}."
+        if unit := self.likely_unit(value):
+            return f"{reason}. If it is in {unit}, name it '{self.name} ({unit})'."
+        return f"{reason}."
+
+    def likely_unit(self, value: float) -> str | None:
+        """Another unit in which a value that is out of range would be in range."""
         for unit, factor in self.other_units.items():
             if not self.low <= value <= self.high and self.low <= value * factor <= self.high:
-                return f"{reason}. If it is in {unit}, name it '{self.name} ({unit})'."
-        return f"{reason}."
+                return unit
+        return None
 
     @cached_property
     def _level_numbers(self) -> dict[str, float]:

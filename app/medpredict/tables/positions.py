@@ -34,7 +34,8 @@ def find_positions(task: Task, sample: list[Row]) -> tuple[int, int]:
     if not starts or width > d + _MOST_UNNAMED_EXTRAS:
         raise InputError(
             f"The file has no header, and {width} columns for the {d} features of the {task.name} "
-            f"model. {_ADVICE}"
+            f"model. {_ADVICE}",
+            "no_header",
         )
 
     fits = {s: try_fit(task, sample, [Source(s + f) for f in range(d)]) for s in starts[:10]}
@@ -43,7 +44,8 @@ def find_positions(task: Task, sample: list[Row]) -> tuple[int, int]:
         reasons = min((fit.reasons for fit in fits.values()), key=len)
         raise InputError(
             f"The file has no header, and most rows do not fit the features in order. {reasons[0]} "
-            f"Values must be as measured, not scaled. {_ADVICE}"
+            f"Values must be as measured, not scaled. {_ADVICE}",
+            "no_header",
         )
     if others and fits[others[0]].share >= fits[best].share / 2:
         raise InputError(f"The file has no header, and the features fit in two places. {_ADVICE}")

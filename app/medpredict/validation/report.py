@@ -13,8 +13,9 @@ from medpredict.validation.result import Evaluation
 
 _STYLE = Path(__file__).with_name("report.css").read_text("utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+STYLE_SOURCE = f"'sha256-{_STYLE_HASH}'"
 # No script can run in it and nothing can load, whatever a name in it holds.
-POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'"
+POLICY = f"default-src 'none'; style-src {STYLE_SOURCE}"
 
 _METHODS = (
     "Intervals are Wilson's for proportions, DeLong's for the AUC, Wald's for the calibration "

@@ -3,19 +3,29 @@
 import asyncio
 from typing import Any
 
+import orjson
 from fastapi import Request, Response
 
 from medpredict.api.body import Body
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.instances import Id, InstanceReader
-from medpredict.api.predict.replies import Failure, as_sent, encode_batch, encode_single, reply_type
-from medpredict.api.query import BatchQuery, PredictQuery, Q, parse_query
+from medpredict.api.predict.replies import (
+    Failure,
+    as_sent,
+    encode_batch,
+    encode_single,
+    heading,
+    reply_type,
+)
+from medpredict.api.query import BatchQuery, PredictQuery, Q, Query, parse_query
 from medpredict.api.recording import record
 from medpredict.api.responses import BigResponse, json_response
 from medpredict.api.routing import Routes
 from medpredict.errors import InputError, Problem
 from medpredict.model.predictor import Predictor
+from medpredict.model.what_if import Curve, what_if
 from medpredict.serving.batcher import Row, stack_rows
+from medpredict.serving.queue import Checkpoint
 from medpredict.serving.state import AppState
 
 
@@ -35,6 +45,10 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         reply = reply_type(task, "Prediction", answer=True)
         return describe_post(request, json_content(reply), PredictQuery)
 
+    def describe_what_if() -> Json:
+        reply = reply_type(task, "WhatIf", probability=float, curves=dict[str, Curve])
+        return describe_post(json_content(types.single, patients), json_content(reply))
+
     def describe_batch() -> Json:
         request = json_content(types.batch, {"Two patients": {"instances": instances}})
         answer: Any = reply_type(task, "Answer", heading=False, answer=True)
@@ -43,6 +57,16 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
 
     routes.post(
         path, endpoints.single, "Predict for one patient", describe_single, description=features
+    )
+    about = (
+        "The model's view, with the other features held still. It is not the effect of treatment."
+    )
+    routes.post(
+        f"{path}/what-if",
+        endpoints.what_if,
+        "How the risk moves with each feature",
+        describe_what_if,
+        description=about,
     )
     about = "Answers come in order. One bad instance refuses all, unless `partial` is set."
     routes.post(
@@ -92,6 +116,18 @@ class _Endpoints:
         if body.is_small and not query.explain:
             return json_response(work(await body.read()))
         return BigResponse(await body.process(state.batch_queue, work), state.transfers)
+
+    async def what_if(self, request: Request) -> Response:
+        row, _ = await self._read_patient(request, _read_query(request, Query)[1])
+
+        def work(_: Checkpoint) -> bytes:
+            own = self._predictor.predict_matrix(stack_rows([row], len(row)))
+            curves = what_if(self._predictor, own.X[0])
+            return orjson.dumps(
+                heading(own) | {"probability": own.probability.item(), "curves": curves}
+            )
+
+        return json_response(await self._state.batch_queue.run(work))
 
     async def _read_patient(self, request: Request, problems: list[Problem]) -> tuple[Row, Id]:
         """The patient, or an error that holds her problems after those already found."""

@@ -1,44 +1,74 @@
-// Requests to the service. The API key is asked for when needed, and kept in memory only.
-import { $ } from "./dom.js";
+// Requests to the service. Whatever goes wrong becomes a Refusal, in words that say what to do.
+import { askForKey, keyHeader } from "./key.js";
 
-let key = "";
+const SECONDS = 15; // without any sign of life
+const STRANGE = "Something other than the service answered, such as a proxy or a login page.";
+const BY_STATUS = {
+  413: "This is too large for the service, or for a proxy in front of it. Split the file.",
+  429: "Too many requests have been made. Wait a moment and try again.",
+};
 
 export class Refusal extends Error {
   constructor(problems) {
-    super(problems.map((problem) => problem.msg).join(" "));
-    this.problems = problems;
+    // `cause` leaves out advice that is meant for programs. The page asks the user instead.
+    const messages = problems.map(({ cause, msg }) => cause ?? msg).filter(Boolean);
+    super(messages.join(" "));
+    Object.assign(this, { problems, messages });
   }
 }
 
-const refusal = (msg) => new Refusal([{ loc: [], msg }]);
+export const refusal = (msg) => new Refusal([{ msg }]);
 
-function askForKey() {
-  const dialog = $("key-dialog");
-  $("key-error").hidden = !key;
-  $("key").value = dialog.returnValue = "";
-  $("key-form").onsubmit = (event) => {
-    event.preventDefault();
-    dialog.close("given");
-  };
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true });
+/** It uses XMLHttpRequest because fetch cannot report the progress of an upload. */
+function send(path, { body, accept = "application/json", seconds = SECONDS, signal, onProgress }) {
+  return new Promise((resolve, reject) => {
+    const xhr = new XMLHttpRequest();
+    let timer;
+    const stop = (message) => {
+      reject(refusal(message));
+      xhr.abort();
+    };
+    const wait = () => {
+      clearTimeout(timer);
+      timer = setTimeout(stop, seconds * 1000, `The service gave no answer for ${seconds} seconds. Try again.`);
+    };
+    xhr.open(body === undefined ? "GET" : "POST", path);
+    xhr.responseType = "blob";
+    for (const header of Object.entries({ Accept: accept, ...keyHeader() })) xhr.setRequestHeader(...header);
+    xhr.upload.onprogress = ({ loaded, total }) => {
+      wait();
+      onProgress?.(loaded / total);
+    };
+    xhr.onprogress = wait;
+    xhr.onload = () => resolve(xhr);
+    xhr.onerror = () => stop("The service cannot be reached, or its answer was cut off. Try again.");
+    xhr.onloadend = () => clearTimeout(timer);
+    signal?.addEventListener("abort", () => stop("Cancelled."));
+    wait();
+    xhr.send(body);
   });
 }
 
+export async function parse(blob) {
+  try {
+    return JSON.parse(await blob.text());
+  } catch {
+    throw refusal(`${STRANGE} Reload the page, or ask whoever runs the service.`);
+  }
+}
+
+/** The reply's body, and a function that gives its headers. */
 export async function request(path, options = {}) {
-  const headers = { ...options.headers, ...(key && { "X-API-Key": key }) };
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw refusal("The service cannot be reached. Check the connection and try again.");
-  });
-  if (response.ok) return response;
-  if (response.status === 401) {
-    if (!(await askForKey())) throw refusal("An API key is needed. Reload the page to give one.");
-    key = $("key").value.trim();
+  const xhr = await send(path, options);
+  if (xhr.status === 401 && !options.quietly) {
+    if (!(await askForKey())) throw refusal("The service needs an API key. Try again to give one.");
     return request(path, options);
   }
-  const body = await response.json().catch(() => ({}));
-  throw body.detail ? new Refusal(body.detail) : refusal(`The service answered ${response.status}.`);
+  if (xhr.status === 200) return { blob: xhr.response, header: (name) => xhr.getResponseHeader(name) };
+  const problems = (await parse(xhr.response).catch(() => null))?.detail;
+  if (Array.isArray(problems)) throw new Refusal(problems);
+  throw refusal(BY_STATUS[xhr.status] ?? `The service is not answering (status ${xhr.status}). Try again shortly.`);
 }
 
-export const json = async (path, options) => (await request(path, options)).json();
+export const get = async (path, options) => parse((await request(path, options)).blob);
+export const post = (path, content) => get(path, { body: JSON.stringify(content) });

@@ -2,13 +2,15 @@
 
 export const $ = (id) => document.getElementById(id);
 
+const present = (children) => children.flat(Infinity).filter(Boolean);
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
     else if (value !== false) element.setAttribute(name, value);
   }
-  element.append(...children.flat().filter((child) => child || child === 0));
+  element.append(...present(children));
   return element;
 }
 
@@ -18,10 +20,13 @@ export const el = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+export const draw = (id, ...children) => $(id).replaceChildren(...present(children));
+
 export function table(headings, rows) {
   const head = el("tr", {}, headings.map((text) => el("th", { scope: "col" }, text)));
   const body = rows.map((row) => el("tr", {}, row.map((cell) => el("td", {}, cell))));
-  return el("table", {}, el("thead", {}, head), el("tbody", {}, body));
+  const whole = el("table", {}, el("thead", {}, head), el("tbody", {}, body));
+  return el("div", { class: "scroll", tabindex: 0 }, whole);
 }
 
 /** Show a message in an element, or hide the element if there is none. */
@@ -34,8 +39,24 @@ export const count = (number) => number.toLocaleString("en");
 export const span = (low, high) => `${low}\u00a0to\u00a0${high}`;
 export const words = (name) => name.replaceAll("_", " ");
 
-/** A model is never certain, so rounding must not make it look so. */
-export function percent(share) {
-  if (share < 0.001) return "<0.1%";
-  return share > 0.999 ? ">99.9%" : `${(share * 100).toFixed(1)}%`;
+export const short = (number) => String(Number(number.toPrecision(Math.abs(number) < 1000 ? 3 : 5)));
+
+/** A message from the service, with each feature's title in place of its name. */
+export function titled({ features }, text) {
+  const titles = new Map(features.map(({ name, title }) => [name, title]));
+  return text.replace(/'[^']*'|[\p{L}\p{N}_]+/gu, (word) => titles.get(word) ?? word);
+}
+
+/** Only a diagnosis is certain, so rounding must not make an estimate look so. */
+export function percent(share, decimals = 1) {
+  const step = 10 ** -(decimals + 2);
+  if (share === 1) return "100%";
+  if (share < step) return `<${(step * 100).toFixed(decimals)}%`;
+  return share > 1 - step ? `>${(100 - step * 100).toFixed(decimals)}%` : `${(share * 100).toFixed(decimals)}%`;
+}
+
+/** Two shares, with as many decimals as it takes to tell them apart. */
+export function percents(a, b) {
+  const decimals = [1, 2, 3, 4, 5].find((each) => percent(a, each) !== percent(b, each)) ?? 1;
+  return [percent(a, decimals), percent(b, decimals)];
 }

@@ -1,68 +1,119 @@
-// Score a dropped file: a summary, the bad rows, and the scored file to download.
-import { request } from "./api.js";
-import { $, count, el, table, words } from "./dom.js";
+// The part of the page for a file: its progress, what became of its rows, and its validation.
+import { $, count, draw, el, percent, table, titled, words } from "./dom.js";
+import { askAboutEncoding, askAboutLabels, askHowToRead } from "./questions.js";
+import { currentUpload, state, watch } from "./state.js";
+import { cancel, refuse, score } from "./upload.js";
 
-const MOST_BAD_ROWS = 50;
-let turn = 0; // only the latest file's result is shown
-let download = "";
+let downloads = []; // the addresses of the files on offer, which hold their memory until revoked
 
-export function prepareUpload(card) {
-  turn++;
-  $("file-result").replaceChildren();
-  $("file").onchange = ({ target }) => {
-    if (target.files.length) score(card, target.files[0]);
-    target.value = ""; // so that the same file, corrected, can be chosen again
-  };
-  // A drop anywhere counts: otherwise the browser would leave the page to open the file.
-  document.ondragover = (event) => (event.preventDefault(), $("drop").classList.add("over"));
-  document.ondragleave = () => $("drop").classList.remove("over");
-  document.ondrop = (event) => {
-    $("drop").classList.remove("over");
-    if (!event.dataTransfer.files.length) return;
-    event.preventDefault();
-    score(card, event.dataTransfer.files[0]);
-  };
-}
+$("file").onchange = ({ target }) => {
+  if (target.files.length) score(target.files[0]);
+  target.value = ""; // so that the same file, corrected, can be chosen again
+};
+// A drop anywhere counts: otherwise the browser would leave the page to open the file.
+document.ondragover = (event) => {
+  event.preventDefault();
+  $("drop").classList.add("over");
+};
+document.ondragleave = () => $("drop").classList.remove("over");
+document.ondrop = (event) => {
+  $("drop").classList.remove("over");
+  const { files, items } = event.dataTransfer;
+  if (!files.length) return;
+  event.preventDefault();
+  if (!state.model) return;
+  if (files.length > 1) refuse(`${files.length} files`, "Drop one file at a time.");
+  else if (items[0]?.webkitGetAsEntry()?.isDirectory) refuse(files[0].name, "That is a folder. Drop a file from it.");
+  else score(files[0]);
+};
 
-async function score(card, file) {
-  const mine = ++turn;
-  const show = (...parts) => {
-    if (mine !== turn) return;
-    $("file-result").replaceChildren(el("h3", {}, file.name), ...parts);
-    $("file-result").scrollIntoView({ block: "nearest" });
-  };
-  const send = (Accept) =>
-    request(`predict/${card.model}/file`, { method: "POST", body: file, headers: { Accept } });
-  show(el("p", { class: "hint" }, "Scoring…"));
-  try {
-    const reply = await (await send("application/json")).json();
-    const csv = await send("text/csv");
-    if (csv.headers.get("X-Model-Version") !== reply.model_version) return score(card, file);
-    const blob = await csv.blob();
-    if (mine !== turn) return;
-    URL.revokeObjectURL(download);
-    download = URL.createObjectURL(blob);
-    show(...report(card, file, reply.predictions));
-  } catch (error) {
-    const messages = error.problems?.map(({ msg }) => msg) ?? [error.message];
-    show(el("ul", { class: "note bad" }, messages.map((message) => el("li", {}, message))));
+watch(() => [currentUpload(), state.model], (upload, model) => {
+  downloads.forEach(URL.revokeObjectURL);
+  downloads = [];
+  const hadFocus = $("file-result").contains(document.activeElement);
+  draw("file-result", upload && [el("h3", { tabindex: -1 }, upload.file.name), describe(upload, model)]);
+  if (hadFocus) $("file-result").firstChild?.focus();
+  $("file-result").firstChild?.scrollIntoView({ block: "nearest" });
+});
+
+watch(() => [currentUpload(), state.progress], (upload, progress) => {
+  if (!upload?.controller) return;
+  if (progress < 1) $("progress").value = progress;
+  else $("progress").removeAttribute("value");
+  $("progress-text").textContent = progress < 1 ? "Sending…" : "Working…";
+});
+
+function describe(upload, model) {
+  if (upload.controller) {
+    const label = el("label", { id: "progress-text", for: "progress" });
+    return el("div", { class: "actions" }, el("progress", { id: "progress" }), label, el("button", { onclick: cancel }, "Cancel"));
   }
+  if (upload.error) return [note("bad", upload.error.messages), askHowToRead(upload)];
+  const { summary } = upload;
+  const isOld = summary.model_version !== model.version;
+  const tiles = [
+    [summary.scored, "scored"],
+    [summary.positive, `predicted ${words(summary.probability_of)}`],
+    [summary.warned, "with warnings"],
+    [summary.failed, "not scored"],
+  ].map(([number, what]) => el("li", {}, el("strong", {}, count(number)), ` ${what}`));
+  const leftOut = ({ sheet, row, reason }) => `${sheet === undefined ? `Row ${row}` : `The sheet “${sheet}”`}: ${reason}`;
+  const warning = ({ message, rows }) => `${titled(model, message)} (${count(rows)} ${rows === 1 ? "row" : "rows"})`;
+  return [
+    isOld && note("warn", [`This was scored by version ${summary.model_version}, which has been replaced.`]),
+    el("ul", { class: "tiles" }, tiles),
+    download(upload.scored, upload.file, `scored.${summary.kind}`, "Download the scored file"),
+    askAboutEncoding(upload),
+    section("Unlike the training rows", note("warn", (summary.shifted ?? []).map(({ message }) => titled(model, message)))),
+    section("Left out", note("warn", summary.left_out.map(leftOut)), more(summary.left_out_count - summary.left_out.length)),
+    section("Not scored", failures(summary, model), more(summary.failed - summary.failures.length)),
+    section("Warnings", note("", summary.warnings.map(warning))),
+    section("The first rows", preview(summary, model)),
+    section("How the model does on these patients", validation(upload)),
+  ];
 }
 
-function report(card, file, rows) {
-  const bad = rows.filter((row) => row.error);
-  const tiles = [
-    [rows.length - bad.length, "scored"],
-    [rows.filter((row) => row.prediction === card.labels[1]).length, `predicted ${words(card.labels[1])}`],
-    [rows.filter((row) => row.warnings?.length).length, "with warnings"],
-    [bad.length, "not scored"],
-  ].map(([number, what]) => el("li", {}, el("strong", {}, count(number)), ` ${what}`));
-  const name = `${file.name.replace(/\.[^.]*$/, "")}-scored.csv`;
-  const shown = bad.slice(0, MOST_BAD_ROWS).map(({ row, error }) => [String(row), error]);
-  return [
-    el("ul", { class: "tiles" }, tiles),
-    el("a", { class: "button primary", href: download, download: name }, "Download the scored file"),
-    bad.length ? table(["Row", "Why it was not scored"], shown) : "",
-    bad.length > shown.length ? el("p", { class: "hint" }, "The scored file lists the rest.") : "",
+const section = (title, content, ...rest) => content && [el("h3", {}, title), content, rest];
+const more = (number) => number > 0 && el("p", { class: "hint" }, `And ${count(number)} more.`);
+const note = (tone, messages) => messages.length > 0 && el("ul", { class: `note ${tone}` }, messages.map((text) => el("li", {}, text)));
+
+function download(blob, file, ending, text) {
+  downloads.push(URL.createObjectURL(blob));
+  const name = `${file.name.replace(/\.[^.]*$/, "")}-${ending}`;
+  return el("a", { class: "button primary", href: downloads.at(-1), download: name }, text);
+}
+
+/** A table whose first column is of ids, which is left out if the file has none. */
+function tableWithIds(headings, rows) {
+  const first = rows.some(([id]) => id) ? 0 : 1;
+  return table(["Id", ...headings].slice(first), rows.map((row) => row.slice(first)));
+}
+
+function failures({ failures }, model) {
+  const cells = ({ id, row, output_row, error }) => [id ?? "", `${row}`, `${output_row}`, titled(model, error)];
+  return failures.length > 0 && tableWithIds(["Row in your file", "Row in the download", "Why"], failures.map(cells));
+}
+
+function preview({ preview }, model) {
+  const cells = ({ id, output_row, probability, prediction, missing, warnings }) => [
+    id ?? "",
+    `${output_row}`,
+    percent(probability),
+    words(prediction),
+    titled(model, [missing.length ? `Not measured: ${missing.join(", ")}.` : "", ...warnings.map(({ message }) => message)].join(" ")),
   ];
+  return tableWithIds(["Row in the download", "Risk", "Prediction", "Notes"], preview.map(cells));
+}
+
+function validation(upload) {
+  const { report, problems } = upload.validation;
+  if (report) {
+    return [
+      download(new Blob([report], { type: "text/html" }), upload.file, "report.html", "Download the report"),
+      el("iframe", { title: "Validation report", sandbox: "", srcdoc: report }),
+    ];
+  }
+  const question = askAboutLabels(upload);
+  if (problems[0].type === "no_label") return question;
+  return [note("warn", problems.map(({ cause, msg }) => cause ?? msg).filter(Boolean)), question];
 }

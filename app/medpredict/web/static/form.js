@@ -1,124 +1,101 @@
-// The form for one patient, built from the card's features. The service judges the values.
-import { json } from "./api.js";
-import { $, el, say, span } from "./dom.js";
-import { readPasted } from "./paste.js";
-import { clearResult, showResult } from "./result.js";
+// The form for one patient. It is built from the model's features, and filled from the state.
+import { $, draw, el, say, short, span } from "./dom.js";
+import { clear, edit, fillExample, paste, predict } from "./patient.js";
+import { currentForm, currentOutcome, state, watch } from "./state.js";
 
-const input = (name) => $(`field-${name}`);
-let edits = 0; // an answer is shown only if the form is still as it was sent
+Object.assign($("patient"), {
+  onsubmit(event) {
+    event.preventDefault();
+    predict();
+  },
+  onreset(event) {
+    event.preventDefault();
+    clear();
+  },
+  onpaste(event) {
+    const text = event.clipboardData.getData("text");
+    const isOneValue = !/[\t\n;]|[, ].*[, ]/.test(text.trim());
+    if (isOneValue) return;
+    event.preventDefault();
+    paste(text);
+  },
+});
 
-export function buildForm(card) {
-  const isGrid = card.features.every((feature) => feature.grid);
-  $("fields").replaceChildren(isGrid ? grid(card.features) : list(card.features));
-  $("examples").replaceChildren(
-    el("span", { class: "hint" }, "Examples"),
-    ...Object.entries(card.examples).map(([title, values]) =>
-      el("button", { type: "button", onclick: () => fill(card, values) }, title),
-    ),
-  );
-  Object.assign($("patient"), {
-    onsubmit: (event) => (event.preventDefault(), predict(card)),
-    onreset: () => forget(card),
-    oninput: ({ target }) => (edits++, clearResult(), mark(target.name, "")),
-    onpaste: (event) => paste(card, event),
-  });
-  forget(card);
+watch(() => [state.model], (model) => model && build(model));
+watch(() => [state.model, currentForm(), state.outcome], (model, form, outcome) => model && fill(model, form, outcome));
+watch(() => [currentOutcome()], (outcome) => outcome?.problems && focusFirstProblem());
+
+function build({ card, features }) {
+  draw("fields", features.every((feature) => feature.grid) ? grid(features) : el("div", { class: "list" }, features.map(field)));
+  const button = ([title, values]) => el("button", { type: "button", onclick: () => fillExample(values) }, title);
+  draw("examples", el("span", { class: "hint" }, "Examples"), Object.entries(card.examples).map(button));
 }
 
-function control(feature) {
-  const { name, title, meaning, optional, accepted_range: [low, high] } = feature;
-  return [
-    el("input", {
-      id: `field-${name}`,
-      name,
-      inputmode: "decimal",
-      title: meaning,
-      placeholder: optional && "not measured",
-      "aria-label": feature.grid ? title : false,
-      "aria-describedby": `range-${name} error-${name}`,
-    }),
-    el("span", { id: `range-${name}`, class: "hint" }, feature.grid ? "" : `${meaning}. `, span(low, high)),
-  ];
+function fill(model, form, outcome) {
+  for (const feature of model.features) {
+    const { name, levels } = feature;
+    const [cell, unit] = [form.cells[name] ?? "", form.units[name] ?? ""];
+    const control = $(`field-${name}`);
+    if (control.value !== cell) control.value = cell;
+    if ($(`unit-${name}`)) $(`unit-${name}`).value = unit;
+    const bounds = feature.accepted_range.map((bound) => (unit ? short(bound / feature.otherUnits[unit]) : bound));
+    $(`range-${name}`).textContent = levels.length ? "" : span(...bounds);
+
+    // A field keeps its message until that field is changed.
+    const judged = outcome?.model === model ? outcome.form : null;
+    const isUnchanged = judged && judged.cells[name] === form.cells[name] && judged.units[name] === form.units[name];
+    const message = (isUnchanged && outcome.problems?.[name]) || "";
+    say($(`error-${name}`), message);
+    control.setAttribute("aria-invalid", Boolean(message));
+  }
+}
+
+const focusFirstProblem = () => $("patient").querySelector('[aria-invalid="true"]')?.focus();
+
+function control({ name, title, meaning, optional, levels, grid }) {
+  const attributes = {
+    id: `field-${name}`,
+    title: meaning || false,
+    "aria-label": grid ? title : false,
+    "aria-required": !optional && "true",
+    "aria-describedby": `hint-${name} error-${name}`,
+    oninput: ({ target }) => edit("cells", name, target.value),
+  };
+  if (!levels.length) return el("input", { ...attributes, inputmode: "decimal", placeholder: optional && "not measured" });
+  const none = el("option", { value: "" }, optional ? "not known" : "Choose…");
+  return el("select", attributes, none, levels.map((level) => el("option", { value: level }, level)));
+}
+
+function unitOf({ name, title, unit, otherUnits }) {
+  const others = Object.keys(otherUnits);
+  if (!others.length) return unit && el("span", { class: "unit" }, unit);
+  return el(
+    "select",
+    { id: `unit-${name}`, "aria-label": `Unit of ${title}`, oninput: ({ target }) => edit("units", name, target.value) },
+    el("option", { value: "" }, unit),
+    others.map((other) => el("option", { value: other }, other)),
+  );
+}
+
+function field(feature) {
+  const { name, title, meaning, optional, grid } = feature;
+  return el(
+    "div",
+    { class: "field" },
+    el("label", { for: `field-${name}` }, grid ? grid[1] : title, optional && el("span", { class: "unit" }, " optional")),
+    el("div", { class: "entry" }, control(feature), unitOf(feature)),
+    el("span", { id: `hint-${name}`, class: "hint" }, !grid && meaning && `${meaning}. `, el("span", { id: `range-${name}` })),
+    !grid && errorOf(feature),
+  );
 }
 
 const errorOf = ({ name }) => el("span", { id: `error-${name}`, class: "error", hidden: true });
 
-function list(features) {
-  const field = (feature) => {
-    const unit = feature.unit && el("span", { class: "unit" }, ` ${feature.unit}`);
-    const label = el("label", { for: `field-${feature.name}` }, feature.title, unit);
-    return el("div", { class: "field" }, label, control(feature), errorOf(feature));
-  };
-  return el("div", { class: "list" }, features.map(field));
-}
-
 function grid(features) {
-  const distinct = (side) => [...new Set(features.map((feature) => feature.grid[side]))];
   const row = (name) => {
     const members = features.filter((feature) => feature.grid[0] === name);
-    const cells = members.map((feature) => el("div", { class: "field" }, control(feature)));
-    return [el("span", { class: "row-name" }, name), ...cells, ...members.map(errorOf)];
+    const cells = el("div", { class: "cells" }, members.map(field));
+    return el("div", { class: "row", role: "group", "aria-label": name }, el("span", { class: "row-name" }, name), cells, members.map(errorOf));
   };
-  const headings = ["", ...distinct(1)].map((text) => el("span", { class: "column-name" }, text));
-  return el("div", { class: "grid" }, headings, distinct(0).flatMap(row));
-}
-
-function mark(name, message) {
-  say($(`error-${name}`), message);
-  input(name).setAttribute("aria-invalid", Boolean(message));
-}
-
-function forget(card) {
-  edits++;
-  for (const { name } of card.features) mark(name, "");
-  say($("form-error"), "");
-  clearResult();
-}
-
-function fill(card, values) {
-  for (const { name } of card.features) input(name).value = values[name] ?? "";
-  predict(card);
-}
-
-async function paste(card, event) {
-  const text = event.clipboardData.getData("text").replace(/[\r\n]+$/, "");
-  if (text.trim().split(/[\s;,]/).length < 3) return; // one value, perhaps with a decimal comma
-  event.preventDefault();
-  try {
-    fill(card, await readPasted(card, text));
-  } catch (error) {
-    say($("form-error"), error.message);
-  }
-}
-
-/** A number, null if empty, or else the text itself, which the service will refuse. */
-function read(name) {
-  const text = input(name).value.trim();
-  if (/^(na|n\/a|\?|)$/i.test(text)) return null;
-  const isAmbiguous = /^[1-9]\d{0,2},\d{3}$/.test(text);
-  const isNumber = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?$/i.test(text) && text.length < 40;
-  return isNumber && !isAmbiguous ? Number(text.replace(",", ".")) : text;
-}
-
-async function predict(card) {
-  forget(card);
-  const sent = edits;
-  const values = Object.fromEntries(card.features.map(({ name }) => [name, read(name)]));
-  try {
-    const body = JSON.stringify(values);
-    const answer = await json(`predict/${card.model}?explain=true`, { method: "POST", body });
-    if (sent === edits) showResult(card, values, answer);
-  } catch (error) {
-    if (sent === edits) showProblems(card, error.problems ?? [{ loc: [], msg: error.message }]);
-  }
-}
-
-function showProblems(card, problems) {
-  for (const { loc, msg, type } of problems) {
-    const feature = card.features.find(({ name }) => name === loc[1]);
-    const notNumber = `${feature?.title} must be a plain number, such as 1200 or 1.2.`;
-    if (!feature) say($("form-error"), msg);
-    else mark(feature.name, type === "float_type" ? notNumber : msg.replace(feature.name, feature.title));
-  }
-  $("patient").querySelector('[aria-invalid="true"]')?.focus();
+  return el("div", { class: "grid" }, [...new Set(features.map((feature) => feature.grid[0]))].map(row));
 }

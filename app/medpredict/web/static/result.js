@@ -1,54 +1,76 @@
-// One answer: the probability against the threshold, the warnings, and what moved it.
+// One answer in plain words: the risk against the threshold, the warnings, and what moved it.
 import { bars, gauge } from "./charts.js";
-import { $, el, percent, words } from "./dom.js";
+import { $, draw, el, percent, percents, titled, words } from "./dom.js";
+import { currentOutcome, watch } from "./state.js";
 
 const MOST_BARS = 8;
 
-export function clearResult() {
-  const hint = "Fill in the measurements and press Predict, or try an example.";
-  $("result").replaceChildren(el("p", { class: "empty" }, hint));
-}
+watch(() => [currentOutcome()], (outcome) => {
+  draw("result", describe(outcome));
+  if (outcome?.answer || outcome?.error) $("result").firstChild.scrollIntoView({ block: "nearest" });
+});
 
-export function showResult(card, values, answer) {
+function describe(outcome) {
+  if (!outcome) return el("p", { class: "empty" }, "Fill in the measurements and press Predict, or try an example.");
+  if (outcome.isPending) return el("p", { class: "empty" }, "Working…");
+  if (outcome.error) return el("p", { class: "note bad" }, `No result. ${outcome.error}`);
+  if (!outcome.answer) return el("p", { class: "note bad" }, "No result. Correct the marked measurements.");
+
+  const { model, answer } = outcome;
   const { prediction, probability, probability_of, threshold, warnings, missing } = answer;
-  const titles = Object.fromEntries(card.features.map(({ name, title }) => [name, title]));
-  const inWords = (text) => text.replace(/\w+/g, (word) => titles[word] ?? word);
-  const side = probability >= threshold ? "at or above" : "below";
-
-  $("result").replaceChildren(
+  const isFlagged = prediction === probability_of;
+  const [risk, limit] = percents(answer.explanation.note ? 1 : Math.min(probability, 1 - 1e-9), threshold);
+  return [
     el(
       "div",
-      { class: prediction === probability_of ? "verdict up" : "verdict down" },
-      el("p", { class: "label" }, `Predicted: ${words(prediction)}`),
-      el("p", {}, el("strong", { id: "probability" }, percent(probability)), ` probability of “${probability_of}”`),
-      gauge(probability, threshold),
+      { class: isFlagged ? "verdict up" : "verdict down" },
+      el("p", { class: "label" }, `${isFlagged ? "At or above" : "Below"} ${limit}, so: ${words(prediction)}`),
+      el("p", {}, el("strong", { id: "probability" }, risk), ` estimated risk of “${words(probability_of)}”`),
+      gauge(probability, threshold, limit),
     ),
-    el("p", { class: "hint" }, `This is ${side} the threshold, from which the model predicts “${probability_of}”.`),
-    ...warnings.map(({ message }) => el("p", { class: "note warn" }, inWords(message))),
-    ...(missing.length ? [el("p", { class: "note" }, `Not measured: ${inWords(missing.join(", "))}.`)] : []),
-    el("h3", {}, "What pushed the risk up and down"),
-    ...reasons(card, values, answer),
-  );
-  $("answer").scrollIntoView({ block: "nearest" });
+    !answer.explanation.note && el("p", {}, frequency(probability)),
+    el("p", { class: "hint" }, model.card.purpose),
+    warnings.map(({ message }) => el("p", { class: "note warn" }, titled(model, message))),
+    missing.length > 0 && el("p", { class: "note" }, `Not measured: ${titled(model, missing.join(", "))}.`),
+    !answer.explanation.note && reasons(outcome),
+  ];
 }
 
-function reasons(card, values, { explanation: { unit, base, contributions }, missing }) {
-  const isShare = unit === "probability";
-  const rows = card.features
+function frequency(probability) {
+  const cases = Math.round(probability * 100);
+  const how = cases < 1 ? "fewer than 1" : cases > 99 ? "more than 99" : `about ${cases}`;
+  return `Of 100 people with these measurements, the model expects ${how} to have this outcome.`;
+}
+
+function reasons({ model, form, answer: { explanation, missing } }) {
+  const { unit, base, contributions } = explanation;
+  const rows = model.features
     .map(({ name, title }) => ({
       title,
-      detail: missing.includes(name) ? "not measured" : String(values[name]),
-      value: contributions[name] * (isShare ? 100 : 1),
+      detail: missing.includes(name) ? "not measured" : `${form.cells[name]} ${form.units[name] ?? ""}`,
+      value: contributions[name],
     }))
     .sort((a, b) => Math.abs(b.value) - Math.abs(a.value));
   const rest = rows.splice(MOST_BARS);
-  if (rest.length) {
-    const value = rest.reduce((sum, row) => sum + row.value, 0);
-    rows.push({ title: `The other ${rest.length}`, value });
-  }
+  if (rest.length) rows.push({ title: `The other ${rest.length}`, value: rest.reduce((sum, row) => sum + row.value, 0) });
+
+  const isShare = unit === "probability";
   const scale = isShare
-    ? `In percentage points, from the training average of ${percent(base)}.`
-    : `In log-odds, from ${base.toFixed(2)} for an average training row.`;
-  const caveat = "They show what the model used, not what causes disease.";
-  return [bars(rows, isShare ? 1 : 2), el("p", { class: "hint" }, `${scale} ${caveat}`)];
+    ? `Each adds or takes away so many points, from the average risk of ${percent(base)}.`
+    : `Each multiplies or divides the odds, from a typical risk of ${percent(1 / (1 + Math.exp(-base)))}.`;
+  return [
+    el("h3", {}, "What pushed the risk up and down"),
+    bars(rows, isShare ? asPoints : asFactor),
+    el("p", { class: "hint" }, `${scale} They show what the model used, not what causes disease.`),
+  ];
+}
+
+function asPoints(value) {
+  const size = Math.abs(value * 100).toFixed(1);
+  return size === "0.0" ? "0" : (value < 0 ? "−" : "+") + size;
+}
+
+function asFactor(value) {
+  const size = Math.exp(Math.abs(value));
+  return size < 1.05 ? "×1" : (value < 0 ? "÷" : "×") + size.toFixed(size < 10 ? 1 : 0);
 }

@@ -1,0 +1,156 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+from medpredict import load, save, train
+from medpredict.schema.feature import Feature
+from medpredict.schema.task import Task
+from scripts.launch import medpredict
+from scripts.tasks import example, training_rows
+from tests.helpers import BREAST, HEADER, LINE, PATIENT, as_csv, metric
+from tests.web.steps import paste, press, serious_faults, visit
+
+RISK = load("diabetes").predict(PATIENT).probability[0]
+HIGHER = "\t".join(map(str, example(BREAST, "Higher risk")))
+
+
+def test_by_keyboard_alone_hit_errors_correct_them_and_switch_a_unit(page, server):
+    visit(page, server.url, "diabetes")
+    page.get_by_label("Pregnancies").focus()
+    for text in ("4", "8,6025", None, "120/80", "32", "", None, "thin", "0,6", "45"):
+        page.keyboard.type(text or "")  # None is the choice of a unit
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#error-glucose")).to_contain_text("If it is in mmol/L, choose that unit")
+    expect(page.locator("#error-blood_pressure")).to_contain_text("For example, 76")
+    expect(page.locator("#error-bmi")).to_contain_text("BMI is not a number")
+    expect(page.locator("#field-glucose")).to_be_focused()
+
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#error-glucose")).to_be_hidden()
+    expect(page.locator("#error-bmi")).to_be_visible()
+    page.locator("#field-blood_pressure").fill("76")
+    page.locator("#field-bmi").fill("34,2")
+    page.keyboard.press("Enter")
+    expect(page.locator("#probability")).to_have_text(f"{RISK:.1%}")
+    expect(page.locator("#result")).to_contain_text("within five years")
+    expect(page.locator("#what-if")).to_contain_text("not the effect of treatment")
+    expect(page.locator("#what-if figure").first).to_contain_text("mmol/L")
+
+    page.locator("#field-glucose").fill("11,1")
+    expect(page.locator("#probability, #what-if figure")).to_have_count(0)
+    page.keyboard.press("Enter")
+    expect(page.locator("#probability")).to_have_text("100%")
+
+
+def test_the_last_patients_answer_never_survives_a_paste(page, server):
+    visit(page, server.url, "breast-cancer")
+    press(page, "Lower risk")
+    expect(page.locator(".verdict .label")).to_have_text(re.compile(r"Below [\d.]+%, so: benign"))
+    assert not re.search(r"log.odds|−0\.0\b|min leaf 0", page.inner_text("main"), re.IGNORECASE)
+    paste(page, f"842302\tM\t{HIGHER.replace('.', ',')}\t\r\n")
+    expect(page.locator(".verdict .label")).to_contain_text("so: malignant")
+
+    page.set_viewport_size({"width": 360, "height": 640})
+    for text, cause in (
+        ("\t".join(BREAST.names), "header but no rows"),
+        ("1\t2\t3", "3 columns"),
+        (f"{HIGHER}\n{HIGHER}", "one patient"),
+    ):
+        paste(page, text)
+        expect(page.locator("#result .bad")).to_contain_text(cause)
+        expect(page.locator("#result .bad")).to_be_in_viewport()
+        expect(page.locator("#field-mean_radius")).to_have_value("")
+
+
+def test_a_pasted_header_quotes_and_units(page, server):
+    visit(page, server.url, "diabetes")
+    header = ["Note", *HEADER.replace("glucose", "Glucose (mmol/L)").split(",")[::-1]]
+    paste(
+        page, as_csv([header, ["a, b", *LINE.replace("155", "8.6025").split(",")[::-1]]], quoting=1)
+    )
+    expect(page.locator("#probability")).to_have_text(f"{RISK:.1%}")
+    expect(page.locator("#unit-glucose")).to_have_value("mmol/L")
+
+
+def test_all_wisconsin_rows_pasted_with_decimal_commas_give_the_apis_values(client):
+    """The page sends pasted text to this route, and then predicts with the values that it gives."""
+    for number, (row, label) in enumerate(zip(*training_rows(BREAST), strict=True)):
+        cells = [str(842302 + number), "BM"[label], *(f"{x:g}".replace(".", ",") for x in row)]
+        read = client.post("/models/breast-cancer/read", json={"text": "\t".join(cells)}).json()
+        assert list(read["values"].values()) == row.tolist()
+
+
+def test_values_are_kept_across_models_and_the_address_is_followed(page, server):
+    visit(page, server.url, "breast-cancer")
+    page.locator("#field-mean_radius").fill("15,1")
+    page.evaluate("location.hash = 'diabetes'")
+    expect(page.locator("#field-age")).to_be_visible()
+    page.get_by_label("Breast cancer").check(force=True)
+    expect(page.locator("#field-mean_radius")).to_have_value("15,1")
+
+
+def test_a_risk_just_below_the_threshold_does_not_read_as_equal_to_it(page, server):
+    visit(page, server.url, "diabetes")
+    shown = page.evaluate("import('./static/dom.js').then((dom) => dom.percents(0.34496, 0.345))")
+    assert shown == ["34.496%", "34.500%"]
+
+
+def test_what_if_curves_are_the_predictions_and_are_not_counted(client):
+    before = metric(client, "predictions_total")
+    curves = client.post("/predict/diabetes/what-if", json=PATIENT).json()["curves"]
+    assert metric(client, "predictions_total") == before
+    model = load("diabetes")
+    for feature in model.card["features"]:
+        values, probability = curves[feature["name"]].values()
+        assert [values[0], values[-1]] == feature["training_range"]
+        assert (
+            model.predict([PATIENT | {feature["name"]: x} for x in values]).probability.tolist()
+            == probability
+        )
+
+
+def test_a_users_own_model_gets_choices_and_its_text_stays_text(page, tmp_path):
+    rng, markup = np.random.default_rng(0), "<img src=x onerror=alert(1)>"
+    features = (
+        Feature(name="age", range=(18, 110), title=markup),
+        Feature(name="sex", levels=("female", "male"), optional=True),
+    )
+    rows = pd.DataFrame(
+        {"age": rng.integers(20, 90, 400), "sex": rng.choice(["female", "male"], 400)}
+    )
+    labels = rows.age + 15 * (rows.sex == "male") + rng.normal(0, 15, 400) > 65
+    model = train(
+        Task(name="heart", labels=("well", "ill"), features=features), rows, labels=labels
+    )
+    save(model, tmp_path / "heart.joblib")
+    with medpredict(model_dir=tmp_path) as server:
+        visit(page, server.url, "heart")
+        paste(page, "SEX\tage\nMale\t60")
+        expect(page.locator("#probability")).to_have_text(
+            f"{model.predict({'age': 60, 'sex': 'male'}).probability[0]:.1%}"
+        )
+        expect(page.locator("#field-sex")).to_have_value("male")
+        expect(page.locator("#what-if .bars li")).to_have_count(2)
+        expect(page.locator("main img")).to_have_count(0)
+        assert serious_faults(page) == []
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize(("width", "model"), [(360, "breast-cancer"), (1280, "diabetes")])
+def test_axe_finds_no_serious_fault(page, server, scheme, width, model):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    visit(page, server.url, model)
+    press(page, "Predict")
+    expect(page.locator("#result .bad")).to_be_visible()
+    assert serious_faults(page) == []
+    press(page, "Higher risk")
+    expect(page.locator("#probability")).to_be_visible()
+    assert serious_faults(page) == []
+    if width == 360:  # each of the 30 fields keeps its heading
+        assert page.locator(".grid label:visible").count() == 30
