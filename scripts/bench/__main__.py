@@ -10,7 +10,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from scripts.bench import algorithms, commands, extras, serving
+from scripts.bench import algorithms, commands, extras, library, scaling, serving
 from scripts.bench.measure import WORK_CORE
 from scripts.bench.workloads import save_peer_models
 
@@ -22,11 +22,14 @@ GROUPS = {
     "explanations": algorithms.explanations,
     "forest-fit": algorithms.forest_fit,
     "logistic-fit": algorithms.logistic_fit,
+    "python": library.predict,
     "score": commands.score,
+    "evaluate": commands.evaluate,
     "start": commands.start,
     "size": commands.size,
-    "extras-http": extras.over_http,
-    "extras-commands": extras.whole_commands,
+    "rates": extras.rates,
+    "uploads": extras.uploads,
+    "scaling": scaling.commands,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench/run", description=__doc__)
@@ -43,7 +46,7 @@ os.sched_setaffinity(0, {WORK_CORE})  # every process that we start inherits it
 processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [
     platform.machine()
 ]
-packages = "numpy", "fastapi", "uvicorn", "onnxruntime", "scikit-learn", "shap", "pandas"
+packages = "numpy", "fastapi", "uvicorn", "onnxruntime", "scikit-learn", "shap", "pandas", "polars"
 print(
     f"{processor[0]}, Python {platform.python_version()},",
     ", ".join(f"{p} {version(p)}" for p in packages),

@@ -1,5 +1,6 @@
-"""Whole processes: scoring a file, starting up, and what it all weighs."""
+"""Whole processes: scoring and validating a file, starting up, and what it all weighs."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -9,9 +10,10 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
+from medpredict.model.store import load
 from medpredict.tasks.simulate import simulate_csv
 from scripts.bench.measure import ROUNDS, Result, command, in_turn, require
-from scripts.bench.workloads import ROOT, our_model, rows
+from scripts.bench.workloads import ROOT, as_csv, peer_model, rows
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
 from scripts.tasks import TASKS, example
 
@@ -20,16 +22,35 @@ PEERS = Path(__file__).with_name("peers")
 
 def score(folder: Path) -> Iterator[Result]:
     source, out, peer_out = folder / "in.csv", folder / "out.csv", folder / "peer.csv"
-    model = folder / "diabetes" / "model.joblib"
-    for size in (100, 1_000_000):
-        source.write_bytes(simulate_csv(size, seed=1))
-        ours = command(MEDPREDICT, "score", "diabetes", source, "-o", out)
-        peer = command(sys.executable, PEERS / "pandas_score.py", model, source, peer_out)
+    for name, size, peer_name, script, model in (
+        ("diabetes", 100, "pandas + scikit-learn", "pandas_score.py", "model.joblib"),
+        ("diabetes", 1_000_000, "Polars + ONNX Runtime", "polars_score.py", "model.onnx"),
+        ("breast-cancer", 300_000, "Polars + NumPy", "polars_score.py", "weights.npy"),
+    ):
+        source.write_bytes(as_csv(name, size))
+        ours = command(MEDPREDICT, "score", name, source, "-o", out)
+        peer = command(sys.executable, PEERS / script, folder / name / model, source, peer_out)
         a, b = in_turn(ours, peer, rounds=3)
-        expected = our_model("diabetes").predict(rows("diabetes", size)[0])
-        require(np.allclose(pd.read_csv(out)["probability"], expected), "our scored file")
-        require(len(pd.read_csv(peer_out)) == size, "the peer's scored file")
-        yield Result(f"`medpredict score`, {size:,} rows", "s", a, "pandas + scikit-learn", b)
+        X = rows(name, size)[0]
+        mine, theirs = (pd.read_csv(file)["probability"] for file in (out, peer_out))
+        require(np.allclose(mine, load(name).probability(X)), "our scored file")
+        error = np.abs(theirs - peer_model(name).predict_proba(X)[:, 1]).mean()
+        require(error < 1e-4, "the peer's scored file")
+        yield Result(f"`score`, {name}, {size:,} rows", "s", a, peer_name, b)
+
+
+def evaluate(folder: Path) -> Iterator[Result]:
+    source, out = folder / "in.csv", folder / "report.html"
+    model = folder / "diabetes" / "model.joblib"
+    for size in (1000, 100_000):
+        source.write_bytes(simulate_csv(size, seed=1))
+        ours = command(MEDPREDICT, "evaluate", "diabetes", source, "--report", out, "--json")
+        peer = command(sys.executable, PEERS / "validation_report.py", model, source, out)
+        auc = json.loads(ours())["figures"]["auc"]["value"]
+        require(abs(auc - float(peer())) < 0.02, "the two reports' AUC")
+        a, b = in_turn(ours, peer, rounds=3)
+        peer_name = "pandas + statsmodels + dcurves"
+        yield Result(f"`evaluate --report`, {size:,} rows", "s", a, peer_name, b)
 
 
 def start(folder: Path) -> Iterator[Result]:

@@ -1,7 +1,8 @@
-"""What users also wait for, and no peer does."""
+"""What else callers wait for over HTTP, and no peer does."""
 
 import io
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from functools import partial
@@ -11,45 +12,67 @@ import openpyxl
 import orjson
 
 from medpredict.tasks.simulate import simulate_csv
-from scripts.bench.measure import LOAD_CORE, Load, Result, command, in_turn, require, under_load
-from scripts.bench.workloads import records, rows
-from scripts.launch import MEDPREDICT, Server, medpredict
+from scripts.bench.measure import LOAD_CORE, Load, Result, in_turn, require, under_load
+from scripts.bench.workloads import as_csv, records, rows
+from scripts.launch import Server, launch, medpredict
 from scripts.tasks import TASKS
 
 
-def over_http(folder: Path) -> Iterator[Result]:
+def rates(folder: Path) -> Iterator[Result]:
     patients = records("diabetes", rows("diabetes", 2000)[0])
-    with medpredict() as server:
+    plain_app = [
+        "uvicorn",
+        "--factory",
+        "medpredict:create_app",
+        "--port",
+        "{port}",
+        "--no-access-log",
+    ]
+    with (
+        medpredict() as server,
+        medpredict(audit_log=folder / "audit.jsonl") as audited,
+        launch([sys.executable, "-m", *plain_app]) as plain,
+    ):
 
-        def load(query: str = "", **changes: float) -> Load:
+        def load(ending: str = "", on: Server = server, **changes: float) -> Load:
             bodies = (orjson.dumps(patient | changes) for patient in patients)
-            return Load.of(f"{server.url}/predict/diabetes{query}", bodies, folder)
+            return Load.of(f"{on.url}/predict/diabetes{ending}", bodies, folder)
 
         loads = {
+            "One explained prediction": load("?explain=true"),
             "One prediction with two warnings": load(glucose=250),
             "One refused request": load(glucose=7.2)._replace(refused=True),
-            "One prediction, explained": load("?explain=true"),
+            "One patient's what-if curves": load("/what-if"),
+            "One prediction, with the audit log": load(on=audited),
+            "One prediction, from `create_app` under plain uvicorn": load(on=plain),
         }
-        for work, (rate, _) in zip(loads, under_load(list(loads.values())), strict=True):
-            yield Result(work, "/s", rate)
+        (usual, _), *others = under_load([load(), *loads.values()])
+        for work, (rate, _) in zip(loads, others, strict=True):
+            yield Result(work, "/s", rate, "Our plain prediction", usual)
 
-        big = _csv("diabetes", 250_000)
-        uploads = {
-            "CSV upload, diabetes, 100 rows": ("diabetes/file", _csv("diabetes", 100)),
-            "CSV upload, diabetes, 250,000 rows": ("diabetes/file", big),
-            "CSV upload, breast-cancer, 100,000 rows": (
-                "breast-cancer/file",
-                _csv("breast-cancer", 100_000),
-            ),
-            "CSV upload, diabetes, 10,000 rows explained": (
-                "diabetes/file?explain=true",
-                _csv("diabetes", 10_000),
-            ),
-            "Workbook upload, diabetes, 100 rows": ("diabetes/file", _workbook(100)),
-            "Workbook upload, diabetes, 100,000 rows": ("diabetes/file", _workbook(100_000)),
-        }
-        for work, (path, body) in uploads.items():
+
+def uploads(folder: Path) -> Iterator[Result]:
+    big = as_csv("diabetes", 250_000)
+    files = {
+        "CSV upload, diabetes, 100 rows": ("diabetes/file", as_csv("diabetes", 100)),
+        "CSV upload, diabetes, 250,000 rows": ("diabetes/file", big),
+        "CSV upload, breast-cancer, 100,000 rows": (
+            "breast-cancer/file",
+            as_csv("breast-cancer", 100_000),
+        ),
+        "CSV upload, diabetes, 10,000 rows explained": (
+            "diabetes/file?explain=true",
+            as_csv("diabetes", 10_000),
+        ),
+        "Workbook upload, diabetes, 100 rows": ("diabetes/file", _workbook(100)),
+        "Workbook upload, diabetes, 100,000 rows": ("diabetes/file", _workbook(100_000)),
+    }
+    with medpredict() as server:
+        for work, (path, body) in files.items():
             yield Result(work, "s", in_turn(partial(_upload, server, path, body), rounds=3)[0])
+        for size in (1000, 100_000):
+            evaluate = partial(_post, server, "/evaluate/diabetes", simulate_csv(size, seed=1))
+            yield Result(f"`POST /evaluate`, {size:,} rows", "s", in_turn(evaluate, rounds=3)[0])
 
         X = rows("breast-cancer", 1000)[0]
         tensor = {"name": "rows", "shape": X.shape, "datatype": "FP64"}
@@ -63,6 +86,7 @@ def over_http(folder: Path) -> Iterator[Result]:
         [seconds] = in_turn(lambda: infer().raise_for_status())
         yield Result("V2 inference, breast-cancer, 1,000 rows in binary", "s", seconds)
 
+        singles = map(orjson.dumps, records("diabetes", rows("diabetes", 2000)[0]))
         done = threading.Event()
 
         def keep_uploading() -> None:
@@ -73,48 +97,20 @@ def over_http(folder: Path) -> Iterator[Result]:
         uploader = threading.Thread(target=keep_uploading)
         uploader.start()
         try:
-            [(_, p99)] = under_load([load()])
+            [(_, p99)] = under_load([Load.of(f"{server.url}/predict/diabetes", singles, folder)])
         finally:
             done.set()
             uploader.join()
         yield Result("99th percentile of one prediction while big files are scored", "s", p99)
 
 
-def whole_commands(folder: Path) -> Iterator[Result]:
-    data, models = folder / "cohort.csv", folder / "trained"
-    data.write_bytes(simulate_csv(100_000, seed=1))
-    commands = {
-        "`medpredict --help`": ("--help",),
-        "`medpredict train`, both bundled models": ("train", "--out", models),
-        "`medpredict train`, diabetes, 100,000 rows": (
-            "train",
-            "diabetes",
-            "--data",
-            data,
-            "--out",
-            models,
-        ),
-        "`medpredict score` with that forest, 100,000 rows": (
-            "score",
-            "diabetes",
-            data,
-            "--model-dir",
-            models,
-        ),
-        "`medpredict evaluate`, diabetes, 100,000 rows": ("evaluate", "diabetes", data),
-    }
-    for work, arguments in commands.items():
-        yield Result(work, "s", in_turn(command(MEDPREDICT, *arguments), rounds=3)[0])
+def _post(server: Server, path: str, body: bytes) -> None:
+    server.client.post(path, content=body).raise_for_status()
 
 
 def _upload(server: Server, path: str, body: bytes) -> None:
     reply = server.client.post(f"/predict/{path}", content=body)
     require(reply.headers.get("X-Rows-Failed") == "0", f"the reply from {path}")
-
-
-def _csv(name: str, count: int) -> bytes:
-    lines = [TASKS[name].names, *rows(name, count)[0].tolist()]
-    return "\n".join(",".join(map(str, line)) for line in lines).replace("nan,", ",").encode()
 
 
 def _workbook(count: int) -> bytes:

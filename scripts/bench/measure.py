@@ -49,8 +49,8 @@ def in_turn(*calls: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
     return [median(column) for column in zip(*times, strict=True)]
 
 
-def command(*arguments: object) -> Callable[[], object]:
-    return lambda: subprocess.run(list(map(str, arguments)), check=True, capture_output=True)
+def command(*arguments: object) -> Callable[[], bytes]:
+    return lambda: subprocess.check_output(list(map(str, arguments)), stderr=subprocess.PIPE)
 
 
 class Load(NamedTuple):

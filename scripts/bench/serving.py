@@ -10,8 +10,9 @@ import numpy as np
 import orjson
 
 from medpredict.ml.arrays import Floats
+from medpredict.model.store import load
 from scripts.bench.measure import Load, Result, require, under_load
-from scripts.bench.workloads import ROOT, our_model, peer_model, records, rows
+from scripts.bench.workloads import ROOT, peer_model, records, rows
 from scripts.launch import Server, free_port, launch, medpredict
 from scripts.tasks import TASKS
 
@@ -103,7 +104,7 @@ def _checked(
         replies = (server.client.post(path, content=body, headers=json) for body in bodies)
         return np.concatenate([read(reply.raise_for_status().json()) for reply in replies])
 
-    require(np.array_equal(answers(ours), our_model(name).predict(X)), f"our answers at {path}")
+    require(np.array_equal(answers(ours), load(name).probability(X)), f"our answers at {path}")
     # Single precision moves a few rows across a cut, so the peer is held to its mean error.
     error = np.abs(answers(peer) - peer_model(name).predict_proba(X)[:, 1]).mean()
     require(error < 1e-4, f"the peer's answers at {path}")
@@ -112,7 +113,13 @@ def _checked(
 
 def _onnx(folder: Path) -> AbstractContextManager[Server]:
     app = "scripts.bench.peers.onnx_service:create_app"
-    options = "--factory", "--no-access-log", "--no-proxy-headers", "--no-server-header"
+    options = [
+        "--factory",
+        "--http=zttp",
+        "--no-access-log",
+        "--no-proxy-headers",
+        "--no-server-header",
+    ]
     command = [sys.executable, "-m", "uvicorn", app, "--port", "{port}", *options]
     return launch(command, {"PEER_MODELS": folder}, ready="/openapi.json")
 

@@ -15,8 +15,6 @@ from sklearn.preprocessing import StandardScaler
 
 from medpredict.cohort import Cohort, read_cohort
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.estimator import Estimator
-from medpredict.model.store import load
 from medpredict.tasks import bundled_rows
 from medpredict.tasks.simulate import simulate
 from scripts.tasks import TASKS
@@ -47,8 +45,9 @@ def records(name: str, X: Floats) -> list[dict[str, float | None]]:
     ]
 
 
-def our_model(name: str) -> Estimator:
-    return load(name).estimator
+def as_csv(name: str, count: int) -> bytes:
+    lines = [TASKS[name].names, *rows(name, count)[0].tolist()]
+    return "\n".join(",".join(map(str, line)) for line in lines).replace("nan,", ",").encode()
 
 
 def peer_forest(count: int) -> Any:
@@ -73,6 +72,10 @@ def save_peer_models(folder: Path) -> None:
         if name == "diabetes":
             _route_missing_values(graph, model)
         (folder / name).mkdir()
+        if name == "breast-cancer":
+            weights = last.coef_[0] / model[0].scale_
+            intercept = last.intercept_ - weights @ model[0].mean_
+            np.save(folder / name / "weights.npy", np.append(weights, intercept))
         (folder / name / "model.onnx").write_bytes(graph.SerializeToString())
         joblib.dump(model, folder / name / "model.joblib")
         settings = {"name": name, "implementation": "mlserver_sklearn.SKLearnModel"}
