@@ -1,5 +1,7 @@
 """Settings of the service, each from the environment variable MEDPREDICT_<NAME>."""
 
+import difflib
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -84,6 +86,7 @@ class Settings(BaseSettings):
 
 def read_settings(**overrides: Any) -> Settings:
     """Read the environment. An error names the variable, never its value."""
+    _refuse_misspelt_names()
     try:
         return Settings(**overrides)
     except ValidationError as error:
@@ -91,3 +94,13 @@ def read_settings(**overrides: Any) -> Settings:
         name = str(first["loc"][0]).upper().removeprefix("MEDPREDICT_")
         reason = first["msg"].removeprefix("Value error, ")
         raise MedpredictError(f"MEDPREDICT_{name}: {reason}.") from None
+
+
+def _refuse_misspelt_names() -> None:
+    """Only near misses, because Kubernetes sets variables of its own with our prefix."""
+    known = [name.upper() for name in Settings.model_fields]
+    for variable in map(str.upper, os.environ):
+        name = variable.removeprefix("MEDPREDICT_")
+        if name != variable and name not in (*known, "API_KEY"):
+            for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.8):
+                raise MedpredictError(f"{variable} is no setting. Did you mean MEDPREDICT_{meant}?")

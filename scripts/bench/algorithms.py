@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 import shap
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from medpredict.ml.metrics import auc
 from medpredict.model.store import load
 from scripts.bench.measure import Result, in_turn, require
 from scripts.bench.peers.onnx_service import OnnxModel
-from scripts.bench.workloads import bundled, peer_forest, peer_model, rows
+from scripts.bench.workloads import bundled, peer_forest, peer_logistic, peer_model, rows
 from scripts.tasks import TASKS, fit
 
 
@@ -59,27 +56,15 @@ def forest_fit(_: Path) -> Iterator[Result]:
         yield Result(f"Forest fit, {size:,} rows", "s", a, "scikit-learn", b)
 
 
-def _with_knots(Z: Any) -> Any:
-    return np.hstack([Z, 0.7 * np.maximum(Z, 0)])
-
-
 def logistic_fit(_: Path) -> Iterator[Result]:
     """The whole recipe on both sides. scikit-learn stops at its default, looser, tolerance."""
     wdbc = bundled("breast-cancer")
     for X, y in ((wdbc.X, wdbc.y), rows("breast-cancer", 100_000)):
         ours = partial(fit, TASKS["breast-cancer"], X, y)
-        shifted = X + 0.1 * X.mean(axis=0)
-        peers = {
-            solver: make_pipeline(
-                FunctionTransformer(np.log),
-                StandardScaler(),
-                FunctionTransformer(_with_knots),
-                LogisticRegression(solver=solver),
-            )
-            for solver in ("lbfgs", "liblinear", "newton-cg", "newton-cholesky")
-        }
-        a, *times = in_turn(ours, *(partial(peer.fit, shifted, y) for peer in peers.values()))
+        solvers = "lbfgs", "liblinear", "newton-cg", "newton-cholesky"
+        peers = {solver: peer_logistic(X, solver) for solver in solvers}
+        a, *times = in_turn(ours, *(partial(peer.fit, X, y) for peer in peers.values()))
         b, solver = min(zip(times, peers, strict=True))
-        error = np.abs(ours().predict(X) - peers[solver].predict_proba(shifted)[:, 1]).mean()
+        error = np.abs(ours().predict(X) - peers[solver].predict_proba(X)[:, 1]).mean()
         require(error < 0.005, "the logistic fits' agreement")
         yield Result(f"Logistic fit, {len(y):,} rows", "s", a, f"scikit-learn, {solver}", b)

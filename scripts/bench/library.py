@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 import medpredict
 from scripts.bench.measure import Result, in_turn, require
-from scripts.bench.workloads import bundled, peer_model, rows
+from scripts.bench.workloads import bundled, peer_forest, peer_logistic, rows
 from scripts.tasks import TASKS
 
 
@@ -18,7 +17,9 @@ def predict(_: Path) -> Iterator[Result]:
     for name, task in TASKS.items():
         frame_of = partial(pd.DataFrame, columns=list(task.names))
         ours = medpredict.load(name)
-        peer = clone(peer_model(name)).fit(frame_of(bundled(name).X), bundled(name).y)
+        cohort = bundled(name)
+        peer = peer_forest(len(cohort.y)) if name == "diabetes" else peer_logistic(cohort.X)
+        peer.fit(frame_of(cohort.X), cohort.y)
         for size in (1, 100_000):
             X = rows(name, size)[0]
             frame = frame_of(X)

@@ -11,7 +11,7 @@ from skl2onnx import to_onnx
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from medpredict.cohort import Cohort, read_cohort
 from medpredict.ml.arrays import Floats, Ints
@@ -54,6 +54,17 @@ def peer_forest(count: int) -> Any:
     leaf = max(10, count // 100)
     return RandomForestClassifier(
         200, max_depth=10, max_features=4, min_samples_leaf=leaf, random_state=0
+    )
+
+
+def peer_logistic(X: Floats, solver: str = "lbfgs") -> Any:
+    """Our whole recipe for breast cancer: logs, scaling and knots."""
+    offset = 0.1 * X.mean(axis=0)
+    return make_pipeline(
+        FunctionTransformer(lambda rows: np.log(np.asarray(rows) + offset)),
+        StandardScaler(),
+        FunctionTransformer(lambda Z: np.hstack([Z, 0.7 * np.maximum(Z, 0)])),
+        LogisticRegression(solver=solver),
     )
 
 

@@ -16,6 +16,8 @@ from medpredict.serving.transfers import Transfer, Transfers
 
 T = TypeVar("T")
 
+HAS_ARRIVED = "medpredict.body_has_arrived"  # a server may set this key of the scope
+
 _SMALL_BYTES = 16 << 10
 _CODINGS = (b"gzip", b"x-gzip", b"deflate")
 
@@ -42,6 +44,11 @@ class Body:
         return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
 
     async def read(self) -> bytes:
+        if HAS_ARRIVED in self._request.scope and self.is_small:  # so it needs no deadline
+            message = await self._request.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            return bytes(message["body"])
         return self._inflate(await self._receive())
 
     async def process(self, queue: WorkQueue, work: Callable[[bytes, Checkpoint], T]) -> T:

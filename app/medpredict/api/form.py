@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from medpredict.api.body import Body
 from medpredict.api.json import parse_json
 from medpredict.api.query import problems_of
-from medpredict.api.responses import json_response
+from medpredict.api.responses import JsonReply
 from medpredict.api.routing import Routes
 from medpredict.errors import InputError
 from medpredict.model.predictor import Predictor
@@ -42,6 +42,6 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
 
     async def read(request: Request) -> Response:
         body = Body(request, state.settings.max_single_bytes, state.transfers)
-        return json_response(await body.process(state.batch_queue, work))
+        return JsonReply(await body.process(state.batch_queue, work))
 
     routes.post(f"/models/{task.name}/read", read, "", dict, include_in_schema=False)

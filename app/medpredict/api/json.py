@@ -26,16 +26,14 @@ _SLIPS = {
 }
 
 
-def parse_json(body: bytes, most_values: int = 0) -> Any:
+def parse_json(body: bytes, most_values: int = 0, *, check_keys: bool = True) -> Any:
     """Parse a body, unless it has far more values than a valid one: each costs about 70 bytes."""
-    if len(body) > _ALWAYS_AFFORDABLE and most_values and len(body) > 4 * most_values:
-        text = np.frombuffer(body, np.uint8)
-        marks = sum(np.count_nonzero(text == mark) for mark in b",[{")
-        if marks > 2 * most_values + _ALWAYS_AFFORDABLE:
-            raise LimitError("The body holds more values than the limit on rows allows. Split it.")
+    may_have_more = most_values and len(body) > max(_ALWAYS_AFFORDABLE, 4 * most_values)
+    if may_have_more and _count(body, b",[{") > 2 * most_values + _ALWAYS_AFFORDABLE:
+        raise LimitError("The body holds more values than the limit on rows allows. Split it.")
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
-        content = jiter.from_json(body, catch_duplicate_keys=True, cache_mode="keys")
+        content = jiter.from_json(body, catch_duplicate_keys=check_keys, cache_mode="keys")
     except ValueError as error:
         slips = (slip for start, slip in _SLIPS.items() if re.match(start, body[:4096]))
         reason = next(slips, str(error)[:100])
@@ -46,3 +44,25 @@ def parse_json(body: bytes, most_values: int = 0) -> Any:
         message = "The body is one string, so the JSON was encoded twice. Encode it once."
         raise InputError(message, "json_invalid")
     return content
+
+
+def parse_records(body: bytes, most_values: int) -> Any:
+    """The same, but quicker for a list of flat objects, bare or under the key `instances`.
+
+    The parser's check for repeated keys doubles its work. Each key has a colon, so if as many keys
+    came out as there are colons, none was repeated.
+    """
+    content = parse_json(body, most_values, check_keys=False)
+    wrapper = content if type(content) is dict else {}
+    records = wrapper.get("instances", content)
+    if type(records) is list:
+        keys = len(wrapper) + sum(len(record) for record in records if type(record) is dict)
+        if keys == _count(body, b":"):
+            return content
+    del content, wrapper, records  # so that memory never holds two copies
+    return parse_json(body)
+
+
+def _count(body: bytes, marks: bytes) -> int:
+    text = np.frombuffer(body, np.uint8)
+    return sum(int(np.count_nonzero(text == mark)) for mark in marks)

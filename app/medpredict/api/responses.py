@@ -17,10 +17,17 @@ JSON = "application/json"
 REPLY_IN_MEMORY = 24 << 20  # a longer reply waits in a file that has no name
 
 _CHUNK = 256 << 10
+_JSON_HEADER = b"content-type", JSON.encode()
 
 
-def json_response(body: bytes) -> Response:
-    return Response(body, media_type=JSON)
+class JsonReply(Response):
+    """JSON that is already encoded. It skips the general constructor, which is slow."""
+
+    status_code, media_type, background = 200, JSON, None
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_HEADER]
 
 
 class BigResponse(Response):

@@ -9,7 +9,7 @@ from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
 from medpredict.api.openapi import describe_reply, json_content
-from medpredict.api.responses import json_response
+from medpredict.api.responses import JsonReply
 from medpredict.api.routing import Routes
 from medpredict.errors import listed
 from medpredict.model.card import Card
@@ -79,7 +79,7 @@ def add_service_routes(routes: Routes, state: AppState) -> None:
 
 def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
     async def card() -> Response:
-        return json_response(orjson.dumps(predictor.card))
+        return JsonReply(orjson.dumps(predictor.card))
 
     async def task() -> dict[str, Any]:
         return predictor.task.to_dict()

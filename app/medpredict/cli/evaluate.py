@@ -31,7 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="labelled rows, as CSV or .xlsx")
     add_model_dir(parser)
     parser.add_argument("--by", metavar="COLUMN", help="add the figures for each of its subgroups")
-    parser.add_argument("--against", type=Path, metavar="DIR", help="compare with the model there")
+    parser.add_argument(
+        "--against",
+        metavar="OTHER",
+        help="compare with a folder's model, a model file, or a bundled model by name",
+    )
     parser.add_argument("--report", type=Path, metavar="OUT.html", help="write a report with plots")
     parser.add_argument("--json", action="store_true", help="print JSON, with the curves too")
     add_threshold(parser)

@@ -14,8 +14,8 @@ more than 64 leaves takes several words, of which all but one come out as zero.
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats
-from medpredict.ml.trees import LEAF, Leaves, Trees, blocks, edges_of
+from medpredict.ml.arrays import Floats, blocks
+from medpredict.ml.trees import LEAF, Leaves, Trees, edges_of
 
 _BITS = 64
 _ONE = np.uint64(1)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks
 from medpredict.ml.bitmask import BitmaskScorer, table_bytes
 from medpredict.ml.blanking import Blanker, neutral_odds
 from medpredict.ml.estimator import Column, Unit, check_option_types
@@ -19,7 +19,7 @@ from medpredict.ml.monotone import make_monotone
 from medpredict.ml.shapley import ShapleyExplainer
 from medpredict.ml.solvers import logit, shift_to_mean, sigmoid
 from medpredict.ml.splitting import Criterion, rank_rows
-from medpredict.ml.trees import LEAF, Trees, blocks, leaves_of
+from medpredict.ml.trees import LEAF, Trees, leaves_of
 
 _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
 # Enough to fill NumPy's calls, few enough for the cache. It also sets the order of the random

@@ -19,9 +19,11 @@ import numpy as np
 
 from medpredict.errors import InputError
 from medpredict.ml import solvers
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Floats, Ints, blocks
 from medpredict.ml.design import Design, Transform, transformed
 from medpredict.ml.estimator import Column, Unit, check_option_types
+
+_VALUES_IN_CACHE = 16_384
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,10 @@ class Logistic:
 
     def log_odds(self, X: Floats) -> Floats:
         # A sum by row, unlike a matrix product, gives a row the same last bit in any batch.
-        base, contributions = self.explain(X)
-        log_odds: Floats = base + np.add.reduce(contributions, axis=1)
-        return log_odds
+        total = np.empty(len(X))
+        for rows in blocks(len(X), _VALUES_IN_CACHE // X.shape[1]):
+            np.add.reduce(self.explain(X[rows])[1], axis=1, out=total[rows])
+        return total + self.intercept
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
         """The mean log-odds in training, and each feature's share of the rest, [n, d]."""

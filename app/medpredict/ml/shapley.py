@@ -15,8 +15,8 @@ exactly. It depends on the row only through the pattern o, and a path that tests
 
 import numpy as np
 
-from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.ml.trees import Leaves, blocks
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks
+from medpredict.ml.trees import Leaves
 
 _MAX_TABLE_BYTES = 96 << 20
 _PAIRS_IN_CACHE = 16_384  # of a row and a leaf

@@ -1,7 +1,7 @@
 """Decision trees as flat arrays, and the two plain ways to read them: by walking, or by leaf."""
 
 from dataclasses import dataclass, fields
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 import numpy as np
 
@@ -136,8 +136,3 @@ def leaves_of(trees: Trees, d: int) -> Leaves:
     leaves = leaves[np.argsort(tree[leaves], kind="stable")]
     boxes = low.take(leaves, 1), high.take(leaves, 1), takes_missing.take(leaves, 1)
     return Leaves(edges, leaves, tree[leaves], trees.value[leaves], *boxes, share.take(leaves, 1))
-
-
-def blocks(n: int, size: int) -> list[slice]:
-    """Slices that cover range(n), `size` at a time."""
-    return [slice(a, b) for a, b in pairwise([*range(0, n, max(size, 1)), n])]

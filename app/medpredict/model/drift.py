@@ -59,7 +59,9 @@ class Histogram:
 
     def count(self, values: Floats) -> Ints:
         """NaN sorts after infinity, into the last bin."""
-        return np.bincount(self.edges.searchsorted(values), minlength=len(self.edges) + 1)
+        up_to_edges = np.sort(values).searchsorted(self.edges, "right")
+        bounds: Ints = np.concatenate([[0], up_to_edges, [len(values)]])
+        return bounds[1:] - bounds[:-1]
 
     def median(self, counts: Ints, whole: bool) -> str:
         """In words, from counts in these bins."""

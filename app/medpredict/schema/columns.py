@@ -91,7 +91,7 @@ def match_columns(
             unused.append(column)
 
     # `skin` and `thickness` are each half of skin_thickness, so neither has the better claim.
-    for index, found in rivals.items():
+    for index, found in rivals.items() if unused else ():
         feature = task.features[index]
         if not normalise_name(header[found[0].column]).startswith(normalise_name(feature.name)):
             own = set(words_of(feature.name))

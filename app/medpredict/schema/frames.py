@@ -39,7 +39,10 @@ def columns_of(frame: Any) -> tuple[list[str], list[Any]]:
     if hasattr(frame, "get_columns"):  # Polars
         return frame.columns, [column.to_numpy() for column in frame.get_columns()]
     if hasattr(frame, "iloc"):  # pandas
-        return list(map(str, frame.columns)), [column.to_numpy() for _, column in frame.items()]
+        names = list(map(str, frame.columns.tolist()))
+        if all(dtype == np.float64 for dtype in frame.dtypes.tolist()):  # one call for them all
+            return names, list(frame.to_numpy().T)
+        return names, [column.to_numpy() for _, column in frame.items()]
     raise InputError("A frame must be a DataFrame of pandas or Polars.")
 
 
@@ -60,8 +63,10 @@ def read_column(feature: Feature, values: Any, factor: float = 1) -> Floats:
 
 def as_decimals(values: Any) -> Floats:
     """34.2 in single precision is 34.20000076. Restore the decimal, so all routes agree."""
+    if values.dtype == np.float64:
+        return np.asarray(values)
     with np.errstate(invalid="ignore", over="ignore"):
-        exact: Floats = values.astype(np.float64, copy=False)
+        exact: Floats = values.astype(np.float64)
         if values.dtype != np.float32:
             return exact
         decimal = round_significant(exact, 7)
@@ -119,10 +124,12 @@ def _from_frame(task: Task, frame: Any, chosen: Mapping[str, str | None]) -> Flo
         found = [x for x in map(_number, islice(known, 1000)) if math.isfinite(x)]
         return is_measurement(task, header[column], found)
 
-    X = np.full((len(task.features), len(frame)), np.nan)
+    X = np.empty((len(task.features), len(frame)))
     for index, source in enumerate(match_columns(task, header, holds_measurements, chosen)):
         if source:
             X[index] = read_column(task.features[index], arrays[source.column], source.factor)
+        else:
+            X[index] = np.nan
     return X.T
 
 

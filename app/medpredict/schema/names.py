@@ -37,6 +37,7 @@ class Names:
     def __init__(self, features: Sequence[Feature]) -> None:
         self._features = features
         self._table: dict[str, Match] = {}
+        self._own = {feature.name: Match(index) for index, feature in enumerate(features)}
         for index, feature in enumerate(features):
             for key, name, match in _spellings(index, feature):
                 first = self._table.setdefault(normalise_name(name), match)
@@ -46,10 +47,9 @@ class Names:
 
     def find(self, name: str) -> Match | None:
         """The feature that `name` spells. It never guesses."""
+        if name in self._own:
+            return self._own[name]
         return self._table.get(normalise_name(name)) if len(name) <= _LONGEST_NAME else None
-
-    def spellings_of(self, index: int) -> list[str]:
-        return [name for name, match in self._table.items() if match == Match(index)]
 
     def match_keys(self, keys: Sequence[str]) -> tuple[dict[str, Match], list[Problem]]:
         """Match keys that should all be features: those that are, and what is wrong with the rest.

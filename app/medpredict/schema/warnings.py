@@ -56,7 +56,7 @@ class Flagger:
             seen = "" if feature.levels else f" ({low:g} to {high:g})"
             message = (
                 f"{feature.name} is outside the range seen in training{seen}, "
-                "so the probability is less certain."
+                "so the model has learnt little of such values."
             )
             self.warnings.append(InputWarning("outside_training_range", feature.name, message))
         for lesser, greater in pairs:
@@ -70,7 +70,7 @@ class Flagger:
         """[n, features + warnings]: which values are missing, then which warnings apply."""
         groups = [np.isnan(X), (self._low > X) | (self._high < X)]
         if len(self._lesser):
-            groups.append(X.take(self._greater, axis=1) < X.take(self._lesser, axis=1))
+            groups.append(X[:, self._greater] < X[:, self._lesser])
         for index, level in self._diagnostics:
             groups.append(X[:, index : index + 1] >= level)
         return np.concatenate(groups, axis=1)

@@ -10,6 +10,7 @@ from typing import Any
 
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
+from medpredict.api.body import HAS_ARRIVED
 from medpredict.settings import Settings
 
 _PIPELINED_BYTES = 64 << 10
@@ -70,6 +71,8 @@ class LimitedProtocol(ZttpProtocol):
         super().data_received(data)
         if self.cycle is not cycle:
             self._headers_by = math.inf
+            if not self.cycle.more_body:
+                self.cycle.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
         elif is_discarding and not cycle.more_body:
             # The body of a request that was refused early has ended, so the connection is idle.
             self._headers_by = math.inf

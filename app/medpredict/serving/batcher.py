@@ -1,7 +1,8 @@
 """Score the single rows that arrive in one turn of the event loop as one batch.
 
 Most of the cost of scoring one row is that of calling NumPy at all, and a batch shares that cost.
-No row is held back to let a batch grow. A row's answer is the same, to the last bit, in any batch.
+No row is held back to let a batch grow, and a row's probability is the same, to the last bit, in
+any batch. While rows keep coming alone, most do not even wait for the turn to end.
 """
 
 import asyncio
@@ -16,6 +17,8 @@ from medpredict.model.results import Predictions
 
 Row = Sequence[float | None]
 Predict = Callable[[Predictor, Floats, bool, float | None], Predictions]
+_LONE_ROWS = 16  # after so many in a row, only one in so many looks for company
+
 _Key = tuple[Predictor, bool, float | None]
 _Waiting = dict[asyncio.Future[tuple[Predictions, int]], Row]
 
@@ -29,11 +32,16 @@ class MicroBatcher:
     def __init__(self, predict: Predict) -> None:
         self._predict = predict
         self._waiting: dict[_Key, _Waiting] = {}
+        self._lone_rows = 0
 
     async def predict(
         self, predictor: Predictor, row: Row, explain: bool, threshold: float | None
     ) -> tuple[Predictions, int]:
         """The predictions of the batch that this row joined, and the row's place in them."""
+        if self._lone_rows > _LONE_ROWS and self._lone_rows % _LONE_ROWS and not self._waiting:
+            self._lone_rows += 1
+            return self._predict(predictor, np.array([row], np.float64), explain, threshold), 0
+
         loop = asyncio.get_running_loop()
         key = predictor, explain, threshold
         if key not in self._waiting:
@@ -45,6 +53,7 @@ class MicroBatcher:
 
     def _flush(self, key: _Key) -> None:
         waiting = self._waiting.pop(key)
+        self._lone_rows = self._lone_rows + 1 if len(waiting) == 1 else 0
         self._settle(key, {future: row for future, row in waiting.items() if not future.done()})
 
     def _settle(self, key: _Key, waiting: _Waiting) -> None:

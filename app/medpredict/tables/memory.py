@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.trees import blocks
+from medpredict.ml.arrays import blocks
 from medpredict.schema.frames import as_decimals, columns_of, is_frame, is_null
 from medpredict.tables.source import Batch, RawRows
 

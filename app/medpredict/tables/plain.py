@@ -8,7 +8,7 @@ None, and `table` reads the lines cell by cell.
 import numpy as np
 import orjson
 
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, floats
 from medpredict.schema.task import Task
 from medpredict.schema.units import convert
 from medpredict.tables.layout import Layout
@@ -63,4 +63,4 @@ def _parse(cells: bytes, separator: str, mark: str) -> Floats | None:
         values = orjson.loads(b"[%s]" % array[1:-1])
     except ValueError:
         return None
-    return np.fromiter(values, np.float64, len(values))
+    return floats(values)

@@ -4,21 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FailFast, TypeAdapter, ValidationError
 
-from medpredict.api.json import parse_json
-from medpredict.api.predict.requests import RequestTypes
+from medpredict.api.json import parse_json, parse_records
+from medpredict.api.predict.requests import Id, RequestTypes
 from medpredict.errors import MAX_PROBLEMS, InputError, LimitError, Problem
 from medpredict.schema.feature import Feature
 from medpredict.schema.names import Match
 from medpredict.schema.task import Task
 from medpredict.schema.units import convert
 from medpredict.serving.batcher import Row
-
-Id = str | int | None
 
 _VALUE_FAULTS = ("missing", "out_of_range")
 
@@ -51,6 +50,11 @@ class InstanceReader:
     def _validate_array(self) -> Callable[[Any], dict[str, Any]]:
         return TypeAdapter(self.types.array).validator.validate_python
 
+    @cached_property
+    def _validate_rows_and_ids(self) -> Callable[[Any], tuple[list[Row], list[Id]]]:
+        rows: Any = Annotated[list[self.types.in_order], FailFast()]  # type: ignore[name-defined]
+        return TypeAdapter(tuple[rows, Annotated[list[Id], FailFast()]]).validator.validate_python
+
     def single(self, body: bytes) -> tuple[Row, Id]:
         content = parse_json(body)
         if type(content) is not dict or "instances" in content:
@@ -66,9 +70,12 @@ class InstanceReader:
 
     def batch(self, body: bytes, max_rows: int, partial: bool) -> Batch:
         """Unless `partial`, it stops reading when it has as many problems as a reply can hold."""
-        content = parse_json(body, max_rows * (len(self._task.names) + 2))
+        content = parse_records(body, max_rows * (len(self._task.names) + 2))
         instances = self._instances(content, max_rows)
-        batch = Batch([], [], {}, ("body",) if instances is content else ("body", "instances"))
+        loc = ("body",) if instances is content else ("body", "instances")
+        if rows_and_ids := self._read_together(instances):
+            return Batch(*rows_and_ids, {}, loc)
+        batch = Batch([], [], {}, loc)
         for index, instance in enumerate(instances):
             try:
                 row, id = self._read(instance)
@@ -103,6 +110,18 @@ class InstanceReader:
         if len(instances) > max_rows:
             raise LimitError(f"A batch can have at most {max_rows:,} instances. Split it.")
         return instances
+
+    def _read_together(self, instances: list[Any]) -> tuple[list[Row], list[Id]] | None:
+        """In one call, if each is a good object with every feature and at most an id besides."""
+        names = self._task.names
+        try:
+            rows = list(map(itemgetter(*names), instances))
+            ids = [instance.get("id") for instance in instances]
+            keys = len(rows) * len(names) + sum("id" in instance for instance in instances)
+            has_other_keys = sum(map(len, instances)) > keys
+            return None if has_other_keys else self._validate_rows_and_ids((rows, ids))
+        except (KeyError, TypeError, ValidationError):
+            return None
 
     def _read(self, instance: Any) -> tuple[Row, Id]:
         if type(instance) is not dict:

@@ -6,8 +6,8 @@ import orjson
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from medpredict.api.predict.instances import Batch, Id
-from medpredict.api.predict.requests import type_prefix
+from medpredict.api.predict.instances import Batch
+from medpredict.api.predict.requests import Id, type_prefix
 from medpredict.model.results import Predictions
 from medpredict.schema.task import Task
 from medpredict.schema.warnings import InputWarning

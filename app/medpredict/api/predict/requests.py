@@ -18,11 +18,9 @@ from typing_extensions import TypedDict
 from medpredict.schema.feature import Feature
 from medpredict.schema.task import Task
 
-_ID: Any = NotRequired[
-    Annotated[
-        StrictStr | StrictInt | None, Field(default=None, description="It comes back as sent.")
-    ]
-]
+Id = StrictStr | StrictInt | None
+
+_ID: Any = NotRequired[Annotated[Id, Field(default=None, description="It comes back as sent.")]]
 
 
 class RequestTypes:
@@ -42,6 +40,7 @@ class RequestTypes:
         self.batch: Any = batch | instances
         self.patient: Any = patient
         self.array: Any = array
+        self.in_order: Any = in_order
 
 
 def type_prefix(task: Task) -> str:

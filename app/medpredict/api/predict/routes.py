@@ -1,6 +1,7 @@
 """The endpoints for one patient and for a batch."""
 
 import asyncio
+from time import perf_counter
 from typing import Any
 
 import orjson
@@ -8,7 +9,7 @@ from fastapi import Request, Response
 
 from medpredict.api.body import Body
 from medpredict.api.openapi import Json, describe_post, json_content
-from medpredict.api.predict.instances import Id, InstanceReader
+from medpredict.api.predict.instances import InstanceReader
 from medpredict.api.predict.replies import (
     Failure,
     as_sent,
@@ -17,16 +18,20 @@ from medpredict.api.predict.replies import (
     heading,
     reply_type,
 )
+from medpredict.api.predict.requests import Id
 from medpredict.api.query import BatchQuery, PredictQuery, Q, Query, parse_query
 from medpredict.api.recording import record
-from medpredict.api.responses import BigResponse, json_response
+from medpredict.api.responses import BigResponse, JsonReply
 from medpredict.api.routing import Routes
 from medpredict.errors import InputError, Problem
 from medpredict.model.predictor import Predictor
+from medpredict.model.results import Predictions
 from medpredict.model.what_if import Curve, what_if
 from medpredict.serving.batcher import Row, stack_rows
 from medpredict.serving.queue import Checkpoint
 from medpredict.serving.state import AppState
+
+_QUICK_SECONDS = 0.001
 
 
 def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
@@ -78,21 +83,20 @@ class _Endpoints:
     def __init__(self, state: AppState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
         self.reader = InstanceReader(predictor.task)
+        self._explains_quickly = False
 
     async def single(self, request: Request) -> Response:
         state, predictor = self._state, self._predictor
         query, problems = _read_query(request, PredictQuery)
         row, id = await self._read_patient(request, problems)
-        if query.explain:  # the first one builds tables, and a big forest's are slow
-            X = stack_rows([row], len(row))
-            predictions = await asyncio.to_thread(
-                state.predict, predictor, X, True, query.threshold
-            )
-            place = 0
+        if query.explain and not self._explains_quickly:
+            predictions, place = await asyncio.to_thread(self._explain, row, query.threshold), 0
         else:
-            predictions, place = await state.batcher.predict(predictor, row, False, query.threshold)
+            predictions, place = await state.batcher.predict(
+                predictor, row, query.explain, query.threshold
+            )
         record(request, state, predictions, 1, [(place, {"id": as_sent(id)})])
-        return json_response(encode_single(predictions, place, id))
+        return JsonReply(encode_single(predictions, place, id))
 
     async def batch(self, request: Request) -> Response:
         state, predictor = self._state, self._predictor
@@ -114,7 +118,7 @@ class _Endpoints:
 
         body = Body(request, state.settings.max_batch_bytes, state.transfers)
         if body.is_small and not query.explain:
-            return json_response(work(await body.read()))
+            return JsonReply(work(await body.read()))
         return BigResponse(await body.process(state.batch_queue, work), state.transfers)
 
     async def what_if(self, request: Request) -> Response:
@@ -127,7 +131,18 @@ class _Endpoints:
                 heading(own) | {"probability": own.probability.item(), "curves": curves}
             )
 
-        return json_response(await self._state.batch_queue.run(work))
+        return JsonReply(await self._state.batch_queue.run(work))
+
+    def _explain(self, row: Row, threshold: float | None) -> Predictions:
+        """The first explanation builds tables, and a big forest's are all slow.
+
+        So they are made in a thread, until one is quick enough not to hold up the event loop.
+        """
+        started = perf_counter()
+        X = stack_rows([row], len(row))
+        predictions = self._state.predict(self._predictor, X, True, threshold)
+        self._explains_quickly |= perf_counter() - started < _QUICK_SECONDS
+        return predictions
 
     async def _read_patient(self, request: Request, problems: list[Problem]) -> tuple[Row, Id]:
         """The patient, or an error that holds her problems after those already found."""

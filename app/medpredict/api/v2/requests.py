@@ -22,7 +22,7 @@ from pydantic import (
 from medpredict.api.json import parse_json
 from medpredict.api.query import Threshold, problems_of
 from medpredict.errors import InputError, LimitError, quoted
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, floats
 from medpredict.schema.frames import as_matrix, read_column
 from medpredict.schema.names import normalise_name
 from medpredict.schema.task import Task
@@ -166,7 +166,7 @@ def _from_json(tensor: InferenceInput, count: int) -> np.ndarray:
             raise InputError(f"The input {name} is BYTES, so each value must be a string or null.")
         return np.array([word or None for word in data], object)
     try:
-        values = np.fromiter(_NUMBERS.validate_python(data), np.float64, count)
+        values = floats(_NUMBERS.validate_python(data))
     except ValidationError as error:
         at = error.errors()[0]["loc"][0]
         message = f"Value {at} of {name} must be a finite number, or null if not measured."
