@@ -73,10 +73,9 @@ def test_silent_connections_half_headers_and_stalled_readers_are_closed():
             with connect(server, data) as peer:
                 assert until_closed(peer) == b""
         with connect(server, HEALTH) as peer:
-            assert b"200" in peer.recv(1000)
             time.sleep(1)  # idle between requests is allowed
-            peer.sendall(HEALTH)
-            assert b"200 OK" in peer.recv(1000) + peer.recv(1000)
+            peer.sendall(HEALTH.replace(b"Host", b"Connection: close\r\nHost"))
+            assert until_closed(peer).count(b"200 OK") == 2
             peer.sendall(b"GET /")
             until_closed(peer)
         with connect(

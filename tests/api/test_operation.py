@@ -45,12 +45,18 @@ def test_a_bad_folder_stops_the_start_with_one_line(model_dir, damage, count):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("API_KEYS", ""), ("API_KEYS", " , "), ("HOST", ""), ("WORKERS", "0")]
+    ("name", "value"),
+    [("API_KEYS", ""), ("API_KEYS", " , "), ("HOST", ""), ("WORKERS", "0"), ("APIKEYS", "k")],
 )
 def test_a_bad_setting_stops_the_start(name, value):
     result = run("serve", "--port", 0, env={f"MEDPREDICT_{name}": value})
     assert result.returncode == 2
     assert f"MEDPREDICT_{name}" in result.stderr
+
+
+def test_the_variables_that_kubernetes_adds_are_not_taken_for_misspelt_settings():
+    with medpredict(service_host="10.0.0.1", service_port=80, port_80_tcp_port=80) as server:
+        assert server.client.get("/ready").is_success
 
 
 def test_plain_uvicorn_serves_and_refuses_a_bad_folder(tmp_path):

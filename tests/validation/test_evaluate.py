@@ -225,3 +225,9 @@ def test_the_route_gives_what_the_command_gives(client, cohort, capsys):
         "?label_column=NAME"
         in client.post("/evaluate/diabetes", content=as_csv([DIABETES.names, listed(X)[0]])).text
     )
+
+
+def test_the_command_compares_with_a_bundled_model_by_its_name(capsys, other_model, tmp_path):
+    (file := tmp_path / "cohort.csv").write_bytes(simulate_csv(300, seed=5))
+    _, out, _ = command(capsys, "evaluate", other_model, file, "--against", "diabetes", "--json")
+    assert json.loads(out)["against"]["model_version"] == MODEL.version

@@ -30,6 +30,22 @@ def connection_limit(settings: Settings) -> int:
     return min(settings.max_connections, max(descriptors - _SPARE_DESCRIPTORS, descriptors // 2))
 
 
+class _HeadWithBody:
+    """uvicorn writes a reply's head and body apart. One write saves a system call and a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        elif self._head or data:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+
 class LimitedProtocol(ZttpProtocol):
     def __init__(self, *args: Any, settings: Settings, limit: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -73,6 +89,7 @@ class LimitedProtocol(ZttpProtocol):
             self._headers_by = math.inf
             if not self.cycle.more_body:
                 self.cycle.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
+                self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
         elif is_discarding and not cycle.more_body:
             # The body of a request that was refused early has ended, so the connection is idle.
             self._headers_by = math.inf
