@@ -73,7 +73,7 @@ def draft(capsys, tmp_path, monkeypatch):
         [line] = [line for line in text.splitlines() if "medpredict train" in line]
         status, _, error = command(capsys, *shlex.split(line)[2:])
         assert status == 0, error
-        return text, load("heart", "models")
+        return text, load("heart", "my-models")
 
     return train_draft
 
@@ -87,7 +87,7 @@ def test_a_draft_keeps_the_measurements_and_trains_unedited(draft):
     assert (smoking.levels, smoking.optional) == (("current", "former", "none"), True)
     assert (chol.unit, chol.optional, model.task.labels) == ("mg/dL", True, ("no_chd", "chd"))
     assert (text.count("# Left out"), "--skip-bad-rows" in text) == (6, False)
-    assert [path.name for path in Path("models").iterdir()] == ["heart.joblib"]
+    assert [path.name for path in Path("my-models").iterdir()] == ["heart.joblib"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from sklearn import calibration, metrics
 
 from medpredict import InputError, evaluate, load
 from medpredict.tasks import bundled_rows
-from medpredict.tasks.simulate import simulate
+from medpredict.tasks.simulate import simulate, simulate_csv
 from tests.helpers import DIABETES, as_csv, command, listed
 
 X, y = simulate(600, seed=7)

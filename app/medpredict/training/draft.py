@@ -42,7 +42,7 @@ def draft_task(
     notes |= labels.notes | {"name": "from the file's name", "algorithm": 'or "forest"'}
 
     command = ["medpredict", "train", "--task", f"{name}.toml", "--data", str(path)]
-    for flag, value in (("--sheet", sheet), ("--encoding", encoding), ("--out", "models")):
+    for flag, value in (("--sheet", sheet), ("--encoding", encoding), ("--out", "my-models")):
         command += [flag, value] if value else []
     top = [
         "A draft. Check each guess, and delete every feature that is not known at the time of the "

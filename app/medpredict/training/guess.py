@@ -26,15 +26,17 @@ class Guess(NamedTuple):
 
 def guess_feature(cells: list[str], marks: frozenset[str]) -> Guess | str:
     """The guess, or why the column is no feature. `marks` are the file's decimal marks."""
-    filled = [cell for cell in cells if not is_missing(cell)]
+    counts = Counter(cells)  # each distinct cell is looked at once
+    known = {cell: count for cell, count in counts.items() if not is_missing(cell)}
+    filled = [cell for cell in cells if cell in known]
     if not filled:
         return "it is empty"
-    if sum(bool(_DATE.match(cell)) for cell in filled) > len(filled) / 2:
+    if sum(count for cell, count in known.items() if _DATE.match(cell)) > len(filled) / 2:
         return "it holds dates"
-    if sum(map(is_number, filled)) > 0.9 * len(filled):
+    if sum(count for cell, count in known.items() if is_number(cell)) > 0.9 * len(filled):
         guess = _number(filled, marks)
     else:
-        filled = [cell for cell in cells if not is_missing(cell) or cell.casefold() == "none"]
+        filled = [cell for cell in cells if cell in known or cell.casefold() == "none"]
         guess = _category(filled)
     if isinstance(guess, Guess) and len(filled) < len(cells):
         guess.keys["optional"] = True
@@ -55,10 +57,11 @@ def _category(cells: list[str]) -> Guess | str:
 
 
 def _number(cells: list[str], marks: frozenset[str]) -> Guess | str:
-    values = []
-    for cell in cells:
+    numbers = {}
+    for cell in set(cells):
         with suppress(ValueError):  # training names such rows
-            values.append(read_number(cell, _ANY_NUMBER, marks, 0))
+            numbers[cell] = read_number(cell, _ANY_NUMBER, marks, 0)
+    values = [numbers[cell] for cell in cells if cell in numbers]
     distinct = sorted(set(values))
     if len(distinct) < 2:
         return "it has only one value"
