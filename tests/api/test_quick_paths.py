@@ -94,3 +94,10 @@ def test_a_request_that_arrives_whole_gets_a_whole_reply(server, header):
     assert (
         json.loads(reply.rpartition(b"\r\n\r\n")[2]) == server.client.post(ONE, json=PATIENT).json()
     )
+
+
+def test_a_reply_that_is_written_in_pieces_is_whole_and_in_order(client):
+    instances = [PATIENT | {"id": at, "age": 21 + at % 60} for at in range(501)]
+    answers = client.post(BATCH, json=instances).json()["predictions"]
+    expected = medpredict.load("diabetes").predict(instances).probability.tolist()
+    assert [(each["id"], each["probability"]) for each in answers] == list(enumerate(expected))

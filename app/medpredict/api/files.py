@@ -1,9 +1,7 @@
 """`/predict/{model}/file`."""
 
 import io
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import IO, Annotated, Any, NotRequired
 from urllib.parse import quote
 
@@ -19,11 +17,11 @@ from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.replies import reply_type
 from medpredict.api.query import PredictQuery, parse_query
 from medpredict.api.recording import record
-from medpredict.api.responses import JSON, REPLY_IN_MEMORY, BigResponse, negotiate
+from medpredict.api.responses import JSON, BigResponse, negotiate, spooled_reply
 from medpredict.api.routing import Routes
 from medpredict.api.upload import ReadQuery, Upload, read_upload, upload_content
 from medpredict.cohort import Data
-from medpredict.errors import InputError, Problem, UnavailableError
+from medpredict.errors import InputError, Problem
 from medpredict.ml.arrays import Floats
 from medpredict.model.drift import Shift
 from medpredict.model.predictor import Predictor
@@ -95,20 +93,14 @@ class _Job:
 
     def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
         upload = read_upload(self._request, body)
-        with self._open(upload) as table, ExitStack() as on_failure:
-            out = on_failure.enter_context(tempfile.SpooledTemporaryFile(REPLY_IN_MEMORY))
+        with self._open(upload) as table, spooled_reply() as out:
             summary = Summary(table, self._totals) if self._media_type == WITH_SUMMARY else None
-            try:
-                self._write(table, out, summary, checkpoint)
-                headers = self._headers(table)
-                if summary:
-                    content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
-                    out.seek(0, io.SEEK_END)
-                    headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
-            except OSError:
-                message = "The service has no room for a reply this long. Split the file, or retry."
-                raise UnavailableError(message, "no_room") from None
-            on_failure.pop_all()
+            self._write(table, out, summary, checkpoint)
+            headers = self._headers(table)
+            if summary:
+                content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
+                out.seek(0, io.SEEK_END)
+                headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
         return BigResponse(out, self._state.transfers, self._media_type, headers)
 
     def _open(self, upload: Upload) -> Table:

@@ -1,7 +1,9 @@
 """Replies: small ones in one piece, big ones at the caller's pace, and the choice of their type."""
 
 import io
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import IO
 
 import mimeparse
@@ -14,8 +16,8 @@ from medpredict.errors import UnavailableError
 from medpredict.serving.transfers import Transfer, Transfers
 
 JSON = "application/json"
-REPLY_IN_MEMORY = 24 << 20  # a longer reply waits in a file that has no name
 
+_REPLY_IN_MEMORY = 24 << 20  # a longer reply waits in a file that has no name
 _CHUNK = 256 << 10
 _JSON_HEADER = b"content-type", JSON.encode()
 
@@ -30,6 +32,18 @@ class JsonReply(Response):
         self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_HEADER]
 
 
+@contextmanager
+def spooled_reply() -> Iterator[IO[bytes]]:
+    """A file to write a big reply in. It stays open for `BigResponse`, unless the block fails."""
+    with ExitStack() as on_failure:
+        try:
+            yield on_failure.enter_context(tempfile.SpooledTemporaryFile(_REPLY_IN_MEMORY))
+        except OSError:
+            message = "The service has no room for a reply this long. Split the request, or retry."
+            raise UnavailableError(message, "no_room") from None
+        on_failure.pop_all()
+
+
 class BigResponse(Response):
     """Sends a file no faster than the caller reads it, and gives up on one that is too slow."""
 
@@ -42,7 +56,7 @@ class BigResponse(Response):
     ) -> None:
         self._file = io.BytesIO(content) if isinstance(content, bytes) else content
         self._size = self._file.seek(0, io.SEEK_END)
-        self._held = self._size if isinstance(content, bytes) else min(self._size, REPLY_IN_MEMORY)
+        self._held = self._size if isinstance(content, bytes) else min(self._size, _REPLY_IN_MEMORY)
         self._transfers = transfers
         super().__init__(
             None, 200, {**(headers or {}), "content-length": str(self._size)}, media_type

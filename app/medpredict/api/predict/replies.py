@@ -1,5 +1,6 @@
 """Predictions as JSON, and the types by which OpenAPI describes them."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
@@ -8,10 +9,12 @@ from typing_extensions import TypedDict
 
 from medpredict.api.predict.instances import Batch
 from medpredict.api.predict.requests import Id, type_prefix
+from medpredict.ml.arrays import blocks
 from medpredict.model.results import Predictions
 from medpredict.schema.task import Task
 from medpredict.schema.warnings import InputWarning
 
+_ANSWERS_AT_ONCE = 250
 _FIRST_KEYS = dict.fromkeys(("model", "model_version", "prediction", "probability"))
 
 
@@ -69,7 +72,8 @@ def encode_single(predictions: Predictions, place: int, id: Id) -> bytes:
     return orjson.dumps(reply if id is None else _with_id(id, reply))
 
 
-def encode_batch(predictions: Predictions, batch: Batch) -> bytes:
+def encode_batch(predictions: Predictions, batch: Batch) -> Iterator[bytes]:
+    """In pieces, because rows that are explained and full of warnings can come to 70 MB."""
     answers = predictions.records
     if batch.failures:
         scored = iter(answers)
@@ -80,7 +84,10 @@ def encode_batch(predictions: Predictions, batch: Batch) -> bytes:
     if batch.ids.count(None) < len(batch.ids):
         pairs = zip(batch.ids, answers, strict=True)
         answers = [answer if id is None else _with_id(id, answer) for id, answer in pairs]
-    return orjson.dumps(heading(predictions) | {"predictions": answers})
+    yield orjson.dumps(heading(predictions))[:-1] + b',"predictions":['
+    for part in blocks(len(answers), _ANSWERS_AT_ONCE):
+        yield b"," * (part.start > 0) + orjson.dumps(answers[part])[1:-1]
+    yield b"]}"
 
 
 def _with_id(id: str | int, answer: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The endpoints for one patient and for a batch."""
 
 import asyncio
+from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
@@ -21,7 +22,7 @@ from medpredict.api.predict.replies import (
 from medpredict.api.predict.requests import Id
 from medpredict.api.query import BatchQuery, PredictQuery, Q, Query, parse_query
 from medpredict.api.recording import record
-from medpredict.api.responses import BigResponse, JsonReply
+from medpredict.api.responses import BigResponse, JsonReply, spooled_reply
 from medpredict.api.routing import Routes
 from medpredict.errors import InputError, Problem
 from medpredict.model.predictor import Predictor
@@ -102,7 +103,7 @@ class _Endpoints:
         state, predictor = self._state, self._predictor
         query, problems = _read_query(request, BatchQuery)
 
-        def work(content: bytes, _: object = None) -> bytes:
+        def answer(content: bytes) -> Iterator[bytes]:
             batch = self.reader.batch(content, state.settings.max_batch_rows, query.partial)
             state.metrics.count_refused(predictor.name, self.reader.count_refused(batch.problems))
             if problems or (batch.failures and not query.partial):
@@ -116,10 +117,17 @@ class _Endpoints:
             record(request, state, predictions, len(X), enumerate(patients))
             return encode_batch(predictions, batch)
 
+        def answer_at_length(content: bytes, _: Checkpoint) -> Response:
+            pieces = answer(content)
+            with spooled_reply() as out:
+                for piece in pieces:
+                    out.write(piece)
+            return BigResponse(out, state.transfers)
+
         body = Body(request, state.settings.max_batch_bytes, state.transfers)
         if body.is_small and not query.explain:
-            return JsonReply(work(await body.read()))
-        return BigResponse(await body.process(state.batch_queue, work), state.transfers)
+            return JsonReply(b"".join(answer(await body.read())))
+        return await body.process(state.batch_queue, answer_at_length)
 
     async def what_if(self, request: Request) -> Response:
         row, _ = await self._read_patient(request, _read_query(request, Query)[1])
