@@ -26,7 +26,7 @@ class Result(NamedTuple):
             return f"| {self.work} | {self._shown(self.ours)} | | | |"
         ratio = self.ours / self.theirs if self.unit == "/s" else self.theirs / self.ours
         figures = f"{self._shown(self.ours)} | {self.peer} | {self._shown(self.theirs)}"
-        return f"| {self.work} | {figures} | {ratio:.1f} |"
+        return f"| {self.work} | {figures} | {ratio:.{1 + (ratio < 1)}f} |"
 
     def _shown(self, value: float) -> str:
         unit = self.unit

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from time import perf_counter
+from time import thread_time
 from typing import Any
 
 import orjson
@@ -146,10 +146,10 @@ class _Endpoints:
 
         So they are made in a thread, until one is quick enough not to hold up the event loop.
         """
-        started = perf_counter()
+        started = thread_time()
         X = stack_rows([row], len(row))
         predictions = self._state.predict(self._predictor, X, True, threshold)
-        self._explains_quickly |= perf_counter() - started < _QUICK_SECONDS
+        self._explains_quickly |= thread_time() - started < _QUICK_SECONDS
         return predictions
 
     async def _read_patient(self, request: Request, problems: list[Problem]) -> tuple[Row, Id]:
