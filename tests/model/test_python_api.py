@@ -91,3 +91,9 @@ def test_the_docs_page_runs_with_dask_on_a_real_local_cluster(tmp_path):
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_an_optional_feature_that_a_frame_lacks_is_missing_and_not_zero():
+    frame = pd.DataFrame([PATIENT]).drop(columns="diabetes_pedigree_function")
+    [missing] = medpredict.load("diabetes").predict(frame).missing
+    assert "diabetes_pedigree_function" in missing

@@ -35,7 +35,9 @@ def test_each_finding():
     ]
     assert codes(MODEL, *simulate(2000, 1, prevalence=0.6))[0] == "miscalibrated"
     steep = np.random.default_rng(0).random(2000) < expit(2 * MODEL.estimator.log_odds(X) + 0.4)
-    assert "--method slope" in evaluate(MODEL, X, labels=steep)["next_command"]
+    timid = evaluate(MODEL, X, labels=steep)
+    assert "--method slope" in timid["next_command"]
+    assert "too close to the average" in str(timid["findings"])
     shuffled = evaluate(MODEL, X, labels=np.random.default_rng(0).permutation(y))
     assert (
         shuffled["next_command"],
