@@ -86,6 +86,8 @@ def _tuned_app(state: AppState) -> ASGIApp:
     # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
     sys.setswitchinterval(0.0002)
     gc.freeze()  # what start-up made lives for ever, so collections need not look at it
+    # A replaced model's routes refer to each other, and would keep it until a rare full collection.
+    state.on_reload.append(gc.collect)
     return app
 
 

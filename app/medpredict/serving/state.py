@@ -45,7 +45,7 @@ class AppState:
         self.file_queue = WorkQueue(settings.max_big_requests, settings.queue_timeout)
 
         self.predictors = self.registry.predictors  # those that have their routes
-        self.on_reload: list[Callable[[], None]] = []
+        self.on_reload: list[Callable[[], object]] = []
         self.metrics.set_in_service(self.predictors)
         self._refresh_by = monotonic() + _WATCH_SECONDS
 
