@@ -1,6 +1,8 @@
 """The service serves whichever models its folder holds."""
 
+import gc
 import shutil
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,3 +78,12 @@ def test_a_reload_that_fails_for_a_passing_reason_is_tried_again(
             shutil.move(shutil.copy(other_model, model_dir / "next"), model_dir / "diabetes.joblib")
             eventually(lambda: metric(client, "reload_failures_total", model="diabetes"))
         eventually(lambda: client.post(ONE, json=PATIENT).json()["model_version"] == new)
+
+
+def test_a_replaced_model_leaves_memory(model_dir, other_model):
+    with in_process(model_dir=model_dir) as client:
+        old = weakref.ref(client.app.state.medpredict.predictors["diabetes"])
+        client.post("/predict/diabetes", json=PATIENT).raise_for_status()
+        shutil.copy(other_model, model_dir)
+        eventually(lambda: gc.collect() >= 0 and old() is None)
+        assert client.post("/predict/diabetes", json=PATIENT).is_success

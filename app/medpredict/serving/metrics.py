@@ -61,6 +61,7 @@ class Metrics:
             self._counters["reload_failures", model] += 1
 
     def set_in_service(self, predictors: Mapping[str, Predictor]) -> None:
+        self._count_pending()  # rows that wait to be counted would keep a replaced model in memory
         with self._lock:
             self._gauges = Counts(dict.fromkeys(self._gauges, 0))
             old = {counter.predictor.version: counter for counter in self.drift.values()}
