@@ -12,7 +12,7 @@ import yaml
 
 from medpredict import Settings, __version__
 from scripts.launch import free_port, launch, medpredict
-from tests.clients.nginx import behind_nginx
+from tests.clients.nginx import MAIN, behind_nginx
 from tests.helpers import PATIENT, ROOT, program
 
 FOLDER = ROOT / "deploy" / "kubernetes"
@@ -25,13 +25,7 @@ SETTINGS = {
 KSERVE_FILE = ROOT / "deploy" / "kserve" / "inference-service.yaml"
 KSERVE = yaml.safe_load(KSERVE_FILE.read_text())["spec"]["predictor"]
 
-NGINX = """
-daemon off; pid {folder}/nginx.pid; error_log stderr;
-events {{}}
-http {{
-  access_log off;
-  client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
-  uwsgi_temp_path {folder}; scgi_temp_path {folder};
+REPLICAS = """
   upstream replicas {{ {servers} keepalive 8; }}
   server {{
     listen 127.0.0.1:{port};
@@ -40,7 +34,6 @@ http {{
       proxy_next_upstream off;  # a retry would hide a failure
     }}
   }}
-}}
 """
 
 
@@ -94,7 +87,8 @@ def test_no_request_fails_while_two_replicas_restart_behind_nginx(tmp_path):
 
     def route_to(replicas, *, reload=True):
         servers = "".join(f"server 127.0.0.1:{replica.port};" for replica in replicas)
-        config.write_text(NGINX.format(folder=tmp_path, servers=servers, port=port))
+        example = REPLICAS.format(servers=servers, port=port)
+        config.write_text(MAIN.format(folder=tmp_path, example=example))
         if reload:
             subprocess.run([*command, "-s", "reload"], check=True, capture_output=True)
 

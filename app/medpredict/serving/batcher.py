@@ -40,7 +40,7 @@ class MicroBatcher:
         """The predictions of the batch that this row joined, and the row's place in them."""
         if self._lone_rows > _LONE_ROWS and self._lone_rows % _LONE_ROWS and not self._waiting:
             self._lone_rows += 1
-            return self._predict(predictor, np.array([row], np.float64), explain, threshold), 0
+            return self._predict(predictor, stack_rows([row], len(row)), explain, threshold), 0
 
         loop = asyncio.get_running_loop()
         key = predictor, explain, threshold

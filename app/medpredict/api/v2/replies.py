@@ -7,7 +7,7 @@ import orjson
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
-from medpredict.api.responses import JSON
+from medpredict.api.responses import JsonReply
 from medpredict.api.v2.requests import InferenceRequest
 from medpredict.model.results import Predictions
 
@@ -57,7 +57,7 @@ def encode(
     }
     json = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
     if not binary_parts:
-        return Response(json, media_type=JSON)
+        return JsonReply(json)
     headers = {"Inference-Header-Content-Length": str(len(json))}
     return Response(b"".join([json, *binary_parts]), 200, headers, "application/octet-stream")
 
