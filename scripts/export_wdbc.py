@@ -5,13 +5,13 @@ from pathlib import Path
 
 from sklearn.datasets import load_breast_cancer
 
-from medpredict import tasks
+from medpredict import bundled
 from scripts.tasks import TASKS
 
 if __name__ == "__main__":
     task, data = TASKS["breast-cancer"], load_breast_cancer()
     with (
-        Path(tasks.__file__)
+        Path(bundled.__file__)
         .with_name("data")
         .joinpath("breast-cancer.csv")
         .open("w", newline="") as file

@@ -21,14 +21,14 @@ from typing import Any
 import numpy as np
 import openpyxl
 
+from medpredict.bundled import bundled_rows
 from medpredict.errors import MedpredictError
-from medpredict.model.format import checksum
+from medpredict.files.scoring import Totals, score_table
+from medpredict.files.table import Table
+from medpredict.files.writers.csv_writer import CsvWriter
+from medpredict.files.writers.xlsx_writer import XlsxWriter
+from medpredict.model.plain_data import checksum
 from medpredict.model.store import BUNDLED_MODELS, load
-from medpredict.tables.csv_writer import CsvWriter
-from medpredict.tables.scoring import Totals, score_table
-from medpredict.tables.table import Table
-from medpredict.tables.xlsx_writer import XlsxWriter
-from medpredict.tasks import bundled_rows
 from scripts.launch import medpredict
 from scripts.tasks import TASKS
 

@@ -20,8 +20,8 @@ import openpyxl
 import orjson
 import psutil
 
+from medpredict.bundled.simulate import simulate_csv
 from medpredict.settings import Settings
-from medpredict.tasks.simulate import simulate_csv
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
 from scripts.tasks import TASKS
 

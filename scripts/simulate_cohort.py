@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from medpredict.tasks.simulate import simulate_csv
+from medpredict.bundled.simulate import simulate_csv
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from medpredict.bundled.simulate import simulate, simulate_csv
 from medpredict.model.store import BUNDLED_MODELS, load, save
-from medpredict.tasks.simulate import simulate, simulate_csv
-from medpredict.training.train import train
+from medpredict.training.fit import train
 from scripts.launch import medpredict
 from scripts.tasks import TASKS
 

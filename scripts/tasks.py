@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from medpredict.cohort import read_cohort
+from medpredict.bundled import BUNDLED, bundled_rows, bundled_task
+from medpredict.files.cohort import read_cohort
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.schema.task import Task
-from medpredict.tasks import BUNDLED, bundled_rows, bundled_task
+from medpredict.task.definition import Task
 
 TASKS = {name: bundled_task(name) for name in BUNDLED}
 

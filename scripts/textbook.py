@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from medpredict.ml import metrics, solvers
+from medpredict.bundled.simulate import simulate
+from medpredict.ml import solvers
 from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.tasks.simulate import simulate
+from medpredict.validation import figures as metrics
 from scripts.tasks import TASKS, fit, training_rows
 
 TRAINING_ROWS = 400

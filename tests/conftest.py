@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from medpredict import save, train
+from medpredict.bundled.simulate import simulate_csv
 from medpredict.model.store import BUNDLED_MODELS
-from medpredict.tasks.simulate import simulate_csv
 from scripts.launch import medpredict
 from tests.helpers import in_process
 

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from medpredict.model.results import Predictions
     from medpredict.model.store import load, save
     from medpredict.settings import Settings
+    from medpredict.study.evaluate import evaluate
+    from medpredict.study.report import report
+    from medpredict.training.fit import train
     from medpredict.training.recalibrate import recalibrate
-    from medpredict.training.train import train
-    from medpredict.validation.evaluate import evaluate
-    from medpredict.validation.report import report
 
 __version__ = "0.2.0"
 
@@ -40,12 +40,12 @@ _MODULES = {
     "Predictor": "model.predictor",
     "Settings": "settings",
     "create_app": "api.app",
-    "evaluate": "validation.evaluate",
+    "evaluate": "study.evaluate",
     "load": "model.store",
     "recalibrate": "training.recalibrate",
-    "report": "validation.report",
+    "report": "study.report",
     "save": "model.store",
-    "train": "training.train",
+    "train": "training.fit",
 }
 
 if not TYPE_CHECKING:  # a type checker should still report a misspelt name

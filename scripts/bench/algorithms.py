@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import shap
 
-from medpredict.ml.metrics import auc
 from medpredict.model.store import load
+from medpredict.validation.figures import auc
 from scripts.bench.measure import Result, in_turn, require
 from scripts.bench.peers.onnx_service import OnnxModel
 from scripts.bench.workloads import bundled, peer_forest, peer_logistic, peer_model, rows

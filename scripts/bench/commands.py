@@ -10,8 +10,8 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
+from medpredict.bundled.simulate import simulate_csv
 from medpredict.model.store import load
-from medpredict.tasks.simulate import simulate_csv
 from scripts.bench.measure import ROUNDS, Result, command, in_turn, require
 from scripts.bench.workloads import ROOT, as_csv, peer_model, rows
 from scripts.launch import MEDPREDICT, Server, launch, medpredict

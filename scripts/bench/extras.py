@@ -11,7 +11,7 @@ from pathlib import Path
 import openpyxl
 import orjson
 
-from medpredict.tasks.simulate import simulate_csv
+from medpredict.bundled.simulate import simulate_csv
 from scripts.bench.measure import LOAD_CORE, Load, Result, in_turn, require, under_load
 from scripts.bench.workloads import as_csv, records, rows
 from scripts.launch import Server, launch, medpredict

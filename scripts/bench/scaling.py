@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from medpredict.tasks.simulate import simulate_csv
+from medpredict.bundled.simulate import simulate_csv
 from scripts.bench.measure import Result, command, in_turn
 from scripts.launch import MEDPREDICT
 

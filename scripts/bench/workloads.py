@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from medpredict.cohort import Cohort, read_cohort
+from medpredict.bundled import bundled_rows
+from medpredict.bundled.simulate import simulate
+from medpredict.files.cohort import Cohort, read_cohort
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.tasks import bundled_rows
-from medpredict.tasks.simulate import simulate
 from scripts.tasks import TASKS
 
 ROOT = Path(__file__).parents[2]

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from medpredict import ModelFileError, Settings, create_app, load, save, train
-from medpredict.serving import registry
-from medpredict.tasks.simulate import simulate
+from medpredict.api import registry
+from medpredict.bundled.simulate import simulate
 from tests.helpers import DIABETES, PATIENT, eventually, in_process, metric
 
 ONE = "/predict/diabetes"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from medpredict import InputError, load
-from medpredict.tasks.simulate import simulate
+from medpredict.bundled.simulate import simulate
 from scripts.tasks import example, training_rows
 from tests.helpers import BREAST, DIABETES, PATIENT, ROW, listed
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from medpredict.tasks.simulate import simulate
+from medpredict.bundled.simulate import simulate
 from scripts.tasks import training_rows
 from tests.helpers import BREAST, DIABETES, ROW, listed
 

@@ -5,7 +5,7 @@ import termios
 
 import pytest
 
-from medpredict.tasks.simulate import simulate_csv
+from medpredict.bundled.simulate import simulate_csv
 from scripts.launch import MEDPREDICT, free_port, medpredict
 from tests.helpers import HEADER, LINE, from_csv, run
 

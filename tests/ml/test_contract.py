@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from medpredict import load, save, train
 from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.calibration import Calibration
-from medpredict.schema.feature import Feature
-from medpredict.schema.task import Task
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
 
 FEATURES = (
     Feature(name="signed", range=(-1e9, 1e9)),

@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
-from medpredict.ml import folds, forest, metrics, shapley
+from medpredict.bundled.simulate import simulate
+from medpredict.ml import folds, forest, shapley
 from medpredict.ml.estimator import Column
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.trees import LEAF
-from medpredict.tasks.simulate import simulate
+from medpredict.validation import figures as metrics
 from tests.helpers import DIABETES
 
 X, y = simulate(1500, seed=3)

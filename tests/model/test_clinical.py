@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
 from medpredict import evaluate, load, train
+from medpredict.bundled.simulate import simulate
 from medpredict.model.calibration import Calibration
-from medpredict.tasks.simulate import simulate
 from scripts.tasks import fit
 from scripts.textbook import TEXTBOOK_FOREST
 from tests.helpers import DIABETES, HEADER, LINE, PATIENT, ROW, from_csv, in_process

@@ -10,7 +10,7 @@ import pytest
 
 import medpredict
 from medpredict import InputError
-from medpredict.tasks.simulate import simulate
+from medpredict.bundled.simulate import simulate
 from tests.helpers import DIABETES, PATIENT, ROOT, ROW, listed
 
 MODEL = medpredict.load("diabetes")

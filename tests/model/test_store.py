@@ -10,12 +10,12 @@ import joblib
 import pytest
 
 from medpredict import InputError, save, train
+from medpredict.bundled.simulate import simulate
 from medpredict.errors import ModelFileError
 from medpredict.model.calibration import Calibration
-from medpredict.model.format import checksum
+from medpredict.model.plain_data import checksum
 from medpredict.model.predictor import version_of
 from medpredict.model.store import BUNDLED_MODELS, load
-from medpredict.tasks.simulate import simulate
 from scripts.tasks import example, training_rows
 from tests.helpers import BREAST, DIABETES, PATIENT, run
 

@@ -3,8 +3,8 @@ import io
 import openpyxl
 from playwright.sync_api import expect
 
-from medpredict.tasks import bundled_rows
-from medpredict.tasks.simulate import simulate_csv
+from medpredict.bundled import bundled_rows
+from medpredict.bundled.simulate import simulate_csv
 from tests.helpers import DIABETES, HEADER, LINE, ROW, as_workbook, from_csv
 from tests.web.steps import download, press, serious_faults, upload, visit
 

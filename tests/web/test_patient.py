@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from medpredict import load, save, train
-from medpredict.schema.feature import Feature
-from medpredict.schema.task import Task
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
 from scripts.launch import medpredict
 from scripts.tasks import example, training_rows
 from tests.helpers import BREAST, HEADER, LINE, PATIENT, as_csv, metric

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from medpredict import load, recalibrate, save
-from medpredict.tasks.simulate import simulate_csv
+from medpredict.bundled.simulate import simulate_csv
 from scripts.launch import medpredict
 from tests.clients.nginx import behind_nginx
 from tests.helpers import LINE, eventually

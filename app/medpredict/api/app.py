@@ -6,17 +6,19 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
 
 from medpredict import __version__
-from medpredict.api import evaluation, files, form, pages, status
-from medpredict.api.auth import Keys
-from medpredict.api.errors import handle_http_exception
-from medpredict.api.middleware import RequestMiddleware
+from medpredict.api import form, pages, status
+from medpredict.api.http.auth import Keys
+from medpredict.api.http.middleware import RequestMiddleware
+from medpredict.api.http.refusals import handle_http_exception
 from medpredict.api.openapi import name_schemas
-from medpredict.api.predict import routes as predict
+from medpredict.api.predict import json_routes
 from medpredict.api.routing import Routes
-from medpredict.api.v2 import routes as v2
-from medpredict.serving.state import AppState
+from medpredict.api.state import AppState
+from medpredict.api.uploads import evaluation_routes, scoring_routes
+from medpredict.api.v2 import inference_routes
 from medpredict.settings import Settings, read_settings
 
+_MODEL_ROUTES = json_routes, scoring_routes, form, evaluation_routes, status, inference_routes
 _ABOUT = (
     "Checked, explained risk predictions. `probability` is always that of the disease. For "
     "research and teaching: this is not a medical device."
@@ -57,7 +59,7 @@ def build_app(state: AppState) -> FastAPI:
     routes = Routes(app.router, keys)
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
-    v2.add_service_routes(routes)
+    inference_routes.add_service_routes(routes)
     pages.add_routes(routes)
     name_schemas(app)
     return app
@@ -77,7 +79,7 @@ def _follow_models(router: APIRouter, state: AppState, keys: Keys) -> None:
             router.routes.remove(route)
         start = len(router.routes)
         for predictor in state.predictors.values():
-            for module in (predict, files, form, evaluation, status, v2):
+            for module in _MODEL_ROUTES:
                 module.add_model_routes(Routes(router, keys, predictor.name), state, predictor)
         added[:] = router.routes[start:]
 

@@ -4,16 +4,16 @@ import orjson
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from medpredict.api.body import Body
-from medpredict.api.json import parse_json
-from medpredict.api.query import problems_of
-from medpredict.api.responses import JsonReply
+from medpredict.api.http.body import Body
+from medpredict.api.http.query import problems_of
+from medpredict.api.http.queue import Checkpoint
+from medpredict.api.http.responses import JsonReply
+from medpredict.api.http.strict_json import parse_json
 from medpredict.api.routing import Routes
+from medpredict.api.state import AppState
 from medpredict.errors import InputError
+from medpredict.files.one_row import read_typed, split_pasted
 from medpredict.model.predictor import Predictor
-from medpredict.serving.queue import Checkpoint
-from medpredict.serving.state import AppState
-from medpredict.tables.one_row import read_typed, split_pasted
 
 
 class Entry(BaseModel):
@@ -35,7 +35,7 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         except ValidationError as error:
             raise InputError(problems_of(error, ("body",))) from None
         cells, units = split_pasted(task, entry.text) if entry.text else (entry.cells, entry.units)
-        example = next(iter(predictor.card["examples"].values()))
+        example = next(iter(predictor.examples.values()))
         values, problems = read_typed(task, cells, units, example)
         read = {"cells": cells, "units": units, "values": values, "problems": problems}
         return orjson.dumps({"model_version": predictor.version, **read})

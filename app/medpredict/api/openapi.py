@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
-from medpredict.api.query import Query
+from medpredict.api.http.query import Query
 
 Json = dict[str, Any]
 

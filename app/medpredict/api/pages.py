@@ -24,7 +24,7 @@ def add_routes(routes: Routes) -> None:
     swagger = StaticFiles(packages=[("fastapi_swagger", "resources")])
 
     async def page() -> Response:
-        from medpredict.validation.report import STYLE_SOURCE  # slow to import
+        from medpredict.study.report import STYLE_SOURCE  # slow to import
 
         # The page shows the validation report in a frame, which inherits the page's policy.
         return _html("index.html", _POLICY.replace("style-src", f"style-src {STYLE_SOURCE}"))

@@ -5,9 +5,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from medpredict.api.context import RequestContext
+from medpredict.api.http.context import RequestContext
+from medpredict.api.state import AppState
 from medpredict.model.results import Predictions
-from medpredict.serving.state import AppState
 
 
 def record(

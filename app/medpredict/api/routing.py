@@ -12,8 +12,8 @@ from typing import Any, cast
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
-from medpredict.api.auth import Keys
-from medpredict.api.errors import Error, InferenceError, error_response, is_v2
+from medpredict.api.http.auth import Keys
+from medpredict.api.http.refusals import Error, InferenceError, error_response, is_v2
 from medpredict.api.openapi import Deferred, Json, json_content
 
 Endpoint = Callable[[Request], Awaitable[Response]]

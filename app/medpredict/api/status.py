@@ -8,16 +8,16 @@ from fastapi import Response
 from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
+from medpredict.api.http.responses import JsonReply
 from medpredict.api.openapi import describe_reply, json_content
-from medpredict.api.responses import JsonReply
 from medpredict.api.routing import Routes
+from medpredict.api.state import SHARE_SECONDS, AppState
 from medpredict.errors import listed
 from medpredict.model.card import Card
-from medpredict.model.drift import NO_DISTRIBUTION, Shift
 from medpredict.model.predictor import Predictor
-from medpredict.serving.counts import Counts, Series
-from medpredict.serving.drift import STEP
-from medpredict.serving.state import SHARE_SECONDS, AppState
+from medpredict.model.shifts import NO_DISTRIBUTION, Shift
+from medpredict.monitoring.drift import STEP
+from medpredict.monitoring.sharing import Counts, Series
 
 
 class Health(TypedDict):

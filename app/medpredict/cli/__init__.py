@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if arguments[:1] == [name]:  # the others' imports would double the start-up time
-            module = import_module(f"medpredict.cli.{name}")
+            module = import_module(f"medpredict.cli.{name}_command")
             module.configure(command)
             command.set_defaults(run=module.run)
     options = parser.parse_args(arguments or ["--help"])

@@ -8,7 +8,7 @@ from typing import Any
 from medpredict.errors import InputError
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
-from medpredict.schema.columns import parse_choices
+from medpredict.task.columns import parse_choices
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

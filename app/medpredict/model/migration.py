@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import ModelFileError
-from medpredict.model.format import flatten
+from medpredict.model.plain_data import flatten
 from medpredict.model.profile import Profile
 
 _DIABETES: dict[str, dict[str, Any]] = {

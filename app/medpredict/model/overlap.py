@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medpredict.ml.arrays import Floats
-from medpredict.ml.metrics import Estimate, proportion
+from medpredict.validation.figures import Estimate, proportion
 
 _BITS_A_ROW = 1 / math.log(1.5)  # so that 1 - exp(-rows / bits) is a third
 _CERTAINTY = 3.1  # standard errors, which strangers pass one time in a thousand

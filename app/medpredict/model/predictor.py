@@ -17,9 +17,9 @@ from medpredict.model.calibration import Calibration
 from medpredict.model.card import Card
 from medpredict.model.profile import Profile
 from medpredict.model.results import Explanation, Predictions, RowError
-from medpredict.schema.frames import as_matrix
-from medpredict.schema.task import PROSE, Task
-from medpredict.schema.warnings import Flagger, diagnostic_note
+from medpredict.task.definition import PROSE, Task
+from medpredict.task.frames import as_matrix
+from medpredict.task.warnings import Flagger, diagnostic_note
 
 _UNVERSIONED = (*PROSE, "label_column")  # keys of a task that change no answer
 
@@ -46,6 +46,10 @@ class Predictor:
     @property
     def name(self) -> str:
         return self.task.name
+
+    @property
+    def examples(self) -> dict[str, dict[str, float | str | None]]:
+        return self.card["examples"]
 
     def predict(
         self,

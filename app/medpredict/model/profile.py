@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.model.drift import Histogram, Shift, find_shifts
 from medpredict.model.overlap import RowFilter, rows_are_distinctive
-from medpredict.schema.task import Task
+from medpredict.model.shifts import Histogram, Shift, find_shifts
+from medpredict.task.definition import Task
 
 _ROWS_TO_DESCRIBE_A_POPULATION = 100
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from medpredict.errors import InputError
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.ml.estimator import Unit
-from medpredict.schema.task import Task
-from medpredict.schema.warnings import Flagger, InputWarning, RowFlags
+from medpredict.task.definition import Task
+from medpredict.task.warnings import Flagger, InputWarning, RowFlags
 
 
 class Explanation(NamedTuple):

@@ -9,11 +9,11 @@ import numpy as np
 
 from medpredict.atomic import replacing
 from medpredict.errors import ModelFileError, listed
-from medpredict.model import format
+from medpredict.model import plain_data
 from medpredict.model.calibration import Calibration
 from medpredict.model.migration import from_format_1
 from medpredict.model.predictor import Predictor
-from medpredict.schema.task import Task
+from medpredict.task.definition import Task
 
 FORMAT = 2
 SUFFIX = ".joblib"
@@ -70,17 +70,17 @@ def to_bytes(predictor: Predictor) -> bytes:
     import joblib  # slow to import, and only saving needs it
 
     task = predictor.task
-    rows = np.array([task.encode(example) for example in predictor.card["examples"].values()])
+    rows = np.array([task.encode(example) for example in predictor.examples.values()])
     content = {
         "format": FORMAT,
         "task": task.name,
         "features": list(task.names),
         "version": predictor.version,
         "definition": task.to_dict(),
-        "model": format.flatten(predictor.estimator),
+        "model": plain_data.flatten(predictor.estimator),
         "calibration": predictor.calibration._asdict(),
         "threshold": predictor.threshold,
-        "profile": format.flatten(predictor.profile),
+        "profile": plain_data.flatten(predictor.profile),
         "card": predictor.card,
         "known_answer": {
             "rows": rows.tolist(),
@@ -88,14 +88,14 @@ def to_bytes(predictor: Predictor) -> bytes:
         },
     }
     file = io.BytesIO()
-    joblib.dump({**content, "checksum": format.checksum(content)}, file, protocol=4)
+    joblib.dump({**content, "checksum": plain_data.checksum(content)}, file, protocol=4)
     return file.getvalue()
 
 
 def read(path: Path) -> Predictor:
     cause = None
     try:
-        return _checked(format.unpickle(path.read_bytes()))
+        return _checked(plain_data.unpickle(path.read_bytes()))
     except (OSError, MemoryError) as error:
         cause = error  # it tells the registry that the file itself may be sound
         reason = getattr(error, "strerror", None) or "it cannot be read"
@@ -111,17 +111,17 @@ def _checked(content: dict[str, Any]) -> Predictor:
         raise ModelFileError(
             f"its format is {int(content['format'])}, and this release reads up to {FORMAT}"
         )
-    if content.pop("checksum") != format.checksum(content):
+    if content.pop("checksum") != plain_data.checksum(content):
         raise ModelFileError("its checksum does not match, so it is damaged")
     if content["format"] == 1:
         content = from_format_1(content)
 
     predictor = Predictor(
         Task.from_dict(content["definition"]),
-        format.rebuild(content["model"]),
+        plain_data.rebuild(content["model"]),
         Calibration(**content["calibration"]),
         content["threshold"],
-        format.rebuild(content["profile"]),
+        plain_data.rebuild(content["profile"]),
         content["version"],
         content["card"],
     )

@@ -5,8 +5,8 @@ from typing_extensions import TypedDict
 
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
-from medpredict.schema.feature import Feature
-from medpredict.schema.units import round_significant
+from medpredict.task.feature import Feature
+from medpredict.task.units import round_significant
 
 _POINTS = 41
 

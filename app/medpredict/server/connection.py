@@ -1,6 +1,6 @@
 """uvicorn's HTTP protocol, with limits on what one connection can take from the others.
 
-The parser itself cuts off long headers. The limits on a body are in `serving/transfers.py`.
+The parser itself cuts off long headers. The limits on a body are in `api/http/transfers.py`.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from typing import Any
 
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
-from medpredict.api.body import HAS_ARRIVED
+from medpredict.api.http.body import HAS_ARRIVED
 from medpredict.settings import Settings
 
 _PIPELINED_BYTES = 64 << 10

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from medpredict.cohort import Cohort
-from medpredict.ml import calibration, folds
+from medpredict.files.cohort import Cohort
+from medpredict.ml import folds
 from medpredict.ml.arrays import Floats
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.solvers import logit
-from medpredict.schema.task import Task
+from medpredict.task.definition import Task
+from medpredict.validation import regression as calibration
 
 FOLDS = 5
 _REPEATS = 3

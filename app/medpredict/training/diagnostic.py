@@ -1,7 +1,7 @@
 """A diagnostic level gives a probability of 1, so it is kept only if the labels bear it out."""
 
-from medpredict.cohort import Cohort
-from medpredict.schema.task import Task
+from medpredict.files.cohort import Cohort
+from medpredict.task.definition import Task
 
 _MOST_DISAGREEING = 0.05  # the share of such rows that may be put down to a wrong label
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from medpredict.cohort import Cohort
+from medpredict.bundled import BUNDLED
 from medpredict.errors import InputError, Problem
-from medpredict.ml import metrics
+from medpredict.files.cohort import Cohort
+from medpredict.files.values import is_number
 from medpredict.ml.arrays import Floats
 from medpredict.model.card import Figures
 from medpredict.model.store import load
-from medpredict.schema.task import Task
-from medpredict.tables.numbers import is_number
-from medpredict.tasks import BUNDLED
-from medpredict.validation.findings import ENOUGH_EVENTS, USELESS_AUC, looks_reversed
+from medpredict.study.findings import ENOUGH_EVENTS, USELESS_AUC, looks_reversed
+from medpredict.task.definition import Task
+from medpredict.validation import figures as metrics
 from medpredict.validation.performance import as_figure
 
 _MIN_ROWS_OF_A_CLASS = 20

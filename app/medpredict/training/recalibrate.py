@@ -6,19 +6,20 @@ from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 
-from medpredict.cohort import ReadOptions, read_cohort
 from medpredict.errors import InputError, listed
-from medpredict.ml import calibration, folds
+from medpredict.files.cohort import ReadOptions, read_cohort
+from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.calibration import Calibration
 from medpredict.model.predictor import Predictor, version_of
+from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.training import guards
-from medpredict.training.card import describe_data, describe_features
 from medpredict.training.cross_validation import FOLDS
 from medpredict.training.diagnostic import keep_agreed_diagnostics
+from medpredict.training.history import describe_data, describe_features
 from medpredict.training.threshold import ThresholdRule
+from medpredict.validation import regression as calibration
 from medpredict.validation.comparison import overlap_with
-from medpredict.validation.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.validation.performance import figures_of, measure
 
 Method = Literal["intercept", "slope", "none"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from medpredict.cohort import Cohort
+from medpredict.files.cohort import Cohort
 from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.model.card import Stability
-from medpredict.schema.task import Task
+from medpredict.task.definition import Task
 
 _ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits
 _FEWEST_REFITS, _MOST_REFITS = 3, 20

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml import metrics
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.card import Figures, Threshold
 from medpredict.model.predictor import check_threshold
+from medpredict.validation import figures as metrics
 
 
 class ThresholdRule(NamedTuple):

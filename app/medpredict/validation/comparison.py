@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from medpredict.cohort import Cohort, ReadOptions, read_cohort
 from medpredict.errors import InputError
-from medpredict.ml import metrics
+from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.model.card import Comparison
 from medpredict.model.predictor import Predictor
+from medpredict.study.schema import Overlap
+from medpredict.validation import figures as metrics
 from medpredict.validation.performance import as_figure
-from medpredict.validation.result import Overlap
 
 
 def overlap_with(predictor: Predictor, cohort: Cohort) -> list[Overlap]:

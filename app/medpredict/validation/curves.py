@@ -4,11 +4,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from medpredict.ml import calibration
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import logit
+from medpredict.study.schema import CurvePoint, DecisionPoint, ThresholdRow
+from medpredict.validation import regression as calibration
 from medpredict.validation.performance import at_threshold, rounded
-from medpredict.validation.result import CurvePoint, DecisionPoint, ThresholdRow
 
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 

@@ -5,10 +5,11 @@ from typing import cast
 
 import numpy as np
 
-from medpredict.ml import calibration, metrics
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.solvers import logit
 from medpredict.model.card import Figure, Figures, Performance
+from medpredict.validation import figures as metrics
+from medpredict.validation import regression as calibration
 
 
 def measure(y: Ints, probabilities: Floats, threshold: float, method: str) -> Performance:

@@ -12,7 +12,7 @@ from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field, create_model
 
 from medpredict.ml.arrays import Floats
-from medpredict.schema.task import Task
+from medpredict.task.definition import Task
 from scripts.tasks import TASKS
 
 

@@ -10,14 +10,14 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import FailFast, TypeAdapter, ValidationError
 
-from medpredict.api.json import parse_json, parse_records
-from medpredict.api.predict.requests import Id, RequestTypes
+from medpredict.api.batcher import Row
+from medpredict.api.http.strict_json import parse_json, parse_records
+from medpredict.api.predict.patient_types import Id, RequestTypes
 from medpredict.errors import MAX_PROBLEMS, InputError, LimitError, Problem
-from medpredict.schema.feature import Feature
-from medpredict.schema.names import Match
-from medpredict.schema.task import Task
-from medpredict.schema.units import convert
-from medpredict.serving.batcher import Row
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
+from medpredict.task.names import Match
+from medpredict.task.units import convert
 
 _VALUE_FAULTS = ("missing", "out_of_range")
 

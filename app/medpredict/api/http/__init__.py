@@ -1,0 +1,1 @@
+"""HTTP itself: bodies and their limits, keys, queries, queues, replies and refusals."""

@@ -1,0 +1,107 @@
+"""Read a request's body within its limits, and give the work on a big one to a queue."""
+
+import asyncio
+import io
+import zlib
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from medpredict.api.http.context import RequestContext
+from medpredict.api.http.queue import Checkpoint, WorkQueue
+from medpredict.api.http.refusals import HttpError
+from medpredict.api.http.transfers import Transfer, Transfers
+from medpredict.errors import InputError, LimitError
+
+T = TypeVar("T")
+
+HAS_ARRIVED = "medpredict.body_has_arrived"  # a server may set this key of the scope
+
+_SMALL_BYTES = 16 << 10
+_CODINGS = (b"gzip", b"x-gzip", b"deflate")
+
+
+class Body:
+    """A request's body, which has not been read yet."""
+
+    def __init__(self, request: Request, limit: int, transfers: Transfers) -> None:
+        self._request, self._limit, self._transfers = request, limit, transfers
+        headers = RequestContext.of(request.scope).headers
+        declared = headers.get(b"content-length")
+        self._length = None if declared is None else int(declared)
+        if self._length and self._length > limit:
+            raise self._too_long()
+        coding = headers.get(b"content-encoding", b"").strip().lower()
+        self._is_compressed = coding not in (b"", b"identity")
+        if self._is_compressed and coding not in _CODINGS:
+            message = "The Content-Encoding must be gzip or deflate, or be left out."
+            raise HttpError(415, "encoding", message, {"Accept-Encoding": "gzip, deflate"})
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the work on it would cost less than handing it to a thread."""
+        return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
+
+    async def read(self) -> bytes:
+        if HAS_ARRIVED in self._request.scope and self.is_small:  # so it needs no deadline
+            message = await self._request.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            return bytes(message["body"])
+        return self._inflate(await self._receive())
+
+    async def process(self, queue: WorkQueue, work: Callable[[bytes, Checkpoint], T]) -> T:
+        """Read it, and only then take a slot in the queue. The work stops if the caller leaves."""
+        body = await self._receive()
+        try:
+            with self._transfers.holding(len(body)):
+                async with asyncio.timeout(None) as scope:
+                    watcher = asyncio.create_task(self._expire_on_disconnect(scope))
+                    try:
+                        return await queue.run(lambda check: work(self._inflate(body), check))
+                    finally:
+                        watcher.cancel()
+        except TimeoutError:
+            raise ClientDisconnect from None
+
+    async def _expire_on_disconnect(self, scope: asyncio.Timeout) -> None:
+        if (await self._request.receive())["type"] == "http.disconnect":
+            scope.reschedule(0)
+
+    async def _receive(self) -> bytes:
+        body = io.BytesIO()
+        try:
+            async with Transfer(self._transfers) as transfer:
+                async for chunk in self._request.stream():
+                    if body.tell() + len(chunk) > self._limit:
+                        raise self._too_long()
+                    transfer.advance(len(chunk))
+                    if body.tell() + len(chunk) > _SMALL_BYTES:
+                        transfer.hold(len(chunk))
+                    body.write(chunk)
+        except TimeoutError:
+            timeout, rate = self._transfers.timeout, self._transfers.min_rate
+            message = f"The body fell {timeout:g} seconds behind a rate of {rate:,} bytes a second."
+            raise HttpError(408, "timeout", message, {"Connection": "close"}) from None
+        return body.getvalue()
+
+    def _inflate(self, body: bytes) -> bytes:
+        if not self._is_compressed:
+            return body
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # reads both gzip's and zlib's header
+        try:
+            body = inflater.decompress(body, self._limit + 1)
+        except zlib.error:
+            raise InputError("The body is not in the Content-Encoding that it declares.") from None
+        if len(body) > self._limit:
+            raise self._too_long()
+        if not inflater.eof or inflater.unused_data:
+            raise InputError("The compressed body is cut short, or has bytes after its end.")
+        return body
+
+    def _too_long(self) -> LimitError:
+        size = (
+            f"{self._limit / 2**20:.3g} MiB" if self._limit >= 2**20 else f"{self._limit:,} bytes"
+        )
+        return LimitError(f"The body is over this route's limit of {size}. Split it.")

@@ -1,0 +1,105 @@
+"""Replies: small ones in one piece, big ones at the caller's pace, and the choice of their type."""
+
+import io
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+import mimeparse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from medpredict.api.http.refusals import HttpError
+from medpredict.api.http.transfers import Transfer, Transfers
+from medpredict.errors import UnavailableError
+
+JSON = "application/json"
+
+_REPLY_IN_MEMORY = 24 << 20  # a longer reply waits in a file that has no name
+_CHUNK = 256 << 10
+_JSON_HEADER = b"content-type", JSON.encode()
+
+
+class JsonReply(Response):
+    """JSON that is already encoded. It skips the general constructor, which is slow."""
+
+    status_code, media_type, background = 200, JSON, None
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_HEADER]
+
+
+@contextmanager
+def spooled_reply() -> Iterator[IO[bytes]]:
+    """A file to write a big reply in. It stays open for `BigResponse`, unless the block fails."""
+    with ExitStack() as on_failure:
+        try:
+            yield on_failure.enter_context(tempfile.SpooledTemporaryFile(_REPLY_IN_MEMORY))
+        except OSError:
+            message = "The service has no room for a reply this long. Split the request, or retry."
+            raise UnavailableError(message, "no_room") from None
+        on_failure.pop_all()
+
+
+class BigResponse(Response):
+    """Sends a file no faster than the caller reads it, and gives up on one that is too slow."""
+
+    def __init__(
+        self,
+        content: IO[bytes] | bytes,
+        transfers: Transfers,
+        media_type: str = JSON,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._file = io.BytesIO(content) if isinstance(content, bytes) else content
+        self._size = self._file.seek(0, io.SEEK_END)
+        self._held = self._size if isinstance(content, bytes) else min(self._size, _REPLY_IN_MEMORY)
+        self._transfers = transfers
+        super().__init__(
+            None, 200, {**(headers or {}), "content-length": str(self._size)}, media_type
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._file.seek(0)
+        try:
+            async with Transfer(self._transfers) as transfer:
+                transfer.hold(self._held, always=True)
+                await send(
+                    {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+                )
+                is_whole = False
+                while not is_whole:
+                    chunk = self._file.read(_CHUNK)
+                    is_whole = self._file.tell() == self._size
+                    await send(
+                        {"type": "http.response.body", "body": chunk, "more_body": not is_whole}
+                    )
+                    transfer.advance(len(chunk))
+        except (TimeoutError, UnavailableError):
+            raise ClientDisconnect from None
+        finally:
+            self._file.close()
+        if self.background:
+            await self.background()
+
+
+def negotiate(request: Request, *offered: str) -> str:
+    """The media type that the Accept header ranks highest: by quality, and then by its order.
+
+    With no preference, or no mention of anything that is offered, it is the first one offered.
+    """
+    accept = request.headers.get("accept", "").lower()[:500] or "*/*"
+    try:
+        quality = {kind: mimeparse.quality(kind, accept) for kind in offered}
+    except ValueError:
+        return offered[0]
+    best = max(offered, key=lambda kind: (quality[kind], kind in accept, -accept.find(kind)))
+    if quality[best]:
+        return best
+    for kind in offered:
+        if kind not in accept and "*" not in accept:
+            return kind
+    raise HttpError(406, "not_acceptable", f"This route gives {' or '.join(offered)}.")

@@ -1,0 +1,1 @@
+"""The routes that take a file: to score it, or to evaluate a model on it."""

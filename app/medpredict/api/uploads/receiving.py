@@ -1,0 +1,87 @@
+"""An uploaded file, and the options that say how to read it."""
+
+import csv
+import io
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pydantic import Field
+from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.requests import Request
+
+from medpredict.api.http.query import Query
+from medpredict.api.openapi import Json
+from medpredict.errors import InputError
+from medpredict.task.columns import parse_choices
+
+
+class ReadQuery(Query):
+    sheet: str | None = Field(
+        default=None, description="The sheet to read, if several of a workbook's hold data."
+    )
+    encoding: str | None = Field(
+        default=None, description="Of a text file (default: its declared charset, or a guess)."
+    )
+    column: list[str] = Field(
+        default=[], description="FEATURE=HEADER says which column is a feature. Repeat it for more."
+    )
+
+
+class Upload(NamedTuple):
+    content: bytes
+    charset: str | None
+
+    def options(self, query: ReadQuery) -> dict[str, Any]:
+        """The keywords with which a `Table` reads it."""
+        encoding = query.encoding or self.charset
+        return {"sheet": query.sheet, "encoding": encoding, "columns": parse_choices(query.column)}
+
+
+def read_upload(request: Request, body: bytes) -> Upload:
+    """The multipart field `file`, or under any other Content-Type, the body itself."""
+    kind, parameters = parse_options_header(request.headers.get("content-type"))
+    if kind.lower() == b"multipart/form-data":
+        body, parameters = _only_part(body, parameters.get(b"boundary", b""))
+    return Upload(body, parameters.get(b"charset", b"").decode("latin-1") or None)
+
+
+def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]:
+    """Its content, and the parameters of its headers.
+
+    Starlette's form parser would write a big file to disk, and FormParser refers to itself, and so
+    keeps the file in memory until the garbage collector next runs.
+    """
+    headers: list[bytes] = []
+    content, ends = io.BytesIO(), []
+
+    def begin_part() -> None:
+        if headers:
+            raise InputError("Send one multipart field, named file. Options go in the query.")
+        headers.append(b"")
+
+    callbacks: Any = {
+        "on_part_begin": begin_part,
+        "on_header_value": lambda data, start, end: headers.append(data[start:end]),
+        "on_part_data": lambda data, start, end: content.write(memoryview(data)[start:end]),
+        "on_end": lambda: ends.append(True),
+    }
+    with suppress(ValueError):
+        MultipartParser(boundary, callbacks).write(body)
+    if not (ends and boundary):
+        raise InputError("The multipart body is malformed or cut short.")
+    parameters = {k: v for header in headers for k, v in parse_options_header(header)[1].items()}
+    if parameters.get(b"name") != b"file":
+        raise InputError("The multipart body has no field named file.")
+    return content.getvalue(), parameters
+
+
+def upload_content(rows: list[list[Any]]) -> Json:
+    """The request body for OpenAPI, with these rows as an example that can be sent as it is."""
+    file = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    sample = io.StringIO()
+    csv.writer(sample, lineterminator="\n").writerows(rows)
+    return {
+        "text/csv": {"schema": {"type": "string"}, "example": sample.getvalue()},
+        "multipart/form-data": {"schema": form},
+    }

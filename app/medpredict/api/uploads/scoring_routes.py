@@ -1,0 +1,190 @@
+"""`/predict/{model}/file`."""
+
+import io
+from collections.abc import Iterator
+from typing import IO, Annotated, Any, NotRequired
+from urllib.parse import quote
+
+import orjson
+from fastapi import Request, Response
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from medpredict.api.http.body import Body
+from medpredict.api.http.query import PredictQuery, parse_query
+from medpredict.api.http.queue import Checkpoint
+from medpredict.api.http.responses import JSON, BigResponse, negotiate, spooled_reply
+from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.predict.answers import reply_type
+from medpredict.api.recording import record
+from medpredict.api.routing import Routes
+from medpredict.api.state import AppState
+from medpredict.api.uploads.json_writer import JsonWriter
+from medpredict.api.uploads.receiving import ReadQuery, Upload, read_upload, upload_content
+from medpredict.api.uploads.summary import WITH_SUMMARY, Summary, validation_of
+from medpredict.errors import InputError, Problem
+from medpredict.files.cohort import Data
+from medpredict.files.scoring import Totals, Writer, score_table
+from medpredict.files.source import LeftOut
+from medpredict.files.table import Block, Table
+from medpredict.files.writers.csv_writer import CsvWriter
+from medpredict.files.writers.xlsx_writer import XLSX, XlsxWriter
+from medpredict.ml.arrays import Floats
+from medpredict.model.predictor import Predictor
+from medpredict.model.results import Predictions
+from medpredict.model.shifts import Shift
+from medpredict.task.definition import Task
+
+CSV = "text/csv"
+
+
+class FileQuery(ReadQuery, PredictQuery):
+    pass
+
+
+class FailedRow(TypedDict):
+    row: int
+    id: NotRequired[str]
+    error: str
+
+
+def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+    task = predictor.task
+
+    async def score_file(request: Request) -> Response:
+        job = _Job(state, predictor, request)
+        body = Body(request, state.settings.max_file_bytes, state.transfers)
+        return await body.process(state.file_queue, job.run)
+
+    def describe() -> Json:
+        row = Annotated[int, Field(description="As a spreadsheet numbers it, counting the header")]
+        answer: Any = reply_type(task, "RowAnswer", heading=False, answer=True, row=row)
+        reply = reply_type(
+            task,
+            "FilePrediction",
+            predictions=list[answer | FailedRow],
+            left_out=list[LeftOut],
+            shifted=list[Shift] | None,
+            encoding=str | None,
+        )
+        examples = [list(patient.values()) for patient in predictor.examples.values()]
+        replies = {CSV: {"schema": {"type": "string"}}, **json_content(reply), XLSX: {}}
+        return describe_post(upload_content([list(task.names), *examples]), replies, FileQuery)
+
+    routes.post(
+        f"/predict/{task.name}/file",
+        score_file,
+        "Score a CSV file or a workbook",
+        describe,
+        {406: "Nothing in the Accept header can be given"},
+        description=(
+            "Returns the file's columns, then the results. A bad row gets an `error` and does not "
+            "affect the others; the header `X-Rows-Failed` counts them."
+        ),
+    )
+
+
+class _Job:
+    def __init__(self, state: AppState, predictor: Predictor, request: Request) -> None:
+        self._state, self._predictor, self._request = state, predictor, request
+        self._query = parse_query(request.scope["query_string"], FileQuery)
+        self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
+        self._totals = Totals(predictor.profile)
+
+    def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
+        upload = read_upload(self._request, body)
+        with self._open(upload) as table, spooled_reply() as out:
+            summary = Summary(table, self._totals) if self._media_type == WITH_SUMMARY else None
+            self._write(table, out, summary, checkpoint)
+            headers = self._headers(table)
+            if summary:
+                content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
+                out.seek(0, io.SEEK_END)
+                headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
+        return BigResponse(out, self._state.transfers, self._media_type, headers)
+
+    def _open(self, upload: Upload) -> Table:
+        """If the file is refused but would suit another model in service, that is the cause."""
+
+        def table_for(task: Task) -> Table:
+            limits = self._state.settings.file_limits
+            return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
+
+        try:
+            return table_for(self._predictor.task)
+        except InputError as error:
+            kind = error.problems[0].type
+            if kind not in ("unmatched_columns", "no_header"):
+                raise
+            for name, other in self._state.predictors.items():
+                try:
+                    with table_for(other.task) as table:
+                        is_better = not table.layout.has_header or self._names_none(table)
+                except InputError:
+                    continue
+                if is_better:
+                    message = f"The file is for the {name} model, not for {self._predictor.name}."
+                    raise InputError(
+                        [Problem(("body",), message, "other_model", ctx={"models": [name]})]
+                    ) from None
+            raise
+
+    def _names_none(self, table: Table) -> bool:
+        return not any(map(self._predictor.task.name_table.find, table.layout.header))
+
+    def _write(
+        self, table: Table, out: IO[bytes], summary: Summary | None, checkpoint: Checkpoint
+    ) -> None:
+        state, query = self._state, self._query
+
+        def predict(X: Floats) -> Predictions:
+            checkpoint()
+            if query.explain:
+                state.check_explained(self._totals.scored + len(X))
+            return state.predict(self._predictor, X, query.explain, query.threshold)
+
+        with self._writer(table, out) as writer:
+            for block, predictions in score_table(table, predict, self._totals):
+                state.metrics.count_refused(self._predictor.name, block.refused)
+                patients = enumerate(_identities(table, block))
+                record(self._request, state, predictions, len(predictions), patients)
+                writer.write(block, predictions)
+                if summary:
+                    summary.add(block, predictions)
+
+    def _writer(self, table: Table, out: IO[bytes]) -> Writer:
+        if self._media_type == JSON:
+            return JsonWriter(table, self._totals, out)
+        keeps_its_kind = self._media_type == WITH_SUMMARY and not table.source.encoding
+        kind = XlsxWriter if self._media_type == XLSX or keeps_its_kind else CsvWriter
+        return kind(table, self._query.explain, out)
+
+    def _validate(self, upload: Upload, checkpoint: Checkpoint) -> dict[str, Any]:
+        data = Data(upload.content, None, self._state.settings.file_limits, checkpoint)
+        return validation_of(self._predictor, data, upload.options(self._query))
+
+    def _headers(self, table: Table) -> dict[str, str]:
+        sheets = sum("sheet" in each for each in table.left_out)
+        headers = {
+            "X-Model-Version": self._predictor.version,
+            "X-Rows-Scored": str(self._totals.scored),
+            "X-Rows-Failed": str(self._totals.failed),
+            "X-Rows-Left-Out": str(len(table.left_out) - sheets),
+            "X-Sheets-Left-Out": str(sheets),
+            "Vary": "Accept",
+        }
+        shifts = self._totals.shifts(table.task)
+        if shifts is not None:
+            headers["X-Shifted-Features"] = ", ".join(quote(shift["feature"]) for shift in shifts)
+        if self._media_type in (CSV, XLSX):
+            name = f"{self._predictor.name}-scored.{'csv' if self._media_type == CSV else 'xlsx'}"
+            headers["Content-Disposition"] = f'attachment; filename="{name}"'
+        return headers
+
+
+def _identities(table: Table, block: Block) -> Iterator[dict[str, Any]]:
+    """Those of the scored rows."""
+    ids = table.ids_of(block)
+    for index, number in enumerate(block.row_numbers):
+        if index not in block.errors:
+            yield {"id": ids[index] if ids else None, "row": number}

@@ -1,0 +1,162 @@
+"""The protocol's endpoints."""
+
+from functools import partial
+from typing import Any
+
+from fastapi import Request, Response
+from typing_extensions import TypedDict
+
+from medpredict import __version__
+from medpredict.api.http.body import Body
+from medpredict.api.http.context import RequestContext
+from medpredict.api.http.refusals import HttpError
+from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.recording import record
+from medpredict.api.routing import Routes
+from medpredict.api.state import AppState
+from medpredict.api.v2.outputs import OUTPUTS, InferenceResponse, encode
+from medpredict.api.v2.tensors import InferenceRequest, decode
+from medpredict.errors import InputError
+from medpredict.ml.arrays import Floats
+from medpredict.model.predictor import Predictor
+from medpredict.model.results import RowError
+from medpredict.task.feature import Feature
+
+
+class ServerMetadata(TypedDict):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(TypedDict):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(TypedDict):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ModelReadiness(TypedDict):
+    name: str
+    ready: bool
+
+
+def add_service_routes(routes: Routes) -> None:
+    async def server() -> ServerMetadata:
+        return {"name": "medpredict", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+    async def health() -> dict[str, bool]:
+        # The protocol's text and KServe's client disagree on which key readiness has: give both.
+        return {"live": True, "ready": True}
+
+    routes.get("/v2", server, "Server metadata")
+    routes.get("/v2/health/live", health, "Server liveness", needs_key=False)
+    routes.get("/v2/health/ready", health, "Server readiness", needs_key=False)
+
+
+def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+    endpoints, base = _Endpoints(state, predictor), f"/v2/models/{predictor.name}"
+    version = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
+
+    def describe_inference(parameters: list[Json]) -> Json:
+        request = json_content(InferenceRequest, {"Two rows": _example(predictor)})
+        reply = {**json_content(InferenceResponse), "application/octet-stream": {}}
+        return describe_post(request, reply) | {"parameters": parameters}
+
+    for path in (base, f"{base}/versions/{{version}}"):
+        parameters = [] if path == base else [version | {"example": predictor.version}]
+        refusals = {} if path == base else {404: "That version is not in service"}
+        options: Json = {"refusals": refusals, "describe": partial(dict, parameters=parameters)}
+        routes.get(path, endpoints.metadata, "Model metadata", **options)
+        routes.get(f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options)
+        describe = partial(describe_inference, parameters)
+        routes.post(f"{path}/infer", endpoints.infer, "Inference", describe, refusals)
+
+
+def _datatype(feature: Feature) -> str:
+    return "BYTES" if feature.levels else "FP64"
+
+
+def _example(predictor: Predictor) -> dict[str, Any]:
+    task, patients = predictor.task, list(predictor.examples.values())
+    if not any(feature.levels for feature in task.features):
+        rows = [[patient[name] for name in task.names] for patient in patients]
+        shape = [len(rows), len(task.names)]
+        return {"inputs": [{"name": "rows", "shape": shape, "datatype": "FP64", "data": rows}]}
+    inputs = []
+    for feature in task.features:
+        data = [patient[feature.name] for patient in patients]
+        tensor = {"name": feature.name, "shape": [len(data)], "datatype": _datatype(feature)}
+        inputs.append({**tensor, "data": data})
+    return {"inputs": inputs}
+
+
+class _Endpoints:
+    def __init__(self, state: AppState, predictor: Predictor) -> None:
+        self._state, self._predictor = state, predictor
+
+    async def metadata(self, request: Request) -> ModelMetadata:
+        self._check_version(request)
+        features = self._predictor.task.features
+        return {
+            "name": self._predictor.name,
+            "versions": [self._predictor.version],
+            "platform": "medpredict_numpy",
+            "inputs": [{"name": f.name, "datatype": _datatype(f), "shape": [-1]} for f in features],
+            "outputs": [
+                {"name": name, "datatype": datatype, "shape": [-1, width]}
+                for name, (datatype, width) in OUTPUTS.items()
+            ],
+        }
+
+    async def ready(self, request: Request) -> ModelReadiness:
+        self._check_version(request)
+        return {"name": self._predictor.name, "ready": True}
+
+    async def infer(self, request: Request) -> Response:
+        self._check_version(request)
+        if request.scope["query_string"]:
+            raise InputError("This route takes no query string: a threshold goes in parameters.")
+        try:
+            return await self._infer(request)
+        except RowError as error:
+            self._state.metrics.count_refused(self._predictor.name, error.counts)
+            raise
+
+    async def _infer(self, request: Request) -> Response:
+        state, predictor = self._state, self._predictor
+        json_length = RequestContext.of(request.scope).headers.get(
+            b"inference-header-content-length"
+        )
+
+        def read(content: bytes) -> tuple[InferenceRequest, Floats]:
+            return decode(predictor.task, content, json_length, state.settings.max_batch_rows)
+
+        def answer(inference: InferenceRequest, X: Floats) -> Response:
+            predictions = state.predict(predictor, X, False, inference.threshold)
+            patients = ({"id": inference.id, "row": row} for row in range(len(X)))
+            record(request, state, predictions, len(X), enumerate(patients))
+            return encode(inference, predictions)
+
+        body = Body(request, state.settings.max_batch_bytes, state.transfers)
+        if not body.is_small:
+            return await body.process(state.batch_queue, lambda content, _: answer(*read(content)))
+        inference, X = read(await body.read())
+        if len(X) > 1:
+            return answer(inference, X)
+        row, threshold = X[0].tolist(), inference.threshold
+        predictions, place = await state.batcher.predict(predictor, row, False, threshold)
+        record(request, state, predictions, 1, [(place, {"id": inference.id, "row": 0})])
+        return encode(inference, predictions, slice(place, place + 1))
+
+    def _check_version(self, request: Request) -> None:
+        if request.path_params.get("version") not in (None, self._predictor.version):
+            message = "That version is not in service: the model's metadata names the one that is."
+            raise HttpError(404, "not_found", message)

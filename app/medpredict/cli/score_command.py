@@ -1,0 +1,159 @@
+"""`medpredict score`."""
+
+import argparse
+import io
+import os
+import stat
+import sys
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from medpredict.atomic import replacing
+from medpredict.cli.options import (
+    add_model,
+    add_model_dir,
+    add_reading,
+    add_threshold,
+    load_model,
+    reading,
+)
+from medpredict.cli.terminal import left_out_lines
+from medpredict.errors import InputError
+from medpredict.files.scoring import Totals, Writer, score_table
+from medpredict.files.source import column_of
+from medpredict.files.table import Table
+from medpredict.files.writers.csv_writer import CsvWriter
+from medpredict.model.predictor import Predictor
+from medpredict.model.results import Predictions
+from medpredict.model.shifts import NO_DISTRIBUTION
+
+if TYPE_CHECKING:
+    from medpredict.cli.remote import RemoteModel
+
+
+class _Interruptible(io.FileIO):
+    """Python runs signal handlers only in Python code, so each read passes through some.
+
+    Otherwise a signal that came between two reads of a stalled pipe would wait for more rows.
+    """
+
+    def readinto(self, buffer: Any) -> int | None:
+        return super().readinto(buffer)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 0 if no row failed, 1 if some did, and 2 if the file was refused."
+    first_key = os.environ.get("MEDPREDICT_API_KEYS", "").split(",")[0].strip()
+    add_model(parser)
+    parser.add_argument("file", help="CSV, ARFF or .xlsx; - for standard input")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="OUT", help=".csv or .xlsx (default: standard output)"
+    )
+    where = parser.add_mutually_exclusive_group()
+    add_model_dir(where)
+    where.add_argument("--url", help="score on a running service, such as http://127.0.0.1:8000")
+    parser.add_argument(
+        "--api-key",
+        metavar="KEY",
+        default=os.environ.get("MEDPREDICT_API_KEY") or first_key,
+        help="for --url (default: MEDPREDICT_API_KEY, or the first of MEDPREDICT_API_KEYS)",
+    )
+    parser.add_argument("--explain", action="store_true", help="add each feature's contribution")
+    add_threshold(parser)
+    add_reading(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    with ExitStack() as stack:
+        model = _model(options, stack)
+        totals = Totals(model.profile)
+        is_piped = options.file == "-"
+        raw = _Interruptible(sys.stdin.fileno() if is_piped else options.file, closefd=not is_piped)
+        file = stack.enter_context(io.BufferedReader(raw))
+        _check_output(file, options.output)
+        table = stack.enter_context(Table(model.task, file, **reading(options)))
+        out = (
+            stack.enter_context(replacing(options.output)) if options.output else sys.stdout.buffer
+        )
+        is_watched = sys.stderr.isatty() and not out.isatty()
+        progress = stack.enter_context(closing(_progress(file, totals, is_watched)))
+
+        predict = partial(
+            model.predict_matrix, explain=options.explain, threshold=options.threshold
+        )
+        with _writer(options, table, out) as writer:
+            for block, predictions in score_table(table, predict, totals):
+                writer.write(block, predictions)
+                next(progress, None)
+        out.flush()
+
+    print(*_summary(table, totals, predictions, writer), sep="\n", file=sys.stderr)
+    return 1 if totals.failed else 0
+
+
+def _model(options: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
+    if not options.url:
+        return load_model(options)
+    from medpredict.cli.remote import RemoteModel  # httpx is slow to import
+
+    return stack.enter_context(closing(RemoteModel(options.url, options.api_key, options.model)))
+
+
+def _writer(options: argparse.Namespace, table: Table, out: IO[bytes]) -> Writer:
+    if not options.output or options.output.suffix.lower() != ".xlsx":
+        return CsvWriter(table, options.explain, out)
+    from medpredict.files.writers.xlsx_writer import XlsxWriter
+
+    return XlsxWriter(table, options.explain, out)
+
+
+def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Writer) -> list[str]:
+    failed = f"{totals.failed:,} failed"
+    if totals.failed:
+        failed += f" (the first is row {totals.first_failures[0].loc[-1]}; see the error column)"
+    lines = [
+        f"Scored {totals.scored:,} of {totals.scored + totals.failed:,} rows with "
+        f"{table.task.name} {predictions.model_version}: {totals.positive:,} "
+        f"{table.task.labels[1]}, {totals.warned:,} with warnings, {failed}.",
+        *left_out_lines(table.left_out),
+    ]
+    shifts = totals.shifts(table.task)
+    lines += [NO_DISTRIBUTION] if shifts is None else [f"Shifted: {s['message']}" for s in shifts]
+    encoding, id_column = table.source.encoding or "ascii", table.layout.id_column
+    if not encoding.startswith(("ascii", "utf")):
+        lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")
+    ids = column_of(table.layout.sample, id_column) if id_column is not None else []
+    if isinstance(writer, CsvWriter) and any(id.isdecimal() and id[0] == "0" != id for id in ids):
+        lines.append(
+            "A spreadsheet drops the leading zeros of ids in CSV. -o scored.xlsx keeps them."
+        )
+    return lines
+
+
+def _check_output(file: IO[bytes], output: Path | None) -> None:
+    source = os.fstat(file.fileno())
+    target = (output.exists() and output.stat()) if output else os.fstat(sys.stdout.fileno())
+    if target and stat.S_ISREG(source.st_mode) and os.path.samestat(source, target):
+        raise InputError("The output would replace the input file: choose another name.")
+    if output and output.is_dir():
+        raise InputError(f"{output} is a folder: give the name of a file to write.")
+    if output and output.suffix.lower() in (".xls", ".xlsm", ".ods"):
+        raise InputError("The output can be .csv or .xlsx.")
+    if output and not target and not output.resolve().parent.is_dir():
+        raise InputError(f"The folder {output.parent} does not exist.")
+
+
+def _progress(file: IO[bytes], totals: Totals, shown: bool) -> Generator[None]:
+    """Each step redraws a bar of the bytes read, or from a pipe, a count of the rows."""
+    if not shown:
+        return
+    from tqdm import tqdm
+
+    size = os.fstat(file.fileno()).st_size if file.seekable() else None
+    with tqdm(total=size, unit="B" if size else " rows", unit_scale=True, leave=False) as bar:
+        while not file.closed:
+            bar.update((file.tell() if size else totals.scored + totals.failed) - bar.n)
+            yield

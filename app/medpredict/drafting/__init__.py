@@ -1,0 +1,1 @@
+"""From a labelled file to the draft of a task file."""

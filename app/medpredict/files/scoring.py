@@ -1,0 +1,89 @@
+"""Score a table block by block, and account for all of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from medpredict.errors import MAX_PROBLEMS, InputError, Problem
+from medpredict.files.table import Block, Table
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.model.profile import Profile
+from medpredict.model.results import Predictions
+from medpredict.model.shifts import Shift
+from medpredict.task.columns import LAST_COLUMNS, RESULT_COLUMNS
+from medpredict.task.definition import Task
+
+_MOST_BLOCKS_HELD = 50  # past so many without a good row, bounded memory matters more
+
+
+@dataclass
+class Totals:
+    profile: Profile
+    scored: int = 0
+    positive: int = 0
+    warned: int = 0
+    failed: int = 0
+    first_failures: list[Problem] = field(default_factory=list)
+    counts: Ints | int = 0  # of the scored values, in the profile's bins
+
+    def shifts(self, task: Task) -> list[Shift] | None:
+        return self.profile.shifts(task, np.asarray(self.counts))
+
+    def add(self, block: Block, predictions: Predictions) -> None:
+        self.counts += self.profile.count(predictions.X)
+        self.scored += len(predictions)
+        self.positive += int(predictions.positive.sum())
+        self.warned += int(predictions.flags[:, len(predictions.task.names) :].any(axis=1).sum())
+        self.failed += len(block.errors)
+        for index in sorted(block.errors)[: MAX_PROBLEMS - len(self.first_failures)]:
+            row = block.row_numbers[index]
+            message = f"Row {row}: {block.errors[index]}"
+            self.first_failures.append(Problem(("body", "row", row), message, "bad_row"))
+
+
+class Writer(ABC):
+    """Writes scored blocks. As a context, it completes the file unless there was an error."""
+
+    @abstractmethod
+    def write(self, block: Block, predictions: Predictions) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is None:
+            self.finish()
+
+
+def score_table(
+    table: Table, predict: Callable[[Floats], Predictions], totals: Totals
+) -> Iterator[tuple[Block, Predictions]]:
+    """Yield each block with its good rows' predictions. A file with no good row is refused.
+
+    Blocks are held back until a row is scored, so that such a file yields nothing.
+    """
+    held = []
+    for block in table.blocks():
+        predictions = predict(block.X)
+        totals.add(block, predictions)
+        held.append((block, predictions))
+        if totals.scored or len(held) > _MOST_BLOCKS_HELD:
+            yield from held
+            held.clear()
+    if not totals.scored:
+        summary = Problem(("body",), "No row of the file can be scored.", "no_good_row")
+        raise InputError([summary, *totals.first_failures[:5]])
+
+
+def scored_header(table: Table, explain: bool) -> list[str]:
+    """The input's columns, then ours."""
+    explained = ["base", *(f"contribution_{name}" for name in table.task.names)] * explain
+    ours = [*RESULT_COLUMNS, *explained, *LAST_COLUMNS]
+    # A file that is scored again must not end up with two columns called `prediction`.
+    return [*(f"input_{name}" if name in ours else name for name in table.layout.header), *ours]

@@ -1,0 +1,1 @@
+"""One writer for each format that a scored file can have."""

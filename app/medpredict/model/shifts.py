@@ -1,0 +1,169 @@
+"""Notice features whose values are distributed unlike the training rows'.
+
+A shift is reported only if it is both large and certain. Size alone would raise alarms on 30 rows,
+and certainty alone on a million. The chance of any false alarm is shared out among the features.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.task.feature import Feature
+
+NO_DISTRIBUTION = "This model stores no distribution, so it cannot tell if its input has shifted."
+
+_LEAST_ROWS = 20
+# Effects are in standard deviations. Cohen's h, for shares, is on the same scale.
+_LEAST_MOVE, _LEAST_RESHAPING = 0.25, 0.4
+_LEAST_CHANGE_IN_MISSING = 0.1
+# The chance of a false alarm, over all features: for a move, and for each of the other two tests.
+_MOVE_ALPHA, _OTHER_ALPHA = 0.025, 0.005
+
+
+Kind = Literal["higher", "lower", "spread", "levels", "missing"]
+
+
+class Shift(TypedDict):
+    feature: str
+    kind: Kind
+    effect: float
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """A feature in training: about ten bins, each up to and including its edge, then "missing"."""
+
+    edges: Floats  # the last is infinity
+    counts: Ints  # one more than the edges
+
+    @classmethod
+    def of(cls, feature: Feature, values: Floats) -> "Histogram":
+        known = values[~np.isnan(values)]
+        if feature.levels:
+            edges = np.arange(len(feature.levels) - 1.0)
+        elif len(known) and np.ptp(known):
+            # Rounded, so that an edge is not one patient's exact value.
+            decimals = 1 - math.floor(math.log10(max(known.std(), 1e-12)))
+            deciles = np.quantile(known, np.arange(1, 10) / 10, method="lower")
+            edges = np.unique(deciles.round(decimals))
+        else:
+            edges = known[:1]
+        empty = cls(np.append(edges, np.inf), np.zeros(0, np.int64))
+        return cls(empty.edges, empty.count(values))
+
+    def count(self, values: Floats) -> Ints:
+        """NaN sorts after infinity, into the last bin."""
+        up_to_edges = np.sort(values).searchsorted(self.edges, "right")
+        bounds: Ints = np.concatenate([[0], up_to_edges, [len(values)]])
+        return bounds[1:] - bounds[:-1]
+
+    def median(self, counts: Ints, whole: bool) -> str:
+        """In words, from counts in these bins."""
+        known = counts[:-1]
+        at = int(known.cumsum().searchsorted(known.sum() / 2))
+        if at in (0, len(known) - 1):
+            return f"{self.edges[0]:g} or less" if at == 0 else f"above {self.edges[-2]:g}"
+        within = (known.sum() / 2 - known[:at].sum()) / known[at]
+        low, high = self.edges[at - 1 : at + 1]
+        value = low + within * (high - low)
+        digits = 0 if whole else max(0, -math.floor(math.log10(high - low)))
+        return f"about {math.ceil(value) if whole else value:.{digits}f}"
+
+
+def find_shifts(
+    features: Sequence[Feature], histograms: Sequence[Histogram], counts: Sequence[Ints]
+) -> list[Shift]:
+    """The features that have shifted, the largest shift first. `counts` are in the same bins."""
+    shifts = []
+    for feature, histogram, new in zip(features, histograms, counts, strict=True):
+        if histogram.counts[:-1].any():  # otherwise the model does not use the feature
+            tests = _values_shift, _missing_shift
+            found = (test(feature, histogram, new, len(features)) for test in tests)
+            shifts += list(filter(None, found))[:1]
+    return sorted(shifts, key=lambda shift: -shift["effect"])
+
+
+def _values_shift(feature: Feature, histogram: Histogram, counts: Ints, d: int) -> Shift | None:
+    old, new, name = histogram.counts[:-1], counts[:-1], feature.name
+    if new.sum() < _LEAST_ROWS:
+        return None
+    if feature.levels or np.count_nonzero(old) < 3:
+        effect, p = _compare_shares(old, new)
+        if effect < _LEAST_MOVE or p > _MOVE_ALPHA / d:
+            return None
+        if not feature.levels:
+            return _moved(
+                feature, histogram, counts, math.copysign(effect, _compare_ranks(old, new)[0])
+            )
+        now, then = new / new.sum(), old / old.sum()
+        level = int((now - then).argmax())
+        more = f"{name} is {feature.levels[level]} more often than in training"
+        return _shift(
+            name, "levels", effect, f"{more}: {now[level]:.0%} of rows, against {then[level]:.0%}."
+        )
+
+    move, p = _compare_ranks(old, new)
+    if abs(move) >= _LEAST_MOVE and p <= _MOVE_ALPHA / d:
+        return _moved(feature, histogram, counts, move)
+    effect, p = _compare_shares(old, new)
+    if effect >= _LEAST_RESHAPING and p <= _OTHER_ALPHA / d:
+        return _shift(name, "spread", effect, f"{name} is spread otherwise than in training.")
+    return None
+
+
+def _moved(feature: Feature, histogram: Histogram, counts: Ints, move: float) -> Shift:
+    kind: Kind = "higher" if move > 0 else "lower"
+    now, then = (histogram.median(each, feature.whole) for each in (counts, histogram.counts))
+    medians = f": median {now}, against {then.removeprefix('about ')}" if now != then else ""
+    return _shift(
+        feature.name, kind, abs(move), f"{feature.name} is {kind} than in training{medians}."
+    )
+
+
+def _missing_shift(feature: Feature, histogram: Histogram, counts: Ints, d: int) -> Shift | None:
+    old, new = (np.array([each[:-1].sum(), each[-1]]) for each in (histogram.counts, counts))
+    if not feature.optional or new.sum() < _LEAST_ROWS:
+        return None
+    now, then = new[1] / new.sum(), old[1] / old.sum()
+    effect, p = _compare_shares(old, new)
+    if (
+        abs(now - then) < _LEAST_CHANGE_IN_MISSING
+        or effect < _LEAST_RESHAPING
+        or p > _OTHER_ALPHA / d
+    ):
+        return None
+    how = f"{feature.name} is missing {'more' if now > then else 'less'} often than in training"
+    return _shift(feature.name, "missing", effect, f"{how}: {now:.0%} of rows, against {then:.0%}.")
+
+
+def _shift(name: str, kind: Kind, effect: float, message: str) -> Shift:
+    return {"feature": name, "kind": kind, "effect": round(float(effect), 3), "message": message}
+
+
+def _compare_ranks(old: Ints, new: Ints) -> tuple[float, float]:
+    """How far the new values rank above the old, and the p-value of Wilcoxon's rank-sum test."""
+    both = old + new
+    rank = (both.cumsum() - both / 2) / both.sum() - 0.5
+    spread = math.sqrt(max(both @ rank**2 / both.sum(), 1e-12))
+    move = float(new @ rank / new.sum() - old @ rank / old.sum()) / spread
+    z = move / math.sqrt(1 / old.sum() + 1 / new.sum())
+    return move, math.erfc(abs(z) / math.sqrt(2))
+
+
+def _compare_shares(old: Ints, new: Ints) -> tuple[float, float]:
+    """Cohen's h, widened to any number of bins, and the p-value of the G-test."""
+    affinity = np.sqrt(old / old.sum() * (new / new.sum())).sum()
+    table = np.array([old, new], np.float64)[:, old + new > 0]
+    expected = table.sum(axis=1, keepdims=True) * table.sum(axis=0) / table.sum()
+    g = 2 * float((table * np.log(np.maximum(table, 1e-300) / expected)).sum())
+    # The cube root of a chi-square is close to normal (Wilson and Hilferty, 1931).
+    freedom = max(table.shape[1] - 1, 1)
+    variance = 2 / (9 * freedom)
+    z = ((max(g, 0) / freedom) ** (1 / 3) - 1 + variance) / math.sqrt(variance)
+    return 2 * math.acos(min(affinity, 1)), math.erfc(z / math.sqrt(2)) / 2

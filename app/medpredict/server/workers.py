@@ -1,0 +1,138 @@
+"""Run the app under uvicorn, in this process or in several workers."""
+
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
+from medpredict.api.app import build_app
+from medpredict.api.state import AppState
+from medpredict.errors import MedpredictError
+from medpredict.logs import configure_logs
+from medpredict.server.connection import LimitedProtocol, connection_limit
+from medpredict.server.shortcut import Shortcut
+from medpredict.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    configure_logs()
+    state = AppState(settings)  # a bad model stops us here, before any worker starts
+    listener, address = _listen(settings)
+    facts = {
+        "address": address,
+        "model_dir": state.registry.folder,
+        "versions": state.registry.versions,
+        "workers": settings.workers,
+        "needs_key": bool(settings.api_keys),
+    }
+    log.info("serving", extra=facts)
+
+    if settings.workers == 1:
+        # After draining, uvicorn raises the signal again for this handler.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        uvicorn.Server(_config(partial(_tuned_app, state), settings)).run([listener])
+    else:
+        with _metrics_folder() as folder:
+            _Supervisor(_config(partial(_worker_app, settings, folder), settings), [listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def handle_hup(self) -> None:
+        """Operators send SIGHUP to mean "reload", which the workers do by themselves."""
+
+    def keep_subprocess_alive(self) -> None:
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for worker in before:
+            if worker not in self.processes:
+                log.error("worker died", extra={"worker": worker.pid, "status": worker.exitcode})
+
+
+@contextmanager
+def _metrics_folder() -> Iterator[Path | None]:
+    try:
+        folder = tempfile.TemporaryDirectory(
+            prefix="medpredict-metrics-", ignore_cleanup_errors=True
+        )
+    except OSError as error:
+        log.warning("cannot share metrics", extra={"error": error.strerror})
+        yield None
+    else:
+        with folder as path:
+            yield Path(path)
+
+
+def _tuned_app(state: AppState) -> ASGIApp:
+    app = Shortcut(build_app(state))
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # operators send it to mean "reload"
+    # While a queue's thread works, the event loop waits this long for the interpreter after each
+    # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
+    sys.setswitchinterval(0.0002)
+    gc.freeze()  # what start-up made lives for ever, so collections need not look at it
+    # A replaced model's routes refer to each other, and would keep it until a rare full collection.
+    state.on_reload.append(gc.collect)
+    return app
+
+
+def _worker_app(settings: Settings, metrics_folder: Path | None) -> ASGIApp:
+    configure_logs()
+    threading.Thread(target=_follow_supervisor, daemon=True).start()
+    try:
+        return _tuned_app(AppState(settings, metrics_folder))
+    except MedpredictError as error:
+        # A replacement worker met a bad file. The others keep serving, and it is tried again.
+        log.error("worker cannot start", extra={"error": str(error)})
+        sys.exit(1)
+
+
+def _follow_supervisor() -> None:
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()  # returns only if it is killed outright
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _listen(settings: Settings) -> tuple[socket.socket, str]:
+    is_ipv6 = ":" in settings.host
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    host = f"[{settings.host}]" if is_ipv6 else settings.host
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise MedpredictError(f"Cannot listen: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener, f"http://{host}:{listener.getsockname()[1]}"
+
+
+def _config(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Config:
+    protocol: Any = partial(LimitedProtocol, settings=settings, limit=connection_limit(settings))
+    return uvicorn.Config(
+        factory,
+        factory=True,
+        http=protocol,
+        workers=settings.workers,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=settings.keep_alive,
+        timeout_lame_duck=settings.drain_delay,
+        timeout_graceful_shutdown=settings.shutdown_timeout,
+    )

@@ -1,1 +1,0 @@
-"""What a running service keeps between requests. Nothing here knows of HTTP."""

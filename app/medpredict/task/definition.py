@@ -1,0 +1,213 @@
+"""A prediction task, and the one rule for which values it accepts."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from medpredict.errors import InputError, Problem, listed
+from medpredict.ml.algorithms import ALGORITHMS
+from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.estimator import Column, Recipe
+from medpredict.task.feature import Feature, TaskError
+from medpredict.task.names import Names, normalise_name
+
+PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
+
+_MAX_FEATURES = 500
+_DIRECTIONS = {None: 0, "up": 1, "down": -1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What is predicted, and from what. docs/tasks.md explains each field."""
+
+    name: str
+    title: str = ""
+    labels: tuple[str, str]  # the disease second
+    label_spellings: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    label_column: str | None = None
+    one_is_disease: bool = True
+    algorithm: str = "logistic"
+    options: dict[str, Any] = field(default_factory=dict)
+    sensitivity: float = 0.8
+    purpose: str = ""
+    applies_to: str = ""
+    not_for: str = ""
+    features: tuple[Feature, ...]
+    examples: dict[str, dict[str, float | str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", self.name):
+            raise TaskError("name", "use up to 64 small letters, digits, - and _, as in a URL.")
+        if len({normalise_name(label) for label in self.labels} - {""}) != 2:
+            raise TaskError("labels", "give two different words, the disease second.")
+        if not 0 < self.sensitivity <= 1:
+            raise TaskError("sensitivity", "give a share above 0 and at most 1, such as 0.9.")
+        if self.algorithm not in ALGORITHMS:
+            raise TaskError("algorithm", f"the choices are {listed(ALGORITHMS)}.")
+        if not 0 < len(set(self.names)) == len(self.names) <= _MAX_FEATURES:
+            raise TaskError("features", f"give 1 to {_MAX_FEATURES}, each with its own name.")
+        numbers = [feature.name for feature in self.features if not feature.levels]
+        for feature in self.features:
+            if feature.at_least not in (None, *numbers) or feature.at_least == feature.name:
+                raise feature.error("at_least", "it must name another feature that is a number.")
+        _ = self.name_table  # it refuses a spelling that two features share
+        self._check_options()
+        self._check_examples()
+
+    def _check_options(self) -> None:
+        known = [option.name for option in fields(ALGORITHMS[self.algorithm].recipe)]
+        for name in self.options:
+            if name not in known:
+                raise TaskError(f"options.{name}", f"{self.algorithm} takes {listed(known)}.")
+        try:
+            self.recipe()
+        except InputError as error:
+            raise TaskError("options", str(error)) from None
+
+    def _check_examples(self) -> None:
+        for title, example in self.examples.items():
+            for name in example.keys() - self.names:
+                raise TaskError(f"examples.{title}.{name}", "there is no such feature.")
+            X = self.mark_missing(np.array([self.encode(example)]))
+            for problem in self.problems(X, self.faults(X)):
+                raise TaskError(f"examples.{title}", problem.msg)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read the shape of a task file, in which the features are a table by name."""
+        features = [Feature(name=name, **_with_tuples(f)) for name, f in data["features"].items()]
+        return cls(**{**_with_tuples(data), "features": tuple(features)})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The shape of a task file, without the fields that have their default."""
+        features = {feature.name: _given_fields(feature) for feature in self.features}
+        for feature in features.values():
+            del feature["name"]
+        return {**_given_fields(self), "features": features}
+
+    def with_feature(self, name: str, /, **changes: Any) -> Self:
+        features = (replace(f, **changes) if f.name == name else f for f in self.features)
+        return replace(self, features=tuple(features))
+
+    @property
+    def label(self) -> str:
+        """What a page calls it."""
+        return self.title or re.sub("[-_]", " ", self.name).capitalize()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def name_table(self) -> Names:
+        return Names(self.features)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """What an algorithm needs to know of each feature."""
+        return [
+            Column(f.low, f.high, f.optional, _DIRECTIONS[f.direction], len(f.levels))
+            for f in self.features
+        ]
+
+    def recipe(self, **options: Any) -> Recipe:
+        return ALGORITHMS[self.algorithm].recipe(**self.options | options)
+
+    def encode(self, patient: Mapping[str, Any]) -> list[float]:
+        """A row of the matrix, from values under the features' own names."""
+
+        def number(feature: Feature, value: Any) -> float:
+            if value is None:
+                return math.nan
+            if feature.levels:
+                return feature.level_number(value)
+            return value if isinstance(value, int | float) else math.inf
+
+        return [number(feature, patient.get(feature.name)) for feature in self.features]
+
+    def decode(self, row: Floats) -> dict[str, float | str | None]:
+        return {f.name: f.shown(x) for f, x in zip(self.features, row.tolist(), strict=True)}
+
+    def mark_missing(self, X: Floats) -> Floats:
+        """Turn the zeros that mean "not measured" into NaN."""
+        rules = self._rules
+        return np.where(rules.blank == X, np.nan, X) if rules.has_blank else X
+
+    def faults(self, X: Floats, *, training: bool = False) -> Bools:
+        """Which values are refused, [n, d], once the missing ones are marked."""
+        rules = self._rules
+        faults: Bools = np.isnan(X) & (rules.required_in_training if training else rules.required)
+        faults |= rules.low > X
+        faults |= rules.high < X
+        if rules.has_whole:
+            faults |= (np.floor(X) < X) & rules.whole
+        return faults
+
+    def problems(self, X: Floats, faults: Bools) -> Iterator[Problem]:
+        """The faults in words, located by row and feature."""
+        for row, index in zip(*faults.nonzero(), strict=True):
+            feature, value = self.features[index], float(X[row, index])
+            kind = "missing" if math.isnan(value) else "out_of_range"
+            yield Problem((int(row), feature.name), feature.refusal(value), kind)
+
+    def count_faults(self, faults: Bools) -> dict[str, int]:
+        """How many values are refused, for each feature that has any."""
+        counts = zip(self.names, faults.sum(axis=0).tolist(), strict=True)
+        return {name: count for name, count in counts if count}
+
+    @cached_property
+    def diagnostics(self) -> list[tuple[int, float]]:
+        """Each feature that has a level from which the disease is present, with that level."""
+        levels = enumerate(feature.diagnostic_from for feature in self.features)
+        return [(index, level) for index, level in levels if level is not None]
+
+    def diagnosed(self, X: Floats) -> Bools:
+        """Which rows have the disease by definition."""
+        found = np.zeros(len(X), np.bool_)
+        for index, level in self.diagnostics:
+            found |= X[:, index] >= level
+        return found
+
+    @cached_property
+    def _rules(self) -> "_Rules":
+        return _Rules(self.features)
+
+
+class _Rules:
+    """The features' rules as arrays [1, d]. NumPy is quickest when a lone row has their shape."""
+
+    def __init__(self, features: tuple[Feature, ...]) -> None:
+        self.low = np.array([[f.low for f in features]], np.float64)
+        self.high = np.array([[f.high for f in features]], np.float64)
+        self.blank = np.array([[0 if f.zero_is_missing else np.nan for f in features]])
+        self.has_blank = any(f.zero_is_missing for f in features)
+        self.whole = np.array([[f.whole or bool(f.levels) for f in features]])
+        self.has_whole = bool(self.whole.any())
+        self.required = np.array([[not f.optional for f in features]])
+        self.required_in_training = self.required & [not f.optional_in_training for f in features]
+
+
+def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in data.items()}
+
+
+def _given_fields(instance: Task | Feature) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        return list(map(plain, value)) if isinstance(value, tuple) else value
+
+    given = {}
+    for each in fields(instance):
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        value = getattr(instance, each.name)
+        if value != default or each.name == "algorithm":
+            given[each.name] = plain(value)
+    return given

@@ -1,0 +1,134 @@
+"""The one table that turns a JSON key, a column header or a tensor name into a feature."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from medpredict.errors import MAX_PROBLEMS, Problem, quoted
+from medpredict.task.feature import Feature
+
+_LONGEST_NAME = 100
+_NAME_AND_UNIT = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
+
+
+def normalise_name(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    folded = unicodedata.normalize("NFKC", name).casefold().replace("μ", "u")
+    return re.sub(r"[\W_]+", "", folded)
+
+
+def words_of(name: str) -> list[str]:
+    """The words of `FastingGlucose`, `fasting_glucose` or `Fasting glucose`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:_LONGEST_NAME])
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
+class Match(NamedTuple):
+    """The feature that a name stands for, and the unit that it declares if that is another one."""
+
+    feature: int
+    unit: str | None = None
+    factor: float = 1
+
+
+class Names:
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self._features = features
+        self._table: dict[str, Match] = {}
+        self._own = {feature.name: Match(index) for index, feature in enumerate(features)}
+        for index, feature in enumerate(features):
+            for key, name, match in _spellings(index, feature):
+                first = self._table.setdefault(normalise_name(name), match)
+                if first != match or not normalise_name(name):
+                    other = features[first.feature].name
+                    raise feature.error(key, f"{quoted(name)} could also mean {other}.")
+
+    def find(self, name: str) -> Match | None:
+        """The feature that `name` spells. It never guesses."""
+        if name in self._own:
+            return self._own[name]
+        return self._table.get(normalise_name(name)) if len(name) <= _LONGEST_NAME else None
+
+    def match_keys(self, keys: Sequence[str]) -> tuple[dict[str, Match], list[Problem]]:
+        """Match keys that should all be features: those that are, and what is wrong with the rest.
+
+        A feature that has no key is no problem here, as the caller knows whether it may be absent.
+        """
+        key_of: dict[int, str] = {}
+        matches: dict[str, Match] = {}
+        problems: list[Problem] = []
+        unknown: list[str] = []
+        for key in keys[: len(self._features) + MAX_PROBLEMS]:
+            match = self.find(key)
+            if match is None:
+                unknown.append(key)
+            elif match.feature in key_of:
+                name, first = self._features[match.feature].name, quoted(key_of[match.feature])
+                message = f"{name} is given twice, as {first} and {quoted(key)}: keep one."
+                problems.append(Problem((name,), message, "duplicate_feature"))
+            else:
+                key_of[match.feature] = key
+                matches[key] = match
+        absent = [index for index in range(len(self._features)) if index not in key_of]
+        for key in unknown[:MAX_PROBLEMS]:
+            problems.append(Problem((key[:40],), self._why_unknown(key, absent), "unknown_feature"))
+        return matches, problems
+
+    def other_test(self, name: str, index: int) -> str | None:
+        feature, words = self._features[index], words_of(name)
+        rest = [word for word in words if word not in feature.other_tests]
+        if len(rest) == len(words):
+            return None
+        if rest and not self._shares_a_word(rest, index):
+            return None
+        meaning = feature.meaning[:1].lower() + feature.meaning[1:] or feature.name
+        return (
+            f"{quoted(name)} is another test than the one that the model learnt from ({meaning}), "
+            "and cannot stand in for it."
+        )
+
+    def resembling(self, name: str, among: Collection[int]) -> int | None:
+        """The one feature of `among` that an unknown name is close to, if there is just one."""
+        words, spelling = set(words_of(name)), normalise_name(name[:_LONGEST_NAME])
+        # `radius` is a word of three features, so it says nothing of which one is meant.
+        found = [i for i, f in enumerate(self._features) if words and words <= {*words_of(f.name)}]
+        if not found:
+            close = difflib.get_close_matches(spelling, self._table, n=1, cutoff=0.8)
+            found = [self._table[each].feature for each in close if not self._table[each].unit]
+        return found[0] if len(found) == 1 and found[0] in among else None
+
+    def _shares_a_word(self, words: list[str], index: int) -> bool:
+        feature = self._features[index]
+        own = {word for name in (feature.name, *feature.spellings) for word in words_of(name)}
+        return any(len(word) > 1 and word in own for word in words)
+
+    def wrong_unit(self, name: str, index: int) -> str | None:
+        parts = _NAME_AND_UNIT.fullmatch(name[:_LONGEST_NAME])
+        if not parts or self.find(parts[1]) != Match(index):
+            return None
+        feature = self._features[index]
+        units = " or ".join([feature.unit or "no unit", *feature.other_units])
+        return f"{quoted(name)} has a unit or a note that is unknown: {feature.name} takes {units}."
+
+    def _why_unknown(self, key: str, absent: list[int]) -> str:
+        for index in absent:
+            if objection := self.other_test(key, index) or self.wrong_unit(key, index):
+                return objection
+        if (meant := self.resembling(key, absent)) is not None:
+            feature = self._features[meant]
+            unit = f" ({feature.unit})" if feature.unit else ""
+            return f"{quoted(key)} is unknown. Did you mean {feature.name}{unit}?"
+        return f"{quoted(key)} is not a feature of this model."
+
+
+def _spellings(index: int, feature: Feature) -> Iterator[tuple[str, str, Match]]:
+    """Each way to name a feature, with the key of the task file that it comes from."""
+    names = [("", feature.name), ("title", feature.label)]
+    names += [("spellings", spelling) for spelling in feature.spellings]
+    for key, name in names:
+        for unit in ("", feature.unit or "", *feature.unit_spellings):
+            yield key, f"{name} {unit}".strip(), Match(index)
+        for unit, factor in feature.other_units.items():
+            yield "other_units", f"{name} {unit}", Match(index, unit, factor)

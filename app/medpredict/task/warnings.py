@@ -1,0 +1,88 @@
+"""What there is to say of an accepted row: what it lacks, and why to doubt its answer."""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from medpredict.ml.arrays import Bools, Floats
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
+
+_MOST_REMEMBERED = 1024
+
+
+@dataclass(frozen=True)
+class InputWarning:
+    """A reason to doubt an answer."""
+
+    code: str
+    feature: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class RowFlags:
+    missing: tuple[str, ...]
+    warnings: tuple[InputWarning, ...]
+
+    def as_cells(self) -> list[str]:
+        """The `missing` and `warnings` columns of a scored file."""
+        return [" ".join(self.missing), " ".join(f"{w.code}:{w.feature}" for w in self.warnings)]
+
+
+def diagnostic_note(feature: Feature) -> str:
+    level = f"{feature.diagnostic_from:g} {feature.unit or ''}".strip()
+    return (
+        f"{feature.name} of {level} or more meets the diagnostic criterion, so the probability is "
+        "1 by definition. The other measurements play no part."
+    )
+
+
+class Flagger:
+    """Flags all rows at once. A flag is a column: one for each feature, then each warning."""
+
+    def __init__(self, task: Task, training_ranges: Floats) -> None:
+        self._names = task.names
+        self._low, self._high = training_ranges.T[:, None].copy()
+        pairs = [(f.at_least, f.name) for f in task.features if f.at_least]
+        self._lesser = np.array([task.names.index(name) for name, _ in pairs], np.intp)
+        self._greater = np.array([task.names.index(name) for _, name in pairs], np.intp)
+        self._diagnostics = task.diagnostics
+        self._worded: dict[bytes, RowFlags] = {}
+
+        self.warnings = []
+        for feature, (low, high) in zip(task.features, training_ranges.tolist(), strict=True):
+            seen = "" if feature.levels else f" ({low:g} to {high:g})"
+            message = (
+                f"{feature.name} is outside the range seen in training{seen}, "
+                "so the model has learnt little of such values."
+            )
+            self.warnings.append(InputWarning("outside_training_range", feature.name, message))
+        for lesser, greater in pairs:
+            message = f"{greater} is below {lesser}: are they swapped?"
+            self.warnings.append(InputWarning("inconsistent", greater, message))
+        for feature in (task.features[index] for index, _ in task.diagnostics):
+            code = f"diagnostic_{feature.name}"
+            self.warnings.append(InputWarning(code, feature.name, diagnostic_note(feature)))
+
+    def flag(self, X: Floats) -> Bools:
+        """[n, features + warnings]: which values are missing, then which warnings apply."""
+        groups = [np.isnan(X), (self._low > X) | (self._high < X)]
+        if len(self._lesser):
+            groups.append(X[:, self._greater] < X[:, self._lesser])
+        for index, level in self._diagnostics:
+            groups.append(X[:, index : index + 1] >= level)
+        return np.concatenate(groups, axis=1)
+
+    def by_row(self, flags: Bools) -> list[RowFlags]:
+        """The flags in words. Rows with the same flags share one object."""
+        if len(self._worded) > _MOST_REMEMBERED:
+            self._worded = {}
+        worded = self._worded
+        keys = np.ascontiguousarray(flags).view(f"V{flags.shape[1]}").ravel().tolist()
+        for key in set(keys).difference(worded):
+            missing = compress(self._names, key)
+            warnings = compress(self.warnings, key[len(self._names) :])
+            worded[key] = RowFlags(tuple(missing), tuple(warnings))
+        return list(map(worded.__getitem__, keys))

@@ -1,0 +1,135 @@
+"""Cross-validate, pick the threshold, fit on all rows, and write the card."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from medpredict.bundled import BUNDLED, Provenance, bundled_rows, bundled_task
+from medpredict.errors import InputError, listed
+from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.ml.estimator import Recipe
+from medpredict.ml.forest import ForestRecipe
+from medpredict.model.calibration import Calibration
+from medpredict.model.predictor import Predictor, version_of
+from medpredict.model.profile import Profile
+from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
+from medpredict.task.definition import Task
+from medpredict.task.toml_reader import read_task
+from medpredict.training import guards
+from medpredict.training.cross_validation import cross_validate
+from medpredict.training.diagnostic import keep_agreed_diagnostics
+from medpredict.training.history import write_card
+from medpredict.training.stability import measure_stability
+from medpredict.training.threshold import ThresholdRule
+from medpredict.validation.comparison import compare
+from medpredict.validation.performance import measure
+
+
+def train(
+    task: str | os.PathLike[str] | Task,
+    data: Any = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    sensitivity: float | None = None,
+    threshold: float | None = None,
+    group_column: str | None = None,
+    replaces: Model | None = None,
+    seed: int = 0,
+    skip_bad_rows: bool = False,
+    force: bool = False,
+    **reading: Unpack[ReadOptions],
+) -> Predictor:
+    """Fit a model to labelled rows: a file's path, a frame, a list of dicts or a 2-D array.
+
+    `task` is the name of a bundled task, or the path of a task file.
+    Without `data`, a bundled task is fitted to its bundled rows. `options` are the algorithm's.
+    The card compares the new model with the one that it `replaces`. Unless `force` is set, labels
+    that look reversed and a model that may be no better than chance raise an `InputError`.
+    """
+    if seed < 0:
+        raise InputError("The seed must be 0 or more.")
+    task, data, provenance = _task_and_data(task, data)
+    rule = ThresholdRule.of(sensitivity, threshold, ThresholdRule(task.sensitivity, None))
+    options = {**task.options, **(options or {})}
+    task = replace(task, options=options, sensitivity=rule.sensitivity or task.sensitivity)
+    cohort = read_cohort(task, data, training=True, group_column=group_column, **reading)
+    if not skip_bad_rows:
+        cohort.require_all_rows()
+    if not force and not provenance:
+        guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
+    task, notes = keep_agreed_diagnostics(task, cohort)
+    judged = below_diagnostic_levels(task, cohort)
+    guards.require_enough(task, judged)
+
+    cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(seed).spawn(3)
+    recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
+    threshold = rule.pick(judged.y, held_out)
+    kind = "simulated rows" if provenance and provenance.simulated else "rows"
+    method = f"{method} on {len(judged.y):,} {kind}, with 95% intervals.{rule.caveat}"
+    performance = measure(judged.y, held_out, threshold, method)
+    if not force:
+        guards.refuse_useless(performance["figures"])
+
+    estimator = recipe.fit(cohort.X, cohort.y, task.columns, final_rng)
+    profile = Profile.of(task, cohort.X)
+    parts = task, estimator, Calibration(), threshold, profile
+    described = rule.describe(threshold, performance["figures"])
+    card = write_card(
+        task,
+        cohort,
+        provenance,
+        recipe,
+        seed,
+        estimator,
+        profile,
+        described,
+        performance,
+        version_of(*parts),
+    )
+    card["stability"] = measure_stability(estimator, recipe, task, cohort, bootstrap_rng)
+    card["notes"] = [*notes, *_notes(task, recipe, cohort, judged)]
+    if replaces is not None:
+        try:
+            old = as_predictor(replaces)
+            card["replaces"] = compare(judged, held_out[0], threshold, old, reading, group_column)
+        except InputError as error:
+            reason = error.problems[0].msg
+            card["notes"].append(f"It cannot be compared with the model that it replaces. {reason}")
+    return Predictor(*parts, card["model_version"], card)
+
+
+def _task_and_data(
+    task: str | os.PathLike[str] | Task, data: Any
+) -> tuple[Task, Any, Provenance | None]:
+    """The provenance is that of the bundled rows, if they are the ones."""
+    if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
+        task = read_task(task)
+    if isinstance(task, Task):
+        if data is None:
+            raise InputError("A task of your own needs labelled rows. Give them with", data="FILE")
+        return task, data, None
+    if task not in BUNDLED:
+        raise InputError(
+            f"There is no bundled task {task!r}. There are {listed(BUNDLED)}. "
+            "The name of a task file ends in .toml."
+        )
+    if data is None:
+        return bundled_task(task), bundled_rows(task), BUNDLED[task]
+    # What is claimed of the bundled rows is not known to hold for other ones.
+    return replace(bundled_task(task), purpose="", applies_to="", not_for=""), data, None
+
+
+def _notes(task: Task, recipe: Recipe, cohort: Cohort, judged: Cohort) -> Iterator[str]:
+    unused = [name for name, x in zip(task.names, cohort.X.T, strict=True) if np.isnan(x).all()]
+    if unused:
+        yield f"The model does not use {listed(unused)}, which the training rows lack."
+    yield from guards.doubts(judged, len(task.names) - len(unused))
+    if len(judged.y) < len(cohort.y):
+        yield f"The figures leave out {len(cohort.y) - len(judged.y):,} rows at a diagnostic level."
+    if recipe != task.recipe():
+        yield "The forest's sharpness was chosen by cross-validation on these same rows."
+    if isinstance(recipe, ForestRecipe) and recipe.is_textbook:
+        yield "This is the textbook forest: it is not monotone, and hides no values."

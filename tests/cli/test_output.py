@@ -1,0 +1,145 @@
+"""What the commands leave on the disk when they are stopped, crowded or out of room."""
+
+import errno
+import fcntl
+import io
+import os
+import signal
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+from medpredict.atomic import replacing
+from medpredict.bundled.simulate import simulate_csv
+from medpredict.model.folder import install
+from medpredict.model.store import load
+from scripts.launch import MEDPREDICT
+from tests.helpers import HEADER, LINE, command, run
+
+WITH_NAMED_DRAFTS = (
+    "import os; vars(os).pop('O_TMPFILE', 0); from medpredict.cli import main; exit(main())"
+)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs O_TMPFILE")
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGHUP, pytest.param(signal.SIGKILL, marks=on_linux)]
+)
+def test_a_signal_leaves_no_rows_behind(tmp_path, number):
+    (out := tmp_path / "out.csv").write_text("old")
+    start = [MEDPREDICT] if number == signal.SIGKILL else [sys.executable, "-c", WITH_NAMED_DRAFTS]
+    with subprocess.Popen(
+        [*start, "score", "diabetes", "-", "-o", out], stdin=subprocess.PIPE
+    ) as process:
+        # The pipe holds little, so once this returns, most of the rows have been scored.
+        process.stdin.write((f"{HEADER}\n" + f"{LINE}\n" * 200_000).encode())
+        process.stdin.flush()
+        assert len(contents(tmp_path)) == (1 if number == signal.SIGKILL else 2)
+        process.send_signal(number)
+        assert process.wait(20) in (128 + number, -signal.SIGKILL)
+    assert contents(tmp_path) == {out: b"old"}
+
+
+@pytest.mark.parametrize("is_nameless", [True, False])
+def test_a_draft_is_private_and_the_file_gets_the_usual_mode(tmp_path, monkeypatch, is_nameless):
+    if not is_nameless:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    usual, old = tmp_path / "usual", tmp_path / "old"
+    usual.touch()
+    old.touch()
+    old.chmod(0o640)
+    for path, mode in ((tmp_path / "new", usual.stat().st_mode), (old, old.stat().st_mode)):
+        with replacing(path) as file:
+            file.write(b"rows")
+            file.seek(0)
+            assert (file.read(), stat.S_IMODE(os.fstat(file.fileno()).st_mode)) == (b"rows", 0o600)
+        assert (path.read_bytes(), path.stat().st_mode) == (b"rows", mode)
+
+
+def test_output_to_dev_stdout_appends(tmp_path):
+    (data := tmp_path / "in.csv").write_text(f"{HEADER}\n{LINE}\n")
+    (out := tmp_path / "all.csv").write_text("before\n")
+    with out.open("ab") as appended:
+        subprocess.run(
+            [MEDPREDICT, "score", "diabetes", data, "-o", "/dev/stdout"],
+            stdout=appended,
+            check=True,
+        )
+    assert out.read_text() == "before\n" + run("score", "diabetes", data).stdout
+
+
+def test_a_run_waits_for_another_and_keeps_its_model(tmp_path, other_model):
+    descriptor = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(install, [load("breast-cancer")], tmp_path)
+        finished_early = wait([second], 1).done
+        (tmp_path / "diabetes.joblib").write_bytes(other_model.read_bytes())
+        os.close(descriptor)
+    assert (finished_early, second.result().copied) == (set(), {})
+    assert load("diabetes", tmp_path).version == load(other_model).version
+
+
+@pytest.mark.parametrize("room", range(3))
+def test_a_full_disk_leaves_the_folder_as_it_was(model_dir, other_model, monkeypatch, room):
+    before, files = contents(model_dir), iter(range(room))
+
+    def fsync(_):
+        if next(files, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="No space"):
+        install([load(other_model), load("breast-cancer")], model_dir)
+    assert contents(model_dir) == before
+
+
+def test_replaced_files_are_kept_even_if_damaged(model_dir, other_model):
+    path = model_dir / "diabetes.joblib"
+    old = path.read_bytes()
+    kept = install([load(other_model)], model_dir).kept["diabetes"]
+    assert kept == model_dir / "previous" / f"diabetes-{load('diabetes').version}.joblib"
+    path.write_bytes(b"damaged")
+    damaged = install([load(other_model)], model_dir).kept["diabetes"]
+    assert (kept.read_bytes(), damaged.read_bytes()) == (old, b"damaged")
+
+
+def test_train_reads_a_pipe_and_saves_though_nobody_reads_its_output(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run(
+        [
+            MEDPREDICT,
+            "train",
+            "diabetes",
+            "--data",
+            "/dev/stdin",
+            "--trees",
+            "5",
+            "--out",
+            tmp_path,
+        ],
+        input=simulate_csv(300, seed=1),
+        stdout=writer,
+        stderr=subprocess.PIPE,
+        check=False,
+    )
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+    assert load("diabetes", tmp_path).card["data"]["rows"] == 300
+    assert (tmp_path / "breast-cancer.joblib").exists()
+
+
+def test_an_error_without_a_number_is_still_worded(capsys, monkeypatch, tmp_path):
+    def fail(_):
+        raise io.UnsupportedOperation("not seekable")
+
+    monkeypatch.setattr("medpredict.cli.train_command.run", fail)
+    assert command(capsys, "train", "--out", tmp_path) == (2, "", "medpredict: not seekable\n")

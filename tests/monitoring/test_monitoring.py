@@ -1,0 +1,202 @@
+"""Drift over HTTP, Prometheus, the access log and the audit log."""
+
+import hashlib
+import json
+import resource
+import stat
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import psutil
+import pytest
+import yaml
+
+from medpredict import MedpredictError, Settings, create_app, load
+from medpredict.bundled.simulate import simulate
+from scripts.launch import launch, medpredict
+from tests.helpers import (
+    DIABETES,
+    HEADER,
+    LINE,
+    PATIENT,
+    ROOT,
+    ROW,
+    as_csv,
+    eventually,
+    in_process,
+    listed,
+    metric,
+    program,
+    run,
+)
+
+ONE, DRIFT = "/predict/diabetes", "/models/diabetes/drift"
+ALERTS = ROOT / "deploy/prometheus"
+X = simulate(400, seed=1)[0]
+FASTING = X * [1, 0.8, 1, 1, 1, 1, 1, 1]
+
+
+def test_a_file_reports_its_shifted_features(client, tmp_path):
+    for rows, names in ((X, []), (FASTING, ["glucose"])):
+        text = as_csv([DIABETES.names, *listed(rows)])
+        assert client.post(f"{ONE}/file", content=text).headers["X-Shifted-Features"] == "".join(
+            names
+        )
+        shifted = client.post(
+            f"{ONE}/file", content=text, headers={"Accept": "application/json"}
+        ).json()["shifted"]
+        assert [shift["feature"] for shift in shifted] == names
+        assert ("glucose is lower" in run("score", "diabetes", "-", input=text).stderr) == bool(
+            names
+        )
+
+
+def test_the_counts_move_in_steps_and_start_again_with_a_new_version(model_dir, other_model):
+    with in_process(model_dir=model_dir) as client:
+        seen = []
+        for row in listed(FASTING[:60]):
+            client.post(ONE, json={"features": row})
+            seen.append(client.get(DRIFT).json()["rows"])
+        assert seen == [0] * 49 + [50] * 11
+        assert metric(client, "drift_values_total", feature="age") == 50
+        client.post(f"{ONE}/batch", json=listed(FASTING[60:]))
+        drift = client.get(DRIFT).json()
+        assert (drift["rows"], [shift["feature"] for shift in drift["shifted"]]) == (
+            400,
+            ["glucose"],
+        )
+        assert (
+            metric(client, "feature_shifted")
+            == metric(client, "feature_shifted", feature="glucose")
+            == 1
+        )
+
+        (model_dir / "diabetes.joblib").write_bytes(other_model.read_bytes())
+        eventually(lambda: client.get(DRIFT).json()["model_version"] != drift["model_version"])
+        assert client.get(DRIFT).json()["rows"] == 0
+
+
+def test_a_model_of_format_1_says_that_it_cannot_tell():
+    folder = ROOT / "tests/model/format-1"
+    with in_process(model_dir=folder) as client:
+        client.post(f"{ONE}/batch", json=listed(FASTING))
+        drift = client.get(DRIFT).json()
+        assert (drift["rows"], drift["shifted"], metric(client, "drift_rows_total")) == (
+            400,
+            None,
+            400,
+        )
+    assert "cannot tell" in drift["message"]
+    assert "cannot tell" in run("score", "diabetes", "-", "--model-dir", folder, input=LINE).stderr
+
+
+def test_the_alert_rules_pass_their_tests():
+    subprocess.run([program("promtool"), "test", "rules", ALERTS / "alerts.test.yml"], check=True)
+
+
+def test_a_real_prometheus_scrapes_two_workers_and_sees_the_drift(tmp_path):
+    prometheus = program("prometheus")
+    with medpredict(workers=2) as server:
+        eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2)
+        scrape = {"job_name": "x", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
+        config = {
+            "global": {"scrape_interval": "1s"},
+            "rule_files": [str(ALERTS / "alerts.yml")],
+            "scrape_configs": [scrape],
+        }
+        (tmp_path / "config.yml").write_text(yaml.safe_dump(config))
+        for resting in server.workers:  # so that each of them answers one
+            resting.suspend()
+            httpx.post(f"{server.url}{ONE}/batch", json=listed(FASTING)).raise_for_status()
+            eventually(lambda: httpx.get(server.url + DRIFT).json()["rows"])
+            resting.resume()
+        command = [prometheus, "--config.file=config.yml", "--web.listen-address=127.0.0.1:{port}"]
+        with launch(
+            [*command, "--storage.tsdb.path=data"], ready="/-/ready", cwd=tmp_path
+        ) as monitor:
+
+            def query(expression):
+                found = monitor.client.get("/api/v1/query", params={"query": expression}).json()
+                return [
+                    (each["metric"].get("feature"), each["value"][1])
+                    for each in found["data"]["result"]
+                ]
+
+            eventually(
+                lambda: query("sum(medpredict_drift_rows_total)") == [(None, "800")], seconds=30
+            )
+            assert query("medpredict_feature_shifted == 1") == [("glucose", "1")]
+
+
+def lines_of(path):
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize("with_inputs", [False, True])
+def test_every_route_records_each_prediction(tmp_path, with_inputs):
+    path, model = tmp_path / "audit.log", load("diabetes")
+    tensor = {"name": "x", "shape": [1, 8], "datatype": "FP64", "data": ROW}
+    with in_process(audit_log=path, audit_inputs=with_inputs, api_keys="one,two") as client:
+        client.headers = {"X-API-Key": "two", "X-Request-ID": "r1"}
+        client.post(ONE, json=PATIENT | {"id": 10**30})
+        client.post(f"{ONE}/batch?partial=true", json=[[1], PATIENT | {"id": "b"}])
+        client.post(f"{ONE}/batch", json=[PATIENT, [1]])
+        client.post(f"{ONE}/file", content=f"id,{HEADER}\nx,-{LINE}\nc,{LINE}")
+        client.post("/v2/models/diabetes/infer", json={"id": "d", "inputs": [tensor]})
+        client.post(
+            "/v2/models/diabetes/infer",
+            json={"inputs": [tensor | {"shape": [2, 8], "data": ROW * 2}]},
+        )
+    lines = lines_of(path)
+    identities = [(line.pop("id"), line.pop("row", None)) for line in lines]
+    assert identities == [(10**30, None), ("b", 1), ("c", 3), ("d", 0), (None, 0), (None, 1)]
+    expected = {
+        "request_id": "r1",
+        "caller": hashlib.sha256(b"two").hexdigest()[:8],
+        "model": "diabetes",
+        "model_version": model.version,
+        "threshold": model.threshold,
+        "prediction": "diabetes",
+        "probability": model.predict(PATIENT).probability[0],
+    } | ({"inputs": PATIENT} if with_inputs else {})
+    assert all(line.pop("time").endswith("+00:00") and line == expected for line in lines)
+
+
+def test_it_stays_whole_and_private_with_two_workers_and_a_rotation(tmp_path):
+    path = tmp_path / "audit.log"
+    with medpredict(workers=2, audit_log=path, access_log=True, api_keys="secret") as server:
+
+        def ask(number):
+            if number == 20:
+                path.rename(tmp_path / "audit.log.1")
+                path.touch(0o644)
+            headers = {"Connection": "close", "X-API-Key": "secret"}
+            server.client.post(f"{ONE}/batch", json=[ROW] * 500, headers=headers).raise_for_status()
+
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(ask, range(40)))
+        access = [line for line in map(json.loads, server.log.splitlines()) if line.get("rows")]
+        assert "secret" not in server.log
+    files = list(tmp_path.iterdir())
+    assert sum(len(lines_of(file)) for file in files) == 20_000
+    assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
+    last = lines_of(path)[-1]
+    assert (access[0]["rows"], access[0]["version"], access[0]["caller"]) == (
+        500,
+        last["model_version"],
+        last["caller"],
+    )
+
+
+def test_a_log_that_cannot_be_written_means_503_and_no_half_line(tmp_path):
+    path = tmp_path / "audit.log"
+    with medpredict(audit_log=path) as server:
+        server.client.post(ONE, json=PATIENT).raise_for_status()
+        psutil.Process(server.process.pid).rlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        for route, body in (("batch", json.dumps([ROW] * 50)), ("file", f"{LINE}\n" * 50)):
+            reply = server.client.post(f"{ONE}/{route}", content=body)
+            assert (reply.status_code, reply.json()["detail"][0]["type"]) == (503, "audit_failed")
+    assert len(lines_of(path)) == 1
+    with pytest.raises(MedpredictError, match="Cannot write the audit log"):
+        create_app(Settings(audit_log=tmp_path / "absent" / "audit.log"))

@@ -1,0 +1,212 @@
+"""No connection can harm the others. These talk to a real server, mostly on bare sockets."""
+
+import gzip
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import time
+import zlib
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from medpredict.server.workers import _listen
+from medpredict.settings import Settings
+from scripts.fuzz import fuzz_http
+from scripts.launch import MEDPREDICT, medpredict
+from tests.helpers import HEADER, LINE, PATIENT, ROW, eventually, in_process, metric
+
+ONE, FILE = "/predict/diabetes", "/predict/diabetes/file"
+HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
+
+
+def connect(server, data=b""):
+    peer = socket.create_connection(("127.0.0.1", server.port), timeout=10)
+    peer.sendall(data)
+    return peer
+
+
+def post(path, body, length=None, headers=b""):
+    length = length or len(body)
+    return b"POST %s HTTP/1.1\r\nHost: x\r\n%sContent-Length: %d\r\n\r\n%s" % (
+        path.encode(),
+        headers,
+        length,
+        body,
+    )
+
+
+def until_closed(peer):
+    received = b""
+    with suppress(ConnectionError):
+        while part := peer.recv(1 << 20):
+            received += part
+    return received
+
+
+def test_an_offer_of_h2c_is_answered_and_the_connection_stays_usable(server):
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+    request = post(ONE, json.dumps(PATIENT).encode(), headers=offer)
+    with connect(server, request + post(ONE, b"{}", headers=b"Connection: close\r\n")) as peer:
+        replies = until_closed(peer)
+    assert (replies.count(b"HTTP/1.1 200"), replies.count(b"HTTP/1.1 422")) == (1, 1)
+    assert "upgrade" not in server.log.lower()
+
+
+@pytest.mark.parametrize(
+    "flood", [b"A: " + b"b" * 1000 + b"\r\n", b"\r\n" + HEALTH[:-2]], ids=["headers", "pipeline"]
+)
+def test_a_flood_on_one_connection_is_cut_off(server, flood):
+    before = server.megabytes()
+    with connect(server, HEALTH[:-2]) as peer, pytest.raises(ConnectionError):
+        peer.sendall(flood * (60_000_000 // len(flood)))
+    assert server.megabytes() < before + 30
+
+
+def test_silent_connections_half_headers_and_stalled_readers_are_closed():
+    with medpredict(header_timeout=0.3, body_timeout=0.3) as server:
+        for data in (b"", HEALTH[:-4]):
+            with connect(server, data) as peer:
+                assert until_closed(peer) == b""
+        with connect(server, HEALTH) as peer:
+            time.sleep(1)  # idle between requests is allowed
+            peer.sendall(HEALTH.replace(b"Host", b"Connection: close\r\nHost"))
+            assert until_closed(peer).count(b"200 OK") == 2
+            peer.sendall(b"GET /")
+            until_closed(peer)
+        with connect(
+            server, b"GET /swagger/swagger-ui-bundle.js HTTP/1.1\r\nHost: x\r\n\r\n" * 30
+        ) as deaf:
+            port, process = deaf.getsockname()[1], psutil.Process(server.process.pid)
+
+            def is_open():
+                return any(c.raddr and c.raddr.port == port for c in process.net_connections())
+
+            eventually(is_open)
+            eventually(lambda: not is_open())
+
+
+def test_a_connection_stays_usable_after_a_refusal_that_came_before_its_body():
+    with medpredict(header_timeout=0.3) as server, connect(server, post(ONE, b"", 70_000)) as peer:
+        assert b"413" in peer.recv(1000)
+        peer.sendall(bytes(70_000))
+        time.sleep(1.2)
+        peer.sendall(HEALTH[:-2] + b"Connection: close\r\n\r\n")
+        assert b"200 OK" in until_closed(peer)
+
+
+def test_a_body_below_the_least_rate_gets_408_though_it_never_pauses():
+    with medpredict(body_timeout=0.5, min_body_rate=1000) as server:
+        with connect(server, post(FILE, b"", length=50_000)) as slow:
+            for _ in range(10):
+                with suppress(ConnectionError):
+                    slow.sendall(b"1")
+                time.sleep(0.1)
+            slow.settimeout(0.01)
+            assert slow.recv(12).endswith(b"408")
+        lines = [f"{LINE}\n".encode() * 10] * 10
+        steady = (time.sleep(0.1) or part for part in lines)
+        assert server.client.post(FILE, content=steady).headers["X-Rows-Scored"] == "100"
+
+
+def test_at_the_limit_on_connections_the_stalest_one_makes_way():
+    with medpredict(max_connections=20) as server, ExitStack() as stack:
+        stalled = (b"", HEALTH[:9], post(FILE, b"1", length=999))
+        peers = [stack.enter_context(connect(server, data)) for data in stalled * 20]
+        assert server.client.post(FILE, content=LINE, headers={"Connection": "close"}).is_success
+        assert [until_closed(peer) for peer in peers[:30]] == [b""] * 30
+
+
+def test_stalled_uploads_that_fill_the_memory_for_bodies_make_way():
+    limits = {"max_big_requests": 2, "max_file_bytes": 1_000_000, "max_batch_bytes": 1}
+    with medpredict(**limits) as server, ExitStack() as stack:
+        request = post(FILE, b"1" * 950_000, length=999_999)
+        stalled = [stack.enter_context(connect(server, request)) for _ in range(2)]
+        time.sleep(3.3)
+        assert server.client.post(FILE, content=f"{LINE}\n" * 20_000).is_success
+        [dropped, *_], _, _ = select.select(stalled, [], [], 5)
+        assert b"503" in dropped.recv(12)
+
+
+@pytest.mark.parametrize("event", ["the caller leaves", "SIGTERM"])
+def test_a_long_job_stops_at_its_next_block(event):
+    rows = 250_000
+    request = post(f"{FILE}?explain=true", f"{LINE}\n".encode() * rows)
+    with medpredict(
+        max_explain_rows=rows, shutdown_timeout=1, max_big_requests=1, queue_timeout=0.1
+    ) as server:
+        with connect(server, request) as peer:
+            eventually(lambda: metric(server.client, "predictions_total"))
+            assert server.client.post(FILE, content=LINE).headers["Retry-After"] == "1"
+            if event == "SIGTERM":
+                server.process.terminate()
+                assert b"503" in peer.recv(12)
+                assert server.process.wait(3) == 0
+                return
+        eventually(lambda: metric(server.client, "requests_total", route=FILE, status="499"))
+        assert server.client.post(FILE, content=LINE).is_success
+        assert metric(server.client, "predictions_total") < rows / 2
+        assert '"error"' not in server.log
+
+
+def test_connections_send_without_delay_on_any_event_loop():
+    listener, _ = _listen(Settings(port=0))
+    with listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as ours:
+        assert ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def test_damaged_requests_never_get_a_500():
+    statuses = fuzz_http(seed=0, cases=300)
+    assert min(statuses["200"], statuses["400"]) > 20
+
+
+@pytest.mark.parametrize(
+    ("coding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_every_post_route_inflates_up_to_its_limit(client, coding, compress):
+    headers = {"Content-Encoding": coding}
+    bodies = {ONE: json.dumps(PATIENT), f"{ONE}/batch": json.dumps([ROW]), FILE: LINE}
+    bomb = compress(b" " * 70_000_000)
+    for path, body in bodies.items():
+        reply = client.post(path, content=compress(body.encode()), headers=headers)
+        assert reply.content == client.post(path, content=body).content
+        assert client.post(path, content=bomb, headers=headers).status_code == 413
+        assert (
+            client.post(path, content=body, headers={"Content-Encoding": "br"}).status_code == 415
+        )
+
+
+def test_cors_is_off_until_origins_are_set_and_then_covers_errors(client):
+    ours, other = {"Origin": "https://a.example"}, {"Origin": "https://b.example"}
+    allowed = "Access-Control-Allow-Origin"
+    assert allowed not in client.post(ONE, json=PATIENT, headers=ours).headers
+    with in_process(cors_origins="https://A.example/", api_keys="k") as open_to_one:
+        asks = {
+            "Access-Control-Request-Method": "POST",
+            "Access-Control-Request-Headers": "x-api-key",
+        }
+        assert open_to_one.options(ONE, headers=ours | asks).status_code == 200
+        for path, key, status in ((ONE, "k", 422), (ONE, "x", 401), ("/nowhere", "k", 404)):
+            reply = open_to_one.post(path, headers=ours | {"X-API-Key": key})
+            assert (reply.status_code, reply.headers[allowed]) == (status, ours["Origin"])
+        assert allowed not in open_to_one.get("/health", headers=other).headers
+
+
+def test_head_and_a_slash_after_docs(client):
+    assert all(
+        client.head(path).is_success for path in ("/", "/static/page.js", "/models/diabetes")
+    )
+    assert client.get("/docs/", follow_redirects=False).headers["Location"] == "../docs"
+
+
+def test_score_streams_cells_that_are_padded_with_spaces(tmp_path):
+    (tmp_path / "padded.csv").write_text(f"{HEADER},note\n" + f"{LINE},{' ' * 90_000}\n" * 2000)
+    command = [MEDPREDICT, "score", "diabetes", tmp_path / "padded.csv", "-o", os.devnull]
+    measure = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    kilobytes = subprocess.check_output([sys.executable, "-c", measure, *command])
+    assert int(kilobytes) < 120_000

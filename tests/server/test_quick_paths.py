@@ -1,0 +1,103 @@
+"""The quick ways through the service give the answers and the refusals of the general ways."""
+
+import asyncio
+import json
+import socket
+
+import httpx
+import pytest
+
+import medpredict
+from medpredict.api.batcher import MicroBatcher
+from tests.helpers import PATIENT, ROW
+
+ONE, BATCH = "/predict/diabetes", "/predict/diabetes/batch"
+TEXT = json.dumps(PATIENT)
+
+
+@pytest.mark.parametrize(
+    ("instance", "cause"),
+    [
+        (TEXT[:-1] + ', "age": 46}', "duplicate key"),
+        (TEXT[:-1] + ', "id": {"a": 1, "a": 2}}', "duplicate key"),
+        (TEXT[:-1] + ', "id": "12:30", "age": 46}', "duplicate key"),
+        (TEXT[:-1] + ', "weight": 70}', "weight"),
+        (TEXT[:-1] + ', "id": 1, "weight": 70}', "weight"),
+        (TEXT[:-1] + ', "id": 1.5}', "id must be"),
+        (json.dumps(PATIENT | {"pregnancies": True}), "not true or false"),
+        (json.dumps(PATIENT | {"age": "45"}), "without quotes"),
+        (json.dumps(PATIENT | {"bmi": float("nan")}), "NaN"),
+    ],
+)
+@pytest.mark.parametrize("wrapper", ["[%s]", '{"instances": [%s]}'])
+def test_one_bad_instance_among_whole_objects_is_refused(client, wrapper, instance, cause):
+    reply = client.post(BATCH, content=wrapper % f"{TEXT}, {instance}, {TEXT}")
+    assert reply.status_code == 422
+    assert cause in reply.text
+
+
+def test_a_repeated_wrapper_is_refused(client):
+    reply = client.post(BATCH, content=f'{{"instances": [], "instances": [{TEXT}]}}')
+    assert "duplicate key" in reply.text
+
+
+def test_whole_objects_in_any_order_get_the_answers_of_arrays(client):
+    backwards = dict(reversed(PATIENT.items()))
+    ids = ["12:30", 10**30]
+    objects = [{"id": ids[0], **PATIENT}, {**backwards, "id": ids[1]}, PATIENT]
+    arrays = [*({"id": id, "features": ROW} for id in ids), ROW]
+    assert client.post(BATCH, json=objects).json() == client.post(BATCH, json=arrays).json()
+
+
+def test_a_lone_caller_does_not_keep_later_callers_from_sharing_a_batch():
+    model, sizes = medpredict.load("diabetes"), []
+
+    def predict(predictor, X, explain, threshold):
+        sizes.append(len(X))
+        return predictor.predict_matrix(X, explain, threshold)
+
+    async def calls():
+        batcher = MicroBatcher(predict)
+        alone = [await batcher.predict(model, ROW, True, 0.9) for _ in range(40)]
+        for _ in range(2):
+            await asyncio.gather(*(batcher.predict(model, ROW, False, None) for _ in range(30)))
+        return [predictions.records[place] for predictions, place in alone]
+
+    assert asyncio.run(calls()) == model.predict([PATIENT], True, 0.9).records * 40
+    assert sizes[-1] == 30
+
+
+def test_explanations_that_share_a_batch_are_each_callers_own(server):
+    patients = [PATIENT | {"age": age} for age in range(21, 81)]
+
+    async def calls():
+        async with httpx.AsyncClient(base_url=server.url) as client:
+            for _ in range(5):
+                await client.post(f"{ONE}?explain=true", json=PATIENT)
+            return await asyncio.gather(
+                *(client.post(f"{ONE}?explain=true", json=patient) for patient in patients)
+            )
+
+    expected = medpredict.load("diabetes").predict(patients, explain=True).records
+    for reply, record in zip(asyncio.run(calls()), expected, strict=True):
+        contributions = reply.json()["explanation"]["contributions"]
+        assert contributions == pytest.approx(record["explanation"]["contributions"], abs=1e-12)
+
+
+@pytest.mark.parametrize("header", ["", "Expect: 100-continue\r\n"])
+def test_a_request_that_arrives_whole_gets_a_whole_reply(server, header):
+    head = f"POST {ONE} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n{header}"
+    with socket.create_connection(("127.0.0.1", server.port), timeout=10) as peer:
+        peer.sendall(f"{head}Content-Length: {len(TEXT)}\r\n\r\n{TEXT}".encode())
+        reply = peer.makefile("rb").read()
+    assert reply.count(b"HTTP/1.1 200") == 1
+    assert (
+        json.loads(reply.rpartition(b"\r\n\r\n")[2]) == server.client.post(ONE, json=PATIENT).json()
+    )
+
+
+def test_a_reply_that_is_written_in_pieces_is_whole_and_in_order(client):
+    instances = [PATIENT | {"id": at, "age": 21 + at % 60} for at in range(501)]
+    answers = client.post(BATCH, json=instances).json()["predictions"]
+    expected = medpredict.load("diabetes").predict(instances).probability.tolist()
+    assert [(each["id"], each["probability"]) for each in answers] == list(enumerate(expected))
