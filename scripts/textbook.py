@@ -10,7 +10,8 @@ import numpy as np
 from medpredict.bundled.simulate import simulate
 from medpredict.ml import solvers
 from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.validation import figures as metrics
+from medpredict.validation.figures import auc, log_losses
+from medpredict.validation.sample import Sample
 from scripts.tasks import TASKS, fit, training_rows
 
 TRAINING_ROWS = 400
@@ -74,8 +75,8 @@ def compare_forests() -> None:
         for where, truth, p in scored:
             figures = (
                 ((p >= 0.5) == truth).mean(),
-                metrics.auc(truth, p).value,
-                metrics.log_loss(truth, p).value,
+                auc(Sample.of(p, truth)).value,
+                log_losses(Sample.of(p, truth)).mean(),
             )
             print(f"| {title} | {where} |", " | ".join(f"{value:.3f}" for value in figures), "|")
 

@@ -11,6 +11,7 @@ import shap
 
 from medpredict.model.store import load
 from medpredict.validation.figures import auc
+from medpredict.validation.sample import Sample
 from scripts.bench.measure import Result, in_turn, require
 from scripts.bench.peers.onnx_service import OnnxModel
 from scripts.bench.workloads import bundled, peer_forest, peer_logistic, peer_model, rows
@@ -51,7 +52,8 @@ def forest_fit(_: Path) -> Iterator[Result]:
         ours = partial(fit, TASKS["diabetes"], X, y)
         peer = partial(peer_forest(size).fit, X, y)
         scores = ours().predict(held_X), peer().predict_proba(held_X)[:, 1]
-        require(np.ptp([auc(held_y, p).value for p in scores]) < 0.005, "the forests' AUC")
+        aucs = [auc(Sample.of(p, held_y)).value for p in scores]
+        require(np.ptp(aucs) < 0.005, "the forests' AUC")
         a, b = in_turn(ours, peer, rounds=3)
         yield Result(f"Forest fit, {size:,} rows", "s", a, "scikit-learn", b)
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
 
 from medpredict.bundled.simulate import simulate
 from medpredict.ml import folds, forest, shapley
 from medpredict.ml.estimator import Column
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.trees import LEAF
-from medpredict.validation import figures as metrics
 from tests.helpers import DIABETES
 
 X, y = simulate(1500, seed=3)
@@ -163,7 +163,7 @@ def test_it_matches_scikit_learn_at_the_same_settings():
             return self.model.predict_proba(X)[:, 1]
 
     def auc(p):
-        return metrics.auc(y, p).value
+        return roc_auc_score(y, p)
 
     rng = np.random.default_rng(0)
     splits = [folds.assign_folds(y, np.arange(len(y)), 5, rng) for _ in range(3)]

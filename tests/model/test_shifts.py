@@ -4,8 +4,8 @@ from scipy import stats
 
 from medpredict import load
 from medpredict.bundled.simulate import simulate
-from medpredict.model import shifts as drift
 from medpredict.model.profile import Profile
+from medpredict.model.shifts import _compare_ranks, _compare_shares
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
@@ -87,6 +87,6 @@ def test_both_tests_agree_with_scipy():
     ranks = stats.mannwhitneyu(
         *(np.repeat(range(5), each) for each in (old, new)), use_continuity=False
     )
-    assert drift._compare_ranks(old, new)[1] == pytest.approx(ranks.pvalue, rel=0.03)
+    assert _compare_ranks(old, new)[1] == pytest.approx(ranks.pvalue, rel=0.03)
     g_test = stats.chi2_contingency([old, new], lambda_="log-likelihood")
-    assert drift._compare_shares(old, new)[1] == pytest.approx(g_test.pvalue, rel=0.15)
+    assert _compare_shares(old, new)[1] == pytest.approx(g_test.pvalue, rel=0.15)

@@ -1,4 +1,4 @@
-import inspect
+import json
 import os
 import pickle
 import subprocess
@@ -14,12 +14,12 @@ from medpredict.bundled.simulate import simulate
 from medpredict.errors import ModelFileError
 from medpredict.model.calibration import Calibration
 from medpredict.model.plain_data import checksum
-from medpredict.model.predictor import version_of
 from medpredict.model.store import BUNDLED_MODELS, load
 from scripts.tasks import example, training_rows
 from tests.helpers import BREAST, DIABETES, PATIENT, run
 
 FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_2 = Path(__file__).with_name("format-2")
 FILE = BUNDLED_MODELS / f"{DIABETES.name}.joblib"
 
 
@@ -41,11 +41,29 @@ def test_files_of_format_1_open_unchanged(task, probability, tmp_path):
     path = FORMAT_1 / f"{task.name}.joblib"
     save(load(path), tmp_path / "again.joblib")
     for model in (load(path), load(tmp_path / "again.joblib")):
-        assert model.card == joblib.load(path)["card"]
+        stored = joblib.load(path)["card"]
+        assert model.card == stored | {"features": [f | {"levels": []} for f in stored["features"]]}
         assert model.version == model.card["model_version"]
         result = model.predict([example(task, "Higher risk")], explain=True)
         assert result.probability[0] == pytest.approx(probability, abs=1e-9)
         assert result.threshold == model.card["threshold"]["value"]
+
+
+@pytest.mark.parametrize("name", ["categories", "forest", "recalibrated"])
+def test_files_of_format_2_open_whole(name, tmp_path):
+    """These files, and the answers that their release gave, are frozen too."""
+    path = FORMAT_2 / f"{name}.joblib"
+    then = json.loads((FORMAT_2 / "answers.json").read_text())[name]
+    save(load(path), tmp_path / "again.joblib")
+    for model in (load(path), load(tmp_path / "again.joblib")):
+        assert model.card == joblib.load(path)["card"]
+        assert model.version == then["version"]
+        records = model.predict(then["rows"], explain=True).records
+        assert rounded_json(records) == rounded_json(then["records"])
+
+
+def rounded_json(content):
+    return json.loads(json.dumps(content, default=vars), parse_float=lambda x: round(float(x), 9))
 
 
 def test_a_file_of_format_1_keeps_the_rules_that_were_in_the_code():
@@ -77,7 +95,6 @@ def test_the_file_owns_its_task(tmp_path):
 
 def test_the_version_changes_with_every_part():
     model = load("breast-cancer")
-    parts = {name: getattr(model, name) for name in inspect.signature(version_of).parameters}
     changes = [
         {"task": model.task.with_feature("mean_area", unit="px")},
         {"task": replace(model.task, labels=("b", "m"))},
@@ -87,13 +104,8 @@ def test_the_version_changes_with_every_part():
         {"threshold": 0.5},
         {"profile": replace(model.profile, ranges=model.profile.ranges * 2)},
     ]
-    assert version_of(**parts) == model.version
-    assert len({version_of(**parts | change) for change in [{}, *changes]}) == len(changes) + 1
-
-
-def test_no_answer_is_read_from_the_card():
-    model = load("diabetes")
-    assert replace(model, card={}).predict(PATIENT).records == model.predict(PATIENT).records
+    assert replace(model, history={}).version == model.version
+    assert len({replace(model, **change).version for change in [{}, *changes]}) == len(changes) + 1
 
 
 def test_bare_joblib_opens_a_file_without_our_package(tmp_path):
@@ -125,7 +137,7 @@ def make_a_loop(content):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda c: c.update(format=3), "format is 3"),
+        (lambda c: c.update(format=4), "format is 4"),
         (lambda c: c["features"].reverse(), "another order"),
         (lambda c: c["known_answer"]["probabilities"].reverse(), "does not give the answer"),
         (lambda c: c.update(threshold=2), "damaged"),

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 import pytest
 
@@ -44,3 +45,14 @@ def test_the_readme_shows_the_real_answer(client):
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "operations.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in page] == []
+
+
+def test_no_two_modules_or_classes_share_a_name():
+    """A plural counts as the same name."""
+    package = ROOT / "app" / "medpredict"
+    files = list(package.rglob("*.py"))
+    modules = [path.parent.name if path.stem == "__init__" else path.stem for path in files]
+    source = "".join(path.read_text() for path in files)
+    for names in (modules, re.findall(r"^class _?(\w+)", source, re.MULTILINE)):
+        counts = Counter(name.removesuffix("s") for name in names)
+        assert [name for name, count in counts.items() if count > 1] == []

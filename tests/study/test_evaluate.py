@@ -202,6 +202,8 @@ def test_a_comparison_is_paired(other_model):
         assert found[f"{name}_difference"]["value"] == pytest.approx(
             score(y, a) - score(y, b), abs=1e-6
         )
+    benefit = net_benefit(p, MODEL.threshold) - net_benefit(q, MODEL.threshold)
+    assert found["net_benefit_difference"]["value"] == pytest.approx(benefit, abs=1e-6)
     draws = np.random.default_rng(0).integers(len(y), size=(400, len(y)))
     gaps = [
         metrics.roc_auc_score(y[at], p[at]) - metrics.roc_auc_score(y[at], q[at]) for at in draws

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from medpredict import InputError, evaluate, load, recalibrate, report, train
+from medpredict import evaluate, load, report, train
 from medpredict.bundled.simulate import simulate
 from scripts.launch import MEDPREDICT, launch
 from tests.helpers import DIABETES, PATIENT, ROOT, as_csv, command, listed
@@ -75,46 +75,6 @@ def test_the_share_of_training_rows_is_found(share):
     )
     assert ("training_overlap" in str(result["findings"])) == (share > 0)
     assert np.unpackbits(model.profile.filters[0].bits).mean() == pytest.approx(1 / 3, abs=0.02)
-
-
-@pytest.mark.parametrize("method", ["intercept", "slope"])
-def test_recalibrating_on_one_cohort_fits_another(method):
-    other = simulate(30_000, seed=99, prevalence=0.08)
-    for seed in (1, 2, 3):
-        X, y = simulate(2000, seed, prevalence=0.08)
-        adapted = recalibrate(MODEL, X, labels=y, method=method)
-        result = evaluate(adapted, other[0], labels=other[1])
-        assert 0.85 < result["figures"]["observed_expected"]["value"] < 1.15
-        assert result["figures"]["sensitivity"]["value"] == pytest.approx(0.8, abs=0.07)
-    assert codes(adapted, X, y) == ["training_overlap"]
-    assert adapted.predict(X).probability.mean() == pytest.approx(y.mean())
-
-
-def test_the_lineage_and_recalibrating_twice():
-    X, y = simulate(1500, seed=1, prevalence=0.1)
-    first = recalibrate(MODEL, X, labels=y, method="slope")
-    same = recalibrate(first, X, labels=y, method="none", threshold=0.2)
-    assert same.predict(X).probability.tolist() == first.predict(X).probability.tolist()
-    X, y = simulate(1500, seed=2)
-    last = recalibrate(same, X, labels=y)
-    assert last.predict(X).probability.mean() == pytest.approx(y.mean())
-    assert last.threshold == 0.2
-    steps = last.card["lineage"]
-    assert [step["parent"] for step in steps] == [MODEL.version, first.version, same.version]
-    assert steps[-1]["before"] == evaluate(same, X, labels=y)["figures"]
-    # The figures after are cross-validated, so they are not those of the fit to all rows.
-    assert (
-        steps[-1]["after"]["log_loss"]["value"]
-        > evaluate(last, X, labels=y)["figures"]["log_loss"]["value"]
-    )
-    assert "lineage" not in MODEL.card
-
-
-def test_recalibrating_refuses_labels_that_would_mislead():
-    X, y = simulate(500, seed=1)
-    for rows, labels, cause in ((X, 1 - y, "look reversed"), (X[:20], y[:20], "rarer class has")):
-        with pytest.raises(InputError, match=cause):
-            recalibrate(MODEL, rows, labels=labels)
 
 
 def test_the_report_holds_no_row_and_users_text_stays_text():

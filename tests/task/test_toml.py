@@ -63,10 +63,8 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
 
 
 def test_loading_and_scoring_do_not_import_pydantic():
-    code = (
-        "import sys, medpredict.cli.score_command;"
+    code = "import sys, medpredict.cli.score_command;"
     code += "medpredict.load('diabetes'); print(*sys.modules)"
-    )
     assert (
         "pydantic" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )

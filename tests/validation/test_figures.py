@@ -1,49 +1,170 @@
+"""The figures and curves of a sample, against scikit-learn, SciPy and statsmodels."""
+
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import statsmodels.api as sm
+from scipy.special import logit
 from scipy.stats import binomtest
-from sklearn import calibration
-from sklearn import metrics as oracle
+from sklearn import metrics
+from statsmodels.stats.proportion import proportion_confint
 
-from medpredict.ml import folds
-from medpredict.validation import figures as metrics
+from medpredict.validation.comparison import compare
+from medpredict.validation.figures import figures_of
+from medpredict.validation.performance import assess, measure
+from medpredict.validation.sample import Sample
 
 rng = np.random.default_rng(0)
-p = rng.random(400).round(2).clip(0.01, 0.99)  # with ties
-y = (rng.random(400) < p).astype(int)
+p = rng.random(400).round(2).clip(0.01, 0.99)  # with ties, and with risks at the threshold
+y = (rng.random(400) < 0.8 * p).astype(int)
+q = (p + rng.normal(0, 0.2, 400)).round(2).clip(0.01, 0.99)
+w = rng.integers(1, 4, 400).astype(float)
+SAMPLE = Sample.of(p, y)
+Z = 1.959963984540054
 
 
-def test_figures_agree_with_scikit_learn():
-    assert metrics.auc(y, p).value == pytest.approx(oracle.roc_auc_score(y, p))
-    assert metrics.log_loss(y, p).value == pytest.approx(oracle.log_loss(y, p))
-    assert metrics.brier(y, p).value == pytest.approx(oracle.brier_score_loss(y, p))
+def values(figures):
+    return {name: figure["value"] for name, figure in figures.items()}
 
 
-def test_curves_agree_with_scikit_learn():
-    false, true, _ = oracle.roc_curve(y, p, drop_intermediate=False)
-    ours = np.transpose(metrics.roc_curve(y, p)).round(9).tolist()
-    assert set(map(tuple, ours)) <= set(zip(false.round(9), true.round(9), strict=True))
-    assert (ours[0], ours[-1]) == ([0, 0], [1, 1])
-    observed, predicted = calibration.calibration_curve(y, p + 1e-9, n_bins=10)
-    assert np.allclose(metrics.calibration(y, p)[:2], (predicted, observed))
+def half_width(figure):
+    return (figure["high"] - figure["low"]) / 2
 
 
-def test_intervals_agree_with_scipy_and_with_the_bootstrap():
-    wilson = binomtest(int(y.sum()), len(y)).proportion_ci(method="wilson")
-    assert metrics.proportion(y == 1)[1:] == pytest.approx(wilson)
-    draws = np.random.default_rng(1).integers(len(y), size=(1000, len(y)))
-    spread = np.quantile([metrics.auc(y[at], p[at]).value for at in draws], [0.025, 0.975])
-    assert metrics.auc(y, p)[1:] == pytest.approx(spread, abs=0.006)
+def benefits(risk, threshold):
+    return (risk >= threshold) * np.where(y, 1, -threshold / (1 - threshold))
 
 
-@pytest.mark.parametrize("target", [0.8, 0.97])
-def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(target):
-    threshold = metrics.threshold_for_sensitivity(y, p, target)
-    assert (p[y == 1] >= threshold).mean() >= target > (p[y == 1] >= threshold + 0.002).mean()
+def delong(*risks):
+    """The variance of the first AUC, or of its difference from the second, from every pair."""
+    signs = [np.sign(risk[y == 1, None] - risk[y == 0]) / 2 for risk in risks]
+    wins = signs[0] - sum(signs[1:])
+    return sum(means.var(ddof=1) / len(means) for means in (wins.mean(0), wins.mean(1)))
 
 
-def test_folds_are_stratified_and_keep_repeated_rows_together():
-    rows = np.column_stack([np.arange(400), np.full(400, np.nan)])
-    groups = folds.group_repeats(np.tile(rows, (2, 1)))
-    split = folds.assign_folds(np.tile(y, 2), groups, 5, np.random.default_rng(0))
-    assert (split[:400] == split[400:]).all()
-    assert np.ptp(np.bincount(split[:400], y)) <= 1
+@pytest.mark.parametrize("weight", [np.ones(400), w])
+def test_the_values(weight):
+    flagged, weighted = p >= 0.3, {"sample_weight": weight}
+    glm = {"family": sm.families.Binomial(), "freq_weights": weight}
+    expected = {
+        "accuracy": metrics.accuracy_score(y, flagged, **weighted),
+        "accuracy_at_half": metrics.accuracy_score(y, p >= 0.5, **weighted),
+        "sensitivity": metrics.recall_score(y, flagged, **weighted),
+        "specificity": metrics.recall_score(y, flagged, pos_label=0, **weighted),
+        "ppv": metrics.precision_score(y, flagged, **weighted),
+        "npv": metrics.precision_score(y, flagged, pos_label=0, **weighted),
+        "net_benefit": np.average(benefits(p, 0.3), weights=weight),
+        "auc": metrics.roc_auc_score(y, p, **weighted),
+        "log_loss": metrics.log_loss(y, p, **weighted),
+        "brier": metrics.brier_score_loss(y, p, **weighted),
+        "scaled_brier": metrics.d2_brier_score(y, p, **weighted),
+        "observed_expected": weight @ y / (weight @ p),
+        "calibration_intercept": sm.GLM(y, np.ones(400), offset=logit(p), **glm).fit().params[0],
+        "calibration_slope": sm.GLM(y, sm.add_constant(logit(p)), **glm).fit().params[1],
+    }
+    found = figures_of([replace(SAMPLE, weight=weight)], 0.3)
+    assert values(found) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_weight_counts_as_so_many_copies_in_every_curve():
+    copies = assess(SAMPLE.where(np.repeat(np.arange(400), w.astype(int))), 0.3, "")
+    weighted = assess(replace(SAMPLE, weight=w), 0.3, "")
+    for key in ("roc", "thresholds", "decision_curve"):
+        for ours, theirs in zip(weighted[key], copies[key], strict=True):
+            assert ours == pytest.approx(theirs, abs=2e-6)
+    for key in ("predicted", "observed"):
+        expected = [each[key] for each in copies["calibration"]]
+        assert [each[key] for each in weighted["calibration"]] == pytest.approx(expected, abs=1e-4)
+    assert weighted["mean_probability"] == copies["mean_probability"]
+
+
+def test_the_intervals_of_independent_rows():
+    found = figures_of([SAMPLE], 0.3)
+    for name, hits in (("ppv", y[p >= 0.3]), ("accuracy", (p >= 0.3) == y)):
+        wilson = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+        assert [found[name]["low"], found[name]["high"]] == pytest.approx(wilson, abs=1e-6)
+    assert half_width(found["auc"]) == pytest.approx(Z * delong(p) ** 0.5, abs=1e-6)
+    means = {"brier": (p - y) ** 2, "net_benefit": benefits(p, 0.3)}
+    means["log_loss"] = -np.log(np.where(y, p, 1 - p))
+    for name, each in means.items():
+        assert half_width(found[name]) == pytest.approx(Z * each.std(ddof=1) / 20, abs=1e-6)
+
+
+def test_the_intervals_of_ratios_agree_with_the_jackknife():
+    found = figures_of([SAMPLE], 0.3)
+    others = [np.arange(400) != row for row in range(400)]
+    ratios = np.log([y[rows].sum() / p[rows].sum() for rows in others])
+    gains = np.array([1 - np.mean((p - y)[rows] ** 2) / y[rows].var() for rows in others])
+    ratio = found["observed_expected"]
+    assert np.log(ratio["high"] / ratio["value"]) == pytest.approx(Z * 20 * ratios.std(), rel=0.01)
+    assert half_width(found["scaled_brier"]) == pytest.approx(Z * 20 * gains.std(), rel=0.02)
+
+
+def test_intervals_stay_within_what_is_possible():
+    close = Sample.of(
+        np.array([0.0, 0.0, 0.0, 0.6, 0.5, 1.0, 1.0]), np.array([0, 0, 0, 0, 1, 1, 1])
+    )
+    found = figures_of([close], 0.3)
+    assert (found["brier"]["low"], found["log_loss"]["low"]) == (0, 0)
+    assert (found["auc"]["high"], found["scaled_brier"]["high"]) == (1, 1)
+    wrong = figures_of([close.with_risk(1 - close.risk)], 0.3)
+    assert (wrong["brier"]["high"], wrong["auc"]["low"]) == (1, 0)
+
+
+def test_a_figure_that_the_rows_cannot_give_is_null():
+    healthy = values(figures_of([SAMPLE.where(y == 0)], 1))
+    unknown = {name for name, value in healthy.items() if value is None}
+    assert healthy.keys() - unknown == {
+        *("accuracy", "accuracy_at_half", "specificity", "npv", "log_loss", "brier")
+    }
+    separated = assess(Sample.of(p, (p > 0.5).astype(int)), 0.3, "")
+    assert separated["figures"]["calibration_slope"]["value"] is None
+    assert separated["calibration_curve"] == []
+
+
+def test_the_intervals_of_repeat_visits_agree_with_statsmodels():
+    patient = np.argsort(np.argsort(y + p)) // 2  # pairs of rows that are alike
+    found = figures_of([Sample.of(p, y, patient)], 0.3)
+    by_patient = {"cov_type": "cluster", "cov_kwds": {"groups": patient}}
+    slope = sm.GLM(y, sm.add_constant(logit(p)), sm.families.Binomial()).fit(**by_patient)
+    assert half_width(found["calibration_slope"]) == pytest.approx(Z * slope.bse[1], rel=0.01)
+    brier = sm.OLS((p - y) ** 2, np.ones(400)).fit(**by_patient)
+    assert half_width(found["brier"]) == pytest.approx(Z * brier.bse[0], rel=0.01)
+    share = np.mean((p >= 0.3) == y)
+    wilson = proportion_confint(200 * share, 200, method="wilson")
+    assert list(found["accuracy"].values())[1:] == pytest.approx(wilson, abs=0.002)
+
+
+def test_runs_are_averaged_and_do_not_narrow_the_intervals():
+    both = measure([SAMPLE, SAMPLE.with_risk(q)], 0.3, "")
+    each = [figures_of([SAMPLE.with_risk(risk)], 0.3)["auc"] for risk in (p, q)]
+    assert both["figures"]["auc"] == pytest.approx(
+        {key: (each[0][key] + each[1][key]) / 2 for key in each[0]}, abs=1e-6
+    )
+    counts = np.histogram(np.append(p, q) + 1e-9, 10, (0, 1))[0]
+    assert [each["rows"] for each in both["calibration"]] == np.ceil(counts / 2).tolist()
+
+
+def test_a_comparison():
+    found = compare(SAMPLE, 0.3, SAMPLE.with_risk(q), 0.5, ["well", "ill"])
+    ours, theirs = p >= 0.3, q >= 0.5
+    paired = {
+        "brier": (p - y) ** 2 - (q - y) ** 2,
+        "log_loss": np.log(np.where(y, q / p, (1 - q) / (1 - p))),
+        "sensitivity": (1.0 * ours - theirs)[y == 1],
+        "specificity": (1.0 * theirs - ours)[y == 0],
+        "net_benefit": benefits(p, 0.3) - benefits(q, 0.3),
+    }
+    for name, each in paired.items():
+        figure = found[f"{name}_difference"]
+        expected = each.mean(), Z * each.std(ddof=1) / len(each) ** 0.5
+        assert (figure["value"], half_width(figure)) == pytest.approx(expected, abs=1e-6)
+    gain = metrics.roc_auc_score(y, p) - metrics.roc_auc_score(y, q)
+    auc = found["auc_difference"]
+    assert (auc["value"], half_width(auc)) == pytest.approx(
+        (gain, Z * delong(p, q) ** 0.5), abs=1e-6
+    )
+    assert (found["rows"], found["changed_decisions"]) == (400, (ours != theirs).sum())
+    for key, rows in (("newly_positive", ours & ~theirs), ("newly_negative", theirs & ~ours)):
+        assert found[key] == {"well": (y[rows] == 0).sum(), "ill": y[rows].sum()}

@@ -62,7 +62,7 @@ def add_service_routes(routes: Routes, state: AppState) -> None:
         return {"status": "ready", "models": list(state.predictors)}
 
     async def metrics() -> Response:
-        from medpredict.serving import prometheus  # slow to import
+        from medpredict.monitoring import prometheus  # slow to import
 
         totals = await _totals(state)
         values: dict[Series, float] = dict(totals)

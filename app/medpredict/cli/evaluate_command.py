@@ -86,6 +86,8 @@ def _as_text(result: Evaluation) -> Iterator[str]:
         yield table(wording.comparison_table(result["against"]))
     if skipped := result["skipped"]:
         lines = [f"Row {row['row']}: {row['error']}" for row in skipped[:MAX_PROBLEMS]]
-        yield "\n".join(lines + ["--json lists them all."] * (len(skipped) > len(lines)))
+        if len(skipped) > len(lines):
+            lines.append("--json lists them all.")
+        yield "\n".join(lines)
     if result["left_out"]:
         yield "\n".join(left_out_lines(result["left_out"]))

@@ -136,7 +136,7 @@ class RemoteModel:
 
 
 def _profile_of(features: list[FeatureCard]) -> Profile:
-    ranges = [feature["training_range"] or [np.nan, np.nan] for feature in features]
+    ranges = [f.get("training_range", f["accepted_range"]) or [np.nan, np.nan] for f in features]
     given = [feature["distribution"] for feature in features if "distribution" in feature]
     histograms = [Histogram(np.append(d["edges"], np.inf), np.array(d["counts"])) for d in given]
     return Profile(np.array(ranges, np.float64), histograms, filters=[])

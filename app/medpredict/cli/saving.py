@@ -21,7 +21,7 @@ def model_in(folder: Path, name: str) -> Predictor | None:
 def save_and_report(
     predictors: list[Predictor], folder: Path, summary: Callable[[Predictor], Iterable[str]]
 ) -> None:
-    """It saves before it prints, since the reader of the output may have left."""
+    """It saves before it prints, so that a closed pipe cannot lose the models."""
     installed = install(predictors, folder)
     for predictor in predictors:
         print(*summary(predictor), f"Saved {installed.saved[predictor.name]}", sep="\n\n")
@@ -34,4 +34,5 @@ def save_and_report(
 
 def threshold_line(card: Card) -> str:
     value, target = card["threshold"]["value"], card["threshold"]["target_sensitivity"]
-    return f"Threshold {value:g}, {f'for a sensitivity of {target:.0%}' if target else 'as given'}."
+    reason = f"for a sensitivity of {target:.0%}" if target else "as given"
+    return f"Threshold {value:g}, {reason}."

@@ -42,12 +42,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
                 how = {"choices": get_args(field.type)}
             about = f"{field.metadata['help']} (default: the task's, or {field.default})"
             group.add_argument(_flag(field.name), help=about.replace("%", "%%"), **how)
-        if name == "logistic":
-            for flag, value in (("--square-root", "sqrt"), ("--no-square-root", "none")):
-                about = f"the same as --transform {value}"
-                group.add_argument(
-                    flag, dest="transform", action="store_const", const=value, help=about
-                )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -59,8 +53,9 @@ def run(options: argparse.Namespace) -> int:
     names = [options.model] if options.model else list(BUNDLED)
     tasks = [read_task(options.task)] if options.task else list(map(bundled_task, names))
     for algorithm in ALGORITHMS.keys() - {task.algorithm for task in tasks}:
-        for name in _settings(algorithm, options):
-            raise InputError(f"{_flag(name)} is for the algorithm {algorithm}, not for this model.")
+        if misplaced := list(_settings(algorithm, options)):
+            flag = _flag(misplaced[0])
+            raise InputError(f"{flag} is for the algorithm {algorithm}, not for this model.")
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
     trained = [_train(task, options) for task in tasks]

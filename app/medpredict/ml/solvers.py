@@ -6,13 +6,16 @@ With z = X w and p = sigmoid(z), and a penalty that is given for each weight:
     gradient   X'(y - p) - penalty w
     Hessian    -(X' diag(p (1 - p)) X + diag(penalty))
 
-Shapes: X [n, d], y [n], w and penalty [d]. Each solver starts from the `w` that it is given.
+Shapes: X [n, d], y [n], w and penalty [d]. `counts` [n] weights the rows, if they differ.
+Each solver starts from the `w` that it is given.
 """
 
 import numpy as np
 
 from medpredict.errors import MedpredictError
 from medpredict.ml.arrays import Floats
+
+RowWeights = Floats | float
 
 _BLOCK = 1024  # rows whose share of the Hessian is computed in cache
 _WARM_START_ROWS = 20_000
@@ -46,10 +49,10 @@ def shift_to_mean(log_odds: Floats, mean: float, weights: Floats | None = None) 
     return shift
 
 
-def objective(X: Floats, y: Floats, w: Floats, penalty: Floats) -> float:
+def objective(X: Floats, y: Floats, w: Floats, penalty: Floats, counts: RowWeights = 1) -> float:
     z = X @ w
     log_one_plus_exp = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
-    return float(y @ z - log_one_plus_exp.sum() - penalty @ w**2 / 2)
+    return float((counts * y) @ z - (counts * log_one_plus_exp).sum() - penalty @ w**2 / 2)
 
 
 def gradient(X: Floats, y: Floats, w: Floats, penalty: Floats) -> Floats:
@@ -57,12 +60,14 @@ def gradient(X: Floats, y: Floats, w: Floats, penalty: Floats) -> Floats:
     return slope
 
 
-def newton(X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int) -> Floats:
+def newton(
+    X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int, counts: RowWeights = 1
+) -> Floats:
     """Newton's method, halving each step until the objective rises enough (Armijo's rule)."""
     if len(y) > _WARM_START_ROWS and penalty.any():
         # The first steps only find the neighbourhood, and every eighth row shows that as well.
-        w, _ = _newton_steps(X[::8].copy(), y[::8], w, penalty, min(iterations, 8))
-    w, converged = _newton_steps(X, y, w, penalty, iterations)
+        w, _ = _newton_steps(X[::8].copy(), y[::8], w, penalty, min(iterations, 8), 1)
+    w, converged = _newton_steps(X, y, w, penalty, iterations, counts)
     if not converged:
         raise ConvergenceError(
             f"Newton's method did not converge in {iterations} iterations. Allow more iterations, "
@@ -72,11 +77,11 @@ def newton(X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int) ->
 
 
 def _newton_steps(
-    X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int
+    X: Floats, y: Floats, w: Floats, penalty: Floats, iterations: int, counts: RowWeights
 ) -> tuple[Floats, bool]:
-    value = objective(X, y, w, penalty)
+    value = objective(X, y, w, penalty, counts)
     for _ in range(iterations):
-        slope, curvature = derivatives(X, y, w, penalty)
+        slope, curvature = derivatives(X, y, w, penalty, counts)
         try:
             step = np.linalg.solve(curvature, slope)
         except np.linalg.LinAlgError:
@@ -87,22 +92,24 @@ def _newton_steps(
         # The last term allows for rounding in a sum over many rows.
         enough = 1e-4 * float(slope @ step) - 1e-12 * abs(value)
         for size in 0.5 ** np.arange(30):
-            reached = objective(X, y, w + size * step, penalty)
+            reached = objective(X, y, w + size * step, penalty, counts)
             if reached >= value + size * enough:
                 break
         w, value = w + size * step, reached
     return w, False
 
 
-def derivatives(X: Floats, y: Floats, w: Floats, penalty: Floats) -> tuple[Floats, Floats]:
+def derivatives(
+    X: Floats, y: Floats, w: Floats, penalty: Floats, counts: RowWeights = 1
+) -> tuple[Floats, Floats]:
     """The gradient, and the Hessian with its sign changed."""
     p = sigmoid(X @ w)
-    root = np.sqrt(p * (1 - p))[:, None]
+    root = np.sqrt(counts * p * (1 - p))[:, None]
     curvature = np.diag(penalty)
     for start in range(0, len(y), _BLOCK):
         scaled = X[start : start + _BLOCK] * root[start : start + _BLOCK]
         curvature += scaled.T @ scaled
-    return gradient(X, y, w, penalty), curvature
+    return (counts * (y - p)) @ X - penalty * w, curvature
 
 
 def batch_ascent(

@@ -15,10 +15,6 @@ class Calibration(NamedTuple):
     intercept: float = 0.0
     slope: float = 1.0
 
-    @property
-    def is_identity(self) -> bool:
-        return self == (0, 1)
-
     def apply(self, log_odds: Floats) -> Floats:
         return sigmoid(self.intercept + self.slope * log_odds)
 
@@ -28,14 +24,17 @@ class Calibration(NamedTuple):
 
     def explain(self, unit: Unit, base: float, contributions: Floats) -> tuple[float, Floats]:
         """Carry an estimator's explanation through, so that it adds up to the calibrated answer."""
-        if self.is_identity:
+        if self == UNCHANGED:
             return base, contributions
         if unit == "log_odds":
             return self.intercept + self.slope * base, self.slope * contributions
-        # A row's contributions are stretched by as much as its distance from the base is. Where
-        # that distance is next to nothing, the stretch is measured over a very short one.
+        # Calibration scales each row's distance from the base, and its contributions get the same
+        # factor. A distance of almost 0 is replaced, so that the factor is defined.
         distance = contributions.sum(axis=1)
         distance[np.abs(distance) < 1e-9] = 1e-9
         new_base = float(self.apply(logit(np.array(base))))
         stretch = (self.apply(logit(base + distance)) - new_base) / distance
         return new_base, contributions * stretch[:, None]
+
+
+UNCHANGED = Calibration()

@@ -1,6 +1,7 @@
-"""Open a file of format 1, which left part of its task to the code of release 0.1.0.
+"""Bring the content of an older model file up to the next format.
 
-That part is frozen here, so that editing today's task files cannot change an old file's answers.
+Format 1 left part of its task to the code of release 0.1.0. That part is frozen here, so that
+editing today's task files cannot change an old file's answers.
 """
 
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import ModelFileError
+from medpredict.model.history import History
 from medpredict.model.plain_data import flatten
 from medpredict.model.profile import Profile
 
@@ -77,7 +79,7 @@ _TASKS: dict[str, dict[str, Any]] = {
 }
 
 
-def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """The same model in format 2, with its version, its card and its fitted answers unchanged."""
     name, card = content["task"], content["card"]
     if name not in _TASKS:
@@ -130,3 +132,13 @@ def _feature(card: dict[str, Any]) -> dict[str, Any]:
     if summary == "Worst":
         feature["at_least"] = card["name"].replace("worst", "mean")
     return feature
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept the examples and the history only in the card."""
+    card = content["card"]
+    history = {key: value for key, value in card.items() if key in History.__optional_keys__}
+    return content | {"examples": card["examples"], "history": history}
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

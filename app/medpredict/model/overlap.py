@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medpredict.ml.arrays import Floats
-from medpredict.validation.figures import Estimate, proportion
+from medpredict.validation.intervals import Interval, wilson
 
 _BITS_A_ROW = 1 / math.log(1.5)  # so that 1 - exp(-rows / bits) is a third
 _CERTAINTY = 3.1  # standard errors, which strangers pass one time in a thousand
@@ -31,12 +31,13 @@ class RowFilter:
         table[hashes % np.uint64(len(table))] = True
         return cls(use, np.packbits(table))
 
-    def overlap(self, X: Floats) -> Estimate | None:
+    def overlap(self, X: Floats) -> Interval | None:
         """The share of these distinct rows that it has seen, or None if there is no sign of any."""
         table = np.unpackbits(self.bits).astype(np.bool_)
         hits = table[np.unique(row_hashes(X)) % np.uint64(len(table))]
         chance = float(table.mean())
-        share = Estimate(*(max(x - chance, 0) / (1 - chance) for x in proportion(hits)))
+        hit_rate = wilson(float(hits.mean()), len(hits))
+        share = Interval(*(max(x - chance, 0) / (1 - chance) for x in hit_rate))
         is_clear = hits.mean() - chance > _CERTAINTY * math.sqrt(chance * (1 - chance) / len(hits))
         return share if is_clear and share.value >= _LEAST_SHARE else None
 
@@ -54,6 +55,6 @@ def row_hashes(X: Floats) -> NDArray[np.uint64]:
 
 
 def rows_are_distinctive(X: Floats) -> bool:
-    """Whether two equal rows are likely one patient, as they are not with a few coarse features."""
+    """Whether equal rows are likely one patient. With a few coarse features, they are not."""
     shuffled = np.random.default_rng(0).permuted(np.sort(X, axis=0), axis=0)
     return len(np.unique(row_hashes(shuffled))) >= 0.995 * len(X)

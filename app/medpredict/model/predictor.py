@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,12 @@ from medpredict.errors import InputError
 from medpredict.ml.arrays import Floats
 from medpredict.ml.estimator import Estimator
 from medpredict.ml.solvers import sigmoid
-from medpredict.model.calibration import Calibration
-from medpredict.model.card import Card
-from medpredict.model.profile import Profile
+from medpredict.model.calibration import UNCHANGED, Calibration
+from medpredict.model.card import Card, write_card
+from medpredict.model.history import History
+from medpredict.model.profile import NO_PROFILE, Profile
 from medpredict.model.results import Explanation, Predictions, RowError
-from medpredict.task.definition import PROSE, Task
+from medpredict.task.definition import PROSE, Examples, Task
 from medpredict.task.frames import as_matrix
 from medpredict.task.warnings import Flagger, diagnostic_note
 
@@ -26,19 +27,23 @@ _UNVERSIONED = (*PROSE, "label_column")  # keys of a task that change no answer
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
-    """A task, its fitted estimator, their calibration and the decision rule.
+    """A task, an estimator for it and a threshold. It is whole without any training rows.
 
-    The decision rule is the threshold, together with the task's diagnostic levels. The card
-    describes all this, and nothing that decides an answer is read from it.
+    One that has seen rows also has their `profile`, for warnings and drift, and a `history`.
     """
 
     task: Task
     estimator: Estimator
-    calibration: Calibration
     threshold: float
-    profile: Profile
-    version: str
-    card: Card = field(repr=False)
+    calibration: Calibration = UNCHANGED
+    profile: Profile = NO_PROFILE
+    examples: Examples = field(default_factory=dict)  # by default, the task's
+    history: History = field(default_factory=lambda: History())
+
+    def __post_init__(self) -> None:
+        check_threshold(self.threshold)
+        if not self.examples:
+            object.__setattr__(self, "examples", self.task.example_patients())
 
     def __repr__(self) -> str:
         return f"<Predictor {self.name} {self.version}>"
@@ -47,9 +52,24 @@ class Predictor:
     def name(self) -> str:
         return self.task.name
 
+    @cached_property
+    def version(self) -> str:
+        """A hash of everything that an answer depends on."""
+        definition = {k: v for k, v in self.task.to_dict().items() if k not in _UNVERSIONED}
+        digest = hashlib.sha256(json.dumps(definition).encode())
+        for part in _as_bytes([self.estimator, self.calibration, self.profile]):
+            digest.update(part)
+        digest.update(repr(float(self.threshold)).encode())
+        return digest.hexdigest()[:12]
+
+    @cached_property
+    def card(self) -> Card:
+        return write_card(self)
+
     @property
-    def examples(self) -> dict[str, dict[str, float | str | None]]:
-        return self.card["examples"]
+    def known_ranges(self) -> Floats:
+        """Each feature's range in training, [d, 2], or with no training rows the accepted one."""
+        return self.profile.ranges if len(self.profile.ranges) else self.task.ranges
 
     def predict(
         self,
@@ -96,7 +116,7 @@ class Predictor:
 
     def probability(self, X: Floats) -> Floats:
         """The probability of the disease, for rows that have been checked."""
-        if self.calibration.is_identity:
+        if self.calibration == UNCHANGED:
             probability = self.estimator.predict(X)
         else:
             probability = self.calibration.apply(self.estimator.log_odds(X))
@@ -110,10 +130,10 @@ class Predictor:
         explanation = Explanation(
             self.task.names, [unit] * len(X), np.full(len(X), base), contributions, {}
         )
-        # A probability of 1 has no log-odds, so a diagnosed row is always told in probability.
+        # A probability of 1 has no log-odds, so a diagnosed row is explained in probability.
         mean_risk = float(sigmoid(np.array(base))) if unit == "log_odds" else base
-        for index, level in self.task.diagnostics:
-            rows = np.flatnonzero(X[:, index] >= level)
+        reached = self.task.at_diagnostic_levels(X).T
+        for index, rows in zip(self.task.diagnostics, map(np.flatnonzero, reached), strict=True):
             explanation.base[rows] = mean_risk
             contributions[rows] = 0
             contributions[rows, index] = 1 - mean_risk
@@ -124,7 +144,7 @@ class Predictor:
 
     @cached_property
     def flagger(self) -> Flagger:
-        return Flagger(self.task, self.profile.ranges)
+        return Flagger(self.task, self.known_ranges)
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -132,28 +152,14 @@ def check_threshold(threshold: float | None) -> None:
         raise InputError("The threshold must be a probability, from 0 to 1.")
 
 
-def version_of(
-    task: Task, estimator: Estimator, calibration: Calibration, threshold: float, profile: Profile
-) -> str:
-    """A hash of everything that an answer depends on.
-
-    Fitted numbers count in single precision, because processors differ in a double's last bits.
-    """
-    definition = {key: value for key, value in task.to_dict().items() if key not in _UNVERSIONED}
-    digest = hashlib.sha256(json.dumps(definition).encode())
-
-    def add(part: Any) -> None:
-        if is_dataclass(part):
-            for each in fields(part):
-                add(getattr(part, each.name))
-        elif isinstance(part, list):
-            for item in part:
-                add(item)
-        elif isinstance(part, str | None):
-            digest.update(repr(part).encode())
-        else:
-            digest.update(np.asarray(part).astype("<f4").tobytes())
-
-    add([estimator, calibration, profile])
-    digest.update(repr(float(threshold)).encode())
-    return digest.hexdigest()[:12]
+def _as_bytes(part: Any) -> Iterator[bytes]:
+    """Fitted numbers count in single precision, since processors differ in a double's last bits."""
+    if is_dataclass(part):
+        yield from _as_bytes([getattr(part, each.name) for each in fields(part)])
+    elif isinstance(part, list):
+        for item in part:
+            yield from _as_bytes(item)
+    elif isinstance(part, str | None):
+        yield repr(part).encode()
+    else:
+        yield np.asarray(part).astype("<f4").tobytes()

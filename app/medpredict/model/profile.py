@@ -29,7 +29,7 @@ class Profile:
         filters = [*self.filters, *_filters(X, "recalibrated")]
         if len(X) < _ROWS_TO_DESCRIBE_A_POPULATION:
             return replace(self, filters=filters)
-        used = np.where(np.isnan(self.ranges[:, 0]), np.nan, X)
+        used = np.where(np.isnan(self.ranges[:, 0]), np.nan, X) if len(self.ranges) else X
         return replace(self, histograms=_histograms(task, used), filters=filters)
 
     def count(self, X: Floats) -> Ints:
@@ -46,6 +46,9 @@ class Profile:
         if not self.histograms:
             return None
         return find_shifts(task.features, self.histograms, self.split(counts))
+
+
+NO_PROFILE = Profile(np.empty((0, 2)), histograms=[], filters=[])  # for a model that saw no rows
 
 
 def _histograms(task: Task, X: Floats) -> list[Histogram]:

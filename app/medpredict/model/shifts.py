@@ -1,7 +1,7 @@
 """Notice features whose values are distributed unlike the training rows'.
 
 A shift is reported only if it is both large and certain. Size alone would raise alarms on 30 rows,
-and certainty alone on a million. The chance of any false alarm is shared out among the features.
+and certainty alone on a million. Bonferroni's correction allows for the number of features.
 """
 
 import math
@@ -64,7 +64,7 @@ class Histogram:
         return bounds[1:] - bounds[:-1]
 
     def median(self, counts: Ints, whole: bool) -> str:
-        """In words, from counts in these bins."""
+        """The median of counts in these bins, in words."""
         known = counts[:-1]
         at = int(known.cumsum().searchsorted(known.sum() / 2))
         if at in (0, len(known) - 1):
@@ -113,7 +113,7 @@ def _values_shift(feature: Feature, histogram: Histogram, counts: Ints, d: int) 
         return _moved(feature, histogram, counts, move)
     effect, p = _compare_shares(old, new)
     if effect >= _LEAST_RESHAPING and p <= _OTHER_ALPHA / d:
-        return _shift(name, "spread", effect, f"{name} is spread otherwise than in training.")
+        return _shift(name, "spread", effect, f"{name} has a different spread than in training.")
     return None
 
 

@@ -11,11 +11,11 @@ from medpredict.atomic import replacing
 from medpredict.errors import ModelFileError, listed
 from medpredict.model import plain_data
 from medpredict.model.calibration import Calibration
-from medpredict.model.migration import from_format_1
+from medpredict.model.migration import MIGRATIONS
 from medpredict.model.predictor import Predictor
 from medpredict.task.definition import Task
 
-FORMAT = 2
+FORMAT = 3
 SUFFIX = ".joblib"
 
 _PACKAGE = Path(__file__).parents[1]
@@ -81,7 +81,9 @@ def to_bytes(predictor: Predictor) -> bytes:
         "calibration": predictor.calibration._asdict(),
         "threshold": predictor.threshold,
         "profile": plain_data.flatten(predictor.profile),
-        "card": predictor.card,
+        "examples": predictor.examples,
+        "history": predictor.history,
+        "card": predictor.card,  # for programs that open the file without this package
         "known_answer": {
             "rows": rows.tolist(),
             "probabilities": predictor.predict_matrix(rows).probability.tolist(),
@@ -101,34 +103,36 @@ def read(path: Path) -> Predictor:
         reason = getattr(error, "strerror", None) or "it cannot be read"
     except ModelFileError as error:
         reason = str(error)
-    except Exception:  # foreign bytes can fail in any way, at any step
+    except Exception:  # A file that is not ours can fail in any way, at any step.
         reason = "it is cut short, damaged, or not a medpredict model file"
     raise ModelFileError(f"Cannot load {path}: {reason}.") from cause
 
 
 def _checked(content: dict[str, Any]) -> Predictor:
-    if content["format"] not in (1, FORMAT):
+    if content["format"] not in (*MIGRATIONS, FORMAT):
         raise ModelFileError(
             f"its format is {int(content['format'])}, and this release reads up to {FORMAT}"
         )
     if content.pop("checksum") != plain_data.checksum(content):
         raise ModelFileError("its checksum does not match, so it is damaged")
-    if content["format"] == 1:
-        content = from_format_1(content)
+    for older in range(content["format"], FORMAT):
+        content = MIGRATIONS[older](content)
 
     predictor = Predictor(
         Task.from_dict(content["definition"]),
         plain_data.rebuild(content["model"]),
-        Calibration(**content["calibration"]),
         content["threshold"],
+        Calibration(**content["calibration"]),
         plain_data.rebuild(content["profile"]),
-        content["version"],
-        content["card"],
+        content["examples"],
+        content["history"],
     )
+    # A model keeps the version that it was saved with, even if a migration has changed its parts.
+    vars(predictor)["version"] = content["version"]
     if tuple(content["features"]) != predictor.task.names or content["task"] != predictor.name:
         raise ModelFileError("its features are not those of its task, or are in another order")
-    if not 0 <= predictor.threshold <= 1 or predictor.version != predictor.card["model_version"]:
-        raise ModelFileError("its threshold or its version is damaged")
+    if predictor.version != content["card"]["model_version"]:
+        raise ModelFileError("its version is damaged")
 
     known = content["known_answer"]
     answers = predictor.predict_matrix(np.array(known["rows"])).probability

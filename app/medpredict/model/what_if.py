@@ -19,7 +19,7 @@ class Curve(TypedDict):
 def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
     """For a row [d] that has been checked. A feature that the model does not use has no curve."""
     curves: dict[str, Curve] = {}
-    pairs = zip(predictor.task.features, predictor.profile.ranges.tolist(), strict=True)
+    pairs = zip(predictor.task.features, predictor.known_ranges.tolist(), strict=True)
     for at, (feature, (low, high)) in enumerate(pairs):
         if not np.isnan(low):
             values = _grid(feature, low, high)

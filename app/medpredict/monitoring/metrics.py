@@ -14,7 +14,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring.drift import DriftCounter
 from medpredict.monitoring.sharing import Counts, SharedFolder
-from medpredict.validation.figures import tenth_of
+from medpredict.validation.curves import tenth_of
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 

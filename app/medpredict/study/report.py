@@ -97,14 +97,15 @@ def _plots(result: Evaluation) -> str:
 
 
 def _about(card: Card) -> str:
-    data, features = card["data"], ", ".join(feature["name"] for feature in card["features"])
+    features = ", ".join(feature["name"] for feature in card["features"])
     facts = {
         "Purpose": card["purpose"],
         "Applies to": card["applies_to"],
         "Not for": card["not_for"],
         "Algorithm": f"A {card['algorithm']['name']} on {features}.",
-        "Trained on": f"{data['rows']:,} rows. {data['origin']} {data['credit'] or ''}",
     }
+    if data := card.get("data"):
+        facts["Trained on"] = f"{data['rows']:,} rows. {data['origin']} {data['credit'] or ''}"
     for step in card.get("lineage", []):
         cohort = step["cohort"]
         facts[f"Recalibrated from {step['parent']}"] = (
@@ -122,7 +123,7 @@ def _list(items: Iterator[str]) -> str:
     return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
 
 
-def _table(rows: wording.Table, style: str = "") -> str:
+def _table(rows: wording.Grid, style: str = "") -> str:
     head = "".join(
         f'<th scope="col">{escape(cell)}</th>' if cell else "<td></td>" for cell in rows[0]
     )

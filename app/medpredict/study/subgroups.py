@@ -4,15 +4,16 @@ from collections import Counter
 from itertools import pairwise
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, quoted
 from medpredict.files.cohort import Cells
 from medpredict.files.values import CellReader, decimal_marks, is_missing
-from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.study.schema import Subgroup
+from medpredict.ml.arrays import Bools
 from medpredict.task.columns import Source
 from medpredict.task.feature import Feature
-from medpredict.validation.performance import figures_of
+from medpredict.validation.figures import Scorecard, figures_of
+from medpredict.validation.sample import Sample
 
 _MOST_CODES = 8  # a column with more distinct numbers than this is split at its quartiles
 _MOST_GROUPS = 50
@@ -21,15 +22,23 @@ _NOT_RECORDED = "(not recorded)"
 _ANY_NUMBER = Feature(name="number", range=(-1e15, 1e15))
 
 
-def subgroups(column: str, cells: Cells, y: Ints, p: Floats, threshold: float) -> list[Subgroup]:
+class Subgroup(TypedDict):
+    column: str
+    group: str
+    rows: int
+    positive_rows: int
+    figures: Scorecard
+
+
+def subgroups(column: str, cells: Cells, sample: Sample, threshold: float) -> list[Subgroup]:
     groups = _by_quartile(cells.tolist()) or _by_value(column, cells.tolist())
     return [
         {
             "column": column,
             "group": name,
             "rows": int(rows.sum()),
-            "positive_rows": int(y[rows].sum()),
-            "figures": figures_of(y[rows], p[rows][None], threshold),
+            "positive_rows": int(sample.outcome[rows].sum()),
+            "figures": figures_of([sample.where(rows)], threshold),
         }
         for name, rows in groups.items()
         if rows.any()

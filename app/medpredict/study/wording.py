@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from medpredict.errors import listed
-from medpredict.model.card import Comparison, Figure, Figures
+from medpredict.model.history import Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
-from medpredict.study.schema import Evaluation, Subgroup
+from medpredict.study.schema import Evaluation
+from medpredict.study.subgroups import Subgroup
+from medpredict.validation.figures import Scorecard
+from medpredict.validation.intervals import Figure
 
-Table = list[list[str]]  # the first row is the header
+Grid = list[list[str]]  # the first row is the header
 
 # Each figure's title, and what it means.
 FIGURES = {
@@ -38,11 +41,11 @@ def interval(figure: Figure, decimals: int = 3) -> str:
     return "" if figure["value"] is None else f"{low} to {high}"
 
 
-def by_name(figures: Figures) -> Mapping[str, Figure]:
+def by_name(figures: Scorecard) -> Mapping[str, Figure]:
     return cast(Mapping[str, Figure], figures)
 
 
-def figures_table(figures: Figures) -> Table:
+def figures_table(figures: Scorecard) -> Grid:
     found = [(FIGURES[name][0], by_name(figures)[name]) for name in FIGURES]
     return [
         ["", "Value", "95% interval"],
@@ -50,14 +53,14 @@ def figures_table(figures: Figures) -> Table:
     ]
 
 
-def before_and_after(before: Figures, after: Figures) -> Table:
+def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
     rows = [["", "Before", "After"]]
     for name, (title, _) in FIGURES.items():
         rows.append([title, *(number(by_name(each)[name]["value"]) for each in (before, after))])
     return rows
 
 
-def confusion_table(result: Evaluation) -> Table:
+def confusion_table(result: Evaluation) -> Grid:
     counts, (healthy, ill) = result["confusion_matrix"], result["labels"]
     return [
         ["", f"Predicted {healthy}", f"Predicted {ill}"],
@@ -66,23 +69,24 @@ def confusion_table(result: Evaluation) -> Table:
     ]
 
 
-def calibration_table(result: Evaluation) -> Table:
+def calibration_table(result: Evaluation) -> Grid:
     rows = [["Mean probability", f"Share {result['labels'][1]}", "Rows"]]
     for point in result["calibration"]:
         rows.append([number(point["predicted"]), number(point["observed"]), f"{point['rows']:,}"])
     return rows
 
 
-def thresholds_table(result: Evaluation) -> Table:
+def thresholds_table(result: Evaluation) -> Grid:
     names = "sensitivity", "specificity", "ppv", "npv", "net_benefit"
     rows = [["Threshold", "Flagged", *(FIGURES[name][0] for name in names)]]
     for row in cast(list[dict[str, Any]], result["thresholds"]):
-        title = f"{row['threshold']:g}" + " (in use)" * (row["threshold"] == result["threshold"])
+        mark = " (in use)" if row["threshold"] == result["threshold"] else ""
+        title = f"{row['threshold']:g}{mark}"
         rows.append([title, f"{row['share_positive']:.1%}", *(number(row[name]) for name in names)])
     return rows
 
 
-def subgroups_table(subgroups: list[Subgroup]) -> Table:
+def subgroups_table(subgroups: list[Subgroup]) -> Grid:
     def cell(figure: Figure) -> str:
         return f"{number(figure['value'], 2)} ({interval(figure, 2)})".removesuffix(" ()")
 
@@ -94,15 +98,15 @@ def subgroups_table(subgroups: list[Subgroup]) -> Table:
     return rows
 
 
-def comparison_table(comparison: Comparison) -> Table:
-    rows = [["This model less the other", "Difference", "95% interval"]]
+def comparison_table(comparison: Rivalry) -> Grid:
+    rows = [["This model minus the other", "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
         if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
             rows.append([title, number(figure["value"]), interval(figure)])
     return rows
 
 
-def comparison_note(comparison: Comparison) -> str:
+def comparison_note(comparison: Rivalry) -> str:
     def counted(by_label: dict[str, int]) -> str:
         parts = listed(f"{rows:,} labelled {label}" for label, rows in by_label.items() if rows)
         return parts or "none"
@@ -113,9 +117,9 @@ def comparison_note(comparison: Comparison) -> str:
         f"{counted(comparison['newly_positive'])}. No longer flagged: "
         f"{counted(comparison['newly_negative'])}."
     )
-    return (
-        note + " That version has seen these rows, which flatters it." * comparison["has_seen_rows"]
-    )
+    if comparison["has_seen_rows"]:
+        note += " That version has seen these rows, so its figures are too good."
+    return note
 
 
 def rows_note(result: Evaluation) -> str:
@@ -129,7 +133,7 @@ def rows_note(result: Evaluation) -> str:
     if apart["rows"]:
         sentences.append(
             f"{apart['rows']:,} rows at a diagnostic level, of which {apart['positive_rows']:,} "
-            f"are labelled {result['labels'][1]}, are counted apart: they say nothing of a model."
+            f"are labelled {result['labels'][1]}, are left out: a rule decides them, not the model."
         )
     if result["skipped"]:
         sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")

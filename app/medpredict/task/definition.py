@@ -16,6 +16,8 @@ from medpredict.ml.estimator import Column, Recipe
 from medpredict.task.feature import Feature, TaskError
 from medpredict.task.names import Names, normalise_name
 
+Examples = dict[str, dict[str, float | str | None]]  # invented patients, by title
+
 PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
 
 _MAX_FEATURES = 500
@@ -72,10 +74,10 @@ class Task:
 
     def _check_examples(self) -> None:
         for title, example in self.examples.items():
-            for name in example.keys() - self.names:
-                raise TaskError(f"examples.{title}.{name}", "there is no such feature.")
+            if unknown := example.keys() - self.names:
+                raise TaskError(f"examples.{title}.{min(unknown)}", "there is no such feature.")
             X = self.mark_missing(np.array([self.encode(example)]))
-            for problem in self.problems(X, self.faults(X)):
+            if problem := next(self.problems(X, self.faults(X)), None):
                 raise TaskError(f"examples.{title}", problem.msg)
 
     @classmethod
@@ -91,6 +93,16 @@ class Task:
             del feature["name"]
         return {**_given_fields(self), "features": features}
 
+    def example_patients(self) -> Examples:
+        """Its own examples with every feature, or else one patient in the middle of each range."""
+        if self.examples:
+            return {
+                title: {name: patient.get(name) for name in self.names}
+                for title, patient in self.examples.items()
+            }
+        middle = self.ranges.mean(axis=1)
+        return {"Example": self.decode(np.where(self._rules.whole[0], np.floor(middle), middle))}
+
     def with_feature(self, name: str, /, **changes: Any) -> Self:
         features = (replace(f, **changes) if f.name == name else f for f in self.features)
         return replace(self, features=tuple(features))
@@ -103,6 +115,11 @@ class Task:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def ranges(self) -> Floats:
+        """Each feature's least and greatest accepted value, [d, 2]."""
+        return np.array([[feature.low, feature.high] for feature in self.features], np.float64)
 
     @cached_property
     def name_table(self) -> Names:
@@ -162,17 +179,17 @@ class Task:
         return {name: count for name, count in counts if count}
 
     @cached_property
-    def diagnostics(self) -> list[tuple[int, float]]:
-        """Each feature that has a level from which the disease is present, with that level."""
-        levels = enumerate(feature.diagnostic_from for feature in self.features)
-        return [(index, level) for index, level in levels if level is not None]
+    def diagnostics(self) -> list[int]:
+        """The features that have a level from which the disease is present by definition."""
+        return [at for at, f in enumerate(self.features) if f.diagnostic_from is not None]
+
+    def at_diagnostic_levels(self, X: Floats) -> Bools:
+        """Which rows reach the level of each of those features, [n, diagnostics]."""
+        return np.greater_equal(X.take(self.diagnostics, axis=1), self._rules.diagnostic_levels)
 
     def diagnosed(self, X: Floats) -> Bools:
         """Which rows have the disease by definition."""
-        found = np.zeros(len(X), np.bool_)
-        for index, level in self.diagnostics:
-            found |= X[:, index] >= level
-        return found
+        return np.logical_or.reduce(self.at_diagnostic_levels(X), axis=1)  # type: ignore[no-any-return]
 
     @cached_property
     def _rules(self) -> "_Rules":
@@ -189,6 +206,8 @@ class _Rules:
         self.has_blank = any(f.zero_is_missing for f in features)
         self.whole = np.array([[f.whole or bool(f.levels) for f in features]])
         self.has_whole = bool(self.whole.any())
+        levels = [f.diagnostic_from for f in features if f.diagnostic_from is not None]
+        self.diagnostic_levels = np.array([levels], np.float64)
         self.required = np.array([[not f.optional for f in features]])
         self.required_in_training = self.required & [not f.optional_in_training for f in features]
 

@@ -1,4 +1,4 @@
-"""What there is to say of an accepted row: what it lacks, and why to doubt its answer."""
+"""Flags on an accepted row: the values that it lacks, and the reasons to doubt its answer."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -43,12 +43,11 @@ class Flagger:
     """Flags all rows at once. A flag is a column: one for each feature, then each warning."""
 
     def __init__(self, task: Task, training_ranges: Floats) -> None:
-        self._names = task.names
+        self._task, self._names = task, task.names
         self._low, self._high = training_ranges.T[:, None].copy()
         pairs = [(f.at_least, f.name) for f in task.features if f.at_least]
         self._lesser = np.array([task.names.index(name) for name, _ in pairs], np.intp)
         self._greater = np.array([task.names.index(name) for _, name in pairs], np.intp)
-        self._diagnostics = task.diagnostics
         self._worded: dict[bytes, RowFlags] = {}
 
         self.warnings = []
@@ -62,7 +61,7 @@ class Flagger:
         for lesser, greater in pairs:
             message = f"{greater} is below {lesser}: are they swapped?"
             self.warnings.append(InputWarning("inconsistent", greater, message))
-        for feature in (task.features[index] for index, _ in task.diagnostics):
+        for feature in (task.features[index] for index in task.diagnostics):
             code = f"diagnostic_{feature.name}"
             self.warnings.append(InputWarning(code, feature.name, diagnostic_note(feature)))
 
@@ -71,8 +70,8 @@ class Flagger:
         groups = [np.isnan(X), (self._low > X) | (self._high < X)]
         if len(self._lesser):
             groups.append(X[:, self._greater] < X[:, self._lesser])
-        for index, level in self._diagnostics:
-            groups.append(X[:, index : index + 1] >= level)
+        if self._task.diagnostics:
+            groups.append(self._task.at_diagnostic_levels(X))
         return np.concatenate(groups, axis=1)
 
     def by_row(self, flags: Bools) -> list[RowFlags]:

@@ -9,13 +9,14 @@ _MOST_DISAGREEING = 0.05  # the share of such rows that may be put down to a wro
 def keep_agreed_diagnostics(task: Task, cohort: Cohort) -> tuple[Task, list[str]]:
     """The task without the levels that the cohort contradicts, and a note for each of those."""
     notes = []
-    for index, level in task.diagnostics:
-        name, labels = task.names[index], cohort.y[cohort.X[:, index] >= level]
+    for index, rows in zip(task.diagnostics, task.at_diagnostic_levels(cohort.X).T, strict=True):
+        feature, labels = task.features[index], cohort.y[rows]
         healthy = len(labels) - int(labels.sum())
         if healthy > _MOST_DISAGREEING * len(labels):
-            task = task.with_feature(name, diagnostic_from=None)
+            task = task.with_feature(feature.name, diagnostic_from=None)
             notes.append(
-                f"Dropped the rule that {name} of {level:g} or more is diagnostic: {healthy:,} of "
-                f"the {len(labels):,} such rows are labelled {task.labels[0]}."
+                f"Dropped the rule that {feature.name} of {feature.diagnostic_from:g} or more is "
+                f"diagnostic: {healthy:,} of the {len(labels):,} such rows are labelled "
+                f"{task.labels[0]}."
             )
     return task, notes

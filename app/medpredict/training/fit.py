@@ -1,8 +1,8 @@
-"""Cross-validate, pick the threshold, fit on all rows, and write the card."""
+"""Cross-validate, pick the threshold, fit on all rows, and record the history."""
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,19 +12,19 @@ from medpredict.errors import InputError, listed
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
-from medpredict.model.calibration import Calibration
-from medpredict.model.predictor import Predictor, version_of
+from medpredict.model.history import History
+from medpredict.model.predictor import Predictor
 from medpredict.model.profile import Profile
 from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
+from medpredict.study.rivals import compare_with_model
 from medpredict.task.definition import Task
 from medpredict.task.toml_reader import read_task
 from medpredict.training import guards
 from medpredict.training.cross_validation import cross_validate
+from medpredict.training.describe import describe_rows, typical_patients
 from medpredict.training.diagnostic import keep_agreed_diagnostics
-from medpredict.training.history import write_card
 from medpredict.training.stability import measure_stability
 from medpredict.training.threshold import ThresholdRule
-from medpredict.validation.comparison import compare
 from medpredict.validation.performance import measure
 
 
@@ -66,39 +66,44 @@ def train(
 
     cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(seed).spawn(3)
     recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
-    threshold = rule.pick(judged.y, held_out)
+    threshold = rule.pick(held_out)
     kind = "simulated rows" if provenance and provenance.simulated else "rows"
     method = f"{method} on {len(judged.y):,} {kind}, with 95% intervals.{rule.caveat}"
-    performance = measure(judged.y, held_out, threshold, method)
+    performance = measure(held_out, threshold, method)
     if not force:
         guards.refuse_useless(performance["figures"])
 
     estimator = recipe.fit(cohort.X, cohort.y, task.columns, final_rng)
-    profile = Profile.of(task, cohort.X)
-    parts = task, estimator, Calibration(), threshold, profile
-    described = rule.describe(threshold, performance["figures"])
-    card = write_card(
-        task,
-        cohort,
-        provenance,
-        recipe,
-        seed,
-        estimator,
-        profile,
-        described,
-        performance,
-        version_of(*parts),
-    )
-    card["stability"] = measure_stability(estimator, recipe, task, cohort, bootstrap_rng)
-    card["notes"] = [*notes, *_notes(task, recipe, cohort, judged)]
+    rows = cohort.data.name or "the training rows"
+    importances = dict(zip(task.names, estimator.importances.round(6).tolist(), strict=True))
+    history: History = {
+        "purpose": task.purpose
+        or f"Estimates the probability of the label {task.labels[1]}, as used in {rows}.",
+        "applies_to": task.applies_to or f"People like those in {rows}, measured in the same way.",
+        "data": describe_rows(cohort, provenance),
+        "algorithm": {"name": estimator.algorithm, "settings": asdict(recipe), "seed": seed},
+        "threshold": rule.describe(threshold, performance["figures"]),
+        "performance": performance,
+        "importances": {"kind": estimator.importance_kind, "values": importances},
+        "stability": measure_stability(estimator, recipe, task, cohort, bootstrap_rng),
+        "notes": [*notes, *_notes(task, recipe, cohort, judged)],
+    }
     if replaces is not None:
         try:
-            old = as_predictor(replaces)
-            card["replaces"] = compare(judged, held_out[0], threshold, old, reading, group_column)
+            history["replaces"] = compare_with_model(
+                judged, held_out[0], threshold, as_predictor(replaces), reading, group_column
+            )
         except InputError as error:
             reason = error.problems[0].msg
-            card["notes"].append(f"It cannot be compared with the model that it replaces. {reason}")
-    return Predictor(*parts, card["model_version"], card)
+            history["notes"].append(f"It cannot be compared with the model it replaces. {reason}")
+    return Predictor(
+        task,
+        estimator,
+        threshold,
+        profile=Profile.of(task, cohort.X),
+        examples={} if task.examples else typical_patients(task, cohort),
+        history=history,
+    )
 
 
 def _task_and_data(
@@ -118,7 +123,7 @@ def _task_and_data(
         )
     if data is None:
         return bundled_task(task), bundled_rows(task), BUNDLED[task]
-    # What is claimed of the bundled rows is not known to hold for other ones.
+    # The bundled task's prose describes the bundled rows, so it is dropped for other rows.
     return replace(bundled_task(task), purpose="", applies_to="", not_for=""), data, None
 
 

@@ -1,4 +1,4 @@
-"""Refuse to make a model from labels that look wrong, and say what is doubtful about one."""
+"""Refuse labels that look wrong, and note the reasons to doubt a model."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,11 @@ from medpredict.errors import InputError, Problem
 from medpredict.files.cohort import Cohort
 from medpredict.files.values import is_number
 from medpredict.ml.arrays import Floats
-from medpredict.model.card import Figures
 from medpredict.model.store import load
-from medpredict.study.findings import ENOUGH_EVENTS, USELESS_AUC, looks_reversed
 from medpredict.task.definition import Task
-from medpredict.validation import figures as metrics
-from medpredict.validation.performance import as_figure
+from medpredict.validation.figures import Scorecard, auc
+from medpredict.validation.findings import ENOUGH_EVENTS, USELESS_AUC, looks_reversed
+from medpredict.validation.sample import Sample
 
 _MIN_ROWS_OF_A_CLASS = 20
 _EVENTS_A_FEATURE = 10
@@ -58,7 +57,7 @@ def _centred_ranks(X: Floats) -> Floats:
 
 
 def refuse_reversed_labels(task: Task, cohort: Cohort, risk: Floats | None) -> None:
-    if risk is None or not looks_reversed(as_figure(metrics.auc(cohort.y, risk))):
+    if risk is None or not looks_reversed(auc(Sample.of(risk, cohort.y)).as_figure()):
         return
     message = (
         f"Nothing was saved, because the labels look reversed: the rows labelled {task.labels[1]} "
@@ -73,7 +72,7 @@ def refuse_reversed_labels(task: Task, cohort: Cohort, risk: Floats | None) -> N
     raise InputError([*problems, _FORCE])
 
 
-def refuse_useless(figures: Figures) -> None:
+def refuse_useless(figures: Scorecard) -> None:
     value, low, high = (figures["auc"]["value"], figures["auc"]["low"], figures["auc"]["high"])
     if (low or 0) < USELESS_AUC:
         message = (

@@ -4,7 +4,7 @@ import numpy as np
 
 from medpredict.files.cohort import Cohort
 from medpredict.ml.estimator import Estimator, Recipe
-from medpredict.model.card import Stability
+from medpredict.model.history import Stability
 from medpredict.task.definition import Task
 
 _ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits

@@ -1,14 +1,16 @@
 """The threshold of a new model: the one that is given, or the one that reaches a sensitivity."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Floats, Ints
-from medpredict.model.card import Figures, Threshold
+from medpredict.model.history import ThresholdUsed
 from medpredict.model.predictor import check_threshold
-from medpredict.validation import figures as metrics
+from medpredict.validation.figures import Scorecard
+from medpredict.validation.sample import Sample
 
 
 class ThresholdRule(NamedTuple):
@@ -28,12 +30,15 @@ class ThresholdRule(NamedTuple):
             raise InputError("The sensitivity must be a share above 0 and at most 1, such as 0.9.")
         return default if sensitivity is None and threshold is None else cls(sensitivity, threshold)
 
-    def pick(self, y: Ints, probabilities: Floats) -> float:
-        """From the probabilities of one or more runs, [runs, n]."""
+    def pick(self, runs: Sequence[Sample]) -> float:
+        """The given one, or the highest of three digits that catches that share of the cases."""
         if self.sensitivity is None:
             return float(self.threshold or 0)
-        labels = np.tile(y, len(probabilities))
-        return metrics.threshold_for_sensitivity(labels, probabilities.ravel(), self.sensitivity)
+        risks = np.sort(np.concatenate([run.risk[run.is_case] for run in runs]))
+        missed = int(len(risks) * (1 - self.sensitivity) + 1e-9)
+        lowest = float(risks[min(missed, len(risks) - 1)])
+        scale = 10 ** max(3, 2 - math.floor(math.log10(max(lowest, 1e-12))))
+        return float(math.floor(lowest * scale) / scale)
 
     @property
     def caveat(self) -> str:
@@ -44,7 +49,7 @@ class ThresholdRule(NamedTuple):
             "slightly optimistic."
         )
 
-    def describe(self, value: float, figures: Figures) -> Threshold:
+    def describe(self, value: float, figures: Scorecard) -> ThresholdUsed:
         return {
             "value": value,
             "target_sensitivity": self.sensitivity,

@@ -1,1 +1,1 @@
-"""How well a model does on labelled rows."""
+"""How good some risks are for the outcomes that followed. Nothing here knows of models or files."""

@@ -1,155 +1,153 @@
-"""How good probabilities `p` are for labels `y`.
-
-Intervals are 95%: Wilson's for proportions, DeLong's for the AUC, and normal ones, by the delta
-method, for means and ratios. A figure that the rows cannot give is NaN.
-"""
+"""The figures of a sample, each with its interval."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NotRequired, cast
 
 import numpy as np
+from typing_extensions import TypedDict
 
-from medpredict.ml.arrays import Bools, Floats, Ints
-
-Z = 1.959963984540054
-_TENTHS = np.arange(1, 10) / 10
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
+from medpredict.ml.arrays import Bools, Floats
+from medpredict.validation import regression
+from medpredict.validation.intervals import UNKNOWN, Figure, Interval, normal, wilson
+from medpredict.validation.sample import Mean, Sample
 
 
-UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+class Scorecard(TypedDict):
+    """Those that depend on a threshold are at the model's. A card of format 1 has the first 7."""
+
+    accuracy: Figure
+    sensitivity: Figure
+    specificity: Figure
+    accuracy_at_half: Figure
+    auc: Figure
+    log_loss: Figure
+    brier: Figure
+    ppv: NotRequired[Figure]
+    npv: NotRequired[Figure]
+    calibration_intercept: NotRequired[Figure]
+    calibration_slope: NotRequired[Figure]
+    observed_expected: NotRequired[Figure]
+    scaled_brier: NotRequired[Figure]
+    net_benefit: NotRequired[Figure]
 
 
-def normal(
-    value: float, variance: float, low: float = -math.inf, high: float = math.inf
-) -> Estimate:
-    """An estimate with a normal interval, which stays within `low` and `high`."""
-    value, half = float(value), Z * float(variance) ** 0.5
-    return Estimate(value, max(value - half, low), min(value + half, high))
+def figures_of(runs: Sequence[Sample], threshold: float) -> Scorecard:
+    """The figures of one sample, or their means over several runs of a cross-validation.
+
+    Runs reuse the same rows, so the intervals are averaged too: they do not narrow with more runs.
+    """
+    found = [_intervals(sample, threshold) for sample in runs]
+    means = {name: np.mean([run[name] for run in found], axis=0) for name in found[0]}
+    return cast(Scorecard, {name: Interval(*each).as_figure() for name, each in means.items()})
 
 
-def mean(values: Floats, low: float = -math.inf, high: float = math.inf) -> Estimate:
-    return (
-        normal(float(values.mean()), _variance_of_mean(values), low, high)
-        if len(values)
-        else UNKNOWN
-    )
+def _intervals(sample: Sample, threshold: float) -> dict[str, Interval]:
+    flagged, is_case = sample.risk >= threshold, sample.is_case
+    shares = decision_shares(sample, flagged)
+    return {
+        "accuracy": proportion(sample, flagged == is_case),
+        **{name: proportion(sample, *rows) for name, rows in shares.items()},
+        "net_benefit": mean(sample, benefits(sample, flagged, threshold)),
+        "accuracy_at_half": proportion(sample, (sample.risk >= 0.5) == is_case),
+        "auc": auc(sample),
+        "log_loss": mean(sample, log_losses(sample), low=0),
+        "brier": mean(sample, squared_errors(sample), low=0, high=1),
+        "scaled_brier": scaled_brier(sample),
+        "observed_expected": observed_expected(sample),
+        "calibration_intercept": regression.intercept(sample),
+        "calibration_slope": regression.line(sample)[1],
+    }
 
 
-def proportion(hits: Bools) -> Estimate:
-    if not len(hits):
+def decision_shares(sample: Sample, flagged: Bools) -> dict[str, tuple[Bools, Bools]]:
+    """For each figure that is a share: the rows that count, and the rows that it is a share of."""
+    return {
+        "sensitivity": (flagged, sample.is_case),
+        "specificity": (~flagged, ~sample.is_case),
+        "ppv": (sample.is_case, flagged),
+        "npv": (~sample.is_case, ~flagged),
+    }
+
+
+def mean(
+    sample: Sample,
+    values: Floats,
+    among: Bools | None = None,
+    low: float = -math.inf,
+    high: float = math.inf,
+) -> Interval:
+    value, influence = sample.mean(values, among)
+    return normal(value, sample.variance(influence), low, high)
+
+
+def proportion(sample: Sample, hits: Bools, among: Bools | None = None) -> Interval:
+    """Wilson's interval, for as many independent rows as would be as precise as these."""
+    rows = len(sample) if among is None else int(np.count_nonzero(among))
+    if not rows:
         return UNKNOWN
-    n, share = len(hits), float(hits.mean())
-    centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
-    half = Z * (share * (1 - share) / n + Z**2 / (4 * n**2)) ** 0.5 / (1 + Z**2 / n)
-    return Estimate(share, max(centre - half, 0.0), min(centre + half, 1.0))
+    if sample.is_simple:
+        return wilson(sample.average(hits, among), rows)
+    share, influence = sample.mean(hits, among)
+    variance = sample.variance(influence)
+    if variance > 1e-20:
+        return wilson(share, max(share * (1 - share) / variance, 1))
+    return wilson(min(share, 1), (sample if among is None else sample.where(among)).patients)
 
 
-def has_both_classes(y: Ints) -> bool:
-    return bool(0 < y.sum() < len(y))
-
-
-def auc(y: Ints, p: Floats) -> Estimate:
-    """The chance that a positive row outscores a negative one, ties counting half."""
-    return _delong(*_placements(y, p), 0, 1) if has_both_classes(y) else UNKNOWN
-
-
-def auc_difference(y: Ints, p: Floats, other: Floats) -> Estimate:
-    """The AUC of `p` less that of `other`, paired by row."""
-    if not has_both_classes(y):
+def auc(sample: Sample) -> Interval:
+    """The chance that a case has a higher risk than a non-case, with DeLong's interval."""
+    if not sample.has_both_classes:
         return UNKNOWN
-    (positives, negatives), theirs = _placements(y, p), _placements(y, other)
-    return _delong(positives - theirs[0], negatives - theirs[1], -1, 1)
+    value, influence = concordance(sample)
+    return normal(value, sample.variance(influence), 0, 1)
 
 
-def _placements(y: Ints, p: Floats) -> tuple[Floats, Floats]:
-    """For each row of each class, the share of the other class that it outscores."""
-    _, rank = np.unique(p, return_inverse=True)
-    shares = []
-    for label in (1, 0):
-        others = np.bincount(rank, y != label)
-        shares.append(((others.cumsum() - others / 2) / others.sum())[rank[y == label]])
-    return shares[0], shares[1]
+def concordance(sample: Sample) -> Mean:
+    """The AUC with its influence values. A tie counts half."""
+    _, rank = np.unique(sample.risk, return_inverse=True)
+
+    def share_below(rows: Bools) -> Floats:
+        at_rank = np.bincount(rank, sample.weight * rows)
+        return np.take((at_rank.cumsum() - at_rank / 2) / at_rank.sum(), rank)
+
+    of_cases = sample.mean(share_below(~sample.is_case), among=sample.is_case)
+    of_others = sample.mean(1 - share_below(sample.is_case), among=~sample.is_case)
+    return Mean(of_cases.value, of_cases.influence + of_others.influence)
 
 
-def _delong(positives: Floats, negatives: Floats, low: float, high: float) -> Estimate:
-    variance = _variance_of_mean(positives) + _variance_of_mean(negatives)
-    return normal(float(positives.mean()), variance, low, high)
+def log_losses(sample: Sample) -> Floats:
+    of_outcome = np.where(sample.is_case, sample.risk, 1 - sample.risk)
+    return -np.log(np.maximum(of_outcome, 1e-15))
 
 
-def log_losses(y: Ints, p: Floats) -> Floats:
-    return -np.log(np.maximum(np.where(y == 1, p, 1 - p), 1e-15))
+def squared_errors(sample: Sample) -> Floats:
+    return np.square(sample.risk - sample.outcome)
 
 
-def log_loss(y: Ints, p: Floats) -> Estimate:
-    return mean(log_losses(y, p), low=0)
-
-
-def brier(y: Ints, p: Floats) -> Estimate:
-    return mean((p - y) ** 2, 0, 1)
-
-
-def scaled_brier(y: Ints, p: Floats) -> Estimate:
-    """The share of the Brier score of always predicting the prevalence that `p` removes."""
-    if not has_both_classes(y):
+def scaled_brier(sample: Sample) -> Interval:
+    """The share that the risks remove of the Brier score of always predicting the prevalence."""
+    if not sample.has_both_classes:
         return UNKNOWN
-    losses, null_losses = (p - y) ** 2, (y - y.mean()) ** 2
-    ratio = losses.mean() / null_losses.mean()
-    variance = _variance_of_mean((losses - ratio * null_losses) / null_losses.mean())
-    return normal(1 - float(ratio), variance, high=1)
+    errors = squared_errors(sample)
+    null_errors = np.square(sample.outcome - sample.average(sample.outcome))
+    null_brier = sample.average(null_errors)
+    ratio = sample.average(errors) / null_brier
+    influence = sample.mean((errors - ratio * null_errors) / null_brier).influence
+    return normal(1 - ratio, sample.variance(influence), high=1)
 
 
-def observed_expected(y: Ints, p: Floats) -> Estimate:
+def observed_expected(sample: Sample) -> Interval:
     """The cases found, over the cases predicted. Its interval is normal on the log scale."""
-    if not (y.any() and p.any()):
+    observed, expected = sample.average(sample.outcome), sample.average(sample.risk)
+    if not (observed and expected):
         return UNKNOWN
-    ratio = float(y.sum() / p.sum())
-    variance = _variance_of_mean((y - ratio * p) / y.mean())
-    return Estimate(*np.exp(normal(math.log(ratio), variance)).tolist())
+    ratio = observed / expected
+    influence = sample.mean((sample.outcome - ratio * sample.risk) / observed).influence
+    return Interval(*np.exp(normal(math.log(ratio), sample.variance(influence))).tolist())
 
 
-def benefits(y: Ints, positive: Bools, threshold: float) -> Floats:
-    """Each row's net benefit: 1 for a true positive, less the threshold's odds for a false one."""
+def benefits(sample: Sample, flagged: Bools, threshold: float) -> Floats:
+    """Each row's net benefit: 1 for a true positive, and minus the threshold's odds for a false."""
     harm = threshold / (1 - threshold) if threshold < 1 else math.nan
-    return np.where(y == 1, 1.0, -harm) * positive
-
-
-def threshold_for_sensitivity(y: Ints, p: Floats, target: float) -> float:
-    """The highest threshold of three digits at which `target` of the positives are caught."""
-    positives = np.sort(p[y == 1])
-    lowest = float(positives[min(int(len(positives) * (1 - target) + 1e-9), len(positives) - 1)])
-    scale = 10 ** max(3, 2 - math.floor(math.log10(max(lowest, 1e-12))))
-    return float(math.floor(lowest * scale) / scale)
-
-
-def roc_curve(y: Ints, p: Floats, points: int = 100) -> tuple[Floats, Floats]:
-    """False and true positive rates from (0, 0) to (1, 1), evenly spaced along the curve."""
-    thresholds = np.append(np.inf, np.unique(p)[::-1])
-    false, true = (1 - np.sort(p[y == c]).searchsorted(thresholds) / (y == c).sum() for c in (0, 1))
-    kept = np.unique((false + true).searchsorted(np.linspace(0, 2, points)))
-    return false[kept], true[kept]
-
-
-def tenth_of(p: Floats) -> Ints:
-    return _TENTHS.searchsorted(p, "right")
-
-
-def calibration(y: Ints, p: Floats) -> tuple[Floats, Floats, Ints]:
-    """For each tenth of the scale that holds rows: mean probability, share positive, and rows."""
-    band = tenth_of(p)
-    rows = np.bincount(band)
-    used = rows > 0
-    return (
-        np.bincount(band, p)[used] / rows[used],
-        np.bincount(band, y)[used] / rows[used],
-        rows[used],
-    )
-
-
-def _variance_of_mean(values: Floats) -> float:
-    """One value says nothing of the spread, so it gets the widest that 0 to 1 allows."""
-    return float(values.var(ddof=1)) / len(values) if len(values) > 1 else 0.25
+    return np.where(sample.is_case, 1.0, -harm) * flagged

@@ -1,78 +1,60 @@
-"""The figures and curves that a card and an evaluation both report."""
+"""The figures and curves together: the few that a card keeps, and all that an evaluation shows."""
 
 import math
-from typing import cast
+from collections.abc import Sequence
 
 import numpy as np
+from typing_extensions import TypedDict
 
-from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.ml.solvers import logit
-from medpredict.model.card import Figure, Figures, Performance
-from medpredict.validation import figures as metrics
-from medpredict.validation import regression as calibration
+from medpredict.validation import curves
+from medpredict.validation.figures import Scorecard, figures_of
+from medpredict.validation.sample import Sample
 
 
-def measure(y: Ints, probabilities: Floats, threshold: float, method: str) -> Performance:
-    """Average over the runs in `probabilities`, [runs, n].
+class Performance(TypedDict):
+    method: str
+    figures: Scorecard
+    roc: list[curves.RocPoint]
+    calibration: list[curves.RiskBin]
 
-    Runs reuse the same rows, so the intervals are averaged too: they do not narrow with more runs.
-    """
-    pooled = np.tile(y, len(probabilities)), probabilities.ravel()
+
+class Assessment(Performance):
+    threshold: float
+    rows: int
+    positive_rows: int
+    mean_probability: float
+    confusion_matrix: dict[str, int]
+    calibration_curve: list[curves.CurvePoint]
+    thresholds: list[curves.ThresholdRow]
+    decision_curve: list[curves.DecisionPoint]
+
+
+def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performance:
+    """`runs` are the same rows with the risks of each run. `method` says how they came about."""
+    rows = np.tile(np.arange(len(runs[0])), len(runs))
+    pooled = runs[0].where(rows).with_risk(np.concatenate([run.risk for run in runs]))
+    bins = curves.risk_bins(pooled)
+    for each in bins:
+        each["rows"] = math.ceil(each["rows"] / len(runs))
     return {
         "method": method,
-        "figures": figures_of(y, probabilities, threshold),
-        "roc": [
-            {"false_positive_rate": false, "true_positive_rate": true}
-            for false, true in np.round(metrics.roc_curve(*pooled), 4).T.tolist()
-        ],
-        "calibration": [
-            {
-                "predicted": predicted,
-                "observed": observed,
-                "rows": math.ceil(rows / len(probabilities)),
-            }
-            for predicted, observed, rows in np.round(metrics.calibration(*pooled), 4).T.tolist()
-        ],
+        "figures": figures_of(runs, threshold),
+        "roc": curves.roc_curve(pooled),
+        "calibration": bins,
     }
 
 
-def figures_of(y: Ints, probabilities: Floats, threshold: float) -> Figures:
-    runs = [_estimates(y, p, threshold) for p in probabilities]
-    means = {name: np.mean([run[name] for run in runs], axis=0) for name in runs[0]}
-    return cast(Figures, {name: as_figure(metrics.Estimate(*m)) for name, m in means.items()})
-
-
-def as_figure(estimate: metrics.Estimate) -> Figure:
-    value, low, high = map(rounded, estimate)
-    return {"value": value, "low": low, "high": high}
-
-
-def rounded(value: float) -> float | None:
-    return round(float(value), 6) if math.isfinite(value) else None
-
-
-def at_threshold(y: Ints, positive: Bools, threshold: float) -> dict[str, metrics.Estimate]:
-    is_case = y == 1
+def assess(sample: Sample, threshold: float, method: str) -> Assessment:
+    cells = "true_negative", "false_positive", "false_negative", "true_positive"
+    counts = np.bincount(2 * sample.outcome + (sample.risk >= threshold), minlength=4)
     return {
-        "sensitivity": metrics.proportion(positive[is_case]),
-        "specificity": metrics.proportion(~positive[~is_case]),
-        "ppv": metrics.proportion(is_case[positive]),
-        "npv": metrics.proportion(~is_case[~positive]),
-        "net_benefit": metrics.mean(metrics.benefits(y, positive, threshold)),
-    }
-
-
-def _estimates(y: Ints, p: Floats, threshold: float) -> dict[str, metrics.Estimate]:
-    positive, log_odds = p >= threshold, logit(p, floor=1e-15)
-    return {
-        "accuracy": metrics.proportion(positive == y),
-        **at_threshold(y, positive, threshold),
-        "accuracy_at_half": metrics.proportion((p >= 0.5) == y),
-        "auc": metrics.auc(y, p),
-        "log_loss": metrics.log_loss(y, p),
-        "brier": metrics.brier(y, p),
-        "scaled_brier": metrics.scaled_brier(y, p),
-        "observed_expected": metrics.observed_expected(y, p),
-        "calibration_intercept": calibration.intercept(y, log_odds),
-        "calibration_slope": calibration.line(y, log_odds)[1],
+        "threshold": threshold,
+        "rows": len(sample),
+        "positive_rows": int(sample.outcome.sum()),
+        "mean_probability": round(sample.average(sample.risk), 6),
+        "confusion_matrix": dict(zip(cells, counts.tolist(), strict=True)),
+        **measure([sample], threshold, method),
+        "calibration_curve": curves.calibration_curve(sample),
+        "thresholds": curves.threshold_table(sample, threshold),
+        "decision_curve": curves.decision_curve(sample),
     }

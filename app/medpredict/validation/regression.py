@@ -1,59 +1,69 @@
-"""Logistic regressions of the labels on a model's log-odds, which measure its calibration."""
+"""Logistic regressions of the outcomes on the risks' log-odds, which measure calibration.
+
+The intervals are Wald's if the sample is simple, and otherwise come from the influence values.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from medpredict.ml import solvers
-from medpredict.ml.arrays import Floats, Ints
-from medpredict.validation.figures import UNKNOWN, Estimate, Z, has_both_classes, normal
+from medpredict.ml.arrays import Floats
+from medpredict.validation.intervals import UNKNOWN, Interval, Z, normal
+from medpredict.validation.sample import Sample
 
 _CURVE_POINTS = 60
-# Where a restricted cubic spline has its knots, as quantiles (Harrell, 2015), by the fewest rows
-# that the rarer class must have.
+# The knots of a restricted cubic spline, as quantiles (Harrell, 2015). Each key is the fewest rows
+# that the rarer class must have for those knots.
 _KNOTS = {100: (0.05, 0.35, 0.65, 0.95), 30: (0.1, 0.5, 0.9), 0: ()}
 
 
-class Curve(NamedTuple):
+class SmoothCurve(NamedTuple):
     predicted: Floats
     observed: Floats
     low: Floats
     high: Floats
 
 
-def intercept(y: Ints, log_odds: Floats) -> Estimate:
-    """With the slope held at 1. Below 0, the model predicts too much on average."""
-    if not has_both_classes(y):
+class _Fit(NamedTuple):
+    coefficients: Floats
+    covariance: Floats
+
+    def interval(self, at: int) -> Interval:
+        return normal(float(self.coefficients[at]), self.covariance[at, at])
+
+
+def intercept(sample: Sample) -> Interval:
+    """With the slope held at 1. Below 0, the risks are too high on average."""
+    if not sample.has_both_classes:
         return UNKNOWN
-    shift = solvers.shift_to_mean(log_odds, float(y.mean()))
-    p = solvers.sigmoid(log_odds + shift)
-    return normal(shift, 1 / max(float(p @ (1 - p)), 1e-12))
+    shift = solvers.shift_to_mean(sample.log_odds, sample.average(sample.outcome), sample.weight)
+    fitted = solvers.sigmoid(sample.log_odds + shift)
+    return normal(shift, _covariance(sample, np.ones((len(sample), 1)), fitted)[0, 0])
 
 
-def line(y: Ints, log_odds: Floats) -> tuple[Estimate, Estimate]:
-    """The intercept and the slope together. Below 1, the model's risks are too extreme."""
-    fitted = _regress(y, np.column_stack([np.ones(len(y)), log_odds]))
-    if fitted is None:
-        return UNKNOWN, UNKNOWN
-    weights, covariance = fitted
-    return normal(weights[0], covariance[0, 0]), normal(weights[1], covariance[1, 1])
+def line(sample: Sample) -> tuple[Interval, Interval]:
+    """The intercept and the slope together. With a slope below 1, the risks are too extreme."""
+    fit = _regress(sample, _spline(sample.log_odds, np.empty(0)))
+    return (fit.interval(0), fit.interval(1)) if fit else (UNKNOWN, UNKNOWN)
 
 
-def smooth_curve(y: Ints, log_odds: Floats) -> Curve | None:
+def smooth_curve(sample: Sample) -> SmoothCurve | None:
     """The observed risk against the predicted one, with its band, by a restricted cubic spline.
 
     It spans the predictions that were made, so it is as detailed at 1% prevalence as at 50%.
     """
-    rarer = min(y.sum(), len(y) - y.sum())
+    log_odds = sample.log_odds
+    rarer = np.bincount(sample.outcome, minlength=2).min()
     quantiles = next(places for least, places in _KNOTS.items() if rarer >= least)
     grid = np.unique(np.quantile(log_odds, np.linspace(0.005, 0.995, _CURVE_POINTS)))
-    for knots in (np.unique(np.quantile(log_odds, quantiles)), np.empty(0)):  # or else a line
-        if fitted := _regress(y, _spline(log_odds, knots)):
-            weights, covariance = fitted
+    # If the spline cannot be fitted, a line still may be.
+    for knots in (np.unique(np.quantile(log_odds, quantiles)), np.empty(0)):
+        if fit := _regress(sample, _spline(log_odds, knots)):
             basis = _spline(grid, knots)
-            centre = basis @ weights
-            half = Z * np.sqrt(np.abs(np.einsum("ij,jk,ik->i", basis, covariance, basis)))
-            return Curve(*map(solvers.sigmoid, (grid, centre, centre - half, centre + half)))
+            centre = basis @ fit.coefficients
+            half = Z * np.sqrt(np.abs(np.einsum("ij,jk,ik->i", basis, fit.covariance, basis)))
+            return SmoothCurve(*map(solvers.sigmoid, (grid, centre, centre - half, centre + half)))
     return None
 
 
@@ -68,18 +78,23 @@ def _spline(x: Floats, knots: Floats) -> Floats:
     return np.column_stack(columns)
 
 
-def _regress(y: Ints, X: Floats) -> tuple[Floats, Floats] | None:
-    """The weights and their covariance, or None if there is no best fit, as when X separates y."""
-    labels, zeros = y.astype(np.float64), np.zeros(X.shape[1])
+def _regress(sample: Sample, X: Floats) -> _Fit | None:
+    """It gives None if there is no best fit, as when X separates the outcomes."""
+    y, zeros = sample.outcome.astype(np.float64), np.zeros(X.shape[1])
     try:
         with np.errstate(all="ignore"):
-            weights = solvers.newton(X, labels, zeros, zeros, iterations=25)
-            covariance = np.linalg.inv(solvers.derivatives(X, labels, weights, zeros)[1])
+            coefficients = solvers.newton(X, y, zeros, zeros, 25, sample.weight)
+            covariance = _covariance(sample, X, solvers.sigmoid(X @ coefficients))
     except (solvers.ConvergenceError, np.linalg.LinAlgError):
         return None
     variances = covariance.diagonal()
-    return (
-        (weights, covariance.astype(np.float64))
-        if ((variances > 0) & (variances < 1e6)).all()
-        else None
-    )
+    return _Fit(coefficients, covariance) if ((variances > 0) & (variances < 1e6)).all() else None
+
+
+def _covariance(sample: Sample, X: Floats, fitted: Floats) -> Floats:
+    weight = sample.weight / sample.weight.mean()
+    information = (X.T * (weight * np.maximum(fitted * (1 - fitted), 1e-300))) @ X
+    inverse = np.linalg.inv(information).astype(np.float64)
+    if sample.is_simple:
+        return inverse
+    return sample.covariance(inverse @ (X.T * (weight * (sample.outcome - fitted))))

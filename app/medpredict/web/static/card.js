@@ -27,50 +27,55 @@ watch(() => [state.model, state.drift], (model, drift) => {
 
 function describe(model) {
   const { card, features } = model;
-  const { data, algorithm, threshold, performance } = card;
+  const { data, algorithm, threshold, performance, importances } = card;
   const target = threshold.target_sensitivity;
+  const fitted = data ? ` fitted to ${count(data.rows)} rows` : "";
   const facts = [
     ["Applies to", card.applies_to],
     ["Not for", card.not_for],
-    ["Data", `${data.origin} ${data.credit ?? ""}`],
-    ["Model", `A ${algorithm.name} fitted to ${count(data.rows)} rows; version ${card.model_version}.`],
+    ["Data", data && `${data.origin} ${data.credit ?? ""}`],
+    ["Model", `A ${algorithm.name}${fitted}; version ${card.model_version}.`],
     ["Lineage", lineage(card)],
     ["Threshold", `${percent(threshold.value)}, ${target ? `chosen to catch ${Math.round(target * 100)}% of cases` : "as it was given"}.`],
     ["Notes", titled(model, (card.notes ?? []).join(" "))],
   ].filter(([, text]) => text);
-  const figures = Object.entries(FIGURES)
-    .map(([name, title]) => ({ title, ...performance.figures[name] }))
-    .filter(({ value }) => typeof value === "number")
-    .map(({ title, value, low, high }) => [title, value.toFixed(3), span(low.toFixed(3), high.toFixed(3))]);
   const ranges = features.map(({ title, unit, levels, accepted_range, training_range }) => [
     unit ? `${title} (${unit})` : title,
     levels.length ? levels.join(", ") : accepted_range.join(" to "),
-    training_range ? (levels.length ? "" : training_range.join(" to ")) : "not used",
+    training_range === null ? "not used" : levels.length ? "" : (training_range ?? []).join(" to "),
   ]);
   return [
     el(
       "div",
       { class: "halves" },
       el("dl", {}, facts.map(([term, text]) => [el("dt", {}, term), el("dd", {}, text)])),
-      el("div", {}, table(["How well it does", "Value", "95% interval"], figures), el("p", { class: "hint" }, performance.method)),
+      performance && figures(performance),
     ),
-    el("div", { class: "plots" }, roc(card), calibration(card), importance(card)),
+    el("div", { class: "plots" }, performance && [roc(card), calibration(card)], importances && importance(card)),
     el(
       "details",
       {},
       el("summary", {}, "Ranges and settings"),
       table(["Measurement", "Accepted", "Seen in training"], ranges),
-      el("p", { class: "hint" }, `Settings: ${settings(algorithm)}.`, data.sha256 && ` Data SHA-256: ${data.sha256}.`),
+      data && el("p", { class: "hint" }, `Settings: ${settings(algorithm)}.`, data.sha256 && ` Data SHA-256: ${data.sha256}.`),
     ),
   ];
 }
 
-function lineage({ lineage = [], replaces }) {
+function figures({ figures, method }) {
+  const rows = Object.entries(FIGURES)
+    .map(([name, title]) => ({ title, ...figures[name] }))
+    .filter(({ value }) => typeof value === "number")
+    .map(({ title, value, low, high }) => [title, value.toFixed(3), span(low.toFixed(3), high.toFixed(3))]);
+  return el("div", {}, table(["How well it does", "Value", "95% interval"], rows), el("p", { class: "hint" }, method));
+}
+
+function lineage({ lineage = [], replaces, data }) {
   const steps = lineage.map(
     ({ parent, method, cohort }) => `Recalibrated from version ${parent}. ${UPDATES[method]} to fit ${count(cohort.rows)} rows. ${cohort.origin}`,
   );
   const trained = replaces ? `Trained to replace version ${replaces.model_version}.` : "Trained on the data above, and not recalibrated.";
-  return steps.length ? steps.map((step) => el("p", {}, step)) : trained;
+  return steps.length ? steps.map((step) => el("p", {}, step)) : data && trained;
 }
 
 function settings({ settings, seed }) {

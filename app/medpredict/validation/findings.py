@@ -1,15 +1,25 @@
-"""What an evaluation's figures mean, in plain words, and what to do next.
+"""What an evaluation's figures mean, in plain words.
 
 A finding needs its whole interval to lie beyond a tolerance. So a model that fits raises no alarm,
 on few rows or on very many.
 """
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from typing import Literal
 
-from medpredict.files.values import is_number
-from medpredict.model.card import Figure
-from medpredict.study.schema import Code, Evaluation, Finding
+from typing_extensions import TypedDict
+
+from medpredict.validation.intervals import Figure
+from medpredict.validation.performance import Assessment
+
+Code = Literal[
+    "labels_reversed",
+    "training_overlap",
+    "miscalibrated",
+    "no_net_benefit",
+    "shifted",
+    "few_events",
+]
 
 ENOUGH_EVENTS = 100  # of each class (Collins, Ogundimu and Altman, 2016)
 USELESS_AUC = 0.55
@@ -27,59 +37,46 @@ _VERDICTS: dict[Code, str] = {
 }
 
 
-def find(result: Evaluation) -> list[Finding]:
-    """The findings, the gravest first."""
-    found = dict(_findings(result))
+class Finding(TypedDict):
+    code: Code
+    message: str
+
+
+def find(result: Assessment, disease: str, others: Mapping[Code, str]) -> list[Finding]:
+    """The findings, the gravest first. `others` are those that the sample alone cannot show."""
+    found = {**dict(_findings(result, disease)), **others}
     if "labels_reversed" in found:  # they would only follow from it
         found.pop("miscalibrated", None)
         found.pop("no_net_benefit", None)
     return [{"code": code, "message": found[code]} for code in _VERDICTS if code in found]
 
 
-def verdict(result: Evaluation) -> str:
-    codes = [finding["code"] for finding in result["findings"]]
-    if _ranks_badly(result) and codes[:1] != ["labels_reversed"]:
+def verdict(result: Assessment, findings: list[Finding]) -> str:
+    codes = [finding["code"] for finding in findings]
+    if ranks_badly(result) and codes[:1] != ["labels_reversed"]:
         return "The model cannot tell these patients apart. Do not use it for them."
     return _VERDICTS[codes[0]] if codes else "The model fits these patients."
 
 
-def next_command(result: Evaluation, negative_label: str, arguments: Sequence[str]) -> str | None:
-    """`arguments` are the model, the file and the options that say how to read it."""
-    codes = [finding["code"] for finding in result["findings"]]
-    if "labels_reversed" in codes:
-        if not is_number(negative_label) or "--positive-label" in arguments:
-            return None
-        return shlex.join(
-            ["medpredict", "evaluate", *arguments, "--positive-label", negative_label]
-        )
-    if _ranks_badly(result) or not {"miscalibrated", "no_net_benefit"} & set(codes):
-        return None
-    slope = result["figures"]["calibration_slope"]
-    method = ["--method", "slope"] if _is_beyond(slope, _SLOPE_TOLERANCE) else []
-    return shlex.join(["medpredict", "recalibrate", *arguments, *method, "--out", "my-models"])
+def slope_is_off(result: Assessment) -> bool:
+    return _is_beyond(result["figures"]["calibration_slope"], _SLOPE_TOLERANCE)
 
 
 def looks_reversed(auc: Figure) -> bool:
     return auc["high"] is not None and auc["high"] < 0.5
 
 
-def _ranks_badly(result: Evaluation) -> bool:
+def ranks_badly(result: Assessment) -> bool:
     return (result["figures"]["auc"]["high"] or 1) < 0.6
 
 
-def _findings(result: Evaluation) -> Iterator[tuple[Code, str]]:
+def _findings(result: Assessment, disease: str) -> Iterator[tuple[Code, str]]:
     figures, rows, cases = result["figures"], result["rows"], result["positive_rows"]
     if looks_reversed(figures["auc"]):
         yield "labels_reversed", (
             f"The AUC is {figures['auc']['value']:.2f}, well below chance: the rows labelled "
-            f"{result['labels'][1]} get the lower risks. Check which label means the disease."
+            f"{disease} get the lower risks. Check which label means the disease."
         )  # fmt: skip
-    if result["overlap"]:
-        shares = (f"{o['use']} on about {o['share']['value']:.0%}" for o in result["overlap"])
-        message = (
-            f"The model was {' and '.join(shares)} of these rows, so its figures are too good."
-        )
-        yield "training_overlap", f"{message} Evaluate it on patients that it has not seen."
     if problems := list(_miscalibration(result)):
         yield "miscalibrated", " ".join(problems)
     if harm := _harm(result):
@@ -89,13 +86,9 @@ def _findings(result: Evaluation) -> Iterator[tuple[Code, str]]:
             f"There are {cases:,} rows with the outcome and {rows - cases:,} without. A validation "
             f"needs {ENOUGH_EVENTS} of each, so read the intervals, not the values."
         )  # fmt: skip
-    if result["shifted"]:
-        messages = [shift["message"] for shift in result["shifted"]]
-        more = [f"And {len(messages) - 3} more have shifted."] if len(messages) > 3 else []
-        yield "shifted", " ".join(messages[:3] + more)
 
 
-def _miscalibration(result: Evaluation) -> Iterator[str]:
+def _miscalibration(result: Assessment) -> Iterator[str]:
     figures = result["figures"]
     if _is_beyond(figures["observed_expected"], _RATIO_TOLERANCE):
         predicted, observed = result["mean_probability"], result["positive_rows"] / result["rows"]
@@ -103,13 +96,13 @@ def _miscalibration(result: Evaluation) -> Iterator[str]:
             f"The model {'overstates' if predicted > observed else 'understates'} the risk: it "
             f"predicts {predicted:.1%} on average, and {observed:.1%} had the outcome."
         )
-    if _is_beyond(figures["calibration_slope"], _SLOPE_TOLERANCE):
+    if slope_is_off(result):
         slope = figures["calibration_slope"]["value"] or 0
         how = "too extreme" if slope < 1 else "too close to the average"
         yield f"Its risks are {how}: the calibration slope is {slope:.2f}, where 1 is right."
 
 
-def _harm(result: Evaluation) -> str | None:
+def _harm(result: Assessment) -> str | None:
     benefit, threshold = result["figures"]["net_benefit"]["value"], result["threshold"]
     if benefit is None:
         return None

@@ -1,0 +1,90 @@
+"""Where a predictor came from, and what was measured on the way. No answer depends on it."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from medpredict.validation.comparison import Comparison
+from medpredict.validation.figures import Scorecard
+from medpredict.validation.performance import Performance
+
+
+class RowsUsed(TypedDict):
+    """`sha256` is of the file; `rows_sha256` is of its distinct rows, however they were saved."""
+
+    origin: str
+    credit: str | None
+    simulated: bool | None
+    sha256: str | None
+    rows_sha256: str
+    rows: int
+    positive_rows: int
+    repeated_rows: int
+    skipped_rows: int
+    ignored_columns: NotRequired[list[str]]
+
+
+class AlgorithmUsed(TypedDict):
+    name: str
+    settings: NotRequired[dict[str, bool | int | float | str]]
+    seed: NotRequired[int]
+
+
+class ThresholdUsed(TypedDict):
+    value: float
+    target_sensitivity: float | None  # null if the threshold was given
+    sensitivity: float | None
+    specificity: float | None
+
+
+class Importances(TypedDict):
+    kind: str
+    values: dict[str, float]
+
+
+class Stability(TypedDict):
+    """How far a patient's risk moves when the model is fitted again to a bootstrap sample."""
+
+    refits: int
+    mean_change: float
+    high_change: float  # 95% of the changes are smaller
+
+
+class Rivalry(Comparison):
+    """This model less another."""
+
+    model_version: str  # of the other
+    has_seen_rows: bool  # whether the other was fitted or tuned on some of them
+
+
+class LineageStep(TypedDict):
+    """One recalibration of a parent version. `after` is cross-validated on the cohort."""
+
+    parent: str
+    method: str
+    cohort: RowsUsed
+    intercept: float
+    slope: float
+    before: Scorecard
+    after: Scorecard
+
+
+class Measurements(TypedDict, total=False):
+    """The part of a history that a card has only if the model was fitted or recalibrated here."""
+
+    data: RowsUsed
+    performance: Performance
+    importances: Importances
+    stability: Stability
+    replaces: Rivalry
+    lineage: list[LineageStep]  # the oldest step first
+    notes: list[str]  # what training found worth saying
+
+
+class History(Measurements, total=False):
+    """Each key replaces what the card would say without it."""
+
+    purpose: str
+    applies_to: str
+    algorithm: AlgorithmUsed
+    threshold: ThresholdUsed
