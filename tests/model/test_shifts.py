@@ -64,7 +64,7 @@ def test_each_kind_of_shift_in_words():
     X[:, 20] += 2
     X[:400, 25] = 2
     found = {name: shift["message"] for name, shift in shifts(profile, X).items()}
-    assert found.pop("n0") == "n0 is spread otherwise than in training."
+    assert found.pop("n0") == "n0 has a different spread than in training."
     assert found.pop("s0").startswith("s0 is missing more often than in training: 100% of rows")
     assert found.pop("w0").startswith("w0 is higher than in training")
     assert found.pop("c0").startswith("c0 is c more often than in training: 42% of rows")

@@ -6,6 +6,7 @@ each optional feature missing in a fair share of its rows, and in the same share
 that a value is missing then says nothing of the label.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -27,11 +28,10 @@ class Blanker:
     ) -> None:
         self._data = data
         self._chances = {}  # for each optional feature, the chance of hiding each row's value
+        class_sizes = np.maximum(np.bincount(y, minlength=2), 1)
         for f, column in enumerate(columns):
             if column.optional and least_share:
-                missing = np.bincount(y, data.ranks[f] == 0, 2) / np.maximum(
-                    np.bincount(y, None, 2), 1
-                )
+                missing = np.bincount(y, data.ranks[f] == 0, minlength=2) / class_sizes
                 chance = (max(least_share, *missing) - missing) / np.maximum(1 - missing, 1e-9)
                 self._chances[f] = np.minimum(chance * _STEPS, _STEPS - 1).astype(np.uint16)[y]
 
@@ -59,7 +59,7 @@ def neutral_odds(
     by themselves, and a shift of a point or two can remain. Where none does, the factor is 1.
     """
     factors = np.ones(len(columns))
-    X = X[:: -(-len(X) // _ROWS_TO_MEASURE)]
+    X = X[:: math.ceil(len(X) / _ROWS_TO_MEASURE)]
     optional = [f for f, column in enumerate(columns) if column.optional]
     risk = predict(X) if optional else np.empty(0)
     for f in optional:

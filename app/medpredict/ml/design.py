@@ -96,9 +96,8 @@ class Design:
         weights = coefficients[:d]
         if not self._knots:
             return weights, np.zeros(d), np.zeros(d)
-        knot_weights = coefficients[d : 2 * d] * self._knot_scale - weights * (
-            self._directions != 0
-        )
+        is_directed = self._directions != 0
+        knot_weights = coefficients[d : 2 * d] * self._knot_scale - weights * is_directed
         return weights, knot_weights, knot_weights * self._mean_above
 
     def level_effects(self, coefficients: Floats) -> list[Floats]:

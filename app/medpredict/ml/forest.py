@@ -22,8 +22,8 @@ from medpredict.ml.splitting import Criterion, rank_rows
 from medpredict.ml.trees import LEAF, Trees, leaves_of
 
 _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
-# Enough to fill NumPy's calls, few enough for the cache. It also sets the order of the random
-# draws, so changing it changes every forest that is fitted.
+# Rows times trees in one step: enough to make a NumPy call worthwhile, and few enough for the
+# cache. It also sets the order of the random draws, so changing it changes every fitted forest.
 _ROWS_IN_FLIGHT = 60_000
 
 
@@ -162,7 +162,7 @@ class ForestRecipe:
         data = rank_rows(_rank_levels(X, level_ranks))
         blanker = Blanker(data, y, columns, 0 if self.is_textbook else self.blank_share)
         min_leaf = self.min_leaf or max(10, n // 100)
-        # Where values are hidden, a drawn feature is worth less, so one more is drawn.
+        # Hidden values make each drawn feature less informative, so one more is drawn.
         max_features = self.max_features or math.ceil(math.sqrt(d)) + blanker.hides_any
         bag_seed = int(rng.integers(2**63))
         bags = _draw_bags(n, self.bags, bag_seed)

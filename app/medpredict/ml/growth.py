@@ -1,4 +1,4 @@
-"""Grow several trees together, a level at a time, so that each NumPy call has much to do."""
+"""Grow several trees together, a level at a time, so that each NumPy call works on many nodes."""
 
 from collections.abc import Callable
 from itertools import count
@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from medpredict.ml.arrays import Ints
-from medpredict.ml.splitting import Criterion, RankedRows, Samples, Tally, best_splits
+from medpredict.ml.splitting import BaggedRows, Criterion, RankedRows, Tally, best_splits
 from medpredict.ml.trees import LEAF, Trees
 
 
@@ -24,7 +24,7 @@ def grow(
     `draw_features` takes the tree of each node and gives the features to try, [nodes, m].
     `min_leaf` counts distinct rows.
     """
-    samples = Samples.of(data, bags, y)
+    samples = BaggedRows.of(data, bags, y)
     order = np.arange(len(samples.row))  # which of them the current level holds, node by node
     tree = np.arange(len(bags))
     nodes = Tally(np.count_nonzero(bags, axis=1), bags.sum(axis=1) * 1.0, bags @ y * 1.0)

@@ -1,4 +1,4 @@
-"""Mend grown trees so that their answer never falls along a feature that has a direction.
+"""Correct grown trees so that their answer never falls along a feature that has a direction.
 
 Within a tree, leaf i comes before leaf j if a row can step from i's box into j's by raising such a
 feature alone: the boxes touch along that feature, and overlap on every other. Carrying maxima

@@ -41,11 +41,10 @@ class ShapleyExplainer:
     def total(self, X: Floats) -> Floats:
         """The Shapley values of the sum of the trees, [n, d]. `base` is that sum's mean."""
         intervals = self._leaves.intervals(X)
+        values_of = self._look_up if self._is_tabulated else self._compute
         total = np.empty(X.shape)
         for rows in blocks(len(X), _ROWS_AT_ONCE):
-            total[rows] = (self._look_up if self._is_tabulated else self._compute)(
-                intervals[:, rows]
-            )
+            total[rows] = values_of(intervals[:, rows])
         return total
 
     def _leaf_blocks(self, rows: int) -> list[slice]:

@@ -77,10 +77,12 @@ class Tally(NamedTuple):
         )
 
 
-class Splits(NamedTuple):
+class BestSplits(NamedTuple):
     """The best split of each node."""
 
-    found: Bools  # if not, no cut leaves enough rows on both sides, and the other fields are junk
+    found: (
+        Bools  # if not, no cut leaves enough rows on both sides, and the other fields mean nothing
+    )
     feature: Ints
     rank: Ints  # known values up to this rank go left
     missing_left: Bools
@@ -99,7 +101,7 @@ def impurity(group: Tally, criterion: Criterion) -> Floats:
     return x_log_x(group.weight) - x_log_x(group.positive) - x_log_x(negative)
 
 
-class Samples(NamedTuple):
+class BaggedRows(NamedTuple):
     """Training rows in trees, in order of their node."""
 
     row: Ints
@@ -107,7 +109,7 @@ class Samples(NamedTuple):
     packed: Ints  # the bootstrap weight << 32, plus 1: one sum gives both weight and rows
 
     @classmethod
-    def of(cls, data: RankedRows, bags: Ints, y: Ints) -> "Samples":
+    def of(cls, data: RankedRows, bags: Ints, y: Ints) -> "BaggedRows":
         """`data` holds the rows once for all the trees, or once for each tree."""
         drawn = np.flatnonzero(bags > 0)
         row = drawn % len(y)
@@ -116,18 +118,18 @@ class Samples(NamedTuple):
             row if is_shared else drawn, y.take(row), (bags.take(drawn).astype(np.int64) << 32) + 1
         )
 
-    def at(self, index: Ints) -> "Samples":
-        return Samples(self.row.take(index), self.label.take(index), self.packed.take(index))
+    def at(self, index: Ints) -> "BaggedRows":
+        return BaggedRows(self.row.take(index), self.label.take(index), self.packed.take(index))
 
 
 def best_splits(
     data: RankedRows,
-    samples: Samples,
+    samples: BaggedRows,
     nodes: Tally,
     drawn: Ints,
     min_leaf: int,
     criterion: Criterion,
-) -> Splits:
+) -> BestSplits:
     """Split each node by the best cut in the features that it has `drawn`, [nodes, m]."""
     count, m = drawn.shape
     slot, rank, left = _histogram(data, samples, nodes, drawn)
@@ -158,11 +160,11 @@ def best_splits(
     # Cut in the middle of the gap to the next value that the node holds.
     middle = (rank[best] + rank.take(best + 1, mode="clip") - 1) // 2 * (rank[best] > 0)
     feature = drawn.ravel()[slot[best]]
-    return Splits(costs[best] < np.inf, feature, middle, missing_left, chosen)
+    return BestSplits(costs[best] < np.inf, feature, middle, missing_left, chosen)
 
 
 def _histogram(
-    data: RankedRows, samples: Samples, nodes: Tally, drawn: Ints
+    data: RankedRows, samples: BaggedRows, nodes: Tally, drawn: Ints
 ) -> tuple[Ints, Ints, Tally]:
     """Count the samples of every node into the bins of every feature that it has drawn.
 

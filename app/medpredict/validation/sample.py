@@ -84,7 +84,8 @@ class Sample:
         if rows < 2:  # One value shows no spread, so it gets the widest that a share can have.
             return Mean(value, 0.5 * (weight > 0))
         scale = math.sqrt(rows / (rows - 1)) / weight.sum()  # with Bessel's correction
-        return Mean(value, np.subtract(values, value, dtype=np.float64) * weight * scale)
+        deviations: Floats = np.subtract(values, value)
+        return Mean(value, deviations * weight * scale)
 
     def covariance(self, influence: Floats) -> Floats:
         """Of k figures, from their influence values [k, n]."""
