@@ -115,7 +115,7 @@ def _onnx(folder: Path) -> AbstractContextManager[Server]:
     app = "scripts.bench.peers.onnx_service:create_app"
     options = [
         "--factory",
-        "--http=zttp",
+        "--http=httptools",
         "--no-access-log",
         "--no-proxy-headers",
         "--no-server-header",

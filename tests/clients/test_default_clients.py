@@ -41,6 +41,7 @@ response <- httr::POST(args[1], body = httr::upload_file(args[3], args[2]))
 cat(httr::content(response, "text", encoding = "UTF-8"))
 """
 CURL = 'curl --http2 --silent --show-error "$1" -H "Content-Type: $2" --data-binary "@$3"'
+CHUNKED_CURL = f'{CURL} -H "Transfer-Encoding: chunked"'
 
 
 def interpreter(client):
@@ -60,8 +61,9 @@ def interpreter(client):
         ("node", "post.mjs", NODE),
         ("r", "post.R", R),
         ("curl", "post.sh", CURL),
+        ("curl", "post.sh", CHUNKED_CURL),
     ],
-    ids=["java", "node", "r", "curl"],
+    ids=["java", "node", "r", "curl", "chunked curl"],
 )
 def test_a_default_client_gets_the_right_answers(
     server, tmp_path, monkeypatch, client, name, source

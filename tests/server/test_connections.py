@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import select
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import time
 import zlib
 from contextlib import ExitStack, suppress
 
+import httpx
 import psutil
 import pytest
 
@@ -22,6 +24,7 @@ from tests.helpers import HEADER, LINE, PATIENT, ROW, eventually, in_process, me
 
 ONE, FILE = "/predict/diabetes", "/predict/diabetes/file"
 HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
+LAST = HEALTH[:-2] + b"Connection: close\r\n\r\n"
 
 
 def connect(server, data=b""):
@@ -48,23 +51,101 @@ def until_closed(peer):
     return received
 
 
-def test_an_offer_of_h2c_is_answered_and_the_connection_stays_usable(server):
+def statuses(replies):
+    return list(map(int, re.findall(rb"HTTP/1.1 (\d+)", replies)))
+
+
+def chunked(path, body, headers=b"", trailers=b""):
+    head = b"POST %s HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n" % path.encode()
+    chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:9], body[9:]))
+    return head + headers + b"\r\n" + chunks + b"0\r\n" + trailers + b"\r\n"
+
+
+@pytest.mark.parametrize("frame", [post, chunked])
+@pytest.mark.parametrize("step", [1, 7, 150, 10_000])
+def test_offers_of_h2c_are_answered_however_the_bytes_are_split(server, frame, step):
     offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
-    request = post(ONE, json.dumps(PATIENT).encode(), headers=offer)
-    with connect(server, request + post(ONE, b"{}", headers=b"Connection: close\r\n")) as peer:
+    patients = [PATIENT, PATIENT | {"glucose": 90}]
+    data = b"".join(frame(ONE, json.dumps(each).encode(), headers=offer) for each in patients)
+    data += LAST
+    with connect(server) as peer:
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for start in range(0, len(data), step):
+            peer.sendall(data[start : start + step])
+            time.sleep(0.0005)
         replies = until_closed(peer)
-    assert (replies.count(b"HTTP/1.1 200"), replies.count(b"HTTP/1.1 422")) == (1, 1)
+    assert statuses(replies) == [200, 200, 200]
+    answers = re.findall(rb'{"model".*?}', replies)
+    assert answers == [server.client.post(ONE, json=each).content for each in patients]
     assert "upgrade" not in server.log.lower()
 
 
+def with_headers(*values):
+    return LAST[:-2] + b"".join(b"A: %s\r\n" % value for value in values) + b"\r\n"
+
+
+def head_of(size):
+    long = [b"b" * 16_000] * 4
+    return with_headers(*long, b"b" * (size - len(with_headers(*long, b""))))
+
+
 @pytest.mark.parametrize(
-    "flood", [b"A: " + b"b" * 1000 + b"\r\n", b"\r\n" + HEALTH[:-2]], ids=["headers", "pipeline"]
+    ("data", "status"),
+    [
+        pytest.param(head_of(65_536), 200, id="64 KiB"),
+        pytest.param(head_of(65_537), 400, id="a byte more"),
+        pytest.param(with_headers(*[b"b"] * 98), 200, id="100 headers"),
+        pytest.param(with_headers(*[b"b"] * 99), 400, id="101 headers"),
+        pytest.param(with_headers(b"b" * 17_000), 400, id="a long header"),
+        pytest.param(LAST.replace(b"health", b"health?" + b"b" * 17_000), 400, id="a long URL"),
+        pytest.param(LAST.replace(b"Host: x\r\n", b""), 400, id="no host"),
+        pytest.param(LAST.replace(b"GET", b"CONNECT"), 400, id="connect"),
+        pytest.param(LAST.replace(b"/health", b"http://x/health"), 200, id="an absolute URL"),
+    ],
 )
-def test_a_flood_on_one_connection_is_cut_off(server, flood):
+def test_the_limits_on_a_head(server, data, status):
+    with connect(server, data) as peer:
+        assert statuses(until_closed(peer)) == [status]
+
+
+def test_a_trailer_is_not_taken_for_a_header(server):
+    request = chunked(ONE, json.dumps(PATIENT).encode(), trailers=b"Content-Encoding: br\r\n")
+    with connect(server, request + LAST) as peer:
+        assert statuses(until_closed(peer)) == [200, 200]
+
+
+def test_pipelined_requests_within_the_limit_are_answered_in_order(server):
+    pair = HEALTH + HEALTH.replace(b"health", b"absent")
+    with connect(server, pair * 900 + LAST) as peer:
+        assert statuses(until_closed(peer)) == [200, 404] * 900 + [200]
+
+
+def test_a_malformed_request_does_not_take_the_answer_of_the_one_before_it(server):
+    with connect(server, HEALTH + b"\0\r\n\r\n") as peer:
+        assert statuses(until_closed(peer)) == [200]
+
+
+@pytest.mark.parametrize(
+    ("start", "flood"),
+    [
+        pytest.param(HEALTH[:-2], b"A: " + b"b" * 1000 + b"\r\n", id="headers"),
+        pytest.param(HEALTH[:-2] + b"A: ", b"b", id="one header"),
+        pytest.param(chunked(ONE, b"1" * 20)[:-2] + b"A: ", b"b", id="one trailer"),
+        pytest.param(b"", HEALTH, id="pipeline"),
+    ],
+)
+def test_a_flood_on_one_connection_is_cut_off(server, start, flood):
     before = server.megabytes()
-    with connect(server, HEALTH[:-2]) as peer, pytest.raises(ConnectionError):
+    with connect(server, start) as peer, pytest.raises(ConnectionError):
         peer.sendall(flood * (60_000_000 // len(flood)))
     assert server.megabytes() < before + 30
+
+
+def test_an_idle_connection_is_closed_after_the_keep_alive():
+    with medpredict(keep_alive=1) as server, connect(server, HEALTH) as peer:
+        started = time.monotonic()
+        assert statuses(until_closed(peer)) == [200]
+        assert 0.9 < time.monotonic() - started < 5
 
 
 def test_silent_connections_half_headers_and_stalled_readers_are_closed():
@@ -95,7 +176,7 @@ def test_a_connection_stays_usable_after_a_refusal_that_came_before_its_body():
         assert b"413" in peer.recv(1000)
         peer.sendall(bytes(70_000))
         time.sleep(1.2)
-        peer.sendall(HEALTH[:-2] + b"Connection: close\r\n\r\n")
+        peer.sendall(LAST)
         assert b"200 OK" in until_closed(peer)
 
 
@@ -117,7 +198,8 @@ def test_at_the_limit_on_connections_the_stalest_one_makes_way():
     with medpredict(max_connections=20) as server, ExitStack() as stack:
         stalled = (b"", HEALTH[:9], post(FILE, b"1", length=999))
         peers = [stack.enter_context(connect(server, data)) for data in stalled * 20]
-        assert server.client.post(FILE, content=LINE, headers={"Connection": "close"}).is_success
+        # On a new connection, because the one that `server.client` keeps is the stalest of all.
+        assert httpx.post(server.url + FILE, content=LINE).is_success
         assert [until_closed(peer) for peer in peers[:30]] == [b""] * 30
 
 
@@ -139,7 +221,7 @@ def test_a_long_job_stops_at_its_next_block(event):
     with medpredict(
         max_explain_rows=rows, shutdown_timeout=1, max_big_requests=1, queue_timeout=0.1
     ) as server:
-        with connect(server, request) as peer:
+        with connect(server, request + HEALTH) as peer:  # a pipelined request changes nothing
             eventually(lambda: metric(server.client, "predictions_total"))
             assert server.client.post(FILE, content=LINE).headers["Retry-After"] == "1"
             if event == "SIGTERM":
@@ -160,8 +242,8 @@ def test_connections_send_without_delay_on_any_event_loop():
 
 
 def test_damaged_requests_never_get_a_500():
-    statuses = fuzz_http(seed=0, cases=300)
-    assert min(statuses["200"], statuses["400"]) > 20
+    counts = fuzz_http(seed=0, cases=300)
+    assert min(counts["200"], counts["400"]) > 20
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,10 @@ def test_the_variables_that_kubernetes_adds_are_not_taken_for_misspelt_settings(
 
 
 def test_plain_uvicorn_serves_and_refuses_a_bad_folder(tmp_path):
-    command = [sys.executable, "-m", "uvicorn", "app.main:app", "--port"]
+    command = [sys.executable, "-m", "uvicorn", "app.main:app", "--http", "h11", "--port"]
     with launch([*command, "{port}"], cwd=ROOT) as server:
-        assert server.client.post(ONE, json=PATIENT).is_success
+        offer = {"Connection": "Upgrade", "Upgrade": "h2c"}
+        assert server.client.post(ONE, json=PATIENT, headers=offer).is_success
         server.client.get("/health?glucose=987654")
         assert "987654" not in server.log
     env = {"MEDPREDICT_MODEL_DIR": str(tmp_path)}

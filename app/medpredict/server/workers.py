@@ -132,7 +132,6 @@ def _config(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Confi
         server_header=False,
         proxy_headers=False,
         ws="none",
-        timeout_keep_alive=settings.keep_alive,
         timeout_lame_duck=settings.drain_delay,
         timeout_graceful_shutdown=settings.shutdown_timeout,
     )
