@@ -81,7 +81,7 @@ class BestSplits(NamedTuple):
     """The best split of each node."""
 
     found: (
-        Bools  # if not, no cut leaves enough rows on both sides, and the other fields mean nothing
+        Bools  # if not, no cut leaves enough rows on each side: ignore the other fields
     )
     feature: Ints
     rank: Ints  # known values up to this rank go left

@@ -72,14 +72,14 @@ class Sample:
 
     def average(self, values: Floats | Ints | Bools, among: Bools | None = None) -> float:
         """The weighted mean, of all rows or of those `among` them. It is NaN if there are none."""
-        weight = self.weight if among is None else self.weight * among
+        weight = self._weight_of(among)
         total = weight.sum()
         return float(weight @ values / total) if total else math.nan
 
     def mean(self, values: Floats | Ints | Bools, among: Bools | None = None) -> Mean:
         """The same, with its influence values."""
         value = self.average(values, among)
-        weight = self.weight if among is None else self.weight * among
+        weight = self._weight_of(among)
         rows = np.count_nonzero(weight)
         if rows < 2:  # One value shows no spread, so it gets the widest that a share can have.
             return Mean(value, 0.5 * (weight > 0))
@@ -95,3 +95,6 @@ class Sample:
 
     def variance(self, influence: Floats) -> float:
         return float(self.covariance(influence[None])[0, 0])
+
+    def _weight_of(self, rows: Bools | None) -> Floats:
+        return self.weight if rows is None else np.multiply(self.weight, rows)
