@@ -82,7 +82,7 @@ class Sample:
         weight = self._weight_of(among)
         rows = np.count_nonzero(weight)
         if rows < 2:  # One value shows no spread, so it gets the widest that a share can have.
-            return Mean(value, 0.5 * (weight > 0))
+            return Mean(value, np.where(weight > 0, 0.5, 0.0))
         scale = math.sqrt(rows / (rows - 1)) / weight.sum()  # with Bessel's correction
         deviations: Floats = np.subtract(values, value)
         return Mean(value, deviations * weight * scale)
