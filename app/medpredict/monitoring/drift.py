@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Shift
 from medpredict.monitoring.sharing import Counts, Series
 
-STEP = 50  # rows. Counts that moved for each row would show that patient's values to any poller.
+# Rows are counted at least this many at a time, so that polling shows no single patient's values.
+STEP = 50
 
 
 class DriftCounter:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self._labels = predictor.name, predictor.version
-        self._bins = list(_bins(predictor))
+        self._histograms = list(_named_histograms(predictor))
+        self._bins = [(feature, name) for feature, names, _ in self._histograms for name in names]
         self._rows, self._counts = 0, np.zeros(len(self._bins), np.int64)
         self._held: list[Floats] = []
 
@@ -41,28 +43,21 @@ class DriftCounter:
         return totals["drift_rows", *self._labels], shifts
 
     def gauges(self, totals: Counts) -> dict[Series, float]:
-        """What an alert compares the counts with, and the verdict on all rows so far."""
-        task, histograms = self.predictor.task, self.predictor.profile.histograms
-        shares = [
-            share for each in histograms for share in (each.counts / each.counts.sum()).tolist()
-        ]
-        used = {
-            name for name, h in zip(task.names, histograms, strict=False) if h.counts[:-1].any()
-        }
-        gauges: dict[Series, float] = {}
-        for (feature, name), share in zip(self._bins, shares, strict=True):
-            if feature in used:
-                gauges["training_share", *self._labels, feature, name] = share
+        """The training rows' share of each bin, and whether each feature has shifted."""
         shifted = {shift["feature"] for shift in self.judge(totals)[1] or ()}
-        for feature in used:
+        gauges: dict[Series, float] = {}
+        for feature, names, counts in self._histograms:
+            if not counts[:-1].any():  # the feature was never measured in training
+                continue
             gauges["feature_shifted", *self._labels, feature] = float(feature in shifted)
+            for name, share in zip(names, counts / counts.sum(), strict=True):
+                gauges["training_share", *self._labels, feature, name] = share
         return gauges
 
 
-def _bins(predictor: Predictor) -> Iterator[tuple[str, str]]:
-    """The feature and the name of each bin: its level, or its upper edge, or `(missing)`."""
-    for feature, histogram in zip(
-        predictor.task.features, predictor.profile.histograms, strict=False
-    ):
+def _named_histograms(predictor: Predictor) -> Iterator[tuple[str, list[str], Ints]]:
+    """Each feature's name, its bins' names (levels or upper edges), and their training counts."""
+    features, histograms = predictor.task.features, predictor.profile.histograms
+    for feature, histogram in zip(features, histograms, strict=False):  # a model may have none
         names = feature.levels or [f"{edge:.15g}" for edge in histogram.edges.tolist()]
-        yield from ((feature.name, name) for name in [*names, "(missing)"])
+        yield feature.name, [*names, "(missing)"], histogram.counts

@@ -5,28 +5,20 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Bools, Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring.drift import DriftCounter
-from medpredict.monitoring.sharing import Counts, SharedFolder
+from medpredict.monitoring.sharing import Counts, Series, SharedFolder
 from medpredict.validation.curves import tenth_of
 
-SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
+LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)  # seconds
 
+_BUCKETS = [*map(str, LATENCY_BOUNDS), "+Inf"]
 _BANDS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
-_BLOCK = 256  # rows or requests that are counted together, which costs little more than one
-
-
-class _Scored(NamedTuple):
-    X: Floats
-    probability: Floats
-    positive: Bools
-    flags: Bools
+_BLOCK_ROWS = 256  # NumPy counts this many rows in little more time than one
 
 
 class Metrics:
@@ -36,19 +28,22 @@ class Metrics:
         self._counters = Counts()
         self._gauges = Counts()
         self.drift: dict[str, DriftCounter] = {}  # by model
-        self._requests: deque[tuple[str, int, float]] = deque()
-        self._scored: deque[tuple[Predictor, _Scored]] = deque()
+        # These need no lock, so a single prediction does not wait while a file's rows are counted.
+        self._requests = Counts()  # only the event loop adds to it
+        self._pending: deque[tuple[Predictor, Predictions]] = deque()
+        self._pending_rows = 0
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        self._requests.append((route, status, seconds))
-        if len(self._requests) >= _BLOCK:
-            self._count_pending()
+        labels = route, str(status)
+        bucket = _BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]
+        self._requests["requests", *labels] += 1
+        self._requests["latency", *labels, bucket] += 1
+        self._requests["microseconds", *labels] += round(seconds * 1e6)
 
-    def count_predictions(self, predictor: Predictor, made: Predictions) -> None:
-        self._scored.append(
-            (predictor, _Scored(made.X, made.probability, made.positive, made.flags))
-        )
-        if len(made) >= _BLOCK or len(self._scored) >= _BLOCK:
+    def count_predictions(self, predictor: Predictor, predictions: Predictions) -> None:
+        self._pending.append((predictor, predictions))
+        self._pending_rows += max(len(predictions), 1)  # an empty batch takes memory too
+        if self._pending_rows >= _BLOCK_ROWS:
             self._count_pending()
 
     def count_refused(self, model: str, by_feature: Mapping[str, int]) -> None:
@@ -61,7 +56,7 @@ class Metrics:
             self._counters["reload_failures", model] += 1
 
     def set_in_service(self, predictors: Mapping[str, Predictor]) -> None:
-        self._count_pending()  # rows that wait to be counted would keep a replaced model in memory
+        self._count_pending()  # pending rows would keep a replaced model in memory
         with self._lock:
             self._gauges = Counts(dict.fromkeys(self._gauges, 0))
             old = {counter.predictor.version: counter for counter in self.drift.values()}
@@ -70,7 +65,7 @@ class Metrics:
             }
             for name, predictor in predictors.items():
                 self._gauges["model_info", name, predictor.version] = 1
-                self._counters["reload_failures", name] += 0  # an alert needs to see it rise
+                self._counters["reload_failures", name] += 0  # so that an alert sees the first
 
     def share(self) -> None:
         """Let the other workers see this one's counts."""
@@ -85,47 +80,40 @@ class Metrics:
 
     def _snapshot(self) -> tuple[Counts, Counts]:
         self._count_pending()
+        counters = self._requests.copy()
         with self._lock:
-            counters = self._counters.copy()
+            counters.update(self._counters)
             for counter in self.drift.values():
                 counters.update(counter.counters())
             return counters, self._gauges.copy()
 
     def _count_pending(self) -> None:
         with self._lock:
-            durations = defaultdict(list)
-            for _ in range(len(self._requests)):
-                route, status, seconds = self._requests.popleft()
-                durations[route, status].append(seconds)
-            for (route, status), all_seconds in durations.items():
-                self._count_requests(route, str(status), sorted(all_seconds))
+            self._pending_rows = 0
+            by_predictor = defaultdict(list)
+            while self._pending:
+                predictor, predictions = self._pending.popleft()
+                by_predictor[predictor].append(predictions)
+            for predictor, parts in by_predictor.items():
+                self._count_rows(predictor, parts)
 
-            blocks = defaultdict(list)
-            for _ in range(len(self._scored)):
-                predictor, scored = self._scored.popleft()
-                blocks[predictor].append(scored)
-            for predictor, parts in blocks.items():
-                self._count_rows(predictor, _Scored(*map(np.concatenate, zip(*parts, strict=True))))
-
-    def _count_requests(self, route: str, status: str, seconds: list[float]) -> None:
-        self._counters["requests", route, status] += len(seconds)
-        self._counters["microseconds", route, status] += round(sum(seconds) * 1e6)
-        for bound in SECONDS:
-            self._counters["within", route, status, str(bound)] += bisect_left(seconds, bound)
-
-    def _count_rows(self, predictor: Predictor, scored: _Scored) -> None:
+    def _count_rows(self, predictor: Predictor, parts: list[Predictions]) -> None:
         task, model = predictor.task, predictor.name
         if model in self.drift and self.drift[model].predictor.version == predictor.version:
-            self.drift[model].add(scored.X)
-        series = [("predictions", model, label) for label in task.labels]
+            self.drift[model].add(np.concatenate([part.X for part in parts]))
+        positive = np.concatenate([part.positive for part in parts])
+        probability = np.concatenate([part.probability for part in parts])
+        flags = np.concatenate([part.flags for part in parts])
+
+        series: list[Series] = [("predictions", model, label) for label in task.labels]
         series += [("probabilities", model, band) for band in _BANDS]
         series += [("missing_values", model, name) for name in task.names]
-        warnings = [("warnings", model, w.feature, w.code) for w in predictor.flagger.warnings]
+        series += [("warnings", model, w.feature, w.code) for w in predictor.flagger.warnings]
         counts = (
-            np.bincount(scored.positive, minlength=2),
-            np.bincount(tenth_of(scored.probability), minlength=10),
-            np.count_nonzero(scored.flags, axis=0),
+            np.bincount(positive, minlength=2),
+            np.bincount(tenth_of(probability), minlength=10),
+            np.count_nonzero(flags, axis=0),  # the missing values, then the warnings
         )
-        for each, count in zip([*series, *warnings], np.concatenate(counts).tolist(), strict=True):
+        for each, count in zip(series, np.concatenate(counts).tolist(), strict=True):
             if count:
                 self._counters[each] += count

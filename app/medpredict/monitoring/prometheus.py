@@ -1,8 +1,9 @@
 """The counts in Prometheus' text format."""
 
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -11,9 +12,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from medpredict.monitoring.metrics import SECONDS
+from medpredict.monitoring.metrics import LATENCY_BOUNDS
 from medpredict.monitoring.sharing import Series
 
+_VERSION = "model", "version"
+_BIN = *_VERSION, "feature", "bin"
 _COUNTERS = {
     "requests": ("Requests answered", "route", "status"),
     "predictions": ("Rows scored", "model", "label"),
@@ -22,34 +25,22 @@ _COUNTERS = {
     "warnings": ("Warnings given", "model", "feature", "code"),
     "refused_values": ("Values outside the accepted range or absent", "model", "feature"),
     "reload_failures": ("Model files refused", "model"),
-    "drift_rows": ("Rows counted for drift, in steps of at least 50", "model", "version"),
-    "drift_values": ("Those rows, by the bin of each value", "model", "version", "feature", "bin"),
+    "drift_rows": ("Rows counted for drift, in steps of at least 50", *_VERSION),
+    "drift_values": ("Rows counted for drift, by the bin of each value", *_BIN),
 }
 _GAUGES = {
-    "model_info": ("Workers that serve this version", "model", "version"),
-    "training_share": (
-        "The share of training rows in each bin",
-        "model",
-        "version",
-        "feature",
-        "bin",
-    ),
-    "feature_shifted": (
-        "1 if the feature has shifted, over all rows so far",
-        "model",
-        "version",
-        "feature",
-    ),
+    "model_info": ("Workers that serve this version", *_VERSION),
+    "training_share": ("The share of training rows in each bin", *_BIN),
+    "feature_shifted": ("1 if the feature has shifted, over all rows so far", *_VERSION, "feature"),
 }
 
 
 def render(counts: Mapping[Series, float], *, with_process: bool) -> bytes:
-    """`with_process` adds this process's own memory and time, which suits a lone worker."""
-    registry = CollectorRegistry()
-    registry.register(_CountsCollector(counts))
+    """`with_process` adds this process's memory and time, for a service with one worker."""
+    text = generate_latest(_CountsCollector(counts))
     if with_process:
-        ProcessCollector(registry=registry)
-    return generate_latest(registry)
+        text += generate_latest(ProcessCollector(registry=None))
+    return text
 
 
 class _CountsCollector(Collector):
@@ -67,13 +58,13 @@ class _CountsCollector(Collector):
             "Time from a request's headers to the end of its reply",
             labels=("route", "status"),
         )
-        counts = self._counts
-        for (name, *labels), value in sorted(counts.items()):
+        for (name, *labels), value in sorted(self._counts.items()):
             if name in families:
                 families[name].add_metric(labels, value)
             if name == "requests":
-                buckets = [(str(float(s)), counts["within", *labels, str(s)]) for s in SECONDS]
-                seconds = counts["microseconds", *labels] / 1e6
-                durations.add_metric(labels, [*buckets, ("+Inf", value)], seconds)
+                bounds = [str(bound) for bound in LATENCY_BOUNDS]
+                within = accumulate(self._counts.get(("latency", *labels, b), 0) for b in bounds)
+                buckets = [*zip(bounds, within, strict=True), ("+Inf", value)]
+                durations.add_metric(labels, buckets, self._counts["microseconds", *labels] / 1e6)
         yield from families.values()
         yield durations

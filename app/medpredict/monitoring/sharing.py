@@ -1,7 +1,11 @@
 """A worker's counts, and their sum over all workers.
 
-Each worker counts in its own memory and, if there are several, copies its counts to a file now and
-then. So a full or emptied folder can spoil a total for a while, but it cannot stop a prediction.
+Each worker counts in memory and, if there are several, copies its counts to a file at intervals. A
+full or emptied folder can therefore make a total wrong for a while, but cannot stop a prediction.
+
+prometheus-client's multiprocess mode would not do. It counts in memory-mapped files, so an emptied
+folder loses the counts for good, and a missing one raises an error inside a request. It is also
+chosen for the whole process by an environment variable, which `create_app` must not set.
 """
 
 import logging
