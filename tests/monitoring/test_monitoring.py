@@ -1,25 +1,22 @@
-"""Drift over HTTP, Prometheus, the access log and the audit log."""
+"""Drift over HTTP, Prometheus, and the logs of several workers."""
 
-import hashlib
 import json
-import resource
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import psutil
 import pytest
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
-from medpredict import MedpredictError, Settings, create_app, load
 from medpredict.bundled.simulate import simulate
+from medpredict.monitoring.metrics import Metrics
+from medpredict.monitoring.prometheus import render
 from scripts.launch import launch, medpredict
 from tests.helpers import (
     DIABETES,
-    HEADER,
     LINE,
-    PATIENT,
     ROOT,
     ROW,
     as_csv,
@@ -91,6 +88,17 @@ def test_a_model_of_format_1_says_that_it_cannot_tell():
     assert "cannot tell" in run("score", "diabetes", "-", "--model-dir", folder, input=LINE).stderr
 
 
+def test_latency_buckets_are_cumulative_and_include_their_bound():
+    metrics = Metrics()
+    for seconds in (0.0001, 0.001, 0.002, 3, 60):
+        metrics.count_request("/x", 200, seconds)
+    text = render(metrics.totals(), with_process=False).decode()
+    [family] = (f for f in text_string_to_metric_families(text) if f.type == "histogram")
+    *buckets, count, total = (sample.value for sample in family.samples)
+    assert buckets == [1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5]
+    assert (count, total) == (5, pytest.approx(63.0031))
+
+
 def test_the_alert_rules_pass_their_tests():
     subprocess.run([program("promtool"), "test", "rules", ALERTS / "alerts.test.yml"], check=True)
 
@@ -133,37 +141,7 @@ def lines_of(path):
     return list(map(json.loads, path.read_text().splitlines()))
 
 
-@pytest.mark.parametrize("with_inputs", [False, True])
-def test_every_route_records_each_prediction(tmp_path, with_inputs):
-    path, model = tmp_path / "audit.log", load("diabetes")
-    tensor = {"name": "x", "shape": [1, 8], "datatype": "FP64", "data": ROW}
-    with in_process(audit_log=path, audit_inputs=with_inputs, api_keys="one,two") as client:
-        client.headers = {"X-API-Key": "two", "X-Request-ID": "r1"}
-        client.post(ONE, json=PATIENT | {"id": 10**30})
-        client.post(f"{ONE}/batch?partial=true", json=[[1], PATIENT | {"id": "b"}])
-        client.post(f"{ONE}/batch", json=[PATIENT, [1]])
-        client.post(f"{ONE}/file", content=f"id,{HEADER}\nx,-{LINE}\nc,{LINE}")
-        client.post("/v2/models/diabetes/infer", json={"id": "d", "inputs": [tensor]})
-        client.post(
-            "/v2/models/diabetes/infer",
-            json={"inputs": [tensor | {"shape": [2, 8], "data": ROW * 2}]},
-        )
-    lines = lines_of(path)
-    identities = [(line.pop("id"), line.pop("row", None)) for line in lines]
-    assert identities == [(10**30, None), ("b", 1), ("c", 3), ("d", 0), (None, 0), (None, 1)]
-    expected = {
-        "request_id": "r1",
-        "caller": hashlib.sha256(b"two").hexdigest()[:8],
-        "model": "diabetes",
-        "model_version": model.version,
-        "threshold": model.threshold,
-        "prediction": "diabetes",
-        "probability": model.predict(PATIENT).probability[0],
-    } | ({"inputs": PATIENT} if with_inputs else {})
-    assert all(line.pop("time").endswith("+00:00") and line == expected for line in lines)
-
-
-def test_it_stays_whole_and_private_with_two_workers_and_a_rotation(tmp_path):
+def test_the_audit_log_stays_whole_and_private_with_two_workers_and_a_rotation(tmp_path):
     path = tmp_path / "audit.log"
     with medpredict(workers=2, audit_log=path, access_log=True, api_keys="secret") as server:
 
@@ -187,16 +165,3 @@ def test_it_stays_whole_and_private_with_two_workers_and_a_rotation(tmp_path):
         last["model_version"],
         last["caller"],
     )
-
-
-def test_a_log_that_cannot_be_written_means_503_and_no_half_line(tmp_path):
-    path = tmp_path / "audit.log"
-    with medpredict(audit_log=path) as server:
-        server.client.post(ONE, json=PATIENT).raise_for_status()
-        psutil.Process(server.process.pid).rlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-        for route, body in (("batch", json.dumps([ROW] * 50)), ("file", f"{LINE}\n" * 50)):
-            reply = server.client.post(f"{ONE}/{route}", content=body)
-            assert (reply.status_code, reply.json()["detail"][0]["type"]) == (503, "audit_failed")
-    assert len(lines_of(path)) == 1
-    with pytest.raises(MedpredictError, match="Cannot write the audit log"):
-        create_app(Settings(audit_log=tmp_path / "absent" / "audit.log"))

@@ -32,7 +32,7 @@ class AuditLog:
         predictions: Predictions,
         patients: Iterable[tuple[int, Mapping[str, Any]]],
     ) -> None:
-        """Each patient is a place in the predictions, and what identifies her in the request."""
+        """Each of `patients` is an index into the predictions, and that patient's id and row."""
         task = predictions.task
         shared = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -42,15 +42,13 @@ class AuditLog:
             "threshold": predictions.threshold,
         }
         lines = []
-        for place, identity in patients:
-            answer = predictions.records[place]
-            line = (
-                shared
-                | dict(identity)
-                | {key: answer[key] for key in ("prediction", "probability")}
-            )
+        for index, identity in patients:
+            answer = predictions.records[index]
+            line = {**shared, **identity}
+            line["prediction"] = answer["prediction"]
+            line["probability"] = answer["probability"]
             if self._with_inputs:
-                line["inputs"] = task.decode(predictions.X[place])
+                line["inputs"] = task.decode(predictions.X[index])
             lines.append(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
         try:
             self._append(b"".join(lines))
@@ -60,15 +58,15 @@ class AuditLog:
             raise UnavailableError(message, "audit_failed") from None
 
     def _append(self, lines: bytes) -> None:
-        """All the lines or none. Opening the path each time is what follows a rotation."""
-        import fcntl  # Windows lacks it, and needs it only if there is an audit log
+        """Write all the lines or none. The file is opened each time, so it can be rotated."""
+        import fcntl  # imported here, so that Windows can serve without an audit log
 
         with open(self._path, "ab", buffering=0, opener=_open_private) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)  # workers and threads take turns
+            fcntl.flock(file, fcntl.LOCK_EX)  # one worker or thread writes at a time
             before = os.fstat(file.fileno())
             is_regular = stat.S_ISREG(before.st_mode)
             if is_regular and stat.S_IMODE(before.st_mode) != _PRIVATE:
-                os.fchmod(file.fileno(), _PRIVATE)  # as when a rotation has made it anew
+                os.fchmod(file.fileno(), _PRIVATE)  # logrotate may have created it as readable
             rest = memoryview(lines)
             try:
                 while rest:
