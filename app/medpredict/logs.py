@@ -6,16 +6,18 @@ import sys
 import traceback
 from datetime import UTC, datetime
 
-_NOT_OURS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 
 class Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         event = record.getMessage().strip()
-        fields = {name: value for name, value in vars(record).items() if name not in _NOT_OURS}
+        fields = {
+            name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
+        }
         if record.exc_info and (error := record.exc_info[1]):
-            # Where it happened, but not its text, which could quote a patient's value.
+            # Log the type and traceback only, because the message could quote a patient's value.
             fields["exception"] = type(error).__name__
             frames = traceback.extract_tb(error.__traceback__)
             fields["traceback"] = [f"{f.filename}:{f.lineno} in {f.name}" for f in frames]
@@ -31,7 +33,7 @@ def configure_logs() -> None:
     handler.setFormatter(Formatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("medpredict").setLevel(logging.INFO)
-    # These would quote query strings and bytes of uploads.
+    # Silence these loggers, which would quote query strings and bytes of uploads.
     for name in ("uvicorn.access", "python_multipart"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [], False

@@ -54,7 +54,7 @@ def serve(settings: Settings) -> None:
 
 class _Supervisor(Multiprocess):
     def handle_hup(self) -> None:
-        """Operators send SIGHUP to mean "reload", which the workers do by themselves."""
+        """Ignore SIGHUP. Operators send it to reload, but the workers watch the model folder."""
 
     def keep_subprocess_alive(self) -> None:
         before = list(self.processes)
@@ -81,30 +81,30 @@ def _metrics_folder() -> Iterator[Path | None]:
 def _tuned_app(state: AppState) -> ASGIApp:
     app = Shortcut(build_app(state))
     if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # operators send it to mean "reload"
-    # While a queue's thread works, the event loop waits this long for the interpreter after each
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as the supervisor does
+    # While a queue's thread works, the event loop waits this long to get the GIL back after each
     # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
     sys.setswitchinterval(0.0002)
-    gc.freeze()  # what start-up made lives for ever, so collections need not look at it
-    # A replaced model's routes refer to each other, and would keep it until a rare full collection.
+    gc.freeze()  # objects made at start-up are never freed, so the collector can skip them
+    # A replaced model's routes form reference cycles, which only a full collection frees.
     state.on_reload.append(gc.collect)
     return app
 
 
 def _worker_app(settings: Settings, metrics_folder: Path | None) -> ASGIApp:
     configure_logs()
-    threading.Thread(target=_follow_supervisor, daemon=True).start()
+    threading.Thread(target=_stop_if_orphaned, daemon=True).start()
     try:
         return _tuned_app(AppState(settings, metrics_folder))
     except MedpredictError as error:
-        # A replacement worker met a bad file. The others keep serving, and it is tried again.
+        # A new worker found a bad model file. The others keep serving, and this one is restarted.
         log.error("worker cannot start", extra={"error": str(error)})
         sys.exit(1)
 
 
-def _follow_supervisor() -> None:
+def _stop_if_orphaned() -> None:
     if supervisor := multiprocessing.parent_process():
-        supervisor.join()  # returns only if it is killed outright
+        supervisor.join()  # this returns only if the supervisor dies without stopping us
         os.kill(os.getpid(), signal.SIGTERM)
 
 
