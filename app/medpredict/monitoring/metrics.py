@@ -29,16 +29,15 @@ class Metrics:
         self._gauges = Counts()
         self.drift: dict[str, DriftCounter] = {}  # by model
         # These need no lock, so a single prediction does not wait while a file's rows are counted.
-        self._requests = Counts()  # only the event loop adds to it
+        self._requests: dict[tuple[str, int, int], int] = defaultdict(int)
+        self._seconds: dict[tuple[str, int], float] = defaultdict(float)
         self._pending: deque[tuple[Predictor, Predictions]] = deque()
         self._pending_rows = 0
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        labels = route, str(status)
-        bucket = _BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]
-        self._requests["requests", *labels] += 1
-        self._requests["latency", *labels, bucket] += 1
-        self._requests["microseconds", *labels] += round(seconds * 1e6)
+        """Only the event loop calls this."""
+        self._seconds[route, status] += seconds
+        self._requests[route, status, bisect_left(LATENCY_BOUNDS, seconds)] += 1
 
     def count_predictions(self, predictor: Predictor, predictions: Predictions) -> None:
         self._pending.append((predictor, predictions))
@@ -80,7 +79,12 @@ class Metrics:
 
     def _snapshot(self) -> tuple[Counts, Counts]:
         self._count_pending()
-        counters = self._requests.copy()
+        counters = Counts()
+        for (route, status, bucket), count in self._requests.copy().items():
+            counters["requests", route, str(status)] += count
+            counters["latency", route, str(status), _BUCKETS[bucket]] = count
+        for (route, status), seconds in self._seconds.copy().items():
+            counters["microseconds", route, str(status)] = round(seconds * 1e6)
         with self._lock:
             counters.update(self._counters)
             for counter in self.drift.values():
