@@ -99,6 +99,7 @@ def head_of(size):
         pytest.param(with_headers(b"b" * 17_000), 400, id="a long header"),
         pytest.param(LAST.replace(b"health", b"health?" + b"b" * 17_000), 400, id="a long URL"),
         pytest.param(LAST.replace(b"Host: x\r\n", b""), 400, id="no host"),
+        pytest.param(LAST.replace(b"GET /health", b"HEAD /"), 200, id="a reply with no body"),
         pytest.param(LAST.replace(b"GET", b"CONNECT"), 400, id="connect"),
         pytest.param(LAST.replace(b"/health", b"http://x/health"), 200, id="an absolute URL"),
     ],
@@ -106,6 +107,16 @@ def head_of(size):
 def test_the_limits_on_a_head(server, data, status):
     with connect(server, data) as peer:
         assert statuses(until_closed(peer)) == [status]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_caller_that_expects_100_continue_gets_it_and_then_the_answer(server, waits):
+    body = json.dumps(PATIENT).encode()
+    head = post(ONE, b"", len(body), headers=b"Expect: 100-continue\r\n")
+    with connect(server, head if waits else head + body) as peer:
+        assert peer.recv(12) == b"HTTP/1.1 100"
+        peer.sendall(body + LAST if waits else LAST)
+        assert statuses(until_closed(peer)) == [200, 200]
 
 
 def test_a_trailer_is_not_taken_for_a_header(server):

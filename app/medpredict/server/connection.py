@@ -35,6 +35,22 @@ def connection_limit(settings: Settings) -> int:
     return min(settings.max_connections, max(descriptors - _SPARE_DESCRIPTORS, descriptors // 2))
 
 
+class _HeadWithBody:
+    """uvicorn writes a reply's head and body apart. One write saves a system call and a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        elif self._head or data:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+
 class LimitedProtocol(HttpToolsProtocol):
     def __init__(self, *args: Any, settings: Settings, limit: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -108,6 +124,8 @@ class LimitedProtocol(HttpToolsProtocol):
         self.cycle.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
         if self.cycle.response_complete:  # it was refused before its body ended
             self._become_idle()
+        elif self.scope["method"] == "POST" and not self.cycle.response_started:
+            self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._current = cycle
