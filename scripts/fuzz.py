@@ -23,7 +23,7 @@ import openpyxl
 
 from medpredict.bundled import bundled_rows
 from medpredict.errors import MedpredictError
-from medpredict.files.scoring import Totals, score_table
+from medpredict.files.scoring import blocks_to_score
 from medpredict.files.table import Table
 from medpredict.files.writers.csv_writer import CsvWriter
 from medpredict.files.writers.xlsx_writer import XlsxWriter
@@ -70,10 +70,8 @@ def fuzz_files(seed: int, cases: int) -> Counter[str]:
         with Table(model.task, io.BytesIO(data)) as table:
             kind = rng.choice([CsvWriter, XlsxWriter])
             with kind(table, False, io.BytesIO()) as writer:
-                for block, predictions in score_table(
-                    table, model.predict_matrix, Totals(model.profile)
-                ):
-                    writer.write(block, predictions)
+                for block in blocks_to_score(table):
+                    writer.write(block, model.predict_matrix(block.X))
 
     return _run(case, seed, cases)
 

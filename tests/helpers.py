@@ -116,5 +116,5 @@ def read_all(data, task=DIABETES, **options):
     with Table(task, io.BytesIO(data), **options) as table:
         blocks = list(table.blocks())
     errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
-    cells = [pair for b in blocks for pair in zip(b.row_numbers, b.rows, strict=True)]
+    cells = [row for block in blocks for row in block.chunk.rows]
     return listed(np.concatenate([block.X for block in blocks])), errors, cells, table.left_out

@@ -22,14 +22,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as file:
             yield file
     else:
-        with closing(Draft(path)) as draft:
-            yield draft.file
-            draft.seal()
-            draft.publish()
+        with closing(PendingFile(path)) as pending:
+            yield pending.file
+            pending.seal()
+            pending.publish()
 
 
-class Draft:
-    """A private file that is to take the place of `path`. Closing it removes what is unpublished.
+class PendingFile:
+    """A private file that will replace `path`. Closing it before `publish` deletes it.
 
     Where the system allows, it has no name until it is sealed, so even SIGKILL leaves nothing.
     """
@@ -48,7 +48,7 @@ class Draft:
         self.file: BinaryIO = os.fdopen(descriptor, "r+b")
 
     def seal(self, like: Path | None = None) -> None:
-        """Do all that needs room on the disk. The mode is that of `like`, or of the old file."""
+        """Finish every step that can fail on a full disk. Copy the mode of `like` or `path`."""
         self.file.flush()
         descriptor = self.file.fileno()
         os.fsync(descriptor)
@@ -75,7 +75,7 @@ def _open_nameless(folder: Path) -> int | None:
 
 
 def _mode_of_new_file(unused: Path) -> int:
-    """Found by trial: to read the umask one must change it, for every thread."""
+    """Create a file to see its mode, since reading the umask would change it for all threads."""
     try:
         unused.touch(exist_ok=False)
         return stat.S_IMODE(unused.stat().st_mode)

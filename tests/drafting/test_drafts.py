@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from medpredict import load, save, train
 from medpredict.bundled.simulate import simulate_csv
-from medpredict.task.toml_reader import parse_task
+from medpredict.task.toml_file import parse_task
 from scripts.launch import medpredict
 from tests.helpers import DIABETES, as_workbook, command, from_csv, run
 
@@ -114,6 +114,14 @@ def test_a_draft_of_a_workbook_with_a_title_and_a_bad_row_trains(draft):
     rows = [["Heart study"], list(frame), *frame.to_numpy().tolist()]
     Path("heart.xlsx").write_bytes(as_workbook(notes=[["Read me"]], rows=rows))
     assert draft("heart.xlsx")[1].card["data"]["skipped_rows"] == 1
+
+
+def test_a_draft_reads_row_names_a_row_of_units_and_a_typographic_minus(draft):
+    lines = ["Chol;Change;CHD", "u;mg/dL;;"]
+    lines += [f"r{i};{150 + i % 70},5;−{i % 9},5;{int(i % 70 > 30 + i % 20)}" for i in range(200)]
+    Path("heart.csv").write_text("\n".join(lines), "utf-8")
+    chol, change = draft("heart.csv")[1].task.features
+    assert (chol.unit, chol.range, change.range) == ("mg/dL", (0, 500), (-20, 0))
 
 
 @pytest.mark.parametrize(("column", "message"), [("stage", "two values"), ("x", "no column 'x'")])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from medpredict.bundled.simulate import simulate
-from medpredict.files import source, table
+from medpredict.files import sheet, values
 from medpredict.files.readers import delimited
 from tests.helpers import DIABETES, HEADER, LINE, ROW, as_csv, listed, read_all
 
@@ -69,10 +69,11 @@ def test_the_quick_way_through_plain_lines_changes_nothing(lines, dialect):
 
     def read(quick):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(delimited, "_CHUNK", 30)
-            patch.setattr(source, "_HEAD_ROWS", 3)
+            patch.setattr(delimited, "_READ_AT_ONCE", 30)
+            patch.setattr(sheet, "_HEAD_ROWS", 3)
             if not quick:
-                patch.setattr(table, "read_plain", lambda *_: None)
+                for module in (delimited, values):
+                    patch.setattr(module, "read_simple_numbers", lambda *_: None)
             return read_all(text)
 
     assert read(quick=True) == read(quick=False)

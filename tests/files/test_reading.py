@@ -1,6 +1,10 @@
+import threading
+from concurrent.futures import CancelledError
+
 import pytest
 
 from medpredict.errors import InputError
+from medpredict.files.cohort import RawInput, read_cohort
 from scripts.fuzz import fuzz_files
 from scripts.tasks import example
 from tests.helpers import (
@@ -255,6 +259,14 @@ def test_a_bad_first_row_without_a_header_is_reported(first):
 def test_utf_8_is_known_wherever_the_first_look_at_it_ends(shift):
     header = f"name{'_' * shift},{HEADER.replace('insulin', 'Insulin (µU/mL)')}\n"
     assert read(header + f"{'山' * 3000},{LINE}\n" * 130) == ([ROW] * 130, {})
+
+
+def test_a_cohort_is_not_read_once_its_request_is_cancelled():
+    data = RawInput(f"{HEADER},outcome\n{LINE},0\n{LINE},1".encode(), cancelled=threading.Event())
+    assert read_cohort(DIABETES, data, training=False).y.tolist() == [0, 1]
+    data.cancelled.set()
+    with pytest.raises(CancelledError):
+        read_cohort(DIABETES, data, training=False)
 
 
 def test_damaged_files_raise_only_our_errors():

@@ -77,6 +77,20 @@ def test_two_sheets_of_data_need_a_choice():
         read(book, sheet="July")
 
 
+def test_the_sheets_after_a_long_one_are_accounted_for():
+    long = [NAMES, *[ROW] * 3000]
+    good, _, _, left_out = read_all(as_workbook(May=long, Notes=[["Read me"]]))
+    assert (len(good), [each["sheet"] for each in left_out]) == (3000, ["Notes"])
+    with pytest.raises(InputError, match="both hold data"):
+        read(as_workbook(May=long, June=[NAMES, ROW]))
+
+
+def test_a_second_sheet_refuses_a_small_workbook_before_any_row_is_printed(tmp_path):
+    (tmp_path / "in.xlsx").write_bytes(as_workbook(May=[NAMES, ROW], June=[NAMES, ROW]))
+    result = run("score", "diabetes", tmp_path / "in.xlsx")
+    assert (result.returncode, result.stdout) == (2, "")
+
+
 def test_a_workbook_that_unpacks_past_the_limit_is_refused():
     packed = io.BytesIO(as_workbook(Data=[NAMES, ROW]))
     with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:

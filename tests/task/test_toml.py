@@ -8,8 +8,7 @@ import pytest
 
 from medpredict import InputError
 from medpredict.bundled import BUNDLED, bundled_task
-from medpredict.task.toml_reader import parse_task, read_task
-from medpredict.task.toml_writer import task_text
+from medpredict.task.toml_file import parse_task, read_task, task_text
 from tests.helpers import ROOT
 
 TOP = 'name = "heart"\nlabels = ["no", "yes"]\n'

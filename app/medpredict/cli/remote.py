@@ -26,16 +26,15 @@ _REPLACED = "The service's model was replaced in the middle of the file: score i
 
 
 class RemoteModel:
-    """It answers as a `Predictor` does."""
+    """A model on a running service, with the parts of `Predictor` that scoring uses."""
 
     def __init__(self, url: str, api_key: str | None, name: str) -> None:
         self._url = _parse_url(url)
-        self._shown_url = str(self._url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip(
-            "/"
-        )
+        without_secrets = self._url.copy_with(userinfo=b"", query=None, fragment=None)
+        self._shown_url = str(without_secrets).rstrip("/")
         self._client = _client(self._url, api_key)
         self._has_answered = False
-        self._piece = 5000  # rows; halved while the service says that it is too much
+        self._batch_size = 5000  # rows in a request; halved each time that the service answers 413
 
         card = self._json(self._request("GET", f"/models/{name}"))
         definition = self._json(self._request("GET", f"/models/{name}/task"))
@@ -54,7 +53,7 @@ class RemoteModel:
         query = {"explain": explain} | ({} if threshold is None else {"threshold": threshold})
         answers: list[dict[str, Any]] = []
         while len(answers) < len(X):
-            answers += self._answers(X[len(answers) : len(answers) + self._piece], query)
+            answers += self._answers(X[len(answers) : len(answers) + self._batch_size], query)
         return Predictions(
             self.task,
             X,
@@ -76,14 +75,14 @@ class RemoteModel:
         return Explanation(names, units, np.array(bases), contributions, notes)
 
     def _answers(self, X: Floats, query: dict[str, Any]) -> list[dict[str, Any]]:
-        """The answers for these rows, or none if they must be sent in smaller pieces."""
+        """The answers for these rows, or none if they must be sent in smaller batches."""
         has_words = any(feature.levels for feature in self.task.features)
         instances = list(map(self.task.decode, X)) if has_words else np.ascontiguousarray(X)
         body = orjson.dumps({"instances": instances}, option=orjson.OPT_SERIALIZE_NUMPY)
         path = f"/predict/{self.task.name}/batch"
         response = self._request("POST", path, content=body, params=query)
         if response.status_code == 413 and len(X) > 1:
-            self._piece = len(X) // 2
+            self._batch_size = len(X) // 2
             return []
         reply = self._json(response)
         if "predictions" not in reply or len(reply["predictions"]) != len(X):
@@ -122,7 +121,7 @@ class RemoteModel:
             try:
                 response = self._client.request(method, url, **options)
             except httpx.HTTPError as error:
-                # An address at which nothing has ever listened is more likely a slip than a pause.
+                # If the service has never answered, the address is probably wrong: do not retry.
                 is_hopeless = isinstance(error, httpx.ConnectError) and not self._has_answered
                 if is_hopeless or attempt == _ATTEMPTS:
                     raise MedpredictError(f"Cannot reach {self._shown_url}: {error}") from None
@@ -185,7 +184,7 @@ def _proxy_for(url: httpx.URL) -> str | None:
 def _is_this_machine(host: str) -> bool:
     if host.rstrip(".").rpartition(".")[2] == "localhost":
         return True
-    try:  # a number alone, in any of its forms, such as 127.1
+    try:  # this parses a numeric address in any form, such as 127.1, and makes no DNS query
         found = socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)[0][4][0]
     except (OSError, UnicodeError):
         return False

@@ -7,7 +7,6 @@ import stat
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -22,8 +21,8 @@ from medpredict.cli.options import (
 )
 from medpredict.cli.terminal import left_out_lines
 from medpredict.errors import InputError
-from medpredict.files.scoring import Totals, Writer, score_table
-from medpredict.files.source import column_of
+from medpredict.files.scoring import Totals, Writer, blocks_to_score
+from medpredict.files.sheet import column_of
 from medpredict.files.table import Table
 from medpredict.files.writers.csv_writer import CsvWriter
 from medpredict.model.predictor import Predictor
@@ -35,9 +34,9 @@ if TYPE_CHECKING:
 
 
 class _Interruptible(io.FileIO):
-    """Python runs signal handlers only in Python code, so each read passes through some.
+    """A file whose reads run Python code, which is the only place where signal handlers run.
 
-    Otherwise a signal that came between two reads of a stalled pipe would wait for more rows.
+    Without it, Ctrl-C between two reads of a stalled pipe would wait until more rows came.
     """
 
     def readinto(self, buffer: Any) -> int | None:
@@ -81,11 +80,12 @@ def run(options: argparse.Namespace) -> int:
         is_watched = sys.stderr.isatty() and not out.isatty()
         progress = stack.enter_context(closing(_progress(file, totals, is_watched)))
 
-        predict = partial(
-            model.predict_matrix, explain=options.explain, threshold=options.threshold
-        )
         with _writer(options, table, out) as writer:
-            for block, predictions in score_table(table, predict, totals):
+            for block in blocks_to_score(table):
+                predictions = model.predict_matrix(
+                    block.X, explain=options.explain, threshold=options.threshold
+                )
+                totals.add(block, predictions)
                 writer.write(block, predictions)
                 next(progress, None)
         out.flush()
@@ -126,7 +126,8 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
     if not encoding.startswith(("ascii", "utf")):
         lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")
     ids = column_of(table.layout.sample, id_column) if id_column is not None else []
-    if isinstance(writer, CsvWriter) and any(id.isdecimal() and id[0] == "0" != id for id in ids):
+    has_leading_zeros = any(id.isdecimal() and len(id) > 1 and id.startswith("0") for id in ids)
+    if has_leading_zeros and isinstance(writer, CsvWriter):
         lines.append(
             "A spreadsheet drops the leading zeros of ids in CSV. -o scored.xlsx keeps them."
         )

@@ -10,7 +10,7 @@ from medpredict.cli.options import add_labels, add_model_dir, load_model
 from medpredict.drafting.compose import draft_task
 from medpredict.errors import InputError
 from medpredict.task.definition import PROSE, Task
-from medpredict.task.toml_writer import comment, task_text
+from medpredict.task.toml_file import comment, task_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _to_edit(task: Task) -> str:
-    """What is claimed of the bundled rows must not pass unread onto the card of other ones."""
+    """The task file. Claims about the bundled rows are commented out, as new rows may differ."""
     claims = []
     if task.name in BUNDLED:
         bundled = bundled_task(task.name)

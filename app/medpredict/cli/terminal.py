@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from medpredict.errors import listed, quoted
-from medpredict.files.source import LeftOut
+from medpredict.files.sheet import LeftOut
 
 
 def paragraph(text: str, bullet: str = "") -> str:
@@ -18,10 +18,8 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns: the first to the left, the others to the right."""
     rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(f"{cell:{'>' if at else '<'}{widths[at]}}" for at, cell in enumerate(row))
-        for row in rows
-    )
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join(map("  ".join, lines))
 
 
 def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
@@ -33,5 +31,6 @@ def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
         else:
             rows[each["reason"]].append(str(each["row"]))
     for reason, numbers in rows.items():
-        lines.append(f"Left out row{'s' * (len(numbers) > 1)} {listed(numbers, 20)}. {reason}")
+        noun = "rows" if len(numbers) > 1 else "row"
+        lines.append(f"Left out {noun} {listed(numbers, 20)}. {reason}")
     return lines

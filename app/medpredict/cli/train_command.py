@@ -16,7 +16,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.study import wording
 from medpredict.task.definition import Task
-from medpredict.task.toml_reader import read_task
+from medpredict.task.toml_file import read_task
 from medpredict.training.fit import train
 
 

@@ -1,23 +1,28 @@
 """Draft a task file from a labelled file, with each guess marked."""
 
+import io
 import re
 import shlex
 from collections import Counter
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from medpredict.drafting.guess import Guess, guess_feature
 from medpredict.errors import InputError, listed, quoted
+from medpredict.files.choice import Choice
 from medpredict.files.cohort import read_cohort
-from medpredict.files.labels import WORDS, label_key
-from medpredict.files.unknown import Columns, read_columns
-from medpredict.files.values import decimal_marks, is_missing, is_number
-from medpredict.task.columns import address, is_bookkeeping
+from medpredict.files.header import is_comment
+from medpredict.files.labels import DENIALS, WORDS, count_labels, label_key
+from medpredict.files.layout import Layout, Wanted
+from medpredict.files.readers.formats import read_file
+from medpredict.files.values import decimal_marks, is_missing, is_number, ungrouped_number
+from medpredict.task.columns import address, find_column, is_bookkeeping
 from medpredict.task.definition import Task
 from medpredict.task.feature import RESERVED_NAMES, Feature, TaskError
 from medpredict.task.names import Names, normalise_name, words_of
-from medpredict.task.toml_writer import comment, task_text
+from medpredict.task.toml_file import comment, task_text
 
 _NAME_AND_UNIT = re.compile(r"(.*?\w.*?)\s*[(\[]([^()\[\]=]+)[)\]]", re.DOTALL)
 
@@ -32,9 +37,12 @@ def draft_task(
 ) -> str:
     """The text of a task file. Its first comment has the command that trains it on that file."""
     content = path.read_bytes()
-    columns = read_columns(content, label_column, sheet, encoding)
-    labels = _labels(columns, positive_label)
-    features, notes, left_out = _features(columns)
+    sheets = read_file(io.BytesIO(content), sheet, encoding)
+    with closing(Choice(sheets, Wanted(None, others=[label_column]))) as choice:
+        layout, label = choice.layout, find_column(choice.layout.header, label_column)
+        columns = _columns(choice, label)
+    labels = _labels(layout.header[label].strip(), columns[label], positive_label)
+    features, notes, left_out = _features(layout, columns, label)
     if not features:
         raise InputError(" ".join(["No column can be a feature.", *left_out[:10]]))
     name = re.sub("[^a-z0-9]+", "-", path.stem.lower())[:64].strip("-") or "model"
@@ -59,12 +67,23 @@ def draft_task(
     return "\n".join([*lines, "", task_text(task, guesses)])
 
 
-def _labels(columns: Columns, positive: str | None) -> Guess:
-    header = columns.header[columns.label]
-    counts = Counter(map(label_key, columns.cells[columns.label]))
+def _columns(choice: Choice, label: int) -> list[list[str]]:
+    """The cells of each column, without comments, misshapen rows and repeats of the header."""
+    layout, header = choice.layout, choice.layout.header
+    rows = [cells for chunk in choice.chunks() for _, cells in chunk.filled_rows()]
+    rows = [layout.fitted(row) for row in rows if not layout.misfit(row)]
+    if not rows:
+        raise InputError(f"No row can be used. {layout.misfit(layout.sample[0][1])}")
+    rows = [row for row in rows if not is_comment(row, len(header))]
+    rows = [row for row in rows if row[label].strip() != header[label].strip()]
+    return [[row[column].strip() for row in rows] for column in range(len(header))]
+
+
+def _labels(header: str, cells: list[str], positive: str | None) -> Guess:
+    counts = count_labels(cells)
     values = [key for key, _ in counts.most_common() if not is_missing(key)]
     if len(values) == 1:
-        values += [key for key in ("-", "none") if key in counts]
+        values += [key for key in DENIALS if key in counts]
     seen = listed(map(quoted, values), 4) or "nothing"
     if len(values) != 2:
         raise InputError(f"The labels must have two values, and {quoted(header)} holds {seen}.")
@@ -74,8 +93,8 @@ def _labels(columns: Columns, positive: str | None) -> Guess:
             raise InputError(f"No row has the label {quoted(positive)}: the labels are {seen}.")
         values.sort(key=label_key(positive).__eq__)
     elif all(map(is_number, values)):
-        values.sort(key=lambda value: float(value) if "," not in value else 0)
-    else:  # unless the words tell, the rarer one stays second
+        values.sort(key=lambda value: ungrouped_number(value) or 0)
+    else:  # if neither word denies or affirms, the rarer one stays second
         values.sort(key=_sign)
 
     keys: dict[str, Any] = {"labels": tuple(values), "label_column": header or None}
@@ -96,15 +115,17 @@ def _sign(value: str) -> int:
     return int(value in (*WORDS[1], "+"))
 
 
-def _features(columns: Columns) -> tuple[list[Feature], dict[str, str], list[str]]:
+def _features(
+    layout: Layout, columns: list[list[str]], label: int
+) -> tuple[list[Feature], dict[str, str], list[str]]:
     """The features, the notes on them by key, and a sentence on each column that is left out."""
-    header = columns.header
-    marks = frozenset(columns.decimal_mark or decimal_marks(chain(*columns.cells)))
+    header = [name.strip() for name in layout.header]
+    marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(chain(*columns))
     spelt = Counter(map(normalise_name, header))
     stems = Counter(normalise_name(_split_unit(name)[0]) for name in header)
     features, notes, left_out = list[Feature](), dict[str, str](), list[str]()
     for column, name in enumerate(header):
-        if column == columns.label:
+        if column == label:
             continue
         guess: Guess | str
         if is_bookkeeping(name):
@@ -112,12 +133,12 @@ def _features(columns: Columns) -> tuple[list[Feature], dict[str, str], list[str
         elif spelt[normalise_name(name)] > 1 or len(name) > 100:
             guess = "it needs a short name of its own"
         else:
-            guess = guess_feature(columns.cells[column], marks)
+            guess = guess_feature(columns[column], marks)
         if isinstance(guess, Guess):
             stem, unit = _split_unit(name)
             if stems[normalise_name(stem)] > 1:
                 stem, unit = name, ""
-            unit = (unit or columns.units[column]) if "range" in guess.keys else ""
+            unit = (unit or layout.units.get(column, "")) if "range" in guess.keys else ""
             feature = _feature(name, stem, "" if is_missing(unit) else unit, guess)
             try:
                 Names([*features, feature])

@@ -3,15 +3,13 @@
 import math
 import re
 from collections import Counter
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from medpredict.files.values import is_missing, is_number, read_number
-from medpredict.task.feature import MAX_LEVELS, MAX_MAGNITUDE, Feature
+from medpredict.files.values import is_missing, is_number, read_numbers
+from medpredict.task.feature import MAX_LEVELS, MAX_MAGNITUDE
 
 _DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{2,4}\b|\d{1,2}[A-Za-z]{3}\d{4}$")
-_ANY_NUMBER = Feature(name="value", range=(-MAX_MAGNITUDE, MAX_MAGNITUDE))
 _MOST_CODES = 6
 _ROWS_TO_TELL_AN_ID = 30
 _LONGEST_LEVEL = 60
@@ -24,7 +22,7 @@ class Guess(NamedTuple):
     notes: dict[str, str]
 
 
-def guess_feature(cells: list[str], marks: frozenset[str]) -> Guess | str:
+def guess_feature(cells: list[str], marks: set[str]) -> Guess | str:
     """The guess, or why the column is no feature. `marks` are the file's decimal marks."""
     counts = Counter(cells)  # each distinct cell is looked at once
     known = {cell: count for cell, count in counts.items() if not is_missing(cell)}
@@ -56,12 +54,10 @@ def _category(cells: list[str]) -> Guess | str:
     return Guess(keys, {"levels": "the values in the file; any other is refused"})
 
 
-def _number(cells: list[str], marks: frozenset[str]) -> Guess | str:
-    numbers = {}
-    for cell in set(cells):
-        with suppress(ValueError):  # training names such rows
-            numbers[cell] = read_number(cell, _ANY_NUMBER, marks, 0)
-    values = [numbers[cell] for cell in cells if cell in numbers]
+def _number(cells: list[str], marks: set[str]) -> Guess | str:
+    # With no range known, a doubtful `1.200` is read as the smaller value. Cells that cannot be
+    # read are skipped here, and training names their rows.
+    values = [x for x in read_numbers(cells, marks, highest=0).tolist() if math.isfinite(x)]
     distinct = sorted(set(values))
     if len(distinct) < 2:
         return "it has only one value"
@@ -86,14 +82,14 @@ def _number(cells: list[str], marks: frozenset[str]) -> Guess | str:
 
 
 def _looks_like_ids(values: list[float]) -> bool:
-    if not _ROWS_TO_TELL_AN_ID <= len(set(values)) == len(values):
+    if len(values) < _ROWS_TO_TELL_AN_ID or len(set(values)) < len(values):
         return False
     is_dense = max(values) - min(values) < 1.5 * len(values)
     return is_dense or all(a < b for a, b in pairwise(values)) or min(values) >= 1e6
 
 
 def _round_up(value: float) -> float:
-    """The next of 1, 2, 5, 10, 20 and so on, which gives away no patient's value."""
+    """Round up to 1, 2, 5, 10, 20 and so on, so that a range reveals no patient's value."""
     power = math.floor(math.log10(value))
     bound = next(x for step in (1, 2, 5, 10, 20) if (x := float(f"{step}e{power}")) >= value)
     return int(bound) if bound >= 1 else bound

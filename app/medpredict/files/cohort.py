@@ -3,7 +3,8 @@
 import hashlib
 import io
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from medpredict.errors import InputError, Problem
 from medpredict.files.labels import UNLABELLED, label_columns, read_labels
 from medpredict.files.readers.memory import GIVEN_LABELS, read_memory
-from medpredict.files.source import LeftOut, RawRows
+from medpredict.files.sheet import LeftOut, Sheets
 from medpredict.files.table import Table
 from medpredict.files.values import is_missing
 from medpredict.ml.arrays import Bools, Floats, Ints
@@ -40,21 +41,21 @@ class ReadOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Data:
+class RawInput:
     """Rows as they were given: a file's bytes, or rows in memory. They can be read many times."""
 
     content: Any
     name: str | None = None  # of the file
     limits: Mapping[str, int] | None = None  # for a `Table`
-    checkpoint: Callable[[], None] | None = None  # it is called for each block
+    cancelled: threading.Event | None = None  # once it is set, reading stops
 
     @classmethod
-    def of(cls, data: Any) -> "Data":
+    def of(cls, data: Any) -> "RawInput":
         if isinstance(data, str | os.PathLike):
             return cls(Path(data).read_bytes(), Path(data).name)
         return data if isinstance(data, cls) else cls(data)
 
-    def open(self, task: Task, labels: Any = None) -> IO[bytes] | RawRows:
+    def open(self, task: Task, labels: Any = None) -> IO[bytes] | Sheets:
         if not isinstance(self.content, bytes):
             return read_memory(self.content, task.names, labels)
         if labels is not None:
@@ -69,7 +70,7 @@ class Cohort:
     row_numbers: Ints
     ids: Cells | None  # of the patients, if a column has them
     extra: Cells | None  # the cells of the one other column that was asked for
-    data: Data
+    data: RawInput
     negative_label: str  # as the rows write it
     ignored_columns: list[str]
     skipped: dict[int, str]  # the bad rows, by their number
@@ -82,7 +83,7 @@ class Cohort:
 
     @property
     def rows_sha256(self) -> str:
-        """The same for the same distinct rows, in any order and any kind of file."""
+        """A hash of the distinct rows, whatever their order and the kind of file."""
         _, first = np.unique(group_repeats(self.X), return_index=True)
         return hashlib.sha256(np.nan_to_num(self.X[first], nan=-1.0).tobytes()).hexdigest()
 
@@ -126,9 +127,9 @@ def read_cohort(
     **options: Unpack[ReadOptions],
 ) -> Cohort:
     """`data` is a file's path or its bytes, a frame, a list of dicts or a 2-D array."""
-    for unknown in options.keys() - ReadOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {unknown!r}")
-    data, labels = Data.of(data), options.get("labels")
+    if unknown := options.keys() - ReadOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    data, labels = RawInput.of(data), options.get("labels")
     label_column = options.get("label_column") if labels is None else GIVEN_LABELS
     with Table(
         task,
@@ -144,7 +145,7 @@ def read_cohort(
         id_column = find_column(header, group_column) if group_column else layout.id_column
         extra = _find_extra(table, extra_column) if extra_column else None
         wanted = [column for column in (*labelled, id_column, extra) if column is not None]
-        X, numbers, cells, skipped = _read_rows(table, wanted, training, data.checkpoint)
+        X, numbers, cells, skipped = _read_rows(table, wanted, training, data.cancelled)
 
     positive = options.get("positive_label")
     named = [(header[column], cells[column]) for column in labelled]
@@ -155,7 +156,6 @@ def read_cohort(
         if not (y == label).any():
             raise InputError(f"No usable row is labelled {name}: both classes are needed.")
 
-    used = {*layout.feature_columns, *wanted}
     cohort = Cohort(
         X,
         y,
@@ -164,7 +164,7 @@ def read_cohort(
         extra=None if extra is None else np.array(cells[extra], object),
         data=data,
         negative_label=cells[labelled[0]][int((y == 0).argmax())].strip(),
-        ignored_columns=[address(header, c) for c in range(len(header)) if c not in used],
+        ignored_columns=[address(header, c) for c in layout.other_columns if c not in wanted],
         skipped=dict(sorted(skipped.items())),
         left_out=table.left_out,
     )
@@ -174,27 +174,26 @@ def read_cohort(
 def _find_extra(table: Table, name: str) -> int:
     """A column by its header, or by the name of the feature that it holds."""
     match = table.task.name_table.find(name)
-    source = table.layout.sources[match.feature] if match else None
-    return source.column if source else find_column(table.layout.header, name)
+    placement = table.layout.placements.get(match.feature) if match else None
+    return placement.column if placement else find_column(table.layout.header, name)
 
 
 def _read_rows(
-    table: Table, columns: Sequence[int], training: bool, checkpoint: Callable[[], None] | None
+    table: Table, columns: Sequence[int], training: bool, cancelled: threading.Event | None
 ) -> tuple[Floats, Ints, dict[int, list[str]], dict[int, str]]:
     """The good rows' values, their numbers and their cells in these columns; and the bad rows."""
     parts, numbers = [], list[int]()
     cells: dict[int, list[str]] = {column: [] for column in columns}
     skipped: dict[int, str] = {}
-    for block in table.blocks(training=training):
-        if checkpoint:
-            checkpoint()
+    for block in table.blocks(training=training, cancelled=cancelled):
         is_good = [True] * len(block.row_numbers)
         for index, error in block.errors.items():
-            skipped[block.row_numbers[index]], is_good[index] = error, False
+            skipped[block.row_numbers[index]] = error
+            is_good[index] = False
         parts.append(block.X)
         numbers += compress(block.row_numbers, is_good)
         for column, kept in cells.items():
-            kept += compress(block.column(column), is_good)
+            kept += compress(block.chunk.column(column), is_good)
     if not numbers:
         raise InputError(f"No row can be used. Row {min(skipped)}: {skipped[min(skipped)]}")
     return np.concatenate(parts), np.array(numbers), cells, skipped

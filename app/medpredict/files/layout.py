@@ -1,53 +1,78 @@
 """Which column holds each feature, and which rows have the right number of cells."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from medpredict.errors import InputError, LimitError, quoted
-from medpredict.files.header import MOST_COLUMNS, count_numbers, find_header, is_comment
-from medpredict.files.positions import find_positions, try_fit, usual_length
-from medpredict.files.source import LeftOut, RawRows, Row, column_of
-from medpredict.files.values import decimal_marks, is_missing, is_number
+from medpredict.errors import InputError, quoted
+from medpredict.files.header import MOST_COLUMNS, Header, Vocabulary, count_numbers, is_comment
+from medpredict.files.sheet import LeftOut, Row, Sheet, column_of, usual_length
+from medpredict.files.values import RowParser, decimal_marks, is_missing, is_number
 from medpredict.task.columns import (
-    Source,
+    Placement,
+    Placements,
+    find_column,
     is_id,
     is_measurement,
     label_names,
     match_columns,
     same_name,
+    unknown_columns,
 )
 from medpredict.task.definition import Task
 from medpredict.task.names import normalise_name, words_of
 
-_JSON = re.compile(r'\s*(\[\s*[\[{]|\{\s*")')
+_MOST_UNNAMED_EXTRAS = 2  # an id and a label
+_ADD_A_HEADER = "Add a header row that names the features."
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a caller is looking for: a task's features, if it has a task, and others."""
+
+    task: Task | None
+    chosen: Mapping[str, str | None] = field(default_factory=dict)  # headers, by feature
+    others: Sequence[str] = ()  # the headers of columns with another use, such as the labels
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        if self.task:
+            return Vocabulary(self.task.name_table.spellings)
+        return Vocabulary({normalise_name(name): at for at, name in enumerate(self.others)})
+
+    def is_other(self, name: str) -> bool:
+        return any(same_name(name, other) for other in self.others)
 
 
 @dataclass(frozen=True)
 class Layout:
     header: list[str]  # made up where the file has none
     has_header: bool
-    sources: list[Source | None]  # of each feature; None if it was not measured
+    placements: Placements
     sample: list[Row]  # the first data rows
     left_out: list[LeftOut]  # rows before those, such as a row of units
-    decimal_mark: str | None = None  # if the kind of input fixes it
+    decimal_mark: str | None = None  # if the format fixes it
+    units: Mapping[int, str] = field(default_factory=dict)  # from a row of units, by column
 
     @cached_property
     def feature_columns(self) -> list[int]:
-        return [source.column for source in self.sources if source]
+        return [placement.column for placement in self.placements.values()]
+
+    @cached_property
+    def other_columns(self) -> list[int]:
+        return sorted(set(range(len(self.header))) - set(self.feature_columns))
 
     @cached_property
     def id_column(self) -> int | None:
-        others = [(c, name) for c, name in enumerate(self.header) if c not in self.feature_columns]
-        ids = [c for c, name in others if is_id(name)]
-        return next(iter(ids or [c for c, name in others if "id" in words_of(name)]), None)
+        ids = [c for c in self.other_columns if is_id(self.header[c])]
+        ids += [c for c in self.other_columns if "id" in words_of(self.header[c])]
+        return ids[0] if ids else None
 
     @cached_property
-    def marks(self) -> frozenset[str]:
+    def marks(self) -> set[str]:
         """The decimal marks in use."""
         if self.decimal_mark:
-            return frozenset(self.decimal_mark)
+            return {self.decimal_mark}
         return decimal_marks(x for c in self.feature_columns for x in column_of(self.sample, c))
 
     def misfit(self, cells: list[str]) -> str | None:
@@ -56,11 +81,17 @@ class Layout:
         if len(cells) in (width, self._longest) and not "".join(cells[width:]).strip():
             return None
         # Some programs leave off empty notes at the end, so such a row ends in a number. A row that
-        # has lost a cell further left is as short, but still ends in its note.
-        if self._notes_from <= len(cells) < width and is_number(cells[-1]):
+        # has lost a cell further left is just as short, but still ends in its note.
+        if self._first_note_column <= len(cells) < width and is_number(cells[-1]):
             return None
-        hint = " A separator inside a cell needs quotes around the cell." * (len(cells) > width)
-        return f"The row has {len(cells)} cells where {width} are expected.{hint}"
+        hint = " A separator inside a cell needs quotes around the cell."
+        message = f"The row has {len(cells)} cells where {width} are expected."
+        return message + hint if len(cells) > width else message
+
+    def fitted(self, cells: list[str]) -> list[str]:
+        """The row, padded or cut to the width of the header."""
+        padding = [""] * (len(self.header) - len(cells))
+        return cells[: len(self.header)] + padding
 
     @cached_property
     def _longest(self) -> int:
@@ -68,66 +99,60 @@ class Layout:
         return max(len(self.header), usual_length(self.sample))
 
     @cached_property
-    def _notes_from(self) -> int:
-        """From this column on, none holds a number."""
-        start = max(self.feature_columns) + 1
-        rows = [cells for _, cells in self.sample if len(cells) > start]
+    def _first_note_column(self) -> int:
+        """No column from this one on holds a feature or a number."""
+        start = max(self.feature_columns, default=-1) + 1
+        rows = [cells for _, cells in self.sample]
         numeric = (c for cells in rows for c in range(start, len(cells)) if is_number(cells[c]))
         return min(max(numeric, default=start - 1) + 1, len(self.header))
 
 
-def find_layout(
-    task: Task,
-    source: RawRows,
-    rows: list[Row],
-    chosen: Mapping[str, str | None],
-    set_aside: Sequence[str] = (),
-) -> Layout:
-    """`chosen` maps features to headers. `set_aside` names columns that have another use."""
-    if source.header is not None:
-        header, sample = source.header, rows
-    elif not rows:
-        raise InputError("The file is empty.")
-    elif _JSON.match("".join(cells[0] for _, cells in rows[:3])):
-        raise InputError("The file is JSON. Save the rows as CSV or as an .xlsx workbook.")
-    elif (at := find_header(task, rows)) is not None:
-        header, sample = rows[at][1], rows[at + 1 :]
-        _refuse_data_above(task, rows[:at], header)
+def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | None) -> Layout:
+    task = wanted.task
+    if found is None and task:
+        return _without_header(task, head, wanted.chosen)
+    if found is None:
+        raise InputError("The file needs a header that names the columns, and rows below it.")
+    header, above, sample = found
+    if task:
+        _refuse_data_above(task, above, header)
+
+    width = usual_length(sample) if sample else len(header)
+    if width == len(header) + 1 and sheet.header is None and _has_row_names(wanted, header, sample):
+        header = ["", *header]
+    elif not "".join(header[width:]).strip():
+        header = header[:width]  # only the header ends in a separator
+
+    if task:
+        unknown = [c for c in unknown_columns(task, header) if not wanted.is_other(header[c])]
+        measured = [c for c in unknown if holds_measurements(task, header[c], column_of(sample, c))]
+        placements = match_columns(task, header, measured, wanted.chosen)
+        own_units = {p.column: task.features[index].unit for index, p in placements.items()}
+        units = _row_of_units(header, sample, own_units)
+        placements = _with_units(task, header, placements, units, wanted.chosen)
     else:
-        return _without_header(task, rows, chosen)
-    if len(header) > MOST_COLUMNS:
-        raise LimitError(f"The file has more than {MOST_COLUMNS:,} columns.")
+        for name in wanted.others:
+            find_column(header, name)  # it refuses a column that is absent
+        placements, units = {}, {}
+        if len(sample) > 1 and count_numbers(sample[1][1]):
+            units = _row_of_units(header, sample, dict.fromkeys(range(len(header))))
 
-    def match(header: list[str]) -> list[Source | None]:
-        aside = {c for c, name in enumerate(header) if any(same_name(name, a) for a in set_aside)}
-
-        def is_candidate(column: int) -> bool:
-            cells = column_of(sample, column)
-            return column not in aside and holds_measurements(task, header[column], cells)
-
-        return match_columns(task, header, is_candidate, chosen)
-
-    if sample and usual_length(sample) == len(header) + 1 and source.header is None:
-        header = _with_row_names(task, header, sample, chosen)
-    elif sample and not "".join(header[usual_length(sample) :]).strip():
-        header = header[: usual_length(sample)]  # a separator after the header only
-    sources, left_out = match(header), []
-    if sample and _is_units(task, header, sources, sample[0][1]):
-        sources = _with_units(task, header, sources, sample[0][1], chosen)
-        left_out.append(LeftOut(row=sample[0][0], reason="It gives the units."))
-        sample = sample[1:]
+    left_out = [LeftOut(row=sample[0][0], reason="It gives the units.")] if units else []
+    sample = sample[len(left_out) :]
     if not sample:
         raise InputError("The file has a header but no rows.")
-    if not any(sources):
+    if task and not placements:
         raise InputError(f"No column is a feature of the {task.name} model.")
-    return Layout(header, True, sources, sample, left_out, source.decimal_mark)
+    return Layout(header, True, placements, sample, left_out, sheet.decimal_mark, units)
 
 
 def holds_measurements(task: Task, name: str, cells: list[str]) -> bool:
     """Whether a column could be some feature's: it has numbers, or the levels of a category."""
     filled = [cell.strip() for cell in cells if not is_missing(cell)][:1000]
-    for feature in (feature for feature in task.features if feature.levels and filled):
-        if all(feature.level_number(cell) < len(feature.levels) for cell in filled):
+    if not filled:
+        return False
+    for feature in task.features:
+        if feature.levels and all(feature.level_number(x) < len(feature.levels) for x in filled):
             return normalise_name(name) not in label_names(task)
     numbers = [cell for cell in filled if is_number(cell)]
     if len(numbers) < len(filled) / 2:
@@ -144,88 +169,113 @@ def _refuse_data_above(task: Task, above: list[Row], header: list[str]) -> None:
             raise InputError(f"Row {number} holds data but is above the header: move it below.")
 
 
-def _with_row_names(
-    task: Task, header: list[str], sample: list[Row], chosen: Mapping[str, str | None]
-) -> list[str]:
-    """The header is one name short: R's row names come first, but a stray separator comes last."""
-    shifted = ["", *header]
-    is_better = _fit(task, shifted, sample, chosen) > _fit(task, header, sample, chosen)
-    return shifted if is_better else header
-
-
-def _fit(
-    task: Task, header: list[str], sample: list[Row], chosen: Mapping[str, str | None]
-) -> float:
+def _has_row_names(wanted: Wanted, header: list[str], sample: list[Row]) -> bool:
+    """Whether each row's extra cell is R's row name, in front, and not a stray one at the end."""
+    task = wanted.task
+    if task is None:
+        return any(cells[-1] for _, cells in sample)
     try:
-        sources = match_columns(task, header, lambda _: False, chosen)
+        placements = match_columns(task, header, [], wanted.chosen)
     except InputError:
-        return 0
-    return try_fit(task, sample, sources).share if any(sources) else 0
+        return False
+    without_first = [(number, cells[1:]) for number, cells in sample]
+    return _try_out(task, without_first, placements)[0] > _try_out(task, sample, placements)[0]
 
 
-def _units_below(
-    header: list[str], sources: list[Source | None], cells: list[str]
+def _try_out(task: Task, sample: list[Row], placements: Placements) -> tuple[float, list[str]]:
+    """With the features in these columns: the share of valid rows, and the others' faults."""
+    columns = [placement.column for placement in placements.values()]
+    rows = [cells for _, cells in sample[:100] if len(cells) > max(columns, default=0)]
+    marks = decimal_marks(cells[column] for cells in rows for column in columns)
+    X = RowParser(task, placements, marks).parse(rows)
+    faults = task.faults(X, training=True)
+    share = int((~faults.any(axis=1)).sum()) / max(len(rows), 1)
+    return share, [problem.msg for problem in task.problems(X, faults)] or [""]
+
+
+def _row_of_units(
+    header: list[str], sample: list[Row], own_units: Mapping[int, str | None]
 ) -> dict[int, str]:
-    """For each feature, what this row says under its name."""
-    below = {f: s.column for f, s in enumerate(sources) if s and s.column < len(cells)}
-    filled = {f: cells[c] for f, c in below.items() if cells[c] != header[c]}
-    return {f: cell.strip("()[] ") for f, cell in filled.items() if not is_missing(cell)}
-
-
-def _is_units(
-    task: Task, header: list[str], sources: list[Source | None], cells: list[str]
-) -> bool:
-    below = _units_below(header, sources, cells)
-    is_unit = ("/" in cell or cell == task.features[f].unit for f, cell in below.items())
-    return any(is_unit) and not any(map(is_number, below.values()))
+    """The units in the first row, if it is a row of units. `own_units` has the columns to read."""
+    cells = sample[0][1] if sample else []
+    filled = [c for c in own_units if c < len(cells) and not is_missing(cells[c])]
+    units = {c: cells[c].strip("()[] ") for c in filled if cells[c] != header[c]}
+    has_a_unit = any("/" in unit or unit == own_units[c] for c, unit in units.items())
+    return units if has_a_unit and not any(map(is_number, units.values())) else {}
 
 
 def _with_units(
     task: Task,
     header: list[str],
-    sources: list[Source | None],
-    cells: list[str],
+    placements: Placements,
+    units: Mapping[int, str],
     chosen: Mapping[str, str | None],
-) -> list[Source | None]:
-    """A known unit is converted. Another refuses the file, unless the user chose the column."""
-    updated = list(sources)
-    vouched = {match.feature for match in map(task.name_table.find, chosen) if match}
-    for f, unit in _units_below(header, sources, cells).items():
-        feature, source = task.features[f], sources[f]
-        if not feature.unit or not source:
+) -> Placements:
+    """A known unit is converted. An unknown one is refused, unless the user chose the column."""
+    updated = dict(placements)
+    chosen_features = {match.feature for match in map(task.name_table.find, chosen) if match}
+    for index, (column, unit_in_header, _) in placements.items():
+        feature = task.features[index]
+        if not feature.unit or column not in units:
             continue
-        match = task.name_table.find(f"{feature.name} {unit}")
-        if match and match.feature == f and source.unit in (None, match.unit):
-            updated[f] = Source(source.column, match.unit, match.factor)
-        elif f not in vouched:
-            units = " or ".join([feature.unit, *feature.other_units])
+        match = task.name_table.find(f"{feature.name} {units[column]}")
+        if match and match.feature == index and unit_in_header in (None, match.unit):
+            updated[index] = Placement(column, match.unit, match.factor)
+        elif index not in chosen_features:
             raise InputError(
-                f"The row of units gives {quoted(unit)} for {quoted(header[source.column])}, "
-                f"and {feature.name} takes {units}."
+                f"The row of units gives {quoted(units[column])} for {quoted(header[column])}, "
+                f"and {feature.name} takes {' or '.join([feature.unit, *feature.other_units])}."
             )
     return updated
 
 
 def _without_header(task: Task, rows: list[Row], chosen: Mapping[str, str | None]) -> Layout:
-    """With no header to mark the start, only a lone cell is a title: any other row may be data."""
+    """With no header, any row may be data, so only a row of one cell counts as a title."""
     left_out: list[LeftOut] = []
     width = usual_length([row for row in rows if len(row[1]) > 1] or rows)
     for number, cells in rows[:-1]:
-        if not ((len(cells) == 1 < width and not is_number(cells[0])) or is_comment(cells, width)):
+        is_title = width > 1 and len(cells) == 1 and not is_number(cells[0])
+        if not (is_title or is_comment(cells, width)):
             break
         left_out.append(LeftOut(row=number, reason="It is a title or a comment."))
     sample = rows[len(left_out) :]
 
-    if chosen:  # the columns are called column_1 and so on
-        header = [
-            f"column_{column + 1}" for column in range(min(usual_length(sample), MOST_COLUMNS))
-        ]
-        return Layout(
-            header, False, match_columns(task, header, lambda _: True, chosen), sample, left_out
-        )
-    start, width = find_positions(task, sample)
-    header = [f"column_{column + 1}" for column in range(width)]
+    header = [f"column_{column + 1}" for column in range(min(usual_length(sample), MOST_COLUMNS))]
+    if chosen:
+        placements = match_columns(task, header, range(len(header)), chosen)
+        return Layout(header, False, placements, sample, left_out)
+    start, width = _find_by_position(task, sample)
     header[start : start + len(task.names)] = task.names
-    return Layout(
-        header, False, [Source(start + f) for f in range(len(task.names))], sample, left_out
-    )
+    return Layout(header[:width], False, _in_order(task, start), sample, left_out)
+
+
+def _find_by_position(task: Task, sample: list[Row]) -> tuple[int, int]:
+    """The one column from which the features fit in their order, and the width of a row."""
+    d, width = len(task.features), usual_length(sample)
+    starts = range(width - d + 1)[:10]
+    while width > d and not any(column_of(sample, width - 1)):
+        width -= 1
+    if not starts or width > d + _MOST_UNNAMED_EXTRAS:
+        raise InputError(
+            f"The file has no header, and {width} columns for the {d} features of the {task.name} "
+            f"model. {_ADD_A_HEADER}",
+            "no_header",
+        )
+
+    shares, faults = zip(*(_try_out(task, sample, _in_order(task, s)) for s in starts), strict=True)
+    best, *others = sorted(starts, key=lambda start: -shares[start])
+    if shares[best] < 0.5:
+        raise InputError(
+            "The file has no header, and most rows do not fit the features in order. "
+            f"{min(faults, key=len)[0]} Values must be as measured, not scaled. {_ADD_A_HEADER}",
+            "no_header",
+        )
+    if others and shares[others[0]] >= shares[best] / 2:
+        raise InputError(
+            f"The file has no header, and the features fit in two places. {_ADD_A_HEADER}"
+        )
+    return best, max(width, best + d)
+
+
+def _in_order(task: Task, start: int) -> Placements:
+    return {index: Placement(start + index) for index in range(len(task.features))}

@@ -1,22 +1,23 @@
 """Score a table block by block, and account for all of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from medpredict.errors import MAX_PROBLEMS, InputError, Problem
 from medpredict.files.table import Block, Table
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Ints
 from medpredict.model.profile import Profile
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import Shift
 from medpredict.task.columns import LAST_COLUMNS, RESULT_COLUMNS
 from medpredict.task.definition import Task
 
-_MOST_BLOCKS_HELD = 50  # past so many without a good row, bounded memory matters more
+_MOST_BLOCKS_HELD = 50  # after this many without a good row, they are released to bound memory
 
 
 @dataclass
@@ -38,10 +39,7 @@ class Totals:
         self.positive += int(predictions.positive.sum())
         self.warned += int(predictions.flags[:, len(predictions.task.names) :].any(axis=1).sum())
         self.failed += len(block.errors)
-        for index in sorted(block.errors)[: MAX_PROBLEMS - len(self.first_failures)]:
-            row = block.row_numbers[index]
-            message = f"Row {row}: {block.errors[index]}"
-            self.first_failures.append(Problem(("body", "row", row), message, "bad_row"))
+        self.first_failures += islice(_failures(block), MAX_PROBLEMS - len(self.first_failures))
 
 
 class Writer(ABC):
@@ -61,29 +59,36 @@ class Writer(ABC):
             self.finish()
 
 
-def score_table(
-    table: Table, predict: Callable[[Floats], Predictions], totals: Totals
-) -> Iterator[tuple[Block, Predictions]]:
-    """Yield each block with its good rows' predictions. A file with no good row is refused.
+def blocks_to_score(table: Table) -> Iterator[Block]:
+    """The table's blocks. A file with no good row is refused.
 
-    Blocks are held back until a row is scored, so that such a file yields nothing.
+    Blocks are held back until there is a good row, so that nothing is written for such a file.
     """
-    held = []
-    for block in table.blocks():
-        predictions = predict(block.X)
-        totals.add(block, predictions)
-        held.append((block, predictions))
-        if totals.scored or len(held) > _MOST_BLOCKS_HELD:
+    blocks, held, failures = table.blocks(), [], list[Problem]()
+    for block in blocks:
+        held.append(block)
+        if len(block.X):
             yield from held
             held.clear()
-    if not totals.scored:
-        summary = Problem(("body",), "No row of the file can be scored.", "no_good_row")
-        raise InputError([summary, *totals.first_failures[:5]])
+            yield from blocks
+            return
+        failures += islice(_failures(block), 5 - len(failures))
+        if len(held) > _MOST_BLOCKS_HELD:
+            yield from held
+            held.clear()
+    summary = Problem(("body",), "No row of the file can be scored.", "no_good_row")
+    raise InputError([summary, *failures])
+
+
+def _failures(block: Block) -> Iterator[Problem]:
+    for index, error in sorted(block.errors.items()):
+        row = block.row_numbers[index]
+        yield Problem(("body", "row", row), f"Row {row}: {error}", "bad_row")
 
 
 def scored_header(table: Table, explain: bool) -> list[str]:
     """The input's columns, then ours."""
-    explained = ["base", *(f"contribution_{name}" for name in table.task.names)] * explain
+    explained = ["base", *(f"contribution_{name}" for name in table.task.names)] if explain else []
     ours = [*RESULT_COLUMNS, *explained, *LAST_COLUMNS]
     # A file that is scored again must not end up with two columns called `prediction`.
     return [*(f"input_{name}" if name in ours else name for name in table.layout.header), *ours]

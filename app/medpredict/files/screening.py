@@ -1,26 +1,30 @@
-"""Before any cell is read: set aside the rows that are not data, and fail the misshapen ones."""
+"""Before any cell is parsed: set aside the rows that are not data, and fail the misshapen ones."""
 
 from medpredict.errors import InputError, LimitError
+from medpredict.files.choice import Choice
 from medpredict.files.header import count_numbers, is_comment, is_header
-from medpredict.files.layout import Layout
-from medpredict.files.source import LeftOut, RawRows, Row
-from medpredict.files.values import is_number
+from medpredict.files.layout import Wanted, holds_measurements
+from medpredict.files.sheet import LeftOut, Row, column_of
+from medpredict.files.values import is_missing
+from medpredict.task.columns import is_bookkeeping, match_columns
 from medpredict.task.definition import Task
 from medpredict.task.names import normalise_name
 
-_FREE_PADDING = 1_000_000  # cells; past this, short rows may at most double the file's size
+_FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
 
 
 class RowScreen:
-    def __init__(self, task: Task, layout: Layout, source: RawRows) -> None:
-        self._task, self._layout, self._source = task, layout, source
-        self._width = len(layout.header)
-        pairs = zip(task.features, layout.sources, strict=True)
-        self._number_columns = [s.column for feature, s in pairs if s and not feature.levels]
+    def __init__(self, task: Task, wanted: Wanted, choice: Choice) -> None:
+        self._task, self._wanted = task, wanted
+        self._sheet, self._layout, self._left_out = choice.sheet, choice.layout, choice.left_out
+        self._width = len(self._layout.header)
+        placements = self._layout.placements.items()
+        self._number_columns = [p.column for f, p in placements if not task.features[f].levels]
         self._padding_left = _FREE_PADDING
+        self.watched_columns = self._columns_to_watch()
 
     def screen(self, rows: list[Row]) -> tuple[list[Row], dict[int, str]]:
-        """The data rows, each as wide as the header, and by their index why some cannot be read."""
+        """The data rows, each as wide as the header, and the errors of some, by their index."""
         self._padding_left += sum(2 * len(cells) - self._width for _, cells in rows)
         if self._padding_left < 0:
             raise LimitError(f"Most rows have far fewer cells than the header's {self._width:,}.")
@@ -30,12 +34,34 @@ class RowScreen:
             if self._is_ordinary(cells):
                 kept.append((number, cells))
             elif reason := self._reason_to_leave_out(number, cells):
-                self._source.left_out.append(LeftOut(row=number, reason=reason))
+                self._left_out.append(LeftOut(row=number, reason=reason))
             else:
-                if error := self._layout.misfit(cells) or self._swallowed_rows(cells):
+                if error := self._layout.misfit(cells) or self._joined_by_quotes(cells):
                     errors[len(kept)] = error
-                kept.append((number, self._fitted(cells, keep_all=bool(error))))
+                    last = self._width - 1  # a row that is too long keeps its surplus in this cell
+                    cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
+                kept.append((number, self._layout.fitted(cells)))
+
+        header = self._layout.header
+        for column in self.watched_columns:
+            if holds_measurements(self._task, header[column], column_of(kept, column)):
+                match_columns(self._task, header, [column], self._wanted.chosen)  # it refuses
         return kept, errors
+
+    def _columns_to_watch(self) -> list[int]:
+        """The unused columns that start empty, and may yet hold a feature that has no column.
+
+        Measurements further down such a column refuse the file, as they would at the top.
+        """
+        layout = self._layout
+        if len(layout.placements) == len(self._task.features) or not layout.has_header:
+            return []
+        return [
+            c
+            for c in layout.other_columns
+            if not (is_bookkeeping(layout.header[c]) or self._wanted.is_other(layout.header[c]))
+            and all(map(is_missing, column_of(layout.sample, c)))
+        ]
 
     def _is_ordinary(self, cells: list[str]) -> bool:
         """A quick test, which nearly every row of data passes and no other row does."""
@@ -47,16 +73,11 @@ class RowScreen:
         return has_numbers and "\n" not in text and "\r" not in text
 
     def _reason_to_leave_out(self, number: int, cells: list[str]) -> str | None:
-        mark = self._source.comment_mark
+        mark = self._sheet.comment_mark
         if mark and cells[0].lstrip().startswith(mark):
             return "It is a comment."
         number_cells = [cells[c] if c < len(cells) else "" for c in self._number_columns]
-        is_data = count_numbers(number_cells) > len(number_cells) / 2
-        if (
-            not is_data
-            and self._source.header is None
-            and is_header(self._task, cells, number_cells)
-        ):
+        if self._sheet.header is None and is_header(self._wanted.vocabulary, cells, number_cells):
             if not self._repeats_header(cells):
                 # In files joined end to end, the rows after it would be misread.
                 raise InputError(
@@ -82,26 +103,18 @@ class RowScreen:
                 return False
         return True
 
-    def _swallowed_rows(self, cells: list[str]) -> str | None:
-        """Two stray quotes make valid CSV of several patients. Each line is then a whole row."""
-        if self._source.encoding is None:
+    def _joined_by_quotes(self, cells: list[str]) -> str | None:
+        """Two stray quotes turn the lines of several patients into one valid CSV record."""
+        if self._sheet.encoding is None:
             return None
-        separator = self._source.separator
+        separator, columns = self._sheet.separator, self._number_columns
         lines = [line for line in separator.join(cells).splitlines() if line.strip()]
         split = [line.split(separator if separator != " " else None) for line in lines]
-        columns = self._number_columns
         if len(split) < 2 or any(len(line) != self._width for line in split):
             return None
-        if any(sum(is_number(line[c]) for c in columns) < len(columns) / 2 for line in split):
+        if any(count_numbers([line[c] for c in columns]) < len(columns) / 2 for line in split):
             return None
         return (
             f"Quotes join {len(lines)} lines, each of which looks like a row of its own. If they "
             "are, remove the stray quotes."
         )
-
-    def _fitted(self, cells: list[str], keep_all: bool) -> list[str]:
-        """As wide as the header. A row that is too long keeps its surplus in its last cell."""
-        width = self._width
-        if keep_all and len(cells) > width:
-            return [*cells[: width - 1], self._source.separator.join(cells[width - 1 :])]
-        return (cells + [""] * (width - len(cells)))[:width]

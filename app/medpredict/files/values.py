@@ -1,14 +1,16 @@
-"""The number that a cell holds, with a decimal point or a decimal comma."""
+"""What a cell holds: a number with a decimal point or a decimal comma, a level, or nothing."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import orjson
 
-from medpredict.ml.arrays import Floats
-from medpredict.task.columns import Source
+from medpredict.files.sheet import Chunk
+from medpredict.ml.arrays import Floats, floats
+from medpredict.task.columns import Placement
+from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from medpredict.task.units import convert
 
@@ -16,10 +18,9 @@ _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#null!", "<na>", "nan", "null", "none", "nil", "\\n"}
     | {"?", ".", "-", "--", "–", "—", "missing", "unknown", "not measured"}
 )
-_PLAIN = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
+_UNGROUPED = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
+# With thousands separators, of which the first is captured. `1,200` matches both patterns.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,\s'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_TYPOGRAPHIC = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH FULL STOP}", "-.")
-_REMEMBERED = 20_000
 
 
 def is_missing(cell: str) -> bool:
@@ -27,90 +28,139 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    text = cell.strip()
-    return bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
+    text = _cleaned(cell)
+    return bool(_UNGROUPED.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
-def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
-    """The marks that some cell can only be using for decimals: `26,5` shows one, `1,200` not."""
-    marks: set[str] = set()
-    for text in map(str.strip, set(cells)):
+def ungrouped_number(cell: str) -> float | None:
+    """The cell's value if a point or a comma in it is the decimal mark, as in a code like `1,0`."""
+    text = _cleaned(cell)
+    return float(text.replace(",", ".")) if _UNGROUPED.fullmatch(text) else None
+
+
+def _cleaned(cell: str) -> str:
+    return cell.strip().replace("\N{MINUS SIGN}", "-").replace("\N{FULLWIDTH FULL STOP}", ".")
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that are surely decimal: `26,5` proves that the comma is, and `1,200` does not."""
+    characters: set[str] = set()
+    for text in map(_cleaned, set(cells)):
         if grouped := _GROUPED.fullmatch(text):
-            marks.update(text.replace(grouped[1], ""))
-        elif _PLAIN.fullmatch(text):
-            marks.update(text)
-    return frozenset(marks & {".", ","})
+            characters.update(text.replace(grouped[1], ""))
+        elif _UNGROUPED.fullmatch(text):
+            characters.update(text)
+    return characters & {".", ","}
 
 
-def read_number(cell: str, feature: Feature, marks: frozenset[str], highest: float) -> float:
-    """The cell's value, NaN if it is missing, or a ValueError that says what is wrong."""
+def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
+    """The cell's value: NaN if it is missing, and infinity if it is ambiguous or not a number.
+
+    `marks` are the file's decimal marks, and `highest` is the largest value that is possible.
+    """
     if is_missing(cell):
         return math.nan
-    text = cell.strip().translate(_TYPOGRAPHIC)
-    plain, grouped = _PLAIN.fullmatch(text), _GROUPED.fullmatch(text)
+    text, as_decimal = _cleaned(cell), ungrouped_number(cell)
+    grouped = _GROUPED.fullmatch(text)
     if not grouped:
-        if not plain:
-            if text.startswith("="):
-                raise ValueError(
-                    f"{feature.name} is an uncalculated formula: recalculate the file and save it."
-                )
-            raise ValueError(f"{feature.name} is not a number: give {feature.accepted}.")
-        return float(text.replace(",", "."))
+        return math.inf if as_decimal is None else as_decimal
 
     mark = grouped[1]
     as_thousands = float(text.replace(mark, "").replace(",", "."))
-    if not plain or (marks and mark not in marks):
+    if as_decimal is None or (marks and mark not in marks):
         return as_thousands
     if marks == {mark} or (as_thousands > highest and (mark in marks or mark == ".")):
-        return float(text.replace(",", "."))
-    raise ValueError(
-        f"{feature.name} is ambiguous: nothing in the file shows whether '{mark}' is its decimal "
-        "mark or separates thousands. Drop the separator, or add a fourth decimal."
-    )
+        return as_decimal
+    return math.inf
 
 
-class CellReader(dict[str, float]):
-    """Maps one column's cells to numbers, reading each distinct cell once. Unreadable is inf."""
+def read_numbers(cells: Sequence[str], marks: set[str], highest: float = math.inf) -> Floats:
+    """`read_number` for each cell."""
+    values = read_simple_numbers("\n".join([*cells, ""]).encode(errors="replace"), "\n", marks)
+    if values is not None and len(values) == len(cells):
+        return values
+    value_of = {cell: read_number(cell, marks, highest) for cell in set(cells)}
+    return floats([value_of[cell] for cell in cells])
 
-    def __init__(self, feature: Feature, marks: frozenset[str], source: Source) -> None:
-        self._feature, self._marks, self._source = feature, marks, source
 
-    def read(self, cells: Sequence[str]) -> Floats:
-        """The cells' values, in the feature's own unit."""
-        return convert(self.read_as_written(cells), self._source.factor)
+def read_simple_numbers(cells: bytes, separator: str, marks: set[str]) -> Floats | None:
+    """What `read_number` gives, many times faster, for cells that each end in a separator or \\n.
 
-    def read_as_written(self, cells: Sequence[str]) -> Floats:
-        if len(self._marks) == 1 and not self._feature.levels:
-            # Digits and the file's one decimal mark leave nothing to decide: `float` reads them.
-            [mark] = self._marks
-            if "".join(cells).replace(mark, "").isdecimal():
-                plain = cells if mark == "." else " ".join(cells).replace(mark, ".").split(" ")
-                with suppress(ValueError):  # an empty cell, or one with two marks
-                    return np.fromiter(map(float, plain), np.float64, len(cells))
-        return np.fromiter(map(self.__getitem__, cells), np.float64, len(cells))
+    The cells become a JSON array for orjson. The result is None unless each is empty, is `NA`, or
+    has only digits, a minus sign and the file's one decimal mark.
+    """
+    as_json = bytearray(b"!" * 256)  # any other byte becomes one that JSON refuses
+    for byte in b"0123456789-NA":
+        as_json[byte] = byte
+    if len(marks) == 1:
+        as_json[ord(*marks)] = ord(".")
+    as_json[ord(separator)] = as_json[ord("\n")] = ord(",")
+    array = b"," + cells.translate(as_json)
+    if b"N" in array:
+        array = array.replace(b"NA", b"null")
+    if b",," in array:  # the second pass fills runs of empty cells
+        array = array.replace(b",,", b",null,").replace(b",,", b",null,")
+    try:
+        return floats(orjson.loads(b"[%s]" % array[1:-1]))
+    except ValueError:
+        return None
 
-    def __missing__(self, cell: str) -> float:
-        try:
-            value = self._read_cell(cell)
-        except ValueError:
-            return math.inf
-        if len(self) < _REMEMBERED and len(cell) < 20:
-            self[cell] = value
-        return value
 
-    def refusal(self, cell: str, value: float) -> str:
-        """Why a cell that `Task.faults` marked is refused."""
-        try:
-            self._read_cell(cell)
-        except ValueError as error:
-            return str(error)
-        return self._feature.refusal(value, self._source.unit)
+def read_level(feature: Feature, cell: str) -> float:
+    """The index of the cell's level: NaN if it is missing, and infinity if it is unknown."""
+    number = feature.level_number(cell)  # this goes first, as a level may be called `unknown`
+    if number == math.inf and (code := ungrouped_number(cell)) is not None:
+        number = feature.level_number(code)  # 1.0 is the level 1
+    return math.nan if number == math.inf and is_missing(cell) else number
 
-    def _read_cell(self, cell: str) -> float:
-        feature = self._feature
+
+class RowParser:
+    """Turns rows into the task's matrix, in its units. An unreadable cell becomes infinity."""
+
+    def __init__(self, task: Task, placements: Mapping[int, Placement], marks: set[str]) -> None:
+        self._task, self._placements, self._marks = task, placements, marks
+
+    def parse(self, rows: list[list[str]]) -> Floats:
+        values = {}
+        for index, (column, _, _) in self._placements.items():
+            values[column] = self.as_written(index, [cells[column] for cells in rows])
+        return self._matrix(values, len(rows))
+
+    def parse_whole(self, chunk: Chunk, width: int) -> Floats | None:
+        """The same result without looking at each cell, if the chunk can give its numbers."""
+        if any(feature.levels for feature in self._task.features):
+            return None
+        values = chunk.numbers([p.column for p in self._placements.values()], width, self._marks)
+        return None if values is None else self._matrix(values, len(chunk.row_numbers))
+
+    def as_written(self, index: int, cells: Sequence[str]) -> Floats:
+        """One feature's values, before their unit is converted."""
+        feature = self._task.features[index]
         if not feature.levels:
-            return read_number(cell, feature, self._marks, feature.high / self._source.factor)
-        number = feature.level_number(cell)  # a level may be called `none` or `unknown`
-        if number == math.inf and _PLAIN.fullmatch(cell.strip()):
-            number = feature.level_number(float(cell.replace(",", ".")))  # 1.0 is the level 1
-        return math.nan if number == math.inf and is_missing(cell) else number
+            return read_numbers(cells, self._marks, feature.high / self._placements[index].factor)
+        level_of = {cell: read_level(feature, cell) for cell in set(cells)}
+        return floats([level_of[cell] for cell in cells])
+
+    def refusal(self, index: int, cells: list[str], value: float) -> str:
+        """Why a feature's value in this row, which `Task.faults` marked, is refused."""
+        feature, placement = self._task.features[index], self._placements[index]
+        text = _cleaned(cells[placement.column])
+        if feature.levels or not math.isinf(value):
+            return feature.refusal(value, placement.unit)
+        if text.startswith("="):
+            return f"{feature.name} is an uncalculated formula: recalculate the file and save it."
+        if not is_number(text):
+            return f"{feature.name} is not a number: give {feature.accepted}."
+        if grouped := _GROUPED.fullmatch(text):
+            return (
+                f"{feature.name} is ambiguous: nothing in the file shows whether '{grouped[1]}' is "
+                "its decimal mark or separates thousands. Drop the separator, or add a fourth "
+                "decimal."
+            )
+        return feature.refusal(value, placement.unit)
+
+    def _matrix(self, values: Mapping[int, Floats], rows: int) -> Floats:
+        X = np.full((rows, len(self._task.features)), np.nan)
+        for index, (column, _, factor) in self._placements.items():
+            X[:, index] = convert(values[column], factor)
+        return self._task.mark_missing(X)

@@ -80,9 +80,7 @@ class Tally(NamedTuple):
 class BestSplits(NamedTuple):
     """The best split of each node."""
 
-    found: (
-        Bools  # if not, no cut leaves enough rows on each side: ignore the other fields
-    )
+    found: Bools  # if not, no cut leaves enough rows on each side: ignore the other fields
     feature: Ints
     rank: Ints  # known values up to this rank go left
     missing_left: Bools

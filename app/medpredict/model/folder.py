@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from medpredict.atomic import Draft
+from medpredict.atomic import PendingFile
 from medpredict.errors import ModelFileError
 from medpredict.model import store
 from medpredict.model.predictor import Predictor
@@ -34,13 +34,13 @@ def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
     saved = {name: folder / f"{name}{store.SUFFIX}" for name in contents}
     kept: dict[str, Path] = {}
     copied: dict[str, Path] = {}
-    drafts: list[Draft] = []
+    drafts: list[PendingFile] = []
     folder.mkdir(parents=True, exist_ok=True)
 
     with _locked(folder), ExitStack() as stack:
 
         def write(path: Path, content: bytes, like: Path | None = None) -> None:
-            drafts.append(draft := stack.enter_context(closing(Draft(path))))
+            drafts.append(draft := stack.enter_context(closing(PendingFile(path))))
             draft.file.write(content)
             draft.seal(like)
 

@@ -4,7 +4,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from medpredict.files.source import LeftOut
+from medpredict.files.sheet import LeftOut
 from medpredict.model.history import Rivalry
 from medpredict.model.shifts import Shift
 from medpredict.study.rivals import Overlap

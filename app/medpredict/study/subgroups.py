@@ -8,10 +8,8 @@ from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, quoted
 from medpredict.files.cohort import Cells
-from medpredict.files.values import CellReader, decimal_marks, is_missing
+from medpredict.files.values import decimal_marks, is_missing, read_numbers
 from medpredict.ml.arrays import Bools
-from medpredict.task.columns import Source
-from medpredict.task.feature import Feature
 from medpredict.validation.figures import Scorecard, figures_of
 from medpredict.validation.sample import Sample
 
@@ -19,7 +17,6 @@ _MOST_CODES = 8  # a column with more distinct numbers than this is split at its
 _MOST_GROUPS = 50
 _FEWEST_ROWS = 5  # a smaller group would come close to naming a patient
 _NOT_RECORDED = "(not recorded)"
-_ANY_NUMBER = Feature(name="number", range=(-1e15, 1e15))
 
 
 class Subgroup(TypedDict):
@@ -46,7 +43,7 @@ def subgroups(column: str, cells: Cells, sample: Sample, threshold: float) -> li
 
 
 def _by_quartile(cells: list[str]) -> dict[str, Bools]:
-    values = CellReader(_ANY_NUMBER, decimal_marks(cells) or frozenset("."), Source(0)).read(cells)
+    values = read_numbers(cells, decimal_marks(cells) or {"."})
     known = np.isfinite(values)
     if len(np.unique(values[known])) <= _MOST_CODES or np.isinf(values).sum() > known.sum():
         return {}

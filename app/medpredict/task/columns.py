@@ -1,7 +1,7 @@
 """Which column of a file or a frame holds each feature. Where there is doubt, it refuses."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from medpredict.errors import InputError, Problem, listed, quoted
@@ -23,12 +23,15 @@ _MOST_OPTIONS_SHOWN = 3
 _MOST_COLUMNS_COMPARED = 200
 
 
-class Source(NamedTuple):
+class Placement(NamedTuple):
     """Where a feature's values are, and the unit that they are in if it is not the feature's."""
 
     column: int
     unit: str | None = None
     factor: float = 1
+
+
+Placements = dict[int, Placement]  # by feature, in order; one that was not measured is absent
 
 
 def is_id(name: str) -> bool:
@@ -67,81 +70,95 @@ def parse_choices(pairs: Sequence[str]) -> dict[str, str]:
     return chosen
 
 
+def unknown_columns(task: Task, header: Sequence[str]) -> list[int]:
+    """The columns whose name is neither a feature's nor bookkeeping."""
+    unmatched = [column for column, name in enumerate(header) if not _match_header(task, name)]
+    return [column for column in unmatched if not is_bookkeeping(header[column])]
+
+
 def match_columns(
-    task: Task,
-    header: Sequence[str],
-    holds_measurements: Callable[[int], bool],
-    chosen: Mapping[str, str | None],
-) -> list[Source | None]:
-    """The source of each feature, or None for an optional one that was not measured.
+    task: Task, header: Sequence[str], measured: Collection[int], chosen: Mapping[str, str | None]
+) -> Placements:
+    """Match the features to the header.
 
-    `chosen` is the user's word on which header is which feature, and it overrules the names.
+    `measured` are those of the `unknown_columns` that hold measurements, and so may be a feature
+    under another name. `chosen` is the user's header for some features, and overrules the names.
     """
-    sources = _chosen_sources(task, header, chosen)
-    taken = {source.column for source in sources.values() if source}
-    rivals: dict[int, list[Source]] = {}
-    unused = []
+    decided = _chosen_placements(task, header, chosen)
+    placements = {index: placement for index, placement in decided.items() if placement}
+    taken = {placement.column for placement in placements.values()}
+    unused = [column for column in measured if column not in taken]
+    candidates: dict[int, list[Placement]] = {}
     for column, name in enumerate(header):
-        match = task.name_table.find(name) or _numbered_copy(task, name)
-        if column in taken or (match and match.feature in sources):
-            continue
-        if match:
-            rivals.setdefault(match.feature, []).append(Source(column, match.unit, match.factor))
-        elif holds_measurements(column) and not is_bookkeeping(name):
-            unused.append(column)
+        match = _match_header(task, name)
+        if match and match.feature not in decided and column not in taken:
+            placement = Placement(column, match.unit, match.factor)
+            candidates.setdefault(match.feature, []).append(placement)
 
-    # `skin` and `thickness` are each half of skin_thickness, so neither has the better claim.
-    for index, found in rivals.items() if unused else ():
-        feature = task.features[index]
-        if not normalise_name(header[found[0].column]).startswith(normalise_name(feature.name)):
-            own = set(words_of(feature.name))
-            found += [Source(c) for c in unused if own.issuperset(words_of(header[c]) or [""])]
-
-    problems = [_two_columns(task, header, *pair) for pair in rivals.items() if len(pair[1]) > 1]
-    sources |= {index: found[0] for index, found in rivals.items()}
-    unmatched = [index for index in range(len(task.features)) if index not in sources]
+    problems = []
+    for index, found in candidates.items():
+        placements[index] = found[0]
+        columns = [placement.column for placement in found]
+        if unused:
+            columns += _parts_of_name(task.names[index], header, columns[0], unused)
+        if len(columns) > 1:
+            problems.append(_two_columns(task, header, index, columns))
+    unmatched = sorted(set(range(len(task.features))) - {*decided, *placements})
     if unmatched and (unused or not all(task.features[index].optional for index in unmatched)):
         problems += _unmatched(task, header, unmatched, unused)
     if problems:
         raise InputError(problems)
-    return [sources.get(index) for index in range(len(task.features))]
+    return dict(sorted(placements.items()))
 
 
-def _numbered_copy(task: Task, name: str) -> Match | None:
-    """pandas and R rename a second `glucose` as `glucose.1`."""
+def _parts_of_name(name: str, header: Sequence[str], found: int, unused: list[int]) -> list[int]:
+    """The unused columns that could be the feature as well as the one that was found.
+
+    `skin` is a spelling of skin_thickness, but a column called `thickness` is just as likely.
+    """
+    if normalise_name(header[found]).startswith(normalise_name(name)):
+        return []
+    words = {column: set(words_of(header[column])) for column in unused}
+    return [column for column in unused if words[column] and words[column] <= {*words_of(name)}]
+
+
+def _match_header(task: Task, name: str) -> Match | None:
+    if match := task.name_table.find(name):
+        return match
+    # pandas and R rename a second `glucose` as `glucose.1`.
     copy = re.fullmatch(r"(.+?)\.+\d+", name[:100])
     return task.name_table.find(copy[1]) if copy else None
 
 
-def _chosen_sources(
+def _chosen_placements(
     task: Task, header: Sequence[str], chosen: Mapping[str, str | None]
-) -> dict[int, Source | None]:
-    sources: dict[int, Source | None] = {}
+) -> dict[int, Placement | None]:
+    placements: dict[int, Placement | None] = {}
     for key, name in chosen.items():
         match = task.name_table.find(key)
         if match is None:
             raise InputError(task.name_table.match_keys([key])[1])
         feature = task.features[match.feature]
-        if match.feature in sources:
+        if match.feature in placements:
             raise InputError(f"Two columns are chosen for {feature.name}: choose one.")
         if not name and not feature.optional:
             raise InputError(f"{feature.name} is required, so it needs a column.")
-        sources[match.feature] = _chosen_source(task, header, match, name) if name else None
-    columns = [source.column for source in sources.values() if source]
+        placements[match.feature] = _chosen_placement(task, header, match, name) if name else None
+    columns = [placement.column for placement in placements.values() if placement]
     if len(set(columns)) < len(columns):
         raise InputError("One column is chosen for two features.")
-    return sources
+    return placements
 
 
-def _chosen_source(task: Task, header: Sequence[str], match: Match, name: str) -> Source:
+def _chosen_placement(task: Task, header: Sequence[str], match: Match, name: str) -> Placement:
     column = find_column(header, name)
     if other_test := task.name_table.other_test(header[column], match.feature):
         raise InputError(other_test)
     if match.unit is None:  # the header may still declare one, as `Insulina (pmol/L)` does
         for unit, factor in task.features[match.feature].other_units.items():
             if normalise_name(header[column]).endswith(normalise_name(unit)):
-                return Source(column, unit, factor)
-    return Source(column, match.unit, match.factor)
+                return Placement(column, unit, factor)
+    return Placement(column, match.unit, match.factor)
 
 
 def find_column(header: Sequence[str], name: str) -> int:
@@ -181,8 +198,8 @@ def _choice(
     }
 
 
-def _two_columns(task: Task, header: Sequence[str], index: int, found: list[Source]) -> Problem:
-    feature, columns = task.features[index], [source.column for source in found]
+def _two_columns(task: Task, header: Sequence[str], index: int, columns: list[int]) -> Problem:
+    feature = task.features[index]
     names = listed(quoted(address(header, column)) for column in columns[:20])
     message = f"{names} could each be {feature.name} ({feature.accepted}). Choose one with"
     options = {"columns": {feature.name: "HEADER"}}
@@ -218,7 +235,7 @@ def _unmatched(
 def _advice(
     task: Task, header: Sequence[str], unmatched: list[int], unused: list[int]
 ) -> Iterator[Problem]:
-    """The options to type. None of them would mislabel a column, or discard a likely one."""
+    """Suggest `columns` options, but none that would mislabel a column or discard a likely one."""
     table = task.name_table
     free, likely = [], {}
     for column in unused:

@@ -11,7 +11,7 @@ import numpy as np
 
 from medpredict.errors import InputError, Problem
 from medpredict.ml.arrays import Floats
-from medpredict.task.columns import is_measurement, match_columns
+from medpredict.task.columns import is_measurement, match_columns, unknown_columns
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from medpredict.task.units import convert, round_significant
@@ -107,7 +107,7 @@ def _from_dicts(task: Task, rows: Sequence[Mapping[Any, Any]]) -> Floats:
     for keys, group in by_keys.items():
         matches, problems = task.name_table.match_keys([str(key) for key in keys if key != "id"])
         if problems:
-            raise InputError(in_row(problem, group[0]) for problem in problems)
+            raise InputError(_in_row(problem, group[0]) for problem in problems)
         for key, match in matches.items():
             values = np.fromiter((rows[number][key] for number in group), object, len(group))
             X[group, match.feature] = read_column(
@@ -118,20 +118,18 @@ def _from_dicts(task: Task, rows: Sequence[Mapping[Any, Any]]) -> Floats:
 
 def _from_frame(task: Task, frame: Any, chosen: Mapping[str, str | None]) -> Floats:
     header, arrays = columns_of(frame)
-
-    def holds_measurements(column: int) -> bool:
-        known = (value for value in arrays[column] if not is_null(value))
-        found = [x for x in map(_number, islice(known, 1000)) if math.isfinite(x)]
-        return is_measurement(task, header[column], found)
-
-    X = np.empty((len(task.features), len(frame)))
-    for index, source in enumerate(match_columns(task, header, holds_measurements, chosen)):
-        if source:
-            X[index] = read_column(task.features[index], arrays[source.column], source.factor)
-        else:
-            X[index] = np.nan
+    unknown = unknown_columns(task, header)
+    measured = [c for c in unknown if is_measurement(task, header[c], _first_numbers(arrays[c]))]
+    X = np.full((len(task.features), len(frame)), np.nan)
+    for index, (column, _, factor) in match_columns(task, header, measured, chosen).items():
+        X[index] = read_column(task.features[index], arrays[column], factor)
     return X.T
 
 
-def in_row(problem: Problem, row: int) -> Problem:
+def _first_numbers(values: Any) -> list[float]:
+    known = (value for value in values if not is_null(value))
+    return [x for x in map(_number, islice(known, 1000)) if math.isfinite(x)]
+
+
+def _in_row(problem: Problem, row: int) -> Problem:
     return problem._replace(loc=(row, *problem.loc), msg=f"Row {row}: {problem.msg}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from medpredict.errors import MAX_PROBLEMS, Problem, quoted
 from medpredict.task.feature import Feature
 
-_LONGEST_NAME = 100
+LONGEST_NAME = 100
 _NAME_AND_UNIT = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
 
 
@@ -21,7 +21,7 @@ def normalise_name(name: str) -> str:
 
 def words_of(name: str) -> list[str]:
     """The words of `FastingGlucose`, `fasting_glucose` or `Fasting glucose`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:_LONGEST_NAME])
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:LONGEST_NAME])
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
@@ -44,17 +44,18 @@ class Names:
                 if first != match or not normalise_name(name):
                     other = features[first.feature].name
                     raise feature.error(key, f"{quoted(name)} could also mean {other}.")
+        self.spellings = {name: match.feature for name, match in self._table.items()}
 
     def find(self, name: str) -> Match | None:
         """The feature that `name` spells. It never guesses."""
         if name in self._own:
             return self._own[name]
-        return self._table.get(normalise_name(name)) if len(name) <= _LONGEST_NAME else None
+        return self._table.get(normalise_name(name)) if len(name) <= LONGEST_NAME else None
 
     def match_keys(self, keys: Sequence[str]) -> tuple[dict[str, Match], list[Problem]]:
-        """Match keys that should all be features: those that are, and what is wrong with the rest.
+        """Match keys that should all be features. Return the matches and the other keys' problems.
 
-        A feature that has no key is no problem here, as the caller knows whether it may be absent.
+        It is for the caller to decide whether a feature with no key may be absent.
         """
         key_of: dict[int, str] = {}
         matches: dict[str, Match] = {}
@@ -77,6 +78,7 @@ class Names:
         return matches, problems
 
     def other_test(self, name: str, index: int) -> str | None:
+        """The objection to a name that marks another test, such as fasting glucose."""
         feature, words = self._features[index], words_of(name)
         rest = [word for word in words if word not in feature.other_tests]
         if len(rest) == len(words):
@@ -91,7 +93,7 @@ class Names:
 
     def resembling(self, name: str, among: Collection[int]) -> int | None:
         """The one feature of `among` that an unknown name is close to, if there is just one."""
-        words, spelling = set(words_of(name)), normalise_name(name[:_LONGEST_NAME])
+        words, spelling = set(words_of(name)), normalise_name(name[:LONGEST_NAME])
         # `radius` is a word of three features, so it says nothing of which one is meant.
         found = [i for i, f in enumerate(self._features) if words and words <= {*words_of(f.name)}]
         if not found:
@@ -105,7 +107,7 @@ class Names:
         return any(len(word) > 1 and word in own for word in words)
 
     def wrong_unit(self, name: str, index: int) -> str | None:
-        parts = _NAME_AND_UNIT.fullmatch(name[:_LONGEST_NAME])
+        parts = _NAME_AND_UNIT.fullmatch(name[:LONGEST_NAME])
         if not parts or self.find(parts[1]) != Match(index):
             return None
         feature = self._features[index]

@@ -1,4 +1,4 @@
-"""Arithmetic that must land on the decimal that a person meant."""
+"""Convert units, and round off the floating-point error that this leaves."""
 
 import numpy as np
 

@@ -18,7 +18,7 @@ from medpredict.model.profile import Profile
 from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.study.rivals import compare_with_model
 from medpredict.task.definition import Task
-from medpredict.task.toml_reader import read_task
+from medpredict.task.toml_file import read_task
 from medpredict.training import guards
 from medpredict.training.cross_validation import cross_validate
 from medpredict.training.describe import describe_rows, typical_patients

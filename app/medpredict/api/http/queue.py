@@ -9,7 +9,14 @@ from typing import TypeVar
 from medpredict.errors import UnavailableError
 
 T = TypeVar("T")
-Checkpoint = Callable[[], None]
+
+
+class Checkpoint(threading.Event):
+    """It is set once the job's request has ended. From then on, calling it stops the job."""
+
+    def __call__(self) -> None:
+        if self.is_set():
+            raise CancelledError
 
 
 class WorkQueue:
@@ -27,14 +34,9 @@ class WorkQueue:
             message = "The service is full of big requests. Try again shortly."
             raise UnavailableError(message) from None
 
-        is_abandoned = threading.Event()
-
-        def checkpoint() -> None:
-            if is_abandoned.is_set():
-                raise CancelledError
-
+        checkpoint = Checkpoint()
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, job, checkpoint)
         finally:
-            is_abandoned.set()
+            checkpoint.set()
             self._slots.release()

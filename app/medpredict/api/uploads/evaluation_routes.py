@@ -12,7 +12,7 @@ from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.routing import Routes
 from medpredict.api.state import AppState
 from medpredict.api.uploads.receiving import ReadQuery, read_upload, upload_content
-from medpredict.files.cohort import Data
+from medpredict.files.cohort import RawInput
 from medpredict.model.predictor import Predictor
 
 HTML = "text/html"
@@ -39,7 +39,7 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
             upload = read_upload(request, body)
             result = evaluate(
                 predictor,
-                Data(upload.content, None, settings.file_limits, checkpoint),
+                RawInput(upload.content, None, settings.file_limits, checkpoint),
                 **query.model_dump(include={"threshold", "by", "label_column", "positive_label"}),
                 **upload.options(query),
             )

@@ -23,15 +23,13 @@ from medpredict.api.uploads.json_writer import JsonWriter
 from medpredict.api.uploads.receiving import ReadQuery, Upload, read_upload, upload_content
 from medpredict.api.uploads.summary import WITH_SUMMARY, Summary, validation_of
 from medpredict.errors import InputError, Problem
-from medpredict.files.cohort import Data
-from medpredict.files.scoring import Totals, Writer, score_table
-from medpredict.files.source import LeftOut
+from medpredict.files.cohort import RawInput
+from medpredict.files.scoring import Totals, Writer, blocks_to_score
+from medpredict.files.sheet import LeftOut
 from medpredict.files.table import Block, Table
 from medpredict.files.writers.csv_writer import CsvWriter
 from medpredict.files.writers.xlsx_writer import XLSX, XlsxWriter
-from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
-from medpredict.model.results import Predictions
 from medpredict.model.shifts import Shift
 from medpredict.task.definition import Task
 
@@ -136,15 +134,15 @@ class _Job:
         self, table: Table, out: IO[bytes], summary: Summary | None, checkpoint: Checkpoint
     ) -> None:
         state, query = self._state, self._query
-
-        def predict(X: Floats) -> Predictions:
-            checkpoint()
-            if query.explain:
-                state.check_explained(self._totals.scored + len(X))
-            return state.predict(self._predictor, X, query.explain, query.threshold)
-
         with self._writer(table, out) as writer:
-            for block, predictions in score_table(table, predict, self._totals):
+            for block in blocks_to_score(table):
+                checkpoint()
+                if query.explain:
+                    state.check_explained(self._totals.scored + len(block.X))
+                predictions = state.predict(
+                    self._predictor, block.X, query.explain, query.threshold
+                )
+                self._totals.add(block, predictions)
                 state.metrics.count_refused(self._predictor.name, block.refused)
                 patients = enumerate(_identities(table, block))
                 record(self._request, state, predictions, len(predictions), patients)
@@ -160,7 +158,7 @@ class _Job:
         return kind(table, self._query.explain, out)
 
     def _validate(self, upload: Upload, checkpoint: Checkpoint) -> dict[str, Any]:
-        data = Data(upload.content, None, self._state.settings.file_limits, checkpoint)
+        data = RawInput(upload.content, None, self._state.settings.file_limits, checkpoint)
         return validation_of(self._predictor, data, upload.options(self._query))
 
     def _headers(self, table: Table) -> dict[str, str]:

@@ -5,13 +5,17 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from medpredict.errors import InputError, LimitError, quoted
-from medpredict.files.header import HEADER_WITHIN, Evidence
-from medpredict.files.source import Batch, PlainLines, RawRows, Row, read_head
+from medpredict.files.sheet import HEADER_WITHIN, Chunk, Row, Sheet, Sheets
+from medpredict.files.values import read_simple_numbers
+from medpredict.ml.arrays import Floats
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
@@ -23,8 +27,9 @@ _ENCODINGS = (
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined")
 _SEPARATORS = ",;\t| "
 _LONGEST_LINE = 100_000
-_CHUNK = _LONGEST_LINE  # characters that are read at once, and then the rest of a line
+_READ_AT_ONCE = _LONGEST_LINE  # characters, and then the rest of the last line
 _LONGEST_RECORD = 1_000_000
+_NOT_TEXT = "The file is not text. Save it as CSV or as an .xlsx workbook."
 
 _ARFF_DATA = re.compile(r"^[ \t]*@data\b[^\r\n]*(\r\n|\r|\n)?", re.IGNORECASE | re.MULTILINE)
 _ARFF_NAME = re.compile(r"""^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)""", re.I | re.M)
@@ -32,28 +37,77 @@ _ARFF_NAME = re.compile(r"""^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)""", re
 
 class _Dialect(NamedTuple):
     delimiter: str
-    skipinitialspace: bool = False
-    quotechar: str = '"'
+    skipinitialspace: bool
+    quotechar: str
 
 
-def read_text(
-    file: io.BufferedReader, encoding: str | None, evidence: Callable[[list[Row]], Evidence]
-) -> RawRows:
-    """`evidence` judges each separator by the rows that it gives."""
+class _PlainLines(Chunk):
+    """Lines without quotes. They are split into cells only if a later stage asks for the rows."""
+
+    def __init__(self, first_number: int, text: str, separator: str) -> None:
+        self._first_number, self._separator = first_number, separator
+        self._text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
+        self._lines = self._text.split("\n")
+
+    @cached_property
+    def row_numbers(self) -> Sequence[int]:
+        return range(self._first_number, self._first_number + len(self._lines))
+
+    @cached_property
+    def rows(self) -> list[Row]:  # type: ignore[override]
+        cells = (line.split(self._separator) for line in self._lines)
+        return list(enumerate(cells, self._first_number))
+
+    def column(self, column: int) -> list[str]:
+        return [line.split(self._separator, column + 1)[column] for line in self._lines]
+
+    def lines(self, separator: str) -> list[str]:
+        return self._lines if separator == self._separator else super().lines(separator)
+
+    def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
+        """The block parser. Each line must have `width` cells, and these must be simple numbers."""
+        text, rows = np.frombuffer(f"{self._text}\n".encode(), np.uint8), len(self._lines)
+        is_line_end = text == ord("\n")
+        cell_ends = np.flatnonzero(is_line_end | (text == ord(self._separator)))
+        if len(cell_ends) != rows * width or not is_line_end[cell_ends[width - 1 :: width]].all():
+            return None
+        if len(columns) < width:
+            is_wanted = np.zeros(width, np.bool_)
+            is_wanted[columns] = True
+            text = text[np.repeat(np.tile(is_wanted, rows), np.diff(cell_ends, prepend=-1))]
+        values = read_simple_numbers(text.tobytes(), self._separator, marks)
+        if values is None:
+            return None
+        return dict(zip(sorted(columns), values.reshape(rows, -1).T, strict=True))
+
+
+def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
+    """One candidate for each separator at the top. They share the file, so read only one."""
     encoding = _check_encoding(encoding or _guess_encoding(file.peek()))
-    chunks = _chunks(file, encoding)
-    top = next(chunks, "")
-    names, data = _ARFF_NAME.findall(top), _ARFF_DATA.search(top)
-    if not (names and data):
-        dialect = _best_dialect(top, '"', evidence)
-        return RawRows(_batches(chain([top], chunks), dialect, 1), dialect.delimiter, encoding)
+    texts = _texts(file, encoding)
+    top = next(texts, "")
+    first_number, quote = 1, '"'
+    names, data_mark = _ARFF_NAME.findall(top), _ARFF_DATA.search(top)
+    is_arff = bool(names and data_mark)
+    if names and data_mark:
+        first_number += len(_lines(top[: data_mark.end()]))
+        top = top[data_mark.end() :]
+        quote = '"' if '"' in top and "'" not in top else "'"
 
-    rest, first_number = top[data.end() :], len(_lines(top[: data.end()])) + 1
-    quote = '"' if '"' in rest and "'" not in rest else "'"
-    dialect = _best_dialect(rest, quote, evidence)._replace(skipinitialspace=True)
-    batches = _batches(chain([rest], chunks), dialect, first_number)
-    header = [name.strip("'\"") for name in names]
-    return RawRows(batches, ",", encoding, header, decimal_mark=".", comment_mark="%")
+    lines = _lines(top)[: HEADER_WITHIN + 30]
+    candidates = []
+    for separator in [each for each in _SEPARATORS if each in top] or [","]:
+        skips_spaces = is_arff or separator == " " or _is_followed_by_space(separator, lines)
+        dialect = _Dialect(separator, skips_spaces, quote)
+        chunks = _chunks(chain([top], texts), dialect, first_number)
+        sheet = Sheet(chunks, separator=separator, encoding=encoding)
+        for chunk in _chunks(iter(["".join(lines)]), dialect, first_number):
+            sheet.preview += chunk.filled_rows()
+        if is_arff:
+            sheet.header = [name.strip("'\"") for name in names]
+            sheet.separator, sheet.decimal_mark, sheet.comment_mark = ",", ".", "%"
+        candidates.append(sheet)
+    yield candidates
 
 
 def _guess_encoding(start: bytes) -> str:
@@ -61,7 +115,7 @@ def _guess_encoding(start: bytes) -> str:
 
     guess = chardet.detect(start, max_bytes=PEEK, include_encodings=_ENCODINGS)["encoding"]
     if guess is None:
-        raise InputError("The file is not text. Save it as CSV or as an .xlsx workbook.")
+        raise InputError(_NOT_TEXT)
     return guess
 
 
@@ -76,19 +130,19 @@ def _check_encoding(name: str) -> str:
     return found
 
 
-def _chunks(file: io.BufferedReader, encoding: str) -> Iterator[str]:
-    """Whole lines, many at a time, without ever holding an endless one."""
+def _texts(file: io.BufferedReader, encoding: str) -> Iterator[str]:
+    """The decoded text, in pieces of whole lines. An overlong line is refused before it is held."""
     is_utf_8 = encoding in ("ascii", "utf-8")  # a file that starts as ASCII may go on as UTF-8
     text = io.TextIOWrapper(file, "utf-8-sig" if is_utf_8 else encoding, newline="")
     try:
-        while start := text.read(_CHUNK):
-            chunk = start + text.readline(_LONGEST_LINE)
-            if "\0" in chunk:
-                raise InputError("The file is not text. Save it as CSV or as an .xlsx workbook.")
+        while start := text.read(_READ_AT_ONCE):
+            lines = start + text.readline(_LONGEST_LINE)
+            if "\0" in lines:
+                raise InputError(_NOT_TEXT)
             last_line = max(start.rfind("\n"), start.rfind("\r")) + 1
-            if len(chunk) - last_line >= _LONGEST_LINE:  # the others fit in the first read
+            if len(lines) - last_line >= _LONGEST_LINE:  # no earlier line can be that long
                 raise LimitError(f"The file has a line of {_LONGEST_LINE:,} characters or more.")
-            yield chunk
+            yield lines
     except UnicodeError:
         raise InputError(
             f"Part of the file is not {'UTF-8' if is_utf_8 else encoding} text. Save it as UTF-8, "
@@ -102,23 +156,13 @@ def _lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def _best_dialect(top: str, quote: str, evidence: Callable[[list[Row]], Evidence]) -> _Dialect:
-    lines = _lines(top)[: HEADER_WITHIN + 30]
-
-    def merit(dialect: _Dialect) -> Evidence:
-        return evidence(read_head(_batches(iter(["".join(lines)]), dialect, 1)))
-
-    present = [separator for separator in _SEPARATORS if separator in top] or [","]
-    candidates = [_Dialect(separator, separator == " ", quote) for separator in present]
-    best = candidates[0] if len(candidates) == 1 else max(candidates, key=merit)
-    # In a file with a space after every separator, the quotes come after that space.
-    separator = best.delimiter
+def _is_followed_by_space(separator: str, lines: list[str]) -> bool:
+    """In a file with a space after every separator, a cell's quotes come after that space."""
     widest = max(lines, key=lambda line: line.count(separator), default="")
-    is_spaced = widest.count(separator + " ") == widest.count(separator) > 0
-    return best._replace(skipinitialspace=best.skipinitialspace or is_spaced)
+    return widest.count(separator + " ") == widest.count(separator) > 0
 
 
-def _batches(chunks: Iterator[str], dialect: _Dialect, number: int) -> Generator[Batch]:
+def _chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterator[Chunk]:
     """Records as the csv module reads them, numbered from `number`.
 
     A line that starts no valid record, such as one whose quote is never closed, is read by itself
@@ -132,7 +176,7 @@ def _batches(chunks: Iterator[str], dialect: _Dialect, number: int) -> Generator
             if not waiting:
                 if sum(map(len, taken)) > _LONGEST_RECORD:
                     raise LimitError(f"The file has a row of over {_LONGEST_RECORD:,} characters.")
-                waiting.extend(_lines(next(chunks, "")))
+                waiting.extend(_lines(next(texts, "")))
             if not waiting:
                 return
             taken.append(waiting.popleft())
@@ -141,13 +185,13 @@ def _batches(chunks: Iterator[str], dialect: _Dialect, number: int) -> Generator
     def records(**options: Any) -> Iterator[list[str]]:
         return csv.reader(lines(), **dialect._asdict(), **options)
 
-    for chunk in chunks:
-        if dialect.quotechar not in chunk and not dialect.skipinitialspace:
-            text = chunk.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
-            yield PlainLines(number, text, dialect.delimiter)
-            number += text.count("\n")
+    for text in texts:
+        if dialect.quotechar not in text and not dialect.skipinitialspace:
+            chunk = _PlainLines(number, text, dialect.delimiter)
+            number += len(chunk.row_numbers)
+            yield chunk
             continue
-        waiting.extend(_lines(chunk))
+        waiting.extend(_lines(text))
         reader = records(strict=True)
         while waiting:
             rows, characters = [], 0
@@ -165,4 +209,4 @@ def _batches(chunks: Iterator[str], dialect: _Dialect, number: int) -> Generator
                 rows.append((number, cells))
                 number += 1
                 characters += sum(map(len, taken))
-            yield rows
+            yield Chunk(rows)

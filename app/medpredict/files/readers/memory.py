@@ -1,12 +1,12 @@
-"""Rows that Python code holds, as cells, so that one reader serves them and files alike."""
+"""Rows that Python code holds, as cells, so that they go through the same pipe as files."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.files.source import Batch, RawRows
+from medpredict.files.sheet import Chunk, Sheet, Sheets
 from medpredict.ml.arrays import blocks
 from medpredict.task.frames import as_decimals, columns_of, is_frame, is_null
 
@@ -15,7 +15,7 @@ GIVEN_LABELS = "the given labels"  # the header of the column that they become
 _ROWS_AT_ONCE = 5000
 
 
-def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> RawRows:
+def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> Sheets:
     """A frame, a list of dicts, or a 2-D array with columns `names`. Rows are numbered from 0."""
     if is_frame(rows):
         header, columns = columns_of(rows)
@@ -34,14 +34,13 @@ def read_memory(rows: Any, names: Sequence[str], labels: Any = None) -> RawRows:
         header, columns = [*header, GIVEN_LABELS], [*columns, np.asarray(labels)]
         if columns[-1].shape != columns[0].shape:
             raise InputError("labels must hold one label for each row.")
+    yield [Sheet(_chunks(columns), header=header, decimal_mark=".")]
 
-    return RawRows(_batches(columns), header=header, decimal_mark=".")
 
-
-def _batches(columns: list[np.ndarray]) -> Generator[Batch]:
+def _chunks(columns: list[np.ndarray]) -> Iterator[Chunk]:
     for rows in blocks(len(columns[0]) if columns else 0, _ROWS_AT_ONCE):
         cells = zip(*(_as_cells(column[rows]) for column in columns), strict=True)
-        yield list(enumerate(map(list, cells), rows.start))
+        yield Chunk(list(enumerate(map(list, cells), rows.start)))
 
 
 def _as_cells(column: np.ndarray) -> list[str]:

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
-Cell = tuple[int, int]  # the row and the column, from 0
+Position = tuple[int, int]  # the row and the column, from 0
 
 _FORMULA_OR_MERGE = re.compile(rb"<(?:\w+:)?(?:f[ />]|mergeCell )")
 _FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0#]|[-+/():$ ]')
@@ -14,12 +14,14 @@ _FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0#]|[-+/():$ ]')
 
 @dataclass
 class Markup:
-    uncalculated: dict[Cell, str] = field(default_factory=dict)  # each one's formula
-    formats: dict[Cell, str] = field(default_factory=dict)  # only those that pad or label digits
-    merged: list[tuple[Cell, Cell]] = field(default_factory=list)  # first and last cell
+    uncalculated: dict[Position, str] = field(default_factory=dict)  # each one's formula
+    formats: dict[Position, str] = field(
+        default_factory=dict
+    )  # only those that pad or label digits
+    merged: list[tuple[Position, Position]] = field(default_factory=list)  # first and last cell
 
 
-class Workbook:
+class MarkupReader:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         book = self._xml("xl/workbook.xml")
@@ -36,7 +38,7 @@ class Workbook:
         self._zero_is_no_value = any(value in ("1", "true") for value in asks)
         self._formats = self._digit_formats() if "xl/styles.xml" in archive.namelist() else {}
 
-    def markup(self, sheet: str) -> Markup:
+    def read(self, sheet: str) -> Markup:
         found, part = Markup(), self._parts[sheet]
         if not self._formats and not _FORMULA_OR_MERGE.search(self._archive.read(part)):
             return found
@@ -54,9 +56,12 @@ class Workbook:
 
     def _read_row(self, element: ElementTree.Element, row: int, found: Markup) -> None:
         space = element.tag.removesuffix("row")
-        address, after = "A1", -1  # a cell may lack its address, and then follows the one before
+        address, after = "A1", -1  # a cell without an address follows the one before it
         for cell in element:
-            address, after = (cell.get("r", ""), 0) if "r" in cell.attrib else (address, after + 1)
+            if "r" in cell.attrib:
+                address, after = cell.attrib["r"], 0
+            else:
+                after += 1
             formula, code = cell.find(f"{space}f"), self._formats.get(cell.get("s", ""))
             if formula is None and code is None:
                 continue
@@ -98,7 +103,7 @@ def as_shown(digits: str, code: str) -> str:
     return "".join(shown)
 
 
-def _position(address: str) -> Cell:
+def _position(address: str) -> Position:
     letters = address.rstrip("0123456789")
     column = 0
     for letter in letters:

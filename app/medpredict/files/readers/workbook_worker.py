@@ -1,7 +1,7 @@
 """The process that turns a workbook into text cells. It imports little, to start quickly.
 
-In comes one marshalled (workbook, sheet name or None, size limit). Out go messages: (sheet name,
-rows, how numbers are shown) for a batch of rows, with a fourth item if the sheet was not read.
+It reads one marshalled (workbook, sheet name or None, size limit). It writes messages of (sheet
+name, why it is not read, some rows, how their numbers are shown), at least one for each sheet.
 """
 
 import datetime
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, repeat
 from typing import IO, Any
 
-from medpredict.files.readers.workbook_markup import Markup, Workbook, as_shown
+from medpredict.files.readers.workbook_markup import Markup, MarkupReader, as_shown
 
 UNREADABLE, TOO_LARGE = 3, 4
 
@@ -22,7 +22,7 @@ _MERGED = "(merged with the cell to its left)"
 
 
 def messages(stream: IO[bytes]) -> Iterator[Any]:
-    """The batches, as the parent reads them. One that is cut short ends them."""
+    """The messages, for the parent process. It stops at one that is cut short."""
     while size := int.from_bytes(stream.read(8)):
         message = stream.read(size)
         if len(message) < size:
@@ -56,21 +56,24 @@ def _rows(sheet: Any, markup: Markup) -> Iterator[tuple[int, list[str], dict[int
         cells = [""] * indent + list(map(_text, values))
         cells += [""] * (right + 1 - left - len(cells))
         shown = {}
-        for at in range(len(cells)) if row in marked else ():
-            cells[at] = markup.uncalculated.get((row, at + left), cells[at])
-            if cells[at].isdecimal() and (row, at + left) in markup.formats:
-                shown[at] = as_shown(cells[at], markup.formats[row, at + left])
+        if row in marked:
+            for at in range(len(cells)):
+                cells[at] = markup.uncalculated.get((row, at + left), cells[at])
+                if cells[at].isdecimal() and (row, at + left) in markup.formats:
+                    shown[at] = as_shown(cells[at], markup.formats[row, at + left])
 
         while merges and merges[-1][0][0] <= row:
             (_, first), (last_row, last) = merges.pop()
-            if left <= first <= right:
+            if left <= first <= min(last, right):
                 columns = range(first - left, min(last, right) + 1 - left)
                 open_merges.append((last_row, columns, cells[first - left]))
         open_merges = [merge for merge in open_merges if merge[0] >= row]
         for _, columns, text in open_merges:
             # A value holds for each row that it spans, but one number cannot be two measurements.
-            for at in columns:
-                cells[at] = text if at == columns[0] else _MERGED * text[:1].isdecimal()
+            starts_with_digit = text[:1].isdecimal()
+            cells[columns[0]] = text
+            for at in columns[1:]:
+                cells[at] = _MERGED if starts_with_digit else ""
         yield row + 1, cells, shown
 
 
@@ -81,7 +84,7 @@ def _sheet_messages(data: bytes, wanted: str | None) -> Iterator[tuple[Any, ...]
     archive = zipfile.ZipFile(io.BytesIO(data))
     if archive.testzip():  # this also shows that no part is larger than it claims
         raise zipfile.BadZipFile
-    parts = Workbook(archive)
+    markup = MarkupReader(archive)
     for about in workbook.sheets_metadata:
         name, why_unread = about.name, ""
         if wanted not in (None, name):
@@ -90,19 +93,16 @@ def _sheet_messages(data: bytes, wanted: str | None) -> Iterator[tuple[Any, ...]
             why_unread = "It is not a worksheet."
         elif about.visible != SheetVisibleEnum.Visible and wanted is None:
             why_unread = "It is hidden."
-        else:
-            markup = parts.markup(name)
-            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-            rows = _rows(sheet, markup)
-            why_unread = "It is empty."
-            while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // max(sheet.width, 8))):
-                if any(any(cells) for _, cells, _ in batch):
-                    why_unread = ""
-                shown = {number: formats for number, _, formats in batch if formats}
-                yield name, [(number, cells) for number, cells, _ in batch], shown
-            del sheet, rows
+        yield name, why_unread, [], {}
         if why_unread:
-            yield name, [], {}, why_unread
+            continue
+        sheet_markup = markup.read(name)
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        rows = _rows(sheet, sheet_markup)
+        while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // max(sheet.width, 8))):
+            shown = {number: formats for number, _, formats in batch if formats}
+            yield name, "", [(number, cells) for number, cells, _ in batch], shown
+        del sheet, rows  # free this sheet before the next one is loaded
 
 
 def _unpack() -> int:

@@ -11,7 +11,6 @@ import numpy as np
 import orjson
 
 from medpredict.files.scoring import Writer, scored_header
-from medpredict.files.source import PlainLines
 from medpredict.files.table import Block, Table
 from medpredict.files.values import is_number
 from medpredict.ml.arrays import Floats
@@ -28,18 +27,19 @@ class CsvWriter(Writer):
     def __init__(self, table: Table, explain: bool, out: IO[bytes]) -> None:
         self._out = out
         self._separator = separator = table.source.separator
-        self._decimal_comma = table.layout.marks == {","}
-        self._is_marked = table.source.encoding != "ascii" and not out.isatty()
+        self._decimal_mark = "," if table.layout.marks == {","} else "."
+        self._width = len(table.layout.header)
+        self._has_bom = table.source.encoding != "ascii" and not out.isatty()
         self._is_ascii = True
         self._needs_quotes = re.compile(f'["\r\n{separator}]' + ("|^$" if separator == " " else ""))
-        # In a block joined by separators, a sign that some cell needs a closer look.
+        # In cells that are joined by separators, this finds any that may need quotes or escaping.
         self._suspect = re.compile(
             rf'["\r\n]|[{separator}]\s*(?:[=+@]|-(?![\d.]+{re.escape(separator)}))'
             + ("" if separator == "\t" else r"|\t")
         )
-        self._outcome = lru_cache(maxsize=1024)(self._flag_cells)
+        self._flags_as_text = lru_cache(maxsize=1024)(self._flag_cells)
         self._header: str | None = self._line(scored_header(table, explain))
-        self._explained_cells = (1 + len(table.task.names)) * explain
+        self._explained_cells = 1 + len(table.task.names) if explain else 0
 
     def write(self, block: Block, predictions: Predictions) -> None:
         threshold = self._numbers(np.array([[predictions.threshold]], np.float64))
@@ -51,16 +51,17 @@ class CsvWriter(Writer):
         text = ending.join(lines) + ending
         if self._header is not None:
             text = f"{self._header}\r\n{text}"
-            self._is_marked |= not text.isascii() and not self._out.isatty()
-            self._out.write(codecs.BOM_UTF8 * self._is_marked)
+            self._has_bom |= not text.isascii() and not self._out.isatty()
+            if self._has_bom:
+                self._out.write(codecs.BOM_UTF8)
             self._header = None
         self._is_ascii &= text.isascii()
         self._out.write(text.encode())
 
     def finish(self) -> None:
-        """If the first accent came late, put the mark in front after all, unless it is a pipe."""
+        """If text outside ASCII came only later, insert the byte-order mark, except in a pipe."""
         out = self._out
-        if self._is_ascii or self._is_marked or not (out.readable() and out.seekable()):
+        if self._is_ascii or self._has_bom or not (out.readable() and out.seekable()):
             return
         for start in reversed(range(0, out.tell(), _MOVED_AT_ONCE)):
             out.seek(start)
@@ -75,13 +76,13 @@ class CsvWriter(Writer):
         columns: list[Iterable[str]] = [
             map(labels.__getitem__, predictions.positive.tolist()),
             self._numbers(predictions.probability[:, None]),
-            map(self._outcome, predictions.row_flags),
+            map(self._flags_as_text, predictions.row_flags),
         ]
         if explained := predictions.explanation:
             columns += map(self._numbers, (explained.base[:, None], explained.contributions))
         results = list(map(self._separator.join, zip(*columns, strict=True)))
         for index, error in sorted(block.errors.items()):
-            # Our own words stay ASCII, so that they alone never make a file need the mark.
+            # Errors are written in ASCII, so that they never make a file need a byte-order mark.
             plain = unicodedata.normalize("NFKC", error).replace("μ", "u")
             results.insert(
                 index, self._line(["", "", "", "", plain, *[""] * self._explained_cells])
@@ -91,19 +92,13 @@ class CsvWriter(Writer):
     def _echo(self, block: Block) -> list[str]:
         """The input's cells. If none needs quotes or could be a formula, they go as they are."""
         separator = self._separator
-        if isinstance(block.content, PlainLines):
-            lines, joined = (
-                block.content.text.split("\n")[:-1],
-                block.content.text.replace("\n", separator),
-            )
-        else:
-            lines = list(map(separator.join, block.rows))
-            joined = separator.join(lines) + separator
-            if joined.count(separator) != len(lines) * len(block.rows[0]) or separator == " ":
-                return list(map(self._line, block.rows))
-        has_sign = any(sign in joined for sign in '"\r\n\t=+@-')
-        is_suspect = has_sign and self._suspect.search(separator + joined)
-        return list(map(self._line, block.rows)) if is_suspect else lines
+        lines = block.chunk.lines(separator)
+        joined = separator.join(["", *lines, ""])
+        has_separator_in_cell = joined.count(separator) > len(lines) * self._width + 1
+        has_sign = any(sign in joined for sign in '"\r\n\t=+@-')  # much quicker than the pattern
+        if separator == " " or has_separator_in_cell or (has_sign and self._suspect.search(joined)):
+            return [self._line(cells) for _, cells in block.chunk.rows]
+        return lines
 
     def _line(self, cells: list[str]) -> str:
         return self._separator.join(map(self._cell, cells))
@@ -118,13 +113,11 @@ class CsvWriter(Writer):
 
     def _numbers(self, values: Floats) -> list[str]:
         """Each row of [n, k] as text. orjson writes the digits of `repr`, several times faster."""
-        text = orjson.dumps(
-            np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY
-        ).decode()
-        rows = text[2:-2].split("],[") if len(values) else []
-        if self._separator == "," and not self._decimal_comma:
-            return rows
-        mark = "," if self._decimal_comma else "."
-        if mark == self._separator:
-            return [self._line([x.replace(".", mark) for x in row.split(",")]) for row in rows]
-        return [row.replace(",", self._separator).replace(".", mark) for row in rows]
+        if not len(values):
+            return []
+        array = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+        text, separator = array[2:-2].decode(), self._separator
+        if self._decimal_mark == separator:  # the numbers need quotes
+            rows = (row.split(",") for row in text.split("],["))
+            return [self._line([number.replace(".", ",") for number in row]) for row in rows]
+        return text.replace(",", separator).replace(".", self._decimal_mark).split(f"]{separator}[")

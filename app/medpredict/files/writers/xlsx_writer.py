@@ -14,7 +14,6 @@ from typing import IO
 from medpredict.errors import LimitError
 from medpredict.files.scoring import Writer, scored_header
 from medpredict.files.table import Block, Table
-from medpredict.files.values import CellReader
 from medpredict.model.results import Predictions
 from medpredict.task.columns import is_id
 
@@ -23,7 +22,8 @@ XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _MOST_ROWS = 1 << 20
 _LONGEST_TEXT = 32_767
 _EMPTY = "<c/>"
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?", re.ASCII)  # it reads back the same
+# A number that a spreadsheet shows exactly as it is written here.
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?", re.ASCII)
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
@@ -57,12 +57,10 @@ _SHEET_START = (
 
 class XlsxWriter(Writer):
     def __init__(self, table: Table, explain: bool, out: IO[bytes]) -> None:
-        self._table, self._explained_cells = table, (1 + len(table.task.names)) * explain
-        self._readers = {
-            source.column: CellReader(feature, table.layout.marks, source)
-            for feature, source in zip(table.task.features, table.layout.sources, strict=True)
-            if source and not feature.levels
-        }
+        self._table = table
+        self._explained_cells = 1 + len(table.task.names) if explain else 0
+        features, placements = table.task.features, table.layout.placements.items()
+        self._numeric_features = {p.column: f for f, p in placements if not features[f].levels}
         self._archive = zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
         for name, xml in _PARTS.items():
             self._archive.writestr(name, xml)
@@ -72,7 +70,8 @@ class XlsxWriter(Writer):
         self._write_rows(["".join(map(_text, scored_header(table, explain)))])
 
     def write(self, block: Block, predictions: Predictions) -> None:
-        columns = map(self._column, range(len(block.rows[0])), zip(*block.rows, strict=True))
+        given = zip(*(cells for _, cells in block.chunk.rows), strict=True)
+        columns = [self._column(column, cells) for column, cells in enumerate(given)]
         ending = _text(predictions.model_version) + _number(predictions.threshold)
         rows = zip(*columns, self._results(block, predictions), strict=True)
         self._write_rows(["".join(cells) + ending for cells in rows])
@@ -93,8 +92,8 @@ class XlsxWriter(Writer):
 
     def _column(self, column: int, cells: tuple[str, ...]) -> Iterable[str]:
         layout = self._table.layout
-        if column in self._readers:
-            values = self._readers[column].read_as_written(cells).tolist()
+        if column in self._numeric_features:
+            values = self._table.parser.as_written(self._numeric_features[column], cells).tolist()
             pairs = zip(values, cells, strict=True)
             return (_number(x) if math.isfinite(x) else _text(cell) for x, cell in pairs)
         if column == layout.id_column or is_id(layout.header[column]):

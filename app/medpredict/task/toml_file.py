@@ -1,13 +1,16 @@
-"""Read a task file that a person wrote. Each refusal names the file and the key."""
+"""Read and write task files. Each refusal names the file and the key."""
 
 import difflib
 import json
 import os
+import textwrap
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from medpredict.errors import InputError, Problem, listed
 from medpredict.task.definition import Task
@@ -83,7 +86,8 @@ def _wrong_types(data: dict[str, Any], features: dict[str, Any]) -> Iterator[Tas
 
     shaped = {**data, "features": [{"name": name, **f} for name, f in features.items()]}
     try:
-        # From JSON, strict mode takes a list for a tuple. A date becomes what no key takes.
+        # Strict mode accepts a list for a tuple only from JSON. TOML dates become [null], which
+        # every key refuses.
         TypeAdapter(Task).validate_json(json.dumps(shaped, default=lambda _: [None]), strict=True)
     except ValidationError as failure:
         for error in failure.errors():
@@ -95,3 +99,41 @@ def _wrong_types(data: dict[str, Any], features: dict[str, Any]) -> Iterator[Tas
             if error["type"] == "missing":
                 reason = "it is required."
             yield TaskError(".".join(keys), _SHAPES.get(keys[-1], reason))
+
+
+def comment(text: str) -> str:
+    """Sentences as comment lines, whatever characters they hold."""
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return textwrap.fill(printable, 100, initial_indent="# ", subsequent_indent="# ")
+
+
+def task_text(
+    task: Task, notes: Mapping[str, str] | None = None, commented_out: Collection[str] = ()
+) -> str:
+    """`notes` are comments by key, such as `labels` or `features.age.range`."""
+
+    def lines(table: Mapping[str, Any], *place: str) -> Iterable[str]:
+        if place:
+            yield f"\n[{tomlkit.key(place).as_string()}]"
+        for key, value in table.items():
+            path = ".".join([*place, key])
+            line = f"{tomlkit.key(key).as_string()} = {_inline(value)}"
+            if notes and path in notes:
+                line += f"  {comment(notes[path])}"
+            yield f"# {line}" if path in commented_out else line
+
+    data = task.to_dict()
+    tables = {kind: data.pop(kind, {}) for kind in ("features", "examples")}
+    text = list(lines(data))
+    for kind, named in tables.items():
+        for name, table in named.items():
+            text += lines(table, kind, name)
+    return "\n".join(text) + "\n"
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update(value)
+        return table.as_string()
+    return str(tomlkit.item(value).as_string())

@@ -1,0 +1,91 @@
+"""What the reader of every format gives: sheets of numbered rows of text cells."""
+
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from medpredict.ml.arrays import Floats
+
+Row = tuple[int, list[str]]  # the number that a spreadsheet would show, and the cells
+
+HEADER_WITHIN = 200  # rows from the top
+
+_HEAD_ROWS = 400
+_HEAD_CHARACTERS = 1 << 20
+
+
+class LeftOut(TypedDict):
+    """A sheet or a row that was neither scored nor failed."""
+
+    sheet: NotRequired[str]
+    row: NotRequired[int]
+    reason: str
+
+
+class Chunk:
+    """A bounded number of rows. A reader may subclass it to avoid making a string of each cell."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+
+    @cached_property
+    def row_numbers(self) -> Sequence[int]:
+        return [number for number, _ in self.rows]
+
+    def filled_rows(self) -> list[Row]:
+        return [row for row in self.rows if "".join(row[1]).strip()]
+
+    def column(self, column: int) -> list[str]:
+        return column_of(self.rows, column)
+
+    def lines(self, separator: str) -> list[str]:
+        return [separator.join(cells) for _, cells in self.rows]
+
+    def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
+        """These columns as numbers, or None if the rows have to be parsed cell by cell."""
+        return None
+
+
+@dataclass
+class Sheet:
+    """A workbook's sheet, a frame, or a text file that is split at one separator."""
+
+    chunks: Iterator[Chunk]
+    name: str | None = None  # in a workbook
+    why_unread: str = ""  # if the reader skipped it
+    preview: list[Row] = field(default_factory=list)  # the first rows, to compare separators by
+    separator: str = ","  # for writing the rows back
+    encoding: str | None = None  # of a text file
+    header: list[str] | None = None  # if the format declares it
+    decimal_mark: str | None = None  # if the format fixes it
+    comment_mark: str | None = None  # if the format defines one
+    # For a workbook: how its formats show some numbers, by row number and then by column.
+    shown: dict[int, dict[int, str]] = field(default_factory=dict)
+
+    def read_head(self) -> tuple[list[Row], bool]:
+        """Take enough rows to find the header and judge the columns. Say if more may follow."""
+        head: list[Row] = []
+        characters = 0
+        for chunk in self.chunks:
+            rows = chunk.filled_rows()
+            head += rows
+            characters += sum(len("".join(cells)) + len(cells) for _, cells in rows)
+            if len(head) >= _HEAD_ROWS or characters >= _HEAD_CHARACTERS:
+                return head, True
+        return head, False
+
+
+# Each item lists the ways to read one sheet. Only text has several: one for each separator.
+Sheets = Generator[list[Sheet]]
+
+
+def column_of(rows: Iterable[Row], column: int) -> list[str]:
+    return [cells[column] for _, cells in rows if column < len(cells)]
+
+
+def usual_length(rows: list[Row]) -> int:
+    return Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
