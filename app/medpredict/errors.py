@@ -17,8 +17,8 @@ def as_keywords(options: Options) -> str:
 class Problem(NamedTuple):
     """One thing wrong with some input: where it is, what it is, and a code for programs.
 
-    If an option would mend it, `msg` stops where that option belongs, and `options` holds it as a
-    Python keyword. The commands and the HTTP routes each write it in their own way.
+    If an option would fix it, `options` holds that option as a Python keyword, and `message` adds
+    it to the end of `msg`: as a keyword, a command's flag or a query string.
     """
 
     loc: Location
@@ -70,7 +70,7 @@ class UnavailableError(MedpredictError):
 
 
 def quoted(text: str) -> str:
-    """Quote a user's name for a key or column, short and printable whatever it holds."""
+    """Quote a key or column name from the user, cut to 40 characters and escaped."""
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
@@ -79,4 +79,6 @@ def listed(words: Iterable[str], most: int = 12) -> str:
     shown = list(words)
     if len(shown) > most:
         shown[most:] = [f"{len(shown) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} and {shown[-1]}"

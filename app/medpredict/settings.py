@@ -16,13 +16,13 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="MEDPREDICT_", frozen=True)
+    model_config = SettingsConfigDict(env_prefix="MEDPREDICT_", frozen=True, validate_by_name=True)
 
-    host: str = Field(default="127.0.0.1", min_length=1)  # an empty one would mean every address
+    host: str = Field(default="127.0.0.1", min_length=1)  # "" would listen on every address
     port: int = Field(default=8000, ge=0, le=65535)
     workers: PositiveInt = 1
     model_dir: Path | None = None
-    # The singular is accepted too, since a slip of one letter must not leave the service open.
+    # The singular is accepted too, so that this typing error cannot leave the service open.
     api_keys: Annotated[tuple[str, ...] | None, NoDecode] = Field(
         default=None,
         repr=False,
@@ -56,16 +56,11 @@ class Settings(BaseSettings):
         """As a `Table` takes them."""
         return {"max_rows": self.max_file_rows, "max_unpacked_bytes": self.max_unpacked_bytes}
 
-    def __init__(self, **values: Any) -> None:
-        if "api_keys" in values:  # without this, the keyword would not be one of its aliases
-            values["medpredict_api_keys"] = values.pop("api_keys")
-        super().__init__(**values)
-
     @field_validator("api_keys", mode="before")
     @classmethod
     def _split_keys(cls, keys: Any) -> Any:
         if isinstance(keys, str):
-            keys = [key.strip() for key in keys.split(",") if key.strip()]
+            keys = _split_commas(keys)
             if not keys:
                 raise ValueError("it is set but empty. Give a key, or unset it to need none")
             if not all(re.fullmatch(r"[!-~]+", key) for key in keys):
@@ -76,12 +71,14 @@ class Settings(BaseSettings):
     @classmethod
     def _split_origins(cls, origins: Any) -> Any:
         if isinstance(origins, str):
-            origins = [
-                each.strip().rstrip("/").lower() for each in origins.split(",") if each.strip()
-            ]
+            origins = [origin.rstrip("/").lower() for origin in _split_commas(origins)]
             if not all(re.fullmatch(r"\*|[a-z][\w+.-]*://[^/\s*]+", each) for each in origins):
                 raise ValueError("give origins such as https://example.org, with no path")
         return origins
+
+
+def _split_commas(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def read_settings(**overrides: Any) -> Settings:
@@ -97,10 +94,11 @@ def read_settings(**overrides: Any) -> Settings:
 
 
 def _refuse_misspelt_names() -> None:
-    """Only near misses, because Kubernetes sets variables of its own with our prefix."""
+    """Only names close to a setting's are refused, as Kubernetes sets others with our prefix."""
     known = [name.upper() for name in Settings.model_fields]
     for variable in map(str.upper, os.environ):
         name = variable.removeprefix("MEDPREDICT_")
-        if name != variable and name not in (*known, "API_KEY"):
-            for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.8):
-                raise MedpredictError(f"{variable} is no setting. Did you mean MEDPREDICT_{meant}?")
+        if name == variable or name in (*known, "API_KEY"):
+            continue
+        if near := difflib.get_close_matches(name, known, n=1, cutoff=0.8):
+            raise MedpredictError(f"{variable} is unknown. Did you mean MEDPREDICT_{near[0]}?")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jsonschema_rs
 
-from tests.helpers import BREAST, DIABETES
+from tests.helpers import BREAST, DIABETES, PATIENT
 
 OPTIONS = """
     --checks not_a_server_error,status_code_conformance
@@ -56,3 +56,12 @@ def test_each_field_has_its_meaning_unit_and_range(client):
             assert all(
                 part in about for part in (feature.meaning, feature.unit or "", f"{feature.high:g}")
             )
+
+
+def test_the_schema_publishes_the_ranges(client):
+    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    validator = jsonschema_rs.validator_for(schemas["DiabetesPatient"])
+    for good in ({"glucose": 35}, {"glucose": 1000}, {"insulin": 0}, {"insulin": None}):
+        assert validator.is_valid(PATIENT | good)
+    for bad in ({"glucose": 34}, {"glucose": 1001}, {"insulin": 0.5}, {"pregnancies": 1.5}):
+        assert not validator.is_valid(PATIENT | bad)

@@ -234,18 +234,6 @@ def test_explanations_add_up(client):
         assert base + sum(contributions.values()) == pytest.approx(answer["probability"], abs=1e-9)
 
 
-def test_cards_and_status_routes(client):
-    assert client.get("/health").json() == {"status": "ok"}
-    for entry, task in zip(client.get("/models").json()["models"], (BREAST, DIABETES), strict=True):
-        card = client.get(f"/models/{entry['name']}").json()
-        assert card == load(task.name).card
-        assert card["model_version"] == entry["version"]
-        assert card["data"]["simulated"] == (task is DIABETES)
-        assert card["threshold"]["sensitivity"] >= task.sensitivity
-    assert client.get("/predict/heart").json()["detail"][0]["type"] == "not_found"
-    assert (client.get(ONE).status_code, client.get(ONE).headers["Allow"]) == (405, "POST")
-
-
 @pytest.mark.parametrize("task", [DIABETES, BREAST], ids=lambda task: task.name)
 def test_each_bound_is_accepted_and_the_next_number_is_not(client, task):
     patient, model = task.examples["Lower risk"], load(task.name)
@@ -275,6 +263,27 @@ def test_one_reply_holds_every_kind_of_problem(client):
     instances = [PATIENT | {"age": "x"}, PATIENT, ROW[1:], PATIENT | {"bmi": 3, "typo": 1}]
     problems = client.post(MANY, json={"instances": instances}).json()["detail"]
     assert [p["loc"][2:] for p in problems] == [[0, "age"], [2], [3, "typo"], [3, "bmi"]]
+
+
+@pytest.mark.parametrize("path", [ONE, f"{ONE}/what-if"])
+def test_a_range_is_checked_when_nothing_else_in_the_body_is_wrong(client, path):
+    def refused(**query):
+        problems = client.post(path, json=PATIENT | {"age": 4}, params=query).json()["detail"]
+        return [problem["loc"] for problem in problems]
+
+    assert refused() == [["body", "age"]]
+    assert refused(typo=1) == [["query", "typo"], ["body", "age"]]
+
+
+def test_a_partial_batch_keeps_its_order_whatever_is_wrong(client):
+    ages = [4, 30, "x", 40, 500, None, 50]
+    instances = [PATIENT | {"age": age} for age in ages]
+    answers = client.post(f"{MANY}?partial=true", json=instances).json()["predictions"]
+    assert ["error" in answer for answer in answers] == [age not in (30, 40, 50) for age in ages]
+    expected = load("diabetes").predict([instances[at] for at in (1, 3, 6)]).probability
+    assert [answers[at]["probability"] for at in (1, 3, 6)] == expected.tolist()
+    problems = client.post(MANY, json=instances).json()["detail"]
+    assert [p["loc"] for p in problems] == [["body", at, "age"] for at in (0, 2, 4, 5)]
 
 
 def test_declared_units_are_converted_in_json_tensors_and_frames(client):

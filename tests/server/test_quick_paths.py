@@ -1,4 +1,4 @@
-"""The quick ways through the service give the answers and the refusals of the general ways."""
+"""The fast paths give the same answers and refusals as the general ones."""
 
 import asyncio
 import json
@@ -6,9 +6,12 @@ import socket
 
 import httpx
 import pytest
+from fastapi import Depends, HTTPException
+from fastapi.testclient import TestClient
 
 import medpredict
 from medpredict.api.batcher import MicroBatcher
+from medpredict.server.shortcut import Shortcut
 from tests.helpers import PATIENT, ROW
 
 ONE, BATCH = "/predict/diabetes", "/predict/diabetes/batch"
@@ -49,22 +52,53 @@ def test_whole_objects_in_any_order_get_the_answers_of_arrays(client):
     assert client.post(BATCH, json=objects).json() == client.post(BATCH, json=arrays).json()
 
 
-def test_a_lone_caller_does_not_keep_later_callers_from_sharing_a_batch():
+def score_together(rows, breaks_at_age=None):
+    """Each row's probability or error, and the sizes of the batches that reached the model."""
     model, sizes = medpredict.load("diabetes"), []
 
     def predict(predictor, X, explain, threshold):
         sizes.append(len(X))
+        if breaks_at_age in X[:, -1].tolist():
+            raise RuntimeError
         return predictor.predict_matrix(X, explain, threshold)
+
+    async def ask(batcher, row):
+        predictions, index = await batcher.predict(model, row, False, None)
+        return predictions.probability[index]
 
     async def calls():
         batcher = MicroBatcher(predict)
-        alone = [await batcher.predict(model, ROW, True, 0.9) for _ in range(40)]
-        for _ in range(2):
-            await asyncio.gather(*(batcher.predict(model, ROW, False, None) for _ in range(30)))
-        return [predictions.records[place] for predictions, place in alone]
+        return await asyncio.gather(*(ask(batcher, row) for row in rows), return_exceptions=True)
 
-    assert asyncio.run(calls()) == model.predict([PATIENT], True, 0.9).records * 40
-    assert sizes[-1] == 30
+    return asyncio.run(asyncio.wait_for(calls(), 5)), sizes
+
+
+def test_refused_rows_leave_the_others_in_one_batch():
+    rows = [[*ROW[:-1], age] for age in (4, 30, 500, 40, 50)]
+    results, sizes = score_together(rows)
+    assert sizes == [3]
+    assert all("age must be" in str(results[at]) for at in (0, 2))
+    expected = medpredict.load("diabetes").predict([rows[at] for at in (1, 3, 4)]).probability
+    assert [results[at] for at in (1, 3, 4)] == expected.tolist()
+
+
+def test_a_row_that_breaks_the_model_fails_alone():
+    results, _ = score_together([[*ROW[:-1], age] for age in (30, 40, 50)], breaks_at_age=40)
+    assert [isinstance(result, RuntimeError) for result in results] == [False, True, False]
+
+
+@pytest.mark.parametrize("keys", [None, "secret"])
+def test_the_shortcut_leaves_a_route_with_another_dependency_to_fastapi(keys):
+    def deny():
+        raise HTTPException(403)
+
+    app = medpredict.create_app(medpredict.Settings(api_keys=keys))
+    client = TestClient(Shortcut(app), headers={"X-API-Key": "secret"})
+    assert client.post(ONE, json=PATIENT).status_code == 200
+    app.router.dependencies.append(Depends(deny))
+    for rebuild in app.state.medpredict.on_reload:
+        rebuild()
+    assert client.post(ONE, json=PATIENT).status_code == 403
 
 
 def test_explanations_that_share_a_batch_are_each_callers_own(server):

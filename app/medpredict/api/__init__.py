@@ -1,1 +1,1 @@
-"""The FastAPI app. A request passes `middleware`, `auth` and `routing`, and then its endpoint."""
+"""The FastAPI app. A request passes `http/middleware`, `routing`, and then its endpoint."""

@@ -7,12 +7,12 @@ from starlette.routing import BaseRoute
 
 from medpredict import __version__
 from medpredict.api import form, pages, status
-from medpredict.api.http.auth import Keys
+from medpredict.api.http.auth import ApiKeys
 from medpredict.api.http.middleware import RequestMiddleware
 from medpredict.api.http.refusals import handle_http_exception
 from medpredict.api.openapi import name_schemas
 from medpredict.api.predict import json_routes
-from medpredict.api.routing import Routes
+from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.uploads import evaluation_routes, scoring_routes
 from medpredict.api.v2 import inference_routes
@@ -38,12 +38,12 @@ def build_app(state: AppState) -> FastAPI:
         lifespan=state.lifespan,
         docs_url=None,
         redoc_url=None,
-        servers=[{"url": "."}],  # relative to the document, and so right behind any path prefix
+        servers=[{"url": "."}],  # a relative URL works behind any path prefix
         root_path_in_servers=False,
         redirect_slashes=False,
         exception_handlers={HTTPException: handle_http_exception},
     )
-    keys = Keys(state.settings.api_keys)
+    keys = ApiKeys(state.settings.api_keys)
     app.state.medpredict = state
     app.state.keys = keys
     if state.settings.cors_origins:
@@ -54,9 +54,11 @@ def build_app(state: AppState) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["*"],
         )
-    app.add_middleware(RequestMiddleware, state=state)
+    app.add_middleware(
+        RequestMiddleware, state.metrics, state.settings.access_log, state.refresh_if_stale
+    )
 
-    routes = Routes(app.router, keys)
+    routes = RouterBuilder(app.router, keys)
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
     inference_routes.add_service_routes(routes)
@@ -65,7 +67,7 @@ def build_app(state: AppState) -> FastAPI:
     return app
 
 
-def _follow_models(router: APIRouter, state: AppState, keys: Keys) -> None:
+def _follow_models(router: APIRouter, state: AppState, keys: ApiKeys) -> None:
     """Keep the routes of the models in service in the router, now and after each reload.
 
     Each route belongs to one predictor, so one version answers the whole of a request.
@@ -73,14 +75,16 @@ def _follow_models(router: APIRouter, state: AppState, keys: Keys) -> None:
     added: list[BaseRoute] = []
 
     def rebuild() -> None:
-        # All are added again, even if a model is only retired. Adding is what tells FastAPI, and
-        # any app that includes this router, that the routes have changed.
+        # Every route is added again, even if a model was only removed. FastAPI, and any app that
+        # includes this router, notices a change only when a route is added.
         for route in added:
             router.routes.remove(route)
         start = len(router.routes)
         for predictor in state.predictors.values():
             for module in _MODEL_ROUTES:
-                module.add_model_routes(Routes(router, keys, predictor.name), state, predictor)
+                module.add_model_routes(
+                    RouterBuilder(router, keys, predictor.name), state, predictor
+                )
         added[:] = router.routes[start:]
 
     rebuild()

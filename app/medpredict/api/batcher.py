@@ -1,73 +1,91 @@
 """Score the single rows that arrive in one turn of the event loop as one batch.
 
-Most of the cost of scoring one row is that of calling NumPy at all, and a batch shares that cost.
+Most of the cost of scoring one row is the overhead of calling NumPy, and a batch shares that cost.
 No row is held back to let a batch grow, and a row's probability is the same, to the last bit, in
-any batch. While rows keep coming alone, most do not even wait for the turn to end.
+any batch.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, groupby
 
 import numpy as np
 
+from medpredict.errors import InputError, Problem
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
+from medpredict.task.definition import Task
 
-Row = Sequence[float | None]
-Predict = Callable[[Predictor, Floats, bool, float | None], Predictions]
-_LONE_ROWS = 16  # after so many in a row, only one in so many looks for company
+FeatureValues = Sequence[float | None]  # one patient's, in the task's order
 
-_Key = tuple[Predictor, bool, float | None]
-_Waiting = dict[asyncio.Future[tuple[Predictions, int]], Row]
+_BatchKey = tuple[Predictor, bool, float | None]  # rows share a batch if these are the same
+_Answer = asyncio.Future[tuple[Predictions, int]]
 
 
-def stack_rows(rows: Sequence[Row], width: int) -> Floats:
+def stack_rows(task: Task, rows: Sequence[FeatureValues]) -> Floats:
     """Rows as a matrix, in which None is NaN."""
+    width = len(task.names)
     return np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width).reshape(-1, width)
 
 
+def refused_rows(task: Task, X: Floats) -> Iterator[tuple[int, list[Problem]]]:
+    """The index of each row that the task refuses, with its problems."""
+    X = task.mark_missing(X)
+    for row, problems in groupby(task.problems(X, task.faults(X)), lambda problem: problem.loc[0]):
+        yield int(row), list(problems)
+
+
 class MicroBatcher:
-    def __init__(self, predict: Predict) -> None:
+    def __init__(
+        self, predict: Callable[[Predictor, Floats, bool, float | None], Predictions]
+    ) -> None:
         self._predict = predict
-        self._waiting: dict[_Key, _Waiting] = {}
-        self._lone_rows = 0
+        self._waiting: dict[_BatchKey, dict[_Answer, FeatureValues]] = {}
 
-    async def predict(
-        self, predictor: Predictor, row: Row, explain: bool, threshold: float | None
-    ) -> tuple[Predictions, int]:
-        """The predictions of the batch that this row joined, and the row's place in them."""
-        if self._lone_rows > _LONE_ROWS and self._lone_rows % _LONE_ROWS and not self._waiting:
-            self._lone_rows += 1
-            return self._predict(predictor, stack_rows([row], len(row)), explain, threshold), 0
-
+    def predict(
+        self, predictor: Predictor, row: FeatureValues, explain: bool, threshold: float | None
+    ) -> _Answer:
+        """The predictions of the batch that this row joins, and the row's index in them."""
         loop = asyncio.get_running_loop()
         key = predictor, explain, threshold
         if key not in self._waiting:
             self._waiting[key] = {}
             loop.call_soon(self._flush, key)
-        future: asyncio.Future[tuple[Predictions, int]] = loop.create_future()
+        future = loop.create_future()
         self._waiting[key][future] = row
-        return await future
+        return future
 
-    def _flush(self, key: _Key) -> None:
+    def _flush(self, key: _BatchKey) -> None:
         waiting = self._waiting.pop(key)
-        self._lone_rows = self._lone_rows + 1 if len(waiting) == 1 else 0
-        self._settle(key, {future: row for future, row in waiting.items() if not future.done()})
+        task = key[0].task
+        futures = [future for future in waiting if not future.cancelled()]
+        X = stack_rows(task, [waiting[future] for future in futures])
+        # One caller's bad row must not fail the batch. The predictor checks a lone row anyway.
+        if len(X) > 1 and (refused := _fail_refused(task, futures, X)):
+            futures = [future for future in futures if not future.done()]
+            X = np.delete(X, refused, axis=0)
+        if futures:
+            self._score(key, futures, X)
 
-    def _settle(self, key: _Key, waiting: _Waiting) -> None:
+    def _score(self, key: _BatchKey, futures: list[_Answer], X: Floats) -> None:
         predictor, explain, threshold = key
-        X = stack_rows(list(waiting.values()), len(predictor.task.names))
         try:
             predictions = self._predict(predictor, X, explain, threshold)
         except Exception as error:
-            # One caller's row must not fail another's, so each is tried again by itself.
-            for future, row in waiting.items():
-                if len(waiting) > 1:
-                    self._settle(key, {future: row})
-                else:
-                    future.set_exception(error)
+            if len(futures) > 1:  # any row may have caused it, so score each by itself
+                for index, future in enumerate(futures):
+                    self._score(key, [future], X[[index]])
+            elif not _fail_refused(predictor.task, futures, X):
+                futures[0].set_exception(error)
         else:
-            for place, future in enumerate(waiting):
-                future.set_result((predictions, place))
+            for index, future in enumerate(futures):
+                future.set_result((predictions, index))
+
+
+def _fail_refused(task: Task, futures: list[_Answer], X: Floats) -> list[int]:
+    """Give an InputError to the caller of each row that the task refuses, and return those rows."""
+    refused = dict(refused_rows(task, X))
+    for index, problems in refused.items():
+        futures[index].set_exception(InputError(problems))
+    return list(refused)

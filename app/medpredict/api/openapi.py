@@ -1,4 +1,4 @@
-"""Describe the bodies that endpoints read and write by themselves, from their types."""
+"""OpenAPI for the endpoints that read and write their own bodies, which FastAPI cannot infer."""
 
 from collections import UserDict
 from collections.abc import Callable, Mapping
@@ -13,8 +13,8 @@ from medpredict.api.http.query import Query
 Json = dict[str, Any]
 
 
-class Deferred(UserDict[str, Any]):
-    """A dict that is built when it is first read. Schemas are slow to build, and few runs ask."""
+class LazyDict(UserDict[str, Any]):
+    """A dict that is built when it is first read. Building every schema would slow the start."""
 
     def __init__(self, build: Callable[[], Json]) -> None:
         self._build = build
@@ -28,61 +28,56 @@ def describe_post(request: Json, reply: Json, query: type[Query] = Query) -> Jso
     """An operation with these bodies, each by media type, and these query parameters."""
     parameters = []
     for name, schema in query.model_json_schema()["properties"].items():
-        shown = {k: v for k, v in schema.get("anyOf", [schema])[0].items() if k != "description"}
-        about = schema["description"]
+        about = schema.pop("description")
+        shown = schema["anyOf"][0] if "anyOf" in schema else schema  # a query cannot send null
         parameters.append({"name": name, "in": "query", "description": about, "schema": shown})
     body = {"required": True, "content": request}
-    return {"parameters": parameters, "requestBody": body, **describe_reply(reply)}
+    return {"parameters": parameters, "requestBody": body, "responses": {"200": {"content": reply}}}
 
 
-def describe_reply(content: Json) -> Json:
-    return {"responses": {"200": {"content": content}}}
+def describe_get(reply_type: Any) -> Json:
+    return {"responses": {"200": {"content": json_content(reply_type)}}}
 
 
 def json_content(body: Any, examples: Mapping[str, Any] | None = None) -> Json:
-    """The schema stands whole in its route, so it is valid in any app that includes the route."""
+    """References are inlined, so that the schema is valid in any app that includes the route."""
     schema = TypeAdapter(body).json_schema()
     definitions = schema.pop("$defs", {})
 
-    def inline(part: Any) -> Any:
-        if isinstance(part, list):
-            return list(map(inline, part))
-        if not isinstance(part, dict):
-            return part
-        if "$ref" in part:
-            return inline(definitions[part["$ref"].rpartition("/")[2]])
-        return {key: inline(value) for key, value in part.items()}
+    def inline(node: Json) -> Any:
+        if "$ref" not in node:
+            return node
+        return _map_nodes(inline, definitions[node["$ref"].removeprefix("#/$defs/")])
 
-    content = {"schema": inline(schema)}
+    content = {"schema": _map_nodes(inline, schema)}
     if examples:
         content["examples"] = {title: {"value": value} for title, value in examples.items()}
     return {"application/json": content}
 
 
 def name_schemas(app: FastAPI) -> None:
-    """In our own document, move those schemas to `components`, where generators give them names."""
+    """In our own document, move object schemas to `components`, so that generators name them."""
     generate = app.openapi
 
     def openapi() -> Json:
         document = generate()
-        components = document.setdefault("components", {}).setdefault("schemas", {})
 
-        def hoist(part: Any) -> Any:
-            if isinstance(part, list):
-                return list(map(hoist, part))
-            if not isinstance(part, dict):
-                return part
-            part = {key: hoist(value) for key, value in part.items()}
-            if part.get("type") != "object" or "properties" not in part or "title" not in part:
-                return part
-            components[part["title"]] = part
-            return {"$ref": f"#/components/schemas/{part['title']}"}
+        def hoist(node: Json) -> Json:
+            if node.get("type") != "object" or "properties" not in node or "title" not in node:
+                return node
+            document["components"]["schemas"][node["title"]] = node
+            return {"$ref": f"#/components/schemas/{node['title']}"}
 
-        for operation in (each for path in document["paths"].values() for each in path.values()):
-            for body in (operation.get("requestBody", {}), *operation["responses"].values()):
-                for content in body.get("content", {}).values():
-                    if "schema" in content:
-                        content["schema"] = hoist(content["schema"])
+        document["paths"] = _map_nodes(hoist, document["paths"])
         return document
 
-    app.openapi = openapi  # type: ignore[method-assign]  # as FastAPI's docs extend it
+    app.openapi = openapi  # type: ignore[method-assign]  # the way that FastAPI's docs extend it
+
+
+def _map_nodes(replace: Callable[[Json], Any], tree: Any) -> Any:
+    """A copy of some JSON in which each object has been through `replace`, innermost first."""
+    if isinstance(tree, list):
+        return [_map_nodes(replace, item) for item in tree]
+    if isinstance(tree, dict):
+        return replace({key: _map_nodes(replace, value) for key, value in tree.items()})
+    return tree

@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
-from medpredict.api.routing import Routes
+from medpredict.api.routing import RouterBuilder
 
 _WEB = Path(__file__).parents[1] / "web"
 _POLICY = (
@@ -19,7 +19,7 @@ _POLICY = (
 _DOCS_POLICY = _POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
 
 
-def add_routes(routes: Routes) -> None:
+def add_routes(routes: RouterBuilder) -> None:
     static = StaticFiles(directory=_WEB / "static")
     swagger = StaticFiles(packages=[("fastapi_swagger", "resources")])
 
@@ -51,7 +51,7 @@ def add_routes(routes: Routes) -> None:
         "/swagger/{name}": swagger_file,
     }
     for path, endpoint in endpoints.items():
-        routes.get(path, endpoint, "", needs_key=False, include_in_schema=False)
+        routes.add("GET", path, endpoint, needs_key=False, include_in_schema=False)
 
 
 def _html(name: str, policy: str) -> FileResponse:

@@ -10,7 +10,7 @@ from medpredict.model.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_RETIRE = 5  # a file that is deleted and then copied in is never out of service
+_SECONDS_TO_RETIRE = 5  # so that replacing a file by deleting and copying causes no outage
 _SECONDS_TO_RETRY = 2
 
 
@@ -39,17 +39,17 @@ class Registry:
         return failed
 
     def _reload(self, name: str, path: Path) -> bool:
-        # This is taken before reading, so that a write during the read counts as another change.
+        # The signature is taken first, so that a write during the read counts as another change.
         signature = _signature(path)
-        is_due = monotonic() >= self._retry_at.get(name, float("inf"))
-        if signature == self._signatures.get(name) and not is_due:
+        is_retry_due = name in self._retry_at and monotonic() >= self._retry_at[name]
+        if signature == self._signatures.get(name) and not is_retry_due:
             return True
         self._signatures[name] = signature
         self._retry_at.pop(name, None)
         try:
             self._load(path)
         except ModelFileError as error:
-            if error.__cause__:  # the system failed, and the file itself may be sound
+            if error.__cause__:  # an operating system error, which may pass
                 self._retry_at[name] = monotonic() + _SECONDS_TO_RETRY
             kept = self.versions.get(name)
             log.error("reload failed", extra={"model": name, "error": str(error), "kept": kept})
@@ -65,13 +65,13 @@ class Registry:
             log.info("not served", extra={"file": path.name, "copy_of": predictor.name})
             return
         store.require_name(predictor, path)
-        # A new dict, so that a reader in another thread never sees one change under it.
+        # The dict is replaced, never changed, because other threads read it.
         self.predictors = dict(sorted({**self.predictors, predictor.name: predictor}.items()))
 
     def _retire_all_but(self, present: set[str]) -> None:
         now = monotonic()
         absent = self.predictors.keys() - present
-        if absent == self.predictors.keys():  # more likely a lost mount than a wish to serve none
+        if absent == self.predictors.keys():  # if every file is gone, the volume was probably lost
             absent = set()
         self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
         for name, since in self._absent_since.items():
@@ -82,7 +82,7 @@ class Registry:
 
 
 def _signature(path: Path) -> tuple[int, ...]:
-    """It changes on a rename, a copy in place, or a swap of any symlink on the way."""
+    """It changes when the file is renamed or overwritten, or a symlink in its path is swapped."""
     try:
         status = path.stat()
     except OSError:

@@ -2,14 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+import math
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from time import monotonic
+from typing import Any
+
+from starlette.requests import Request
 
 from medpredict.api.batcher import MicroBatcher
+from medpredict.api.http.middleware import context_of
 from medpredict.api.http.queue import WorkQueue
-from medpredict.api.http.transfers import Transfers
+from medpredict.api.http.traffic import TrafficLimiter
 from medpredict.api.registry import Registry
 from medpredict.errors import LimitError
 from medpredict.ml.arrays import Floats
@@ -34,41 +39,55 @@ class AppState:
             AuditLog(settings.audit_log, settings.audit_inputs) if settings.audit_log else None
         )
         self.batcher = MicroBatcher(self.predict)
-        self.transfers = Transfers(
-            capacity=settings.max_big_requests
-            * (settings.max_file_bytes + settings.max_batch_bytes),
-            timeout=settings.body_timeout,
-            min_rate=settings.min_body_rate,
-        )
+        capacity = settings.max_big_requests * (settings.max_file_bytes + settings.max_batch_bytes)
+        self.traffic = TrafficLimiter(capacity, settings.body_timeout, settings.min_body_rate)
         # There are two queues, so that a batch of milliseconds does not wait behind a long file.
         self.batch_queue = WorkQueue(settings.max_big_requests, settings.queue_timeout)
         self.file_queue = WorkQueue(settings.max_big_requests, settings.queue_timeout)
 
-        self.predictors = self.registry.predictors  # those that have their routes
+        self.predictors = self.registry.predictors  # the models that have routes
         self.on_reload: list[Callable[[], object]] = []
         self.metrics.set_in_service(self.predictors)
-        self._refresh_by = monotonic() + _WATCH_SECONDS
+        self._stale_at = monotonic() + _WATCH_SECONDS
 
     def predict(
         self, predictor: Predictor, X: Floats, explain: bool, threshold: float | None
     ) -> Predictions:
-        """Predict, and count it."""
+        """Every route predicts through this method, so that the metrics count each row."""
         predictions = predictor.predict_matrix(X, explain, threshold)
         self.metrics.count_predictions(predictor, predictions)
         return predictions
+
+    def record(
+        self,
+        request: Request,
+        predictions: Predictions,
+        rows: int,
+        patients: Iterable[tuple[int, Mapping[str, Any]]],
+    ) -> None:
+        """Log the answers before they are sent. `patients` is read only by the audit log."""
+        context = context_of(request.scope)
+        context.model_version = predictions.model_version
+        context.rows_answered += rows
+        if self.audit:
+            origin = {"request_id": context.id, "caller": context.caller}
+            self.audit.record(origin, predictions, patients)
 
     def check_explained(self, rows: int) -> None:
         limit = self.settings.max_explain_rows
         if rows > limit:
             raise LimitError(f"One request can have at most {limit:,} rows explained.")
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether nothing has looked at the model folder lately, as when no lifespan runs."""
-        return monotonic() > self._refresh_by
+    async def refresh_if_stale(self) -> None:
+        """A mounted app gets no lifespan, so its requests must check the model folder."""
+        if monotonic() > self._stale_at:
+            self._stale_at = math.inf  # other requests do not start a second check meanwhile
+            try:
+                await self._refresh()
+            finally:
+                self._stale_at = monotonic() + _WATCH_SECONDS
 
-    async def refresh(self, next_within: float = _WATCH_SECONDS) -> None:
-        self._refresh_by = float("inf")
+    async def _refresh(self) -> None:
         try:
             for name in await asyncio.to_thread(self.registry.refresh):
                 self.metrics.count_failed_reload(name)
@@ -77,14 +96,12 @@ class AppState:
                 for listener in self.on_reload:
                     listener()
                 self.metrics.set_in_service(self.predictors)
-        except Exception:  # the next look may go better, and this one must not fail a request
+        except Exception:  # a failed check must not fail a request or stop later checks
             log.exception("reload failed")
-        finally:
-            self._refresh_by = monotonic() + next_within
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
-        self._refresh_by = float("inf")
+        self._stale_at = math.inf
         tasks = [asyncio.create_task(job()) for job in (self._watch_folder, self._share_metrics)]
         try:
             yield
@@ -92,13 +109,13 @@ class AppState:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            self._refresh_by = monotonic()
+            self._stale_at = monotonic()
             self.metrics.share()
 
     async def _watch_folder(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            await self.refresh(next_within=float("inf"))
+            await self._refresh()
 
     async def _share_metrics(self) -> None:
         while self.metrics.shared:

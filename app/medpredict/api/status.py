@@ -1,16 +1,18 @@
 """Health, the list of models, their cards, and metrics."""
 
 import asyncio
+from functools import partial
 from typing import Any, Literal
 
 import orjson
 from fastapi import Response
+from pydantic import with_config
 from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
 from medpredict.api.http.responses import JsonReply
-from medpredict.api.openapi import describe_reply, json_content
-from medpredict.api.routing import Routes
+from medpredict.api.openapi import describe_get
+from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import SHARE_SECONDS, AppState
 from medpredict.errors import listed
 from medpredict.model.card import Card
@@ -40,8 +42,9 @@ class ModelList(TypedDict):
     models: list[ModelEntry]
 
 
-class Drift(TypedDict):
-    """Of the rows since this version went into service. `shifted` is null if it cannot tell."""
+@with_config(title="Drift")
+class DriftReport(TypedDict):
+    """Covers the rows since this version went into service. `shifted` is null if unknown."""
 
     model: str
     model_version: str
@@ -50,7 +53,7 @@ class Drift(TypedDict):
     message: str
 
 
-def add_service_routes(routes: Routes, state: AppState) -> None:
+def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
     async def models() -> ModelList:
         return {"models": list(map(_entry, state.predictors.values()))}
 
@@ -71,20 +74,20 @@ def add_service_routes(routes: Routes, state: AppState) -> None:
         text = prometheus.render(values, with_process=not state.metrics.shared)
         return Response(text, media_type="text/plain; version=0.0.4")
 
-    routes.get("/models", models, "Names and versions of the models")
-    routes.get("/health", health, "The process is alive", needs_key=False)
-    routes.get("/ready", ready, "Every model is loaded", needs_key=False)
-    routes.get("/metrics", metrics, "Prometheus metrics", response_class=PlainTextResponse)
+    routes.add("GET", "/models", models, "Names and versions of the models")
+    routes.add("GET", "/health", health, "The process is alive", needs_key=False)
+    routes.add("GET", "/ready", ready, "Every model is loaded", needs_key=False)
+    routes.add("GET", "/metrics", metrics, "Prometheus metrics", response_class=PlainTextResponse)
 
 
-def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
     async def card() -> Response:
         return JsonReply(orjson.dumps(predictor.card))
 
     async def task() -> dict[str, Any]:
         return predictor.task.to_dict()
 
-    async def drift() -> Drift:
+    async def drift() -> DriftReport:
         counter = state.metrics.drift[predictor.name]
         rows, shifts = counter.judge(await _totals(state))
         return {
@@ -96,9 +99,11 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         }
 
     path = f"/models/{predictor.name}"
-    routes.get(path, card, "The model card", describe=lambda: describe_reply(json_content(Card)))
-    routes.get(f"{path}/task", task, "The model's task, in the shape of a task file")
-    routes.get(f"{path}/drift", drift, "The features that have shifted since training")
+    routes.add("GET", path, card, "The model card", partial(describe_get, Card))
+    routes.add("GET", f"{path}/task", task, "The model's task, in the shape of a task file")
+    summary = "The features that have shifted since training"
+    describe = partial(describe_get, DriftReport)
+    routes.add("GET", f"{path}/drift", drift, summary, describe, response_model=None)
 
 
 def _drift_message(rows: int, shifts: list[Shift] | None) -> str:
@@ -111,7 +116,7 @@ def _drift_message(rows: int, shifts: list[Shift] | None) -> str:
 
 
 async def _totals(state: AppState) -> Counts:
-    if state.metrics.shared:  # wait until the other workers have shared what they have just done
+    if state.metrics.shared:  # give the other workers time to share their latest counts
         await asyncio.sleep(2 * SHARE_SECONDS)
     return state.metrics.totals()
 

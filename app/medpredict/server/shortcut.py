@@ -1,19 +1,24 @@
-"""Call the POST endpoints without FastAPI's router and dependency solver.
+"""Call the JSON and V2 prediction endpoints without FastAPI's router and dependency solver.
 
-Those two cost more than a prediction does. The endpoints, the key check, the error replies and the
-middleware are the app's own, so a caller cannot tell the difference.
+For a small request, those two cost about as much as the prediction. The endpoints, error replies
+and middleware are the app's own, so a caller cannot tell the difference.
 """
+
+import re
 
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from medpredict.api.routing import Route
+from medpredict.api.http.auth import ApiKeys
+from medpredict.api.routing import ErrorHandlingRoute
+
+_PATHS_THAT_GAIN = re.compile(r"/predict/[^/]+(/batch|/what-if)?|/v2/models/[^/]+/infer")
 
 
 class Shortcut:
     def __init__(self, app: FastAPI) -> None:
         self.app = app
-        self._routes: dict[str, Route] = {}
+        self._keys: ApiKeys = app.state.keys
         self._direct: ASGIApp = self._call_endpoint
         for middleware, args, kwargs in reversed(app.user_middleware):
             self._direct = middleware(self._direct, *args, **kwargs)
@@ -30,18 +35,22 @@ class Shortcut:
 
     async def _call_endpoint(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = scope["route"]
-        handler = self._with_key if route.dependencies else route.endpoint
+        handler = self._call_with_key if route.dependencies else route.endpoint
         response = await route.answer(handler, Request(scope, receive))
         await response(scope, receive, send)
 
-    async def _with_key(self, request: Request) -> Response:
-        await self.app.state.keys.check(request)
+    async def _call_with_key(self, request: Request) -> Response:
+        await self._keys.check(request)
         response: Response = await request.scope["route"].endpoint(request)
         return response
 
     def _find_routes(self) -> None:
+        """A route with any dependency besides the key check is left to FastAPI, which runs it."""
+        key_check = [each.dependency for each in self._keys.dependencies]
         self._routes = {
             route.path: route
             for route in self.app.routes
-            if isinstance(route, Route) and route.methods == {"POST"} and not route.param_convertors
+            if isinstance(route, ErrorHandlingRoute)
+            and _PATHS_THAT_GAIN.fullmatch(route.path)
+            and [each.call for each in route.dependant.dependencies] == key_check
         }

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Depends, Request, params
 from fastapi.security import APIKeyHeader, HTTPBearer
 
-from medpredict.api.http.context import RequestContext
+from medpredict.api.http.middleware import context_of
 from medpredict.api.http.refusals import HttpError
 
 # These two only put the schemes into OpenAPI.
@@ -18,9 +18,9 @@ _SCHEMES: tuple[Any, ...] = (
 )
 
 
-class Keys:
+class ApiKeys:
     def __init__(self, keys: Iterable[str] | None) -> None:
-        # Digests are all of one length, so the time of a comparison does not show a key's.
+        # Digests all have the same length, so a comparison's duration cannot reveal a key's length.
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys or ()]
 
     @property
@@ -28,13 +28,15 @@ class Keys:
         return [*map(Depends, _SCHEMES), Depends(self.check)] if self._digests else []
 
     async def check(self, request: Request) -> None:
-        context = RequestContext.of(request.scope)
-        headers = context.headers
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        offered = headers.get(b"x-api-key"), token.strip() if scheme.lower() == b"bearer" else None
-        digests = [hashlib.sha256(key).digest() for key in offered if key]
-        known = [b for a in digests for b in self._digests if hmac.compare_digest(a, b)]
-        if not known:
-            message = "Send a valid API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'."
-            raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-        context.caller = known[0].hex()[:8]
+        context = context_of(request.scope)
+        offered = [context.headers.get(b"x-api-key", b"")]
+        scheme, _, token = context.headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            offered.append(token.strip())
+        for key in filter(None, offered):
+            digest = hashlib.sha256(key).digest()
+            if any(hmac.compare_digest(digest, known) for known in self._digests):
+                context.caller = digest.hex()[:8]
+                return
+        message = "Send a valid API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'."
+        raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

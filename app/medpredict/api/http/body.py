@@ -8,15 +8,15 @@ from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
-from medpredict.api.http.context import RequestContext
+from medpredict.api.http.middleware import context_of
 from medpredict.api.http.queue import Checkpoint, WorkQueue
 from medpredict.api.http.refusals import HttpError
-from medpredict.api.http.transfers import Transfer, Transfers
+from medpredict.api.http.traffic import TrafficLimiter, Transfer
 from medpredict.errors import InputError, LimitError
 
 T = TypeVar("T")
 
-HAS_ARRIVED = "medpredict.body_has_arrived"  # a server may set this key of the scope
+HAS_ARRIVED = "medpredict.body_has_arrived"  # our server sets this key once it has the whole body
 
 _SMALL_BYTES = 16 << 10
 _CODINGS = (b"gzip", b"x-gzip", b"deflate")
@@ -25,9 +25,9 @@ _CODINGS = (b"gzip", b"x-gzip", b"deflate")
 class Body:
     """A request's body, which has not been read yet."""
 
-    def __init__(self, request: Request, limit: int, transfers: Transfers) -> None:
-        self._request, self._limit, self._transfers = request, limit, transfers
-        headers = RequestContext.of(request.scope).headers
+    def __init__(self, request: Request, limit: int, traffic: TrafficLimiter) -> None:
+        self._request, self._limit, self._traffic = request, limit, traffic
+        headers = context_of(request.scope).headers
         declared = headers.get(b"content-length")
         self._length = None if declared is None else int(declared)
         if self._length and self._length > limit:
@@ -44,7 +44,7 @@ class Body:
         return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
 
     async def read(self) -> bytes:
-        if HAS_ARRIVED in self._request.scope and self.is_small:  # so it needs no deadline
+        if HAS_ARRIVED in self._request.scope and self.is_small:  # it needs no deadline or memory
             message = await self._request.receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
@@ -52,18 +52,18 @@ class Body:
         return self._inflate(await self._receive())
 
     async def process(self, queue: WorkQueue, work: Callable[[bytes, Checkpoint], T]) -> T:
-        """Read it, and only then take a slot in the queue. The work stops if the caller leaves."""
+        """Read the whole body, then queue the work on it, which stops if the caller leaves."""
         body = await self._receive()
+        self._traffic.free -= len(body)
         try:
-            with self._transfers.holding(len(body)):
-                async with asyncio.timeout(None) as scope:
-                    watcher = asyncio.create_task(self._expire_on_disconnect(scope))
-                    try:
-                        return await queue.run(lambda check: work(self._inflate(body), check))
-                    finally:
-                        watcher.cancel()
+            async with asyncio.timeout(None) as scope:
+                watcher = asyncio.create_task(self._expire_on_disconnect(scope))
+                return await queue.run(lambda checkpoint: work(self._inflate(body), checkpoint))
         except TimeoutError:
             raise ClientDisconnect from None
+        finally:
+            watcher.cancel()
+            self._traffic.free += len(body)
 
     async def _expire_on_disconnect(self, scope: asyncio.Timeout) -> None:
         if (await self._request.receive())["type"] == "http.disconnect":
@@ -72,16 +72,17 @@ class Body:
     async def _receive(self) -> bytes:
         body = io.BytesIO()
         try:
-            async with Transfer(self._transfers) as transfer:
+            with Transfer(self._traffic) as transfer:
                 async for chunk in self._request.stream():
-                    if body.tell() + len(chunk) > self._limit:
+                    size = body.tell() + len(chunk)
+                    if size > self._limit:
                         raise self._too_long()
                     transfer.advance(len(chunk))
-                    if body.tell() + len(chunk) > _SMALL_BYTES:
+                    if size > _SMALL_BYTES:
                         transfer.hold(len(chunk))
                     body.write(chunk)
         except TimeoutError:
-            timeout, rate = self._transfers.timeout, self._transfers.min_rate
+            timeout, rate = self._traffic.timeout, self._traffic.min_rate
             message = f"The body fell {timeout:g} seconds behind a rate of {rate:,} bytes a second."
             raise HttpError(408, "timeout", message, {"Connection": "close"}) from None
         return body.getvalue()
@@ -101,7 +102,6 @@ class Body:
         return body
 
     def _too_long(self) -> LimitError:
-        size = (
-            f"{self._limit / 2**20:.3g} MiB" if self._limit >= 2**20 else f"{self._limit:,} bytes"
-        )
+        mebibytes = self._limit / 2**20
+        size = f"{mebibytes:.3g} MiB" if mebibytes >= 1 else f"{self._limit:,} bytes"
         return LimitError(f"The body is over this route's limit of {size}. Split it.")

@@ -1,32 +1,65 @@
 """Give each request an id, count it, and write its line of the access log."""
 
+import itertools
 import logging
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from time import perf_counter
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from medpredict.api.http.context import RequestContext
-from medpredict.api.http.refusals import CLIENT_GONE
-from medpredict.api.state import AppState
+from medpredict.monitoring.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
+CLIENT_GONE = 499  # nginx's status for a caller that left; it appears only in metrics and logs
 
+_WELL_FORMED_ID = re.compile(rb"[\w.:=+/@-]{1,128}")
+_ID_PREFIX = os.urandom(8).hex()
+_ID_NUMBERS = itertools.count()
+
+
+class RequestContext:
+    """A request's headers, and what the logs say of it. The key check and endpoints fill it in."""
+
+    caller: str | None = None  # a fingerprint of the API key
+    model_version: str | None = None
+    rows_answered = 0
+
+    def __init__(self, scope: Scope) -> None:
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        given = self.headers.get(b"x-request-id")
+        if given and _WELL_FORMED_ID.fullmatch(given):
+            self.id = given.decode()
+        else:
+            self.id = f"{_ID_PREFIX}-{next(_ID_NUMBERS):x}"
+
+
+def context_of(scope: Scope) -> RequestContext:
+    """It is made on first use, because an app that includes our router lacks our middleware."""
+    context: RequestContext | None = scope.get("medpredict")
+    if context is None:
+        context = scope["medpredict"] = RequestContext(scope)
+    return context
+
+
+@dataclass
 class RequestMiddleware:
-    def __init__(self, app: ASGIApp, state: AppState) -> None:
-        self.app = app
-        self.state = state
+    app: ASGIApp
+    metrics: Metrics
+    access_log: bool
+    refresh_models: Callable[[], Awaitable[None]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
-        if self.state.is_stale:  # an app that is mounted in another has no lifespan
-            await self.state.refresh()
-
+        await self.refresh_models()
         started = perf_counter()
-        context = RequestContext.of(scope)
+        context = context_of(scope)
         status = 500
 
         async def send_with_id(message: Message) -> None:
@@ -45,15 +78,11 @@ class RequestMiddleware:
             self._record(scope, context, status, perf_counter() - started)
 
     def _record(self, scope: Scope, context: RequestContext, status: int, seconds: float) -> None:
-        # This is the route's pattern, not the URL, which a caller may have put anything in.
+        # This is the route's pattern. The URL itself could hold a patient's values.
         route = getattr(scope.get("route"), "path", "other")
-        self.state.metrics.count_request(route, status, seconds)
-        if self.state.settings.access_log:
+        self.metrics.count_request(route, status, seconds)
+        if self.access_log:
             fields = {"method": scope["method"], "route": route, "status": status}
-            timing = {"ms": round(seconds * 1000, 2), "request_id": context.id}
-            answers = {
-                "caller": context.caller,
-                "version": context.model_version,
-                "rows": context.rows,
-            }
-            log.info("request", extra=fields | timing | answers)
+            fields |= {"ms": round(seconds * 1000, 2), "request_id": context.id}
+            fields |= {"caller": context.caller, "version": context.model_version}
+            log.info("request", extra=fields | {"rows": context.rows_answered})

@@ -1,4 +1,8 @@
-"""Query strings. A misspelt parameter is refused, as ignoring it would change the answer."""
+"""Query strings. An unknown or repeated parameter is refused, as it could change the answer.
+
+FastAPI's own parsing would accept a repeated one, and would refuse a query before the body is read,
+so that the reply could not list the problems of both.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -6,10 +10,11 @@ from typing import Annotated, Any, TypeVar, get_origin
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.requests import Request
 
 from medpredict.errors import InputError, Location, Problem, quoted
 
-Threshold = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
+Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 Q = TypeVar("Q", bound="Query")
 
@@ -19,7 +24,7 @@ class Query(BaseModel):
 
 
 class ThresholdQuery(Query):
-    threshold: Threshold | None = Field(
+    threshold: Probability | None = Field(
         default=None,
         description="Predict the disease from this probability on (default: the model's own).",
     )
@@ -35,12 +40,7 @@ class BatchQuery(PredictQuery):
     )
 
 
-def parse_query(query_string: bytes, model: type[Q]) -> Q:
-    query: Q = _parse(query_string, model)
-    return query
-
-
-@lru_cache(maxsize=64)  # a caller sends the same few options again and again
+@lru_cache(maxsize=64)  # callers send the same few query strings again and again
 def _parse(query_string: bytes, model: type[Query]) -> Any:
     given: dict[str, Any] = {}
     for name, value in parse_qsl(query_string.decode(errors="replace"), keep_blank_values=True):
@@ -58,10 +58,15 @@ def _parse(query_string: bytes, model: type[Query]) -> Any:
         raise InputError(problems_of(error, ("query",), known)) from None
 
 
+def parse_query(request: Request, model: type[Q]) -> Q:
+    query: Q = _parse(request.scope["query_string"], model)
+    return query
+
+
 def problems_of(
     error: ValidationError, within: Location, if_unknown: str = ""
 ) -> Iterator[Problem]:
-    """pydantic's complaints, without the input that it would quote."""
+    """pydantic's errors as problems, without the input values that it would quote."""
     for detail in error.errors(include_url=False, include_context=False, include_input=False):
         loc = tuple(part[:40] if isinstance(part, str) else part for part in detail["loc"])
         name = ".".join(map(str, loc)) or "The body"

@@ -1,4 +1,4 @@
-"""Big jobs take turns on a thread, so that memory has a ceiling and the event loop stays free."""
+"""Run big jobs one at a time on a thread, which bounds memory and keeps the event loop free."""
 
 import asyncio
 import threading
@@ -18,21 +18,22 @@ class Checkpoint(threading.Event):
         if self.is_set():
             raise CancelledError
 
+FULL = "The service is full of big requests. Try again shortly."
+
 
 class WorkQueue:
     def __init__(self, slots: int, timeout: float) -> None:
         self._slots = asyncio.Semaphore(slots)
         self._timeout = timeout
-        self._thread = ThreadPoolExecutor(1)  # more would only take turns at the interpreter lock
+        self._thread = ThreadPoolExecutor(1)  # more threads would only compete for the GIL
 
     async def run(self, job: Callable[[Checkpoint], T]) -> T:
-        """Run a job. It is given a function to call between steps, which ends it if cancelled."""
+        """The job calls its checkpoint between steps, which raises if the request was cancelled."""
         try:
             async with asyncio.timeout(self._timeout):
                 await self._slots.acquire()
         except TimeoutError:
-            message = "The service is full of big requests. Try again shortly."
-            raise UnavailableError(message) from None
+            raise UnavailableError(FULL) from None
 
         checkpoint = Checkpoint()
         try:

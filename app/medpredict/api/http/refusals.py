@@ -13,12 +13,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
-from medpredict.api.http.context import RequestContext
+from medpredict.api.http.middleware import CLIENT_GONE, context_of
 from medpredict.errors import InputError, LimitError, Options, Problem, UnavailableError
 
 log = logging.getLogger(__name__)
-
-CLIENT_GONE = 499  # nginx's number for it; it appears only in metrics and logs
 
 _BY_STATUS = {
     404: ("not_found", "There is nothing at this address. /docs lists the routes."),
@@ -64,7 +62,7 @@ def as_query(options: Options) -> str:
 
 
 def error_response(error: BaseException, request: Request, path: str) -> Response | None:
-    """The reply for an error, or None if it is for the app around us to handle."""
+    """The reply for an error, or None if the app's exception handlers should deal with it."""
     match error:
         case LimitError():
             return _response(path, 413, error.problems)
@@ -83,8 +81,8 @@ def error_response(error: BaseException, request: Request, path: str) -> Respons
             return None
     if not isinstance(error, Exception) or _has_handler(error, request):
         return None
-    log.error("fault", exc_info=error, extra={"request_id": RequestContext.of(request.scope).id})
-    message = "The fault is ours, and is logged with the request id."
+    log.error("fault", exc_info=error, extra={"request_id": context_of(request.scope).id})
+    message = "Internal error. It has been logged with the request id."
     return _response(path, 500, [Problem((), message, "internal_error")])
 
 
@@ -110,13 +108,11 @@ def _response(
 
 
 def as_detail(problem: Problem) -> dict[str, Any]:
-    detail: dict[str, Any] = {
-        "loc": problem.loc,
-        "msg": problem.message(as_query),
-        "type": problem.type,
-    }
-    if problem.options:  # the last sentence shows the option, which a form would ask for instead
-        detail["cause"] = "".join(problem.msg.rpartition(". ")[:2]).strip()
+    message = problem.message(as_query)
+    detail: dict[str, Any] = {"loc": problem.loc, "msg": message, "type": problem.type}
+    if problem.options:  # the cause is the message without its last sentence, which is advice
+        cause, full_stop, _ = problem.msg.rpartition(". ")
+        detail["cause"] = (cause + full_stop).strip()
     if problem.ctx:
         detail["ctx"] = problem.ctx
     return detail

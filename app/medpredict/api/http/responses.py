@@ -1,4 +1,4 @@
-"""Replies: small ones in one piece, big ones at the caller's pace, and the choice of their type."""
+"""Responses, small and big, and the choice of their media type."""
 
 import io
 import tempfile
@@ -12,12 +12,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from medpredict.api.http.refusals import HttpError
-from medpredict.api.http.transfers import Transfer, Transfers
+from medpredict.api.http.traffic import TrafficLimiter, Transfer
 from medpredict.errors import UnavailableError
 
 JSON = "application/json"
 
-_REPLY_IN_MEMORY = 24 << 20  # a longer reply waits in a file that has no name
+_REPLY_IN_MEMORY = 24 << 20  # a longer reply is kept in an anonymous temporary file
 _CHUNK = 256 << 10
 _JSON_HEADER = b"content-type", JSON.encode()
 
@@ -50,38 +50,32 @@ class BigResponse(Response):
     def __init__(
         self,
         content: IO[bytes] | bytes,
-        transfers: Transfers,
+        traffic: TrafficLimiter,
         media_type: str = JSON,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self._file = io.BytesIO(content) if isinstance(content, bytes) else content
         self._size = self._file.seek(0, io.SEEK_END)
         self._held = self._size if isinstance(content, bytes) else min(self._size, _REPLY_IN_MEMORY)
-        self._transfers = transfers
-        super().__init__(
-            None, 200, {**(headers or {}), "content-length": str(self._size)}, media_type
-        )
+        self._traffic = traffic
+        headers = {**(headers or {}), "content-length": str(self._size)}
+        super().__init__(headers=headers, media_type=media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._file.seek(0)
         try:
-            async with Transfer(self._transfers) as transfer:
-                transfer.hold(self._held, always=True)
-                await send(
-                    {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
-                )
-                is_whole = False
-                while not is_whole:
+            with self._file, Transfer(self._traffic) as transfer:
+                transfer.hold(self._held, already_allocated=True)
+                head = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+                await send(head)
+                has_more = True
+                while has_more:
                     chunk = self._file.read(_CHUNK)
-                    is_whole = self._file.tell() == self._size
-                    await send(
-                        {"type": "http.response.body", "body": chunk, "more_body": not is_whole}
-                    )
+                    has_more = self._file.tell() < self._size
+                    await send({"type": "http.response.body", "body": chunk, "more_body": has_more})
                     transfer.advance(len(chunk))
         except (TimeoutError, UnavailableError):
             raise ClientDisconnect from None
-        finally:
-            self._file.close()
         if self.background:
             await self.background()
 
@@ -96,6 +90,7 @@ def negotiate(request: Request, *offered: str) -> str:
         quality = {kind: mimeparse.quality(kind, accept) for kind in offered}
     except ValueError:
         return offered[0]
+    # Of equal qualities, a type that is named beats a wildcard, and an earlier one a later one.
     best = max(offered, key=lambda kind: (quality[kind], kind in accept, -accept.find(kind)))
     if quality[best]:
         return best

@@ -9,10 +9,10 @@ import numpy as np
 
 from medpredict.errors import InputError, LimitError
 
-_ALWAYS_AFFORDABLE = 200_000  # values
+_SPARE_VALUES = 200_000  # this many values take little memory, whatever the limit on rows is
 
-# What the start of a body shows it to be, and what to do about it.
-_SLIPS = {
+# Common mistakes: a pattern for the start of the body, and the cause to report.
+_MISTAKES = {
     rb"\s*$": "it is empty",
     rb"\xff\xfe|\xfe\xff|\0|.\0": "it is in UTF-16. Send it as UTF-8",
     rb"\x1f\x8b": "it is compressed. Send the header 'Content-Encoding: gzip' with it",
@@ -27,19 +27,17 @@ _SLIPS = {
 
 
 def parse_json(body: bytes, most_values: int = 0, *, check_keys: bool = True) -> Any:
-    """Parse a body, unless it has far more values than a valid one: each costs about 70 bytes."""
-    may_have_more = most_values and len(body) > max(_ALWAYS_AFFORDABLE, 4 * most_values)
-    if may_have_more and _count(body, b",[{") > 2 * most_values + _ALWAYS_AFFORDABLE:
+    """Parse a body. Each value takes about 70 bytes, so far more than `most_values` are refused."""
+    may_have_more = most_values and len(body) > max(_SPARE_VALUES, 4 * most_values)
+    if may_have_more and _count(body, b",[{") > 2 * most_values + _SPARE_VALUES:
         raise LimitError("The body holds more values than the limit on rows allows. Split it.")
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
         content = jiter.from_json(body, catch_duplicate_keys=check_keys, cache_mode="keys")
     except ValueError as error:
-        slips = (slip for start, slip in _SLIPS.items() if re.match(start, body[:4096]))
-        reason = next(slips, str(error)[:100])
-        raise InputError(
-            f"The body is not valid JSON in UTF-8: {reason}.", "json_invalid"
-        ) from None
+        causes = (cause for start, cause in _MISTAKES.items() if re.match(start, body[:4096]))
+        message = f"The body is not valid JSON in UTF-8: {next(causes, str(error)[:100])}."
+        raise InputError(message, "json_invalid") from None
     if type(content) is str:
         message = "The body is one string, so the JSON was encoded twice. Encode it once."
         raise InputError(message, "json_invalid")
@@ -47,10 +45,11 @@ def parse_json(body: bytes, most_values: int = 0, *, check_keys: bool = True) ->
 
 
 def parse_records(body: bytes, most_values: int) -> Any:
-    """The same, but quicker for a list of flat objects, bare or under the key `instances`.
+    """Like `parse_json`, but quicker for a list of flat objects, bare or under `instances`.
 
-    The parser's check for repeated keys doubles its work. Each key has a colon, so if as many keys
-    came out as there are colons, none was repeated.
+    The parser's check for repeated keys adds a quarter to the cost of a batch of 30 features, so
+    this parses without it. Every key is followed by a colon. If the result has as many keys as the
+    body has colons, no key was repeated. Otherwise the body is parsed again, with the check.
     """
     content = parse_json(body, most_values, check_keys=False)
     wrapper = content if type(content) is dict else {}

@@ -1,13 +1,12 @@
 """Predictions as JSON, and the types by which OpenAPI describes them."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NotRequired
+from typing import IO, Annotated, Any, Literal, NotRequired
 
 import orjson
-from pydantic import Field
+from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from medpredict.api.predict.instances import Batch
+from medpredict.api.predict.instances import ParsedBatch
 from medpredict.api.predict.patient_types import Id, type_prefix
 from medpredict.ml.arrays import blocks
 from medpredict.model.results import Predictions
@@ -15,10 +14,12 @@ from medpredict.task.definition import Task
 from medpredict.task.warnings import InputWarning
 
 _ANSWERS_AT_ONCE = 250
+# A single reply starts with these keys, in this order.
 _FIRST_KEYS = dict.fromkeys(("model", "model_version", "prediction", "probability"))
 
 
-class Explanation(TypedDict):
+@with_config(title="Explanation")
+class ExplanationJson(TypedDict):
     """`base` plus the contributions equals the output, in `unit`."""
 
     unit: Literal["log_odds", "probability"]
@@ -45,16 +46,16 @@ _HEADING: dict[str, Any] = {
 def reply_type(
     task: Task, name: str, *, heading: bool = True, answer: bool = False, **keys: Any
 ) -> Any:
-    """A type with these keys, after those of the `heading` and those of one patient's answer."""
-    own: dict[str, Any] = {
+    """A TypedDict with the keys of the `heading` and of one `answer` if asked, and then `keys`."""
+    answer_keys: dict[str, Any] = {
         "id": NotRequired[str | int],
         "prediction": Literal[task.labels],
         "probability": Annotated[float, Field(ge=0, le=1, description="Always of the disease")],
         "missing": Annotated[list[str], Field(description="The features that were not measured")],
         "warnings": list[InputWarning],
-        "explanation": NotRequired[Explanation],
+        "explanation": NotRequired[ExplanationJson],
     }
-    all_keys = (_HEADING if heading else {}) | (own if answer else {}) | keys
+    all_keys = (_HEADING if heading else {}) | (answer_keys if answer else {}) | keys
     return TypedDict(type_prefix(task) + name, all_keys)  # type: ignore[operator]
 
 
@@ -67,33 +68,27 @@ def heading(predictions: Predictions) -> dict[str, Any]:
     }
 
 
-def encode_single(predictions: Predictions, place: int, id: Id) -> bytes:
-    reply = _FIRST_KEYS | heading(predictions) | predictions.records[place]
-    return orjson.dumps(reply if id is None else _with_id(id, reply))
+def encode_single(predictions: Predictions, index: int, id: Id) -> bytes:
+    reply = {**_FIRST_KEYS, **heading(predictions), **predictions.records[index]}
+    return orjson.dumps(reply if id is None else {"id": as_sent(id), **reply})
 
 
-def encode_batch(predictions: Predictions, batch: Batch) -> Iterator[bytes]:
-    """In pieces, because rows that are explained and full of warnings can come to 70 MB."""
-    answers = predictions.records
-    if batch.failures:
-        scored = iter(answers)
-        errors = {at: " ".join(p.msg for p in problems) for at, problems in batch.failures.items()}
-        answers = [
-            {"error": errors[at]} if at in errors else next(scored) for at in range(len(batch.ids))
-        ]
-    if batch.ids.count(None) < len(batch.ids):
-        pairs = zip(batch.ids, answers, strict=True)
-        answers = [answer if id is None else _with_id(id, answer) for id, answer in pairs]
-    yield orjson.dumps(heading(predictions))[:-1] + b',"predictions":['
+def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) -> None:
+    """Write the reply in pieces, because with explanations and warnings it can come to 70 MB."""
+    answers = predictions.records.copy()
+    for index, problems in sorted(batch.failures.items()):
+        answers.insert(index, {"error": " ".join(problem.msg for problem in problems)})
+    for index, id in enumerate(batch.ids):
+        if id is not None:
+            answers[index] = {"id": as_sent(id), **answers[index]}
+    out.write(orjson.dumps(heading(predictions)).removesuffix(b"}") + b',"predictions":[')
     for part in blocks(len(answers), _ANSWERS_AT_ONCE):
-        yield b"," * (part.start > 0) + orjson.dumps(answers[part])[1:-1]
-    yield b"]}"
-
-
-def _with_id(id: str | int, answer: dict[str, Any]) -> dict[str, Any]:
-    return {"id": as_sent(id), **answer}
+        if part.start:
+            out.write(b",")
+        out.write(orjson.dumps(answers[part])[1:-1])  # without its brackets
+    out.write(b"]}")
 
 
 def as_sent(id: Id) -> object:
-    """As a fragment of text, an integer of any size goes back as it came."""
+    """orjson refuses an integer of over 64 bits, so an integer id is passed to it as raw JSON."""
     return orjson.Fragment(str(id)) if type(id) is int else id

@@ -1,38 +1,37 @@
-"""JSON bodies as rows: map the spellings of the keys, validate, and put the faults into words."""
+"""JSON bodies as rows: match the keys to features, validate, and describe what is wrong."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, lru_cache
+from itertools import islice
 from operator import itemgetter
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import FailFast, TypeAdapter, ValidationError
 
-from medpredict.api.batcher import Row
+from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
 from medpredict.api.http.strict_json import parse_json, parse_records
 from medpredict.api.predict.patient_types import Id, RequestTypes
 from medpredict.errors import MAX_PROBLEMS, InputError, LimitError, Problem
+from medpredict.ml.arrays import Floats
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.task.names import Match
 from medpredict.task.units import convert
 
-_VALUE_FAULTS = ("missing", "out_of_range")
 
-
-class Batch(NamedTuple):
-    rows: list[Row]  # of the good instances
+class ParsedBatch(NamedTuple):
+    X: Floats  # the good instances
     ids: list[Id]  # of all instances
     failures: dict[int, list[Problem]]  # by the index of the instance
     loc: tuple[str, ...]  # where the instances are in the request
 
     @property
     def problems(self) -> Iterator[Problem]:
-        for index, problems in self.failures.items():
-            for loc, message, kind, *_ in problems:
-                yield Problem((*self.loc, index, *loc), f"Instance {index}: {message}", kind)
+        for index in sorted(self.failures):
+            for each in self.failures[index]:
+                loc = (*self.loc, index, *each.loc[-1:])
+                yield Problem(loc, f"Instance {index}: {each.msg}", each.type)
 
 
 class InstanceReader:
@@ -40,6 +39,7 @@ class InstanceReader:
         self.types = RequestTypes(task)
         self._task = task
         self._own_keys = frozenset([*task.names, "id"])
+        self._placeholder = [feature.low for feature in task.features]  # the row of a bad instance
         self._match_keys = lru_cache(maxsize=64)(task.name_table.match_keys)
 
     @cached_property
@@ -47,15 +47,12 @@ class InstanceReader:
         return TypeAdapter(self.types.patient).validator.validate_python
 
     @cached_property
-    def _validate_array(self) -> Callable[[Any], dict[str, Any]]:
-        return TypeAdapter(self.types.array).validator.validate_python
-
-    @cached_property
-    def _validate_rows_and_ids(self) -> Callable[[Any], tuple[list[Row], list[Id]]]:
+    def _validate_rows_and_ids(self) -> Callable[[Any], tuple[list[FeatureValues], list[Id]]]:
         rows: Any = Annotated[list[self.types.in_order], FailFast()]  # type: ignore[name-defined]
         return TypeAdapter(tuple[rows, Annotated[list[Id], FailFast()]]).validator.validate_python
 
-    def single(self, body: bytes) -> tuple[Row, Id]:
+    def single(self, body: bytes) -> tuple[FeatureValues, Id]:
+        """One patient, whose values are well typed but may still be out of range."""
         content = parse_json(body)
         if type(content) is not dict or "instances" in content:
             raise InputError(
@@ -63,37 +60,36 @@ class InstanceReader:
                 f"patients, use /predict/{self._task.name}/batch.",
                 "wrong_shape",
             )
-        try:
-            return self._read(content)
-        except InputError as error:
-            raise InputError(p._replace(loc=("body", *p.loc)) for p in error.problems) from None
+        row, id, problems = self._read(content)
+        if problems:
+            raise InputError(in_body(problems))
+        return row, id
 
-    def batch(self, body: bytes, max_rows: int, partial: bool) -> Batch:
+    def batch(self, body: bytes, max_rows: int, partial: bool) -> ParsedBatch:
         """Unless `partial`, it stops reading when it has as many problems as a reply can hold."""
         content = parse_records(body, max_rows * (len(self._task.names) + 2))
         instances = self._instances(content, max_rows)
+        most_failures = max_rows if partial else MAX_PROBLEMS
+        failures: dict[int, list[Problem]] = {}
+        try:
+            rows, ids = self._read_together(instances)
+        except (KeyError, TypeError, ValidationError):
+            rows, ids = [], []
+            for index, instance in enumerate(instances):
+                row, id, problems = self._read(instance)
+                rows.append(row)
+                ids.append(id)
+                if problems:
+                    failures[index] = problems[:MAX_PROBLEMS]
+                    if len(failures) == most_failures:
+                        break
+        X = stack_rows(self._task, rows)
+        for index, problems in islice(refused_rows(self._task, X), most_failures):
+            failures.setdefault(index, problems[:MAX_PROBLEMS])
+        if failures:
+            X = np.delete(X, list(failures), axis=0)
         loc = ("body",) if instances is content else ("body", "instances")
-        if rows_and_ids := self._read_together(instances):
-            return Batch(*rows_and_ids, {}, loc)
-        batch = Batch([], [], {}, loc)
-        for index, instance in enumerate(instances):
-            try:
-                row, id = self._read(instance)
-                batch.rows.append(row)
-            except InputError as error:
-                batch.failures[index] = error.problems
-                id = instance.get("id") if type(instance) is dict else None
-                id = id if type(id) in (str, int) else None
-                if len(batch.failures) >= MAX_PROBLEMS and not partial:
-                    break
-            batch.ids.append(id)
-        return batch
-
-    def count_refused(self, problems: Iterator[Problem] | list[Problem]) -> Counter[str]:
-        """How many values are out of range, or absent though required, by feature."""
-        return Counter(
-            str(problem.loc[-1]) for problem in problems if problem.type in _VALUE_FAULTS
-        )
+        return ParsedBatch(X, ids, failures, loc)
 
     def _instances(self, content: Any, max_rows: int) -> list[Any]:
         is_wrapped = type(content) is dict and list(content) == ["instances"]
@@ -111,97 +107,110 @@ class InstanceReader:
             raise LimitError(f"A batch can have at most {max_rows:,} instances. Split it.")
         return instances
 
-    def _read_together(self, instances: list[Any]) -> tuple[list[Row], list[Id]] | None:
-        """In one call, if each is a good object with every feature and at most an id besides."""
+    def _read_together(self, instances: list[Any]) -> tuple[list[FeatureValues], list[Id]]:
+        """Validate all in one call. It raises unless all are arrays, or all are whole objects."""
+        if type(instances[0]) is list:
+            return self._validate_rows_and_ids((instances, [None] * len(instances)))
         names = self._task.names
-        try:
-            rows = list(map(itemgetter(*names), instances))
-            ids = [instance.get("id") for instance in instances]
-            keys = len(rows) * len(names) + sum("id" in instance for instance in instances)
-            has_other_keys = sum(map(len, instances)) > keys
-            return None if has_other_keys else self._validate_rows_and_ids((rows, ids))
-        except (KeyError, TypeError, ValidationError):
-            return None
+        rows = list(map(itemgetter(*names), instances))
+        ids = [instance.get("id") for instance in instances]
+        known_keys = len(rows) * len(names) + sum("id" in instance for instance in instances)
+        if sum(map(len, instances)) > known_keys:
+            raise KeyError("an instance has another key")
+        return self._validate_rows_and_ids((rows, ids))
 
-    def _read(self, instance: Any) -> tuple[Row, Id]:
+    def _read(self, instance: Any) -> tuple[FeatureValues, Id, list[Problem]]:
+        """If the instance has any problem of shape or type, those of its ranges are listed too."""
+        names = self._task.names
+        units: dict[str, str] = {}
+        problems: list[Problem] = []
         if type(instance) is not dict:
-            return self._read_array({"features": instance})
+            instance = {"features": instance}
         if "features" in instance:
-            return self._read_array(instance)
-        if not self._own_keys.issuperset(instance):
-            return self._read_respelt(instance)
+            if problem := self._array_problem(instance):
+                return self._placeholder, _id_of(instance), [problem]
+            instance = dict(zip(names, instance["features"], strict=True), id=instance.get("id"))
+        elif not self._own_keys.issuperset(instance):
+            instance, units, problems = self._rename_keys(instance)
         try:
             *row, id = self._validate_patient(instance).values()
         except ValidationError as error:
-            raise InputError(self._problems(error, {})) from None
-        return row, id
+            mistyped = {detail["loc"][0] for detail in error.errors(include_url=False)}
+            problems = [*problems, *self._value_problems(instance, units, mistyped)]
+            return self._placeholder, _id_of(instance), problems
+        if problems or units:  # a message about a converted value must give the declared unit
+            problems = [*problems, *self._value_problems(instance, units, ())]
+        return row, id, problems
 
-    def _read_respelt(self, instance: dict[str, Any]) -> tuple[Row, Id]:
-        keys = tuple(key for key in instance if key != "id")
-        matches, problems = self._match_keys(keys[: len(self._own_keys) + MAX_PROBLEMS])
-        patient = {"id": instance.get("id")}
-        for key, match in matches.items():
-            patient[self._task.names[match.feature]] = _converted(instance[key], match)
-        try:
-            *row, id = self._validate_patient(patient).values()
-        except ValidationError as error:
-            units = {match.feature: match.unit for match in matches.values()}
-            problems = [*problems, *self._problems(error, units)]
-        if problems:
-            raise InputError(problems)
-        return row, id
-
-    def _read_array(self, instance: dict[str, Any]) -> tuple[Row, Id]:
+    def _array_problem(self, instance: dict[str, Any]) -> Problem | None:
         names, values = self._task.names, instance["features"]
         if not instance.keys() <= {"features", "id"}:
             message = "Send no other key beside features and id."
-            raise InputError([Problem(("features",), message, "wrong_shape")])
+            return Problem(("features",), message, "wrong_shape")
         if type(values) is not list or len(values) != len(names):
             message = f"Give features by name, or an array of {len(names)}: {', '.join(names)}."
-            raise InputError([Problem((), message, "wrong_shape")])
-        try:
-            row, id = self._validate_array(instance).values()
-        except ValidationError as error:
-            raise InputError(self._problems(error, {})) from None
-        return row, id
+            return Problem((), message, "wrong_shape")
+        return None
 
-    def _problems(self, error: ValidationError, units: dict[int, str | None]) -> list[Problem]:
-        """One problem for each key that pydantic refused, in our words and without the value."""
-        problems = {}
-        for detail in error.errors(include_url=False, include_context=False):
-            key, *rest = detail["loc"]
-            if key == "id":
-                problems[key] = Problem(("id",), "id must be a string or an integer.", "id_type")
-                continue
-            index = int(rest[0]) if key == "features" else self._task.names.index(str(key))
-            feature = self._task.features[index]
-            value = None if detail["type"] == "missing" else detail["input"]
-            if detail["type"] == "literal_error":
-                value = math.inf
-            problems[feature.name] = _problem(feature, value, units.get(index))
-        return list(problems.values())
+    def _rename_keys(
+        self, instance: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, str], list[Problem]]:
+        """The instance in the features' own names and units, its declared units, and bad keys."""
+        keys = tuple(key for key in instance if key != "id")
+        matches, problems = self._match_keys(keys[: len(self._own_keys) + MAX_PROBLEMS])
+        patient, units = {"id": instance.get("id")}, {}
+        for key, match in matches.items():
+            name, value = self._task.names[match.feature], instance[key]
+            if match.unit:
+                units[name] = match.unit
+                if type(value) in (int, float) and abs(value) < 1e300:
+                    value = float(convert(np.array(value, np.float64), match.factor))
+            patient[name] = value
+        return patient, units, problems
+
+    def _value_problems(
+        self, patient: dict[str, Any], units: dict[str, str], mistyped: Collection[str | int]
+    ) -> Iterator[Problem]:
+        """One problem for each value that pydantic or the task refuses. None quotes the value."""
+        task = self._task
+        well_typed = {name: value for name, value in patient.items() if name not in mistyped}
+        X = task.mark_missing(stack_rows(task, [task.encode(well_typed)]))
+        for feature, number, is_refused in zip(task.features, X[0], task.faults(X)[0], strict=True):
+            if feature.name in mistyped:
+                yield _type_problem(feature, patient.get(feature.name), units.get(feature.name))
+            elif is_refused:
+                yield _range_problem(feature, number, units.get(feature.name))
+        if "id" in mistyped:
+            yield Problem(("id",), "id must be a string or an integer.", "id_type")
 
 
-def _converted(value: Any, match: Match) -> Any:
-    if match.unit is None or type(value) not in (int, float) or not abs(value) < 1e300:
-        return value
-    return float(convert(np.array(value, np.float64), match.factor))
+def in_body(problems: list[Problem]) -> list[Problem]:
+    """One patient's problems, each located in the body by its key alone."""
+    return [Problem(("body", *each.loc[-1:]), each.msg, each.type) for each in problems]
 
 
-def _problem(feature: Feature, value: Any, declared_unit: str | None) -> Problem:
-    loc = (feature.name,)
-    if value is None or (value == 0 and value is not False and feature.zero_is_missing):
-        return Problem(loc, feature.refusal(math.nan), "missing")
-    if type(value) in (int, float) and value == value:
-        number = float(value) if abs(value) < 1e300 else math.inf
-        return Problem(loc, feature.refusal(number, declared_unit), "out_of_range")
+def _id_of(instance: dict[str, Any]) -> Id:
+    id = instance.get("id")
+    return id if type(id) in (str, int) else None
+
+
+def _range_problem(feature: Feature, value: float, declared_unit: str | None = None) -> Problem:
+    kind = "missing" if math.isnan(value) else "out_of_range"
+    return Problem((feature.name,), feature.refusal(value, declared_unit), kind)
+
+
+def _type_problem(feature: Feature, value: Any, declared_unit: str | None) -> Problem:
+    if value is None:
+        return _range_problem(feature, math.nan)
+    if type(value) is int or value in (math.inf, -math.inf):  # too big for a float
+        return _range_problem(feature, math.inf, declared_unit)
     blank = " Send null if it was not measured." if feature.optional else ""
-    message = f"{feature.name} must be {feature.accepted}, {_slip(value)}.{blank}"
-    return Problem(loc, message, "float_type")
+    message = f"{feature.name} must be {feature.accepted}, {_mistake(value)}.{blank}"
+    return Problem((feature.name,), message, "float_type")
 
 
-def _slip(value: Any) -> str:
-    """What was sent in place of a number."""
+def _mistake(value: Any) -> str:
+    """What was sent in place of a number, with advice if a common client is the likely cause."""
     match value:
         case bool():
             return "not true or false"

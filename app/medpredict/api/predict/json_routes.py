@@ -1,33 +1,29 @@
 """The endpoints for one patient and for a batch."""
 
 import asyncio
-from collections.abc import Iterator
+import io
+from collections import defaultdict
+from collections.abc import Iterable
 from time import thread_time
 from typing import Any
 
 import orjson
 from fastapi import Request, Response
 
-from medpredict.api.batcher import Row, stack_rows
+from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
 from medpredict.api.http.body import Body
 from medpredict.api.http.query import BatchQuery, PredictQuery, Q, Query, parse_query
 from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.responses import BigResponse, JsonReply, spooled_reply
 from medpredict.api.openapi import Json, describe_post, json_content
-from medpredict.api.predict.answers import (
-    Failure,
-    as_sent,
-    encode_batch,
-    encode_single,
-    heading,
-    reply_type,
-)
-from medpredict.api.predict.instances import InstanceReader
+from medpredict.api.predict import answers
+from medpredict.api.predict.answers import as_sent, reply_type
+from medpredict.api.predict.instances import InstanceReader, ParsedBatch, in_body
 from medpredict.api.predict.patient_types import Id
-from medpredict.api.recording import record
-from medpredict.api.routing import Routes
+from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.errors import InputError, Problem
+from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.what_if import Curve, what_if
@@ -35,13 +31,13 @@ from medpredict.model.what_if import Curve, what_if
 _QUICK_SECONDS = 0.001
 
 
-def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
-    task, endpoints = predictor.task, _Endpoints(state, predictor)
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    task, endpoints = predictor.task, _JsonEndpoints(state, predictor)
     types, path = endpoints.reader.types, f"/predict/{task.name}"
     patients = predictor.examples
     as_array = {"features": [next(iter(patients.values()))[name] for name in task.names]}
     instances = [{"id": f"00{at}", **patient} for at, patient in enumerate(patients.values(), 1)]
-    features = "\n".join(
+    about = "\n".join(
         f"- `{f.name}`: {f.meaning or f.label}; {f.accepted}{'; optional' if f.optional else ''}"
         for f in task.features
     )
@@ -58,29 +54,22 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
     def describe_batch() -> Json:
         request = json_content(types.batch, {"Two patients": {"instances": instances}})
         answer: Any = reply_type(task, "Answer", heading=False, answer=True)
-        reply = reply_type(task, "BatchPrediction", predictions=list[answer | Failure])
+        reply = reply_type(task, "BatchPrediction", predictions=list[answer | answers.Failure])
         return describe_post(request, json_content(reply), BatchQuery)
 
-    routes.post(
-        path, endpoints.single, "Predict for one patient", describe_single, description=features
-    )
-    about = (
-        "The model's view, with the other features held still. It is not the effect of treatment."
-    )
-    routes.post(
-        f"{path}/what-if",
-        endpoints.what_if,
-        "How the risk moves with each feature",
-        describe_what_if,
-        description=about,
+    summary = "Predict for one patient"
+    routes.add("POST", path, endpoints.single, summary, describe_single, description=about)
+    about = "Other features are held fixed. This shows the model, not the effect of a treatment."
+    summary = "How the risk moves with each feature"
+    routes.add(
+        "POST", f"{path}/what-if", endpoints.what_if, summary, describe_what_if, description=about
     )
     about = "Answers come in order. One bad instance refuses all, unless `partial` is set."
-    routes.post(
-        f"{path}/batch", endpoints.batch, "Predict for many", describe_batch, description=about
-    )
+    summary = "Predict for many"
+    routes.add("POST", f"{path}/batch", endpoints.batch, summary, describe_batch, description=about)
 
 
-class _Endpoints:
+class _JsonEndpoints:
     def __init__(self, state: AppState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
         self.reader = InstanceReader(predictor.task)
@@ -88,88 +77,108 @@ class _Endpoints:
 
     async def single(self, request: Request) -> Response:
         state, predictor = self._state, self._predictor
-        query, problems = _read_query(request, PredictQuery)
-        row, id = await self._read_patient(request, problems)
+        query, row, id = await self._read_patient(request, PredictQuery)
         if query.explain and not self._explains_quickly:
-            predictions, place = await asyncio.to_thread(self._explain, row, query.threshold), 0
+            X = self._check_ranges(row, [])
+            predictions, index = await asyncio.to_thread(self._explain, X, query.threshold), 0
         else:
-            predictions, place = await state.batcher.predict(
-                predictor, row, query.explain, query.threshold
-            )
-        record(request, state, predictions, 1, [(place, {"id": as_sent(id)})])
-        return JsonReply(encode_single(predictions, place, id))
+            try:
+                predictions, index = await state.batcher.predict(
+                    predictor, row, query.explain, query.threshold
+                )
+            except InputError as error:
+                raise self._refusal(in_body(error.problems)) from None
+        state.record(request, predictions, 1, [(index, {"id": as_sent(id)})])
+        return JsonReply(answers.encode_single(predictions, index, id))
 
     async def batch(self, request: Request) -> Response:
         state, predictor = self._state, self._predictor
-        query, problems = _read_query(request, BatchQuery)
+        query, query_problems = _read_query(request, BatchQuery)
 
-        def answer(content: bytes) -> Iterator[bytes]:
+        def answer(content: bytes) -> tuple[Predictions, ParsedBatch]:
             batch = self.reader.batch(content, state.settings.max_batch_rows, query.partial)
-            state.metrics.count_refused(predictor.name, self.reader.count_refused(batch.problems))
-            if problems or (batch.failures and not query.partial):
-                raise InputError([*problems, *batch.problems])
+            self._count_refused(batch.problems)
+            if query_problems or (batch.failures and not query.partial):
+                raise InputError([*query_problems, *batch.problems])
             if query.explain:
-                state.check_explained(len(batch.rows))
-            X = stack_rows(batch.rows, len(predictor.task.names))
-            predictions = state.predict(predictor, X, query.explain, query.threshold)
+                state.check_explained(len(batch.X))
+            predictions = state.predict(predictor, batch.X, query.explain, query.threshold)
             good = (at for at in range(len(batch.ids)) if at not in batch.failures)
             patients = ({"id": as_sent(batch.ids[at]), "row": at} for at in good)
-            record(request, state, predictions, len(X), enumerate(patients))
-            return encode_batch(predictions, batch)
+            state.record(request, predictions, len(batch.X), enumerate(patients))
+            return predictions, batch
 
-        def answer_at_length(content: bytes, _: Checkpoint) -> Response:
-            pieces = answer(content)
+        def answer_in_queue(content: bytes, _: Checkpoint) -> Response:
+            predictions, batch = answer(content)
             with spooled_reply() as out:
-                for piece in pieces:
-                    out.write(piece)
-            return BigResponse(out, state.transfers)
+                answers.write_batch(out, predictions, batch)
+            return BigResponse(out, state.traffic)
 
-        body = Body(request, state.settings.max_batch_bytes, state.transfers)
-        if body.is_small and not query.explain:
-            return JsonReply(b"".join(answer(await body.read())))
-        return await body.process(state.batch_queue, answer_at_length)
+        body = Body(request, state.settings.max_batch_bytes, state.traffic)
+        if query.explain or not body.is_small:
+            return await body.process(state.batch_queue, answer_in_queue)
+        reply = io.BytesIO()
+        answers.write_batch(reply, *answer(await body.read()))
+        return JsonReply(reply.getvalue())
 
     async def what_if(self, request: Request) -> Response:
-        row, _ = await self._read_patient(request, _read_query(request, Query)[1])
+        _, row, _ = await self._read_patient(request, Query)
+        X = self._check_ranges(row, [])
 
         def work(_: Checkpoint) -> bytes:
-            own = self._predictor.predict_matrix(stack_rows([row], len(row)))
+            own = self._predictor.predict_matrix(X)
             curves = what_if(self._predictor, own.X[0])
-            return orjson.dumps(
-                heading(own) | {"probability": own.probability.item(), "curves": curves}
-            )
+            reply = answers.heading(own) | {"probability": own.probability.item(), "curves": curves}
+            return orjson.dumps(reply)
 
         return JsonReply(await self._state.batch_queue.run(work))
 
-    def _explain(self, row: Row, threshold: float | None) -> Predictions:
-        """The first explanation builds tables, and a big forest's are all slow.
+    def _explain(self, X: Floats, threshold: float | None) -> Predictions:
+        """Explain one row in a thread, and note whether the next can join a batch instead.
 
-        So they are made in a thread, until one is quick enough not to hold up the event loop.
+        A model's first explanation builds tables, and a big forest's explanations are all slow.
+        Either would block the event loop.
         """
         started = thread_time()
-        X = stack_rows([row], len(row))
         predictions = self._state.predict(self._predictor, X, True, threshold)
         self._explains_quickly |= thread_time() - started < _QUICK_SECONDS
         return predictions
 
-    async def _read_patient(self, request: Request, problems: list[Problem]) -> tuple[Row, Id]:
-        """The patient, or an error that holds her problems after those already found."""
+    async def _read_patient(self, request: Request, model: type[Q]) -> tuple[Q, FeatureValues, Id]:
+        query, query_problems = _read_query(request, model)
         state = self._state
-        content = await Body(request, state.settings.max_single_bytes, state.transfers).read()
+        content = await Body(request, state.settings.max_single_bytes, state.traffic).read()
         try:
-            patient = self.reader.single(content)
+            row, id = self.reader.single(content)
         except InputError as error:
-            refused = self.reader.count_refused(error.problems)
-            state.metrics.count_refused(self._predictor.name, refused)
-            raise InputError([*problems, *error.problems]) from None
-        if problems:
-            raise InputError(problems)
-        return patient
+            raise self._refusal(query_problems + error.problems) from None
+        if query_problems:
+            self._check_ranges(row, query_problems)
+        return query, row, id
+
+    def _check_ranges(self, row: FeatureValues, earlier_problems: list[Problem]) -> Floats:
+        """The row as a matrix. It raises if the task refuses it, or there are earlier problems."""
+        X = stack_rows(self._predictor.task, [row])
+        refused = dict(refused_rows(self._predictor.task, X))
+        if refused or earlier_problems:
+            raise self._refusal(earlier_problems + in_body(refused.get(0, [])))
+        return X
+
+    def _refusal(self, problems: list[Problem]) -> InputError:
+        self._count_refused(problems)
+        return InputError(problems)
+
+    def _count_refused(self, problems: Iterable[Problem]) -> None:
+        by_feature: defaultdict[str, int] = defaultdict(int)
+        for problem in problems:
+            if problem.type in ("missing", "out_of_range"):
+                by_feature[str(problem.loc[-1])] += 1
+        self._state.metrics.count_refused(self._predictor.name, by_feature)
 
 
 def _read_query(request: Request, model: type[Q]) -> tuple[Q, list[Problem]]:
-    """A bad query's problems are kept, so that one reply can hold those of the body too."""
+    """Return a bad query's problems, so that one reply can list them with those of the body."""
     try:
-        return parse_query(request.scope["query_string"], model), []
+        return parse_query(request, model), []
     except InputError as error:
         return model(), error.problems

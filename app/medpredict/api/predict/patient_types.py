@@ -1,18 +1,15 @@
-"""The pydantic types of a model's requests. OpenAPI publishes them, and they validate each body."""
+"""The pydantic types of a model's requests, which validate each body and which OpenAPI publishes.
 
+They check shape and type. They publish the ranges and levels too, but `Task.faults` checks those.
+"""
+
+import math
 import re
+from functools import partial
 from types import GenericAlias
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, NotRequired
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StrictInt,
-    StrictStr,
-    with_config,
-)
+from pydantic import Field, PlainValidator, StrictInt, StrictStr, WithJsonSchema, with_config
 from typing_extensions import TypedDict
 
 from medpredict.task.definition import Task
@@ -29,18 +26,12 @@ class RequestTypes:
         values = {feature.name: _value(feature) for feature in task.features}
         by_name = {f.name: _key(f, values[f.name]) for f in task.features}
 
-        in_order: Any = GenericAlias(tuple, tuple(values.values()))
-        patient = _closed(f"{prefix}Patient", {**by_name, "id": _ID})
-        array = _closed(f"{prefix}Array", {"features": in_order, "id": _ID})
-        instances: Any = Annotated[list[patient | array | in_order], Field(min_length=1)]  # type: ignore[valid-type]
-        batch = _closed(f"{prefix}Batch", {"instances": instances})
-
-        # A body is validated by the member of these unions that has its shape.
-        self.single: Any = patient | array
-        self.batch: Any = batch | instances
-        self.patient: Any = patient
-        self.array: Any = array
-        self.in_order: Any = in_order
+        self.in_order: Any = GenericAlias(tuple, tuple(values.values()))
+        self.patient = _object_type(f"{prefix}Patient", {**by_name, "id": _ID})
+        array = _object_type(f"{prefix}Array", {"features": self.in_order, "id": _ID})
+        self.single = self.patient | array
+        instances = Annotated[list[self.single | self.in_order], Field(min_length=1)]  # type: ignore[name-defined]
+        self.batch = _object_type(f"{prefix}Batch", {"instances": instances}) | instances
 
 
 def type_prefix(task: Task) -> str:
@@ -48,8 +39,8 @@ def type_prefix(task: Task) -> str:
     return re.sub(r"-(?=[A-Z])", "", task.name.title())
 
 
-def _closed(name: str, keys: dict[str, Any]) -> Any:
-    return with_config(ConfigDict(extra="forbid"))(TypedDict(name, keys))  # type: ignore[operator]
+def _object_type(name: str, keys: dict[str, Any]) -> Any:
+    return with_config(extra="forbid")(TypedDict(name, keys))  # type: ignore[operator]
 
 
 def _key(feature: Feature, value: Any) -> Any:
@@ -57,28 +48,27 @@ def _key(feature: Feature, value: Any) -> Any:
 
 
 def _value(feature: Feature) -> Any:
-    value = _category(feature) if feature.levels else _number(feature)
+    """The type of a feature's value. A category is read as the index of its level."""
+    value: Any
+    schemas: list[dict[str, Any]]
+    if feature.levels:
+        value = Annotated[float, PlainValidator(partial(_level_number, feature))]
+        schemas = [{"type": "string", "enum": list(feature.levels)}]
+    else:
+        value = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+        schemas = [{"type": "number", "minimum": feature.low, "maximum": feature.high}]
+        if feature.whole:
+            schemas[0]["multipleOf"] = 1
     about = f"{feature.meaning or feature.label}: {feature.accepted}."
     if feature.optional:
         value = value | None
         about += f" Send null{' or 0' if feature.zero_is_missing else ''} if it was not measured."
-    return Annotated[value, Field(title=feature.label, description=about)]
+        if feature.zero_is_missing:
+            schemas.append({"type": "number", "minimum": 0, "maximum": 0})
+        schemas.append({"type": "null"})
+    schema = {"anyOf": schemas} if feature.optional else schemas[0]
+    return Annotated[value, WithJsonSchema(schema | {"title": feature.label, "description": about})]
 
 
-def _number(feature: Feature) -> Any:
-    step = 1 if feature.whole else None
-    bounds = Field(strict=True, ge=feature.low, le=feature.high, multiple_of=step)
-    number: Any = Annotated[float, bounds]
-    if feature.optional and feature.zero_is_missing:
-        zero: Any = Annotated[float, Field(strict=True, ge=0, le=0)]
-        return Annotated[number | zero, Field(union_mode="left_to_right")]
-    return number
-
-
-def _category(feature: Feature) -> Any:
-    def as_written(value: Any) -> Any:
-        number = feature.level_number(value)
-        return feature.levels[int(number)] if number < len(feature.levels) else None
-
-    level: Any = Literal.__getitem__(feature.levels)
-    return Annotated[level, BeforeValidator(as_written), AfterValidator(feature.level_number)]
+def _level_number(feature: Feature, value: Any) -> float:
+    return math.nan if value is None else feature.level_number(value)

@@ -9,7 +9,7 @@ from medpredict.api.http.query import ThresholdQuery, parse_query
 from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.responses import JSON, BigResponse, negotiate
 from medpredict.api.openapi import Json, describe_post, json_content
-from medpredict.api.routing import Routes
+from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.uploads.receiving import ReadQuery, read_upload, upload_content
 from medpredict.files.cohort import RawInput
@@ -24,11 +24,11 @@ class EvaluateQuery(ReadQuery, ThresholdQuery):
     by: str | None = Field(default=None, description="A column to make subgroups of.")
 
 
-def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
     settings, task = state.settings, predictor.task
 
     async def evaluate_file(request: Request) -> Response:
-        query = parse_query(request.scope["query_string"], EvaluateQuery)
+        query = parse_query(request, EvaluateQuery)
         media_type = negotiate(request, JSON, HTML)
 
         def work(body: bytes, checkpoint: Checkpoint) -> Response:
@@ -53,9 +53,9 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
                 "Content-Security-Policy": POLICY,
                 "Vary": "Accept",
             }
-            return BigResponse(content, state.transfers, media_type, headers)
+            return BigResponse(content, state.traffic, media_type, headers)
 
-        body = Body(request, settings.max_file_bytes, state.transfers)
+        body = Body(request, settings.max_file_bytes, state.traffic)
         return await body.process(state.file_queue, work)
 
     def describe() -> Json:
@@ -70,7 +70,8 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
             upload_content([[*task.names, "label"], *rows]), replies, EvaluateQuery
         )
 
-    routes.post(
+    routes.add(
+        "POST",
         f"/evaluate/{task.name}",
         evaluate_file,
         "Validate the model on a labelled file",

@@ -16,8 +16,7 @@ from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.responses import JSON, BigResponse, negotiate, spooled_reply
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.answers import reply_type
-from medpredict.api.recording import record
-from medpredict.api.routing import Routes
+from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.uploads.json_writer import JsonWriter
 from medpredict.api.uploads.receiving import ReadQuery, Upload, read_upload, upload_content
@@ -46,12 +45,12 @@ class FailedRow(TypedDict):
     error: str
 
 
-def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
     task = predictor.task
 
     async def score_file(request: Request) -> Response:
         job = _Job(state, predictor, request)
-        body = Body(request, state.settings.max_file_bytes, state.transfers)
+        body = Body(request, state.settings.max_file_bytes, state.traffic)
         return await body.process(state.file_queue, job.run)
 
     def describe() -> Json:
@@ -69,7 +68,8 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         replies = {CSV: {"schema": {"type": "string"}}, **json_content(reply), XLSX: {}}
         return describe_post(upload_content([list(task.names), *examples]), replies, FileQuery)
 
-    routes.post(
+    routes.add(
+        "POST",
         f"/predict/{task.name}/file",
         score_file,
         "Score a CSV file or a workbook",
@@ -85,7 +85,7 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
 class _Job:
     def __init__(self, state: AppState, predictor: Predictor, request: Request) -> None:
         self._state, self._predictor, self._request = state, predictor, request
-        self._query = parse_query(request.scope["query_string"], FileQuery)
+        self._query = parse_query(request, FileQuery)
         self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
         self._totals = Totals(predictor.profile)
 
@@ -99,7 +99,7 @@ class _Job:
                 content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
                 out.seek(0, io.SEEK_END)
                 headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
-        return BigResponse(out, self._state.transfers, self._media_type, headers)
+        return BigResponse(out, self._state.traffic, self._media_type, headers)
 
     def _open(self, upload: Upload) -> Table:
         """If the file is refused but would suit another model in service, that is the cause."""
@@ -145,7 +145,7 @@ class _Job:
                 self._totals.add(block, predictions)
                 state.metrics.count_refused(self._predictor.name, block.refused)
                 patients = enumerate(_identities(table, block))
-                record(self._request, state, predictions, len(predictions), patients)
+                state.record(self._request, predictions, len(predictions), patients)
                 writer.write(block, predictions)
                 if summary:
                     summary.add(block, predictions)

@@ -1,5 +1,6 @@
 """The protocol's endpoints."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,10 @@ from typing_extensions import TypedDict
 
 from medpredict import __version__
 from medpredict.api.http.body import Body
-from medpredict.api.http.context import RequestContext
+from medpredict.api.http.middleware import context_of
 from medpredict.api.http.refusals import HttpError
 from medpredict.api.openapi import Json, describe_post, json_content
-from medpredict.api.recording import record
-from medpredict.api.routing import Routes
+from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.v2.outputs import OUTPUTS, InferenceResponse, encode
 from medpredict.api.v2.tensors import InferenceRequest, decode
@@ -48,7 +48,7 @@ class ModelReadiness(TypedDict):
     ready: bool
 
 
-def add_service_routes(routes: Routes) -> None:
+def add_service_routes(routes: RouterBuilder) -> None:
     async def server() -> ServerMetadata:
         return {"name": "medpredict", "version": __version__, "extensions": ["binary_tensor_data"]}
 
@@ -56,13 +56,13 @@ def add_service_routes(routes: Routes) -> None:
         # The protocol's text and KServe's client disagree on which key readiness has: give both.
         return {"live": True, "ready": True}
 
-    routes.get("/v2", server, "Server metadata")
-    routes.get("/v2/health/live", health, "Server liveness", needs_key=False)
-    routes.get("/v2/health/ready", health, "Server readiness", needs_key=False)
+    routes.add("GET", "/v2", server, "Server metadata")
+    routes.add("GET", "/v2/health/live", health, "Server liveness", needs_key=False)
+    routes.add("GET", "/v2/health/ready", health, "Server readiness", needs_key=False)
 
 
-def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> None:
-    endpoints, base = _Endpoints(state, predictor), f"/v2/models/{predictor.name}"
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    endpoints, base = _InferenceEndpoints(state, predictor), f"/v2/models/{predictor.name}"
     version = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
 
     def describe_inference(parameters: list[Json]) -> Json:
@@ -74,10 +74,12 @@ def add_model_routes(routes: Routes, state: AppState, predictor: Predictor) -> N
         parameters = [] if path == base else [version | {"example": predictor.version}]
         refusals = {} if path == base else {404: "That version is not in service"}
         options: Json = {"refusals": refusals, "describe": partial(dict, parameters=parameters)}
-        routes.get(path, endpoints.metadata, "Model metadata", **options)
-        routes.get(f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options)
+        routes.add("GET", path, endpoints.metadata, "Model metadata", **options)
+        routes.add(
+            "GET", f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options
+        )
         describe = partial(describe_inference, parameters)
-        routes.post(f"{path}/infer", endpoints.infer, "Inference", describe, refusals)
+        routes.add("POST", f"{path}/infer", endpoints.infer, "Inference", describe, refusals)
 
 
 def _datatype(feature: Feature) -> str:
@@ -98,7 +100,7 @@ def _example(predictor: Predictor) -> dict[str, Any]:
     return {"inputs": inputs}
 
 
-class _Endpoints:
+class _InferenceEndpoints:
     def __init__(self, state: AppState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
 
@@ -124,37 +126,33 @@ class _Endpoints:
         self._check_version(request)
         if request.scope["query_string"]:
             raise InputError("This route takes no query string: a threshold goes in parameters.")
-        try:
-            return await self._infer(request)
-        except RowError as error:
-            self._state.metrics.count_refused(self._predictor.name, error.counts)
-            raise
-
-    async def _infer(self, request: Request) -> Response:
         state, predictor = self._state, self._predictor
-        json_length = RequestContext.of(request.scope).headers.get(
-            b"inference-header-content-length"
-        )
+        json_length = context_of(request.scope).headers.get(b"inference-header-content-length")
 
         def read(content: bytes) -> tuple[InferenceRequest, Floats]:
             return decode(predictor.task, content, json_length, state.settings.max_batch_rows)
 
         def answer(inference: InferenceRequest, X: Floats) -> Response:
-            predictions = state.predict(predictor, X, False, inference.threshold)
+            try:
+                predictions = state.predict(predictor, X, False, inference.threshold)
+            except RowError as error:
+                state.metrics.count_refused(predictor.name, error.counts)
+                raise
             patients = ({"id": inference.id, "row": row} for row in range(len(X)))
-            record(request, state, predictions, len(X), enumerate(patients))
+            state.record(request, predictions, len(X), enumerate(patients))
             return encode(inference, predictions)
 
-        body = Body(request, state.settings.max_batch_bytes, state.transfers)
+        body = Body(request, state.settings.max_batch_bytes, state.traffic)
         if not body.is_small:
             return await body.process(state.batch_queue, lambda content, _: answer(*read(content)))
         inference, X = read(await body.read())
-        if len(X) > 1:
-            return answer(inference, X)
-        row, threshold = X[0].tolist(), inference.threshold
-        predictions, place = await state.batcher.predict(predictor, row, False, threshold)
-        record(request, state, predictions, 1, [(place, {"id": inference.id, "row": 0})])
-        return encode(inference, predictions, slice(place, place + 1))
+        if len(X) == 1:
+            with suppress(InputError):  # `answer` then refuses the row, in this protocol's words
+                row, threshold = X[0].tolist(), inference.threshold
+                predictions, index = await state.batcher.predict(predictor, row, False, threshold)
+                state.record(request, predictions, 1, [(index, {"id": inference.id, "row": 0})])
+                return encode(inference, predictions, slice(index, index + 1))
+        return answer(inference, X)
 
     def _check_version(self, request: Request) -> None:
         if request.path_params.get("version") not in (None, self._predictor.version):

@@ -39,8 +39,8 @@ def encode(
     for name, is_binary in _wanted(request).items():
         datatype, width = OUTPUTS[name]
         values = _values(name, predictions, rows)
-        output: dict[str, Any] = {"name": name, "datatype": datatype}
-        output["shape"] = [len(values) // width, width]
+        shape = [len(values) // width, width]
+        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
         if is_binary:
             binary_parts.append(_as_binary(values))
             output["parameters"] = {"binary_data_size": len(binary_parts[-1])}
@@ -74,16 +74,17 @@ def _wanted(request: InferenceRequest) -> dict[str, bool]:
 
 def _values(name: str, predictions: Predictions, rows: slice) -> Any:
     if name == "predict":
-        return list(map(predictions.task.labels.__getitem__, predictions.positive[rows].tolist()))
+        labels = predictions.task.labels
+        return [labels[positive] for positive in predictions.positive[rows].tolist()]
     probability = predictions.probability[rows]
-    return np.array([1 - probability, probability]).ravel("F")
+    return np.array([1 - probability, probability]).ravel("F")  # both classes of each row in turn
 
 
 def _as_binary(values: Any) -> bytes:
     if isinstance(values, np.ndarray):
         return values.astype("<f8").tobytes()
     words = {word: len(word.encode()).to_bytes(4, "little") + word.encode() for word in set(values)}
-    return b"".join(map(words.__getitem__, values))
+    return b"".join([words[word] for word in values])
 
 
 def _parameters(predictions: Predictions, rows: slice) -> dict[str, str | float]:

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from medpredict.api.http.query import Threshold, problems_of
+from medpredict.api.http.query import Probability, problems_of
 from medpredict.api.http.strict_json import parse_json
 from medpredict.errors import InputError, LimitError, quoted
 from medpredict.ml.arrays import Floats, floats
@@ -38,7 +38,7 @@ _NUMBERS = TypeAdapter(Annotated[list[_Number | None], Field(fail_fast=True)])
 _HARMLESS_KEYS = frozenset({"model_name", "content_type", "binary_data", "headers"})
 
 
-class _Part(BaseModel):
+class _RequestPart(BaseModel):
     """The protocol lets clients add keys, but a misplaced threshold would change the labels."""
 
     model_config = ConfigDict(defer_build=True)
@@ -57,11 +57,11 @@ class _Part(BaseModel):
         return given
 
 
-class InputParameters(_Part):
+class InputParameters(_RequestPart):
     binary_data_size: Size | None = None
 
 
-class InferenceInput(_Part):
+class InferenceInput(_RequestPart):
     name: str
     shape: Annotated[list[Size], Field(fail_fast=True, min_length=1, max_length=2)]
     datatype: Datatype
@@ -71,21 +71,21 @@ class InferenceInput(_Part):
     )
 
 
-class OutputParameters(_Part):
+class OutputParameters(_RequestPart):
     binary_data: StrictBool | None = None
 
 
-class RequestedOutput(_Part):
+class RequestedOutput(_RequestPart):
     name: Literal["predict", "predict_proba"]
     parameters: OutputParameters | None = None
 
 
-class RequestParameters(_Part):
-    threshold: Annotated[Threshold, Field(strict=True)] | None = None
+class RequestParameters(_RequestPart):
+    threshold: Annotated[Probability, Field(strict=True)] | None = None
     binary_data_output: StrictBool | None = None
 
 
-class InferenceRequest(_Part):
+class InferenceRequest(_RequestPart):
     """One [N, d] tensor, or one tensor a feature, by name, shaped [N] or [N, 1]."""
 
     id: str | None = None
@@ -121,7 +121,7 @@ def decode(
 
 
 def _read_tensor(tensor: InferenceInput, binary: io.BytesIO, max_rows: int) -> np.ndarray:
-    """The shape is only ever compared with what arrived: nothing is allocated from it."""
+    """The declared shape is only compared with the data. No memory is allocated from it."""
     name, count = quoted(tensor.name), math.prod(tensor.shape)
     size = tensor.parameters.binary_data_size if tensor.parameters else None
     if not count:
@@ -139,12 +139,14 @@ def _read_tensor(tensor: InferenceInput, binary: io.BytesIO, max_rows: int) -> n
 
 
 def _from_binary(data: bytes, datatype: Datatype, count: int) -> np.ndarray:
-    """The values, or none if the bytes do not come out even."""
+    """The values, or an empty array if the bytes are not a whole number of them."""
     if datatype != "BYTES":
         dtype = np.dtype(datatype.lower().replace("fp", "float")).newbyteorder("<")
+        if len(data) % dtype.itemsize:
+            return np.array([])
         with np.errstate(invalid="ignore"):  # adding 0 makes a signalling NaN an ordinary one
-            return np.asarray(np.frombuffer(b"" if len(data) % dtype.itemsize else data, dtype) + 0)
-    words: list[str | None] = []
+            return np.asarray(np.frombuffer(data, dtype) + 0)
+    words: list[str | None] = []  # each follows its length, in 4 bytes
     end = 0
     while end < len(data) and len(words) < count:
         start = end + 4
@@ -171,10 +173,12 @@ def _from_json(tensor: InferenceInput, count: int) -> np.ndarray:
         at = error.errors()[0]["loc"][0]
         message = f"Value {at} of {name} must be a finite number, or null if not measured."
         raise InputError(message) from None
+    if tensor.datatype != "FP32":
+        return values
+    # A client may write 34.2 as 34.20000076293945. As float32, it is later rounded back to 34.2.
     with np.errstate(over="ignore"):
-        single = values.astype(np.float32) if tensor.datatype == "FP32" else values
-    # A client may write out all the digits of a single-precision number, or only the decimal.
-    return single if single is values or np.array_equal(single, values, equal_nan=True) else values
+        single = values.astype(np.float32)
+    return single if np.array_equal(single, values, equal_nan=True) else values
 
 
 def _arrange(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]) -> Floats:
