@@ -18,6 +18,7 @@ class Checkpoint(threading.Event):
         if self.is_set():
             raise CancelledError
 
+
 FULL = "The service is full of big requests. Try again shortly."
 
 

@@ -73,6 +73,11 @@ def encode_single(predictions: Predictions, index: int, id: Id) -> bytes:
     return orjson.dumps(reply if id is None else {"id": as_sent(id), **reply})
 
 
+def reply_opening(predictions: Predictions) -> bytes:
+    """The JSON of a reply for many patients, up to its first answer."""
+    return orjson.dumps(heading(predictions)).removesuffix(b"}") + b',"predictions":['
+
+
 def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) -> None:
     """Write the reply in pieces, because with explanations and warnings it can come to 70 MB."""
     answers = predictions.records.copy()
@@ -81,7 +86,7 @@ def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) ->
     for index, id in enumerate(batch.ids):
         if id is not None:
             answers[index] = {"id": as_sent(id), **answers[index]}
-    out.write(orjson.dumps(heading(predictions)).removesuffix(b"}") + b',"predictions":[')
+    out.write(reply_opening(predictions))
     for part in blocks(len(answers), _ANSWERS_AT_ONCE):
         if part.start:
             out.write(b",")

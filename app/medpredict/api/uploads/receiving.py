@@ -46,10 +46,10 @@ def read_upload(request: Request, body: bytes) -> Upload:
 
 
 def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]:
-    """Its content, and the parameters of its headers.
+    """The content of a multipart body's one part, and the parameters of that part's headers.
 
-    Starlette's form parser would write a big file to disk, and FormParser refers to itself, and so
-    keeps the file in memory until the garbage collector next runs.
+    Starlette's form parser would write a big file to disk. python-multipart's FormParser has a
+    reference cycle, which would keep the file in memory until the next garbage collection.
     """
     headers: list[bytes] = []
     content, ends = io.BytesIO(), []

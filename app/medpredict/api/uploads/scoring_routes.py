@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Annotated, Any, NotRequired
 from urllib.parse import quote
 
@@ -18,9 +19,8 @@ from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.answers import reply_type
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
-from medpredict.api.uploads.json_writer import JsonWriter
+from medpredict.api.uploads.json_replies import WITH_SUMMARY, JsonWriter, Summary, validation_of
 from medpredict.api.uploads.receiving import ReadQuery, Upload, read_upload, upload_content
-from medpredict.api.uploads.summary import WITH_SUMMARY, Summary, validation_of
 from medpredict.errors import InputError, Problem
 from medpredict.files.cohort import RawInput
 from medpredict.files.scoring import Totals, Writer, blocks_to_score
@@ -49,7 +49,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     task = predictor.task
 
     async def score_file(request: Request) -> Response:
-        job = _Job(state, predictor, request)
+        job = _ScoringJob(state, predictor, request)
         body = Body(request, state.settings.max_file_bytes, state.traffic)
         return await body.process(state.file_queue, job.run)
 
@@ -82,7 +82,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     )
 
 
-class _Job:
+class _ScoringJob:
     def __init__(self, state: AppState, predictor: Predictor, request: Request) -> None:
         self._state, self._predictor, self._request = state, predictor, request
         self._query = parse_query(request, FileQuery)
@@ -102,33 +102,28 @@ class _Job:
         return BigResponse(out, self._state.traffic, self._media_type, headers)
 
     def _open(self, upload: Upload) -> Table:
-        """If the file is refused but would suit another model in service, that is the cause."""
-
-        def table_for(task: Task) -> Table:
-            limits = self._state.settings.file_limits
-            return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
-
         try:
-            return table_for(self._predictor.task)
+            return self._table(self._predictor.task, upload)
         except InputError as error:
-            kind = error.problems[0].type
-            if kind not in ("unmatched_columns", "no_header"):
-                raise
-            for name, other in self._state.predictors.items():
-                try:
-                    with table_for(other.task) as table:
-                        is_better = not table.layout.has_header or self._names_none(table)
-                except InputError:
-                    continue
-                if is_better:
-                    message = f"The file is for the {name} model, not for {self._predictor.name}."
-                    raise InputError(
-                        [Problem(("body",), message, "other_model", ctx={"models": [name]})]
-                    ) from None
+            is_mismatch = error.problems[0].type in ("unmatched_columns", "no_header")
+            if is_mismatch and (name := self._intended_model(upload)):
+                message = f"The file is for the {name} model, not for {self._predictor.name}."
+                problem = Problem(("body",), message, "other_model", ctx={"models": [name]})
+                raise InputError([problem]) from None
             raise
 
-    def _names_none(self, table: Table) -> bool:
-        return not any(map(self._predictor.task.name_table.find, table.layout.header))
+    def _intended_model(self, upload: Upload) -> str | None:
+        """Another model that can read the file, if no header names a feature of this one."""
+        find_feature = self._predictor.task.name_table.find
+        for name, other in self._state.predictors.items():
+            with suppress(InputError), self._table(other.task, upload) as table:
+                if not table.layout.has_header or not any(map(find_feature, table.layout.header)):
+                    return name
+        return None
+
+    def _table(self, task: Task, upload: Upload) -> Table:
+        limits = self._state.settings.file_limits
+        return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
 
     def _write(
         self, table: Table, out: IO[bytes], summary: Summary | None, checkpoint: Checkpoint
@@ -153,9 +148,10 @@ class _Job:
     def _writer(self, table: Table, out: IO[bytes]) -> Writer:
         if self._media_type == JSON:
             return JsonWriter(table, self._totals, out)
-        keeps_its_kind = self._media_type == WITH_SUMMARY and not table.source.encoding
-        kind = XlsxWriter if self._media_type == XLSX or keeps_its_kind else CsvWriter
-        return kind(table, self._query.explain, out)
+        is_workbook = not table.source.encoding
+        if self._media_type == XLSX or (self._media_type == WITH_SUMMARY and is_workbook):
+            return XlsxWriter(table, self._query.explain, out)
+        return CsvWriter(table, self._query.explain, out)
 
     def _validate(self, upload: Upload, checkpoint: Checkpoint) -> dict[str, Any]:
         data = RawInput(upload.content, None, self._state.settings.file_limits, checkpoint)
@@ -181,7 +177,7 @@ class _Job:
 
 
 def _identities(table: Table, block: Block) -> Iterator[dict[str, Any]]:
-    """Those of the scored rows."""
+    """The id and number of each scored row, for the audit log."""
     ids = table.ids_of(block)
     for index, number in enumerate(block.row_numbers):
         if index not in block.errors:
