@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from medpredict.errors import InputError, MedpredictError, ModelFileError
+from medpredict.errors import InputError, MedpredictError, ModelFileError, VerdictError
 
 if TYPE_CHECKING:
     from medpredict.api.app import create_app
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from medpredict.training.fit import train
     from medpredict.training.recalibrate import recalibrate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "InputError",
@@ -25,6 +25,7 @@ __all__ = [
     "Predictions",
     "Predictor",
     "Settings",
+    "VerdictError",
     "create_app",
     "evaluate",
     "load",

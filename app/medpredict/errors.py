@@ -1,5 +1,6 @@
 """The errors that this package raises on purpose. Their text is meant for the user."""
 
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,6 +13,21 @@ Options = Mapping[str, Any]
 
 def as_keywords(options: Options) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+
+def as_flags(options: Options) -> str:
+    """Python keywords as the command's flags that mean the same."""
+    words = []
+    for name, given in options.items():
+        flag = "--" + name.replace("_", "-")
+        if name == "columns":
+            flag, given = "--column", [f"{key}={header or ''}" for key, header in given.items()]
+        for value in given if isinstance(given, list | tuple | set) else [given]:
+            if value is True and not name.endswith("label"):
+                words.append(flag)
+            else:  # Written apart, a value that starts with - would be taken for a flag.
+                words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+    return shlex.join(words)
 
 
 class Problem(NamedTuple):
@@ -61,6 +77,14 @@ class ModelFileError(MedpredictError):
     """A model file is absent, damaged or not ours."""
 
 
+class VerdictError(MedpredictError):
+    """A strict evaluation did not conclude that the model fits."""
+
+    def __init__(self, evaluation: Mapping[str, Any]) -> None:
+        super().__init__(evaluation["verdict"])
+        self.evaluation = evaluation
+
+
 class UnavailableError(MedpredictError):
     """The service cannot do this now, but may be able to shortly."""
 
@@ -82,3 +106,8 @@ def listed(words: Iterable[str], most: int = 12) -> str:
     if len(shown) < 2:
         return "".join(shown)
     return f"{', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def percent(share: float) -> str:
+    """With one decimal, or with as many as it takes to show a digit of a small share."""
+    return f"{100 * share:.2g}%" if 0 < share < 0.001 else f"{share:.1%}"

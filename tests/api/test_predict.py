@@ -206,10 +206,7 @@ def test_the_threshold_decides_unless_glucose_is_diagnostic(client):
     assert ask(1, glucose=199)["prediction"] == "no_diabetes"
     diagnosed = ask(1, glucose=200)
     assert diagnosed["prediction"] == "diabetes"
-    assert [w["code"] for w in diagnosed["warnings"]] == [
-        "outside_training_range",
-        "diagnostic_glucose",
-    ]
+    assert [w["code"] for w in diagnosed["warnings"]] == ["diagnostic_glucose"]
 
 
 def test_breast_cancer_warnings_and_refusals(client):

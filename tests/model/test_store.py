@@ -42,7 +42,8 @@ def test_files_of_format_1_open_unchanged(task, probability, tmp_path):
     save(load(path), tmp_path / "again.joblib")
     for model in (load(path), load(tmp_path / "again.joblib")):
         stored = joblib.load(path)["card"]
-        assert model.card == stored | {"features": [f | {"levels": []} for f in stored["features"]]}
+        stored["features"] = [feature | {"levels": []} for feature in stored["features"]]
+        assert model.card | stored == model.card
         assert model.version == model.card["model_version"]
         result = model.predict([example(task, "Higher risk")], explain=True)
         assert result.probability[0] == pytest.approx(probability, abs=1e-9)
@@ -56,7 +57,8 @@ def test_files_of_format_2_open_whole(name, tmp_path):
     then = json.loads((FORMAT_2 / "answers.json").read_text())[name]
     save(load(path), tmp_path / "again.joblib")
     for model in (load(path), load(tmp_path / "again.joblib")):
-        assert model.card == joblib.load(path)["card"]
+        assert model.card | joblib.load(path)["card"] == model.card
+        assert (model.profile.reference == "training") == (name != "recalibrated")
         assert model.version == then["version"]
         records = model.predict(then["rows"], explain=True).records
         assert rounded_json(records) == rounded_json(then["records"])

@@ -191,7 +191,7 @@ def test_a_full_log_means_503_and_no_half_line(audited, path, caplog, route, bod
     assert (reply.status_code, problem["type"]) == (503, "audit_failed")
     assert problem["msg"].startswith("The audit log cannot be written")
     assert lines_of(path) == [line_for(PATIENT, id=None)]
-    [logged] = caplog.records
+    [logged] = [record for record in caplog.records if record.name.startswith("medpredict")]
     assert (logged.message, logged.error) == ("audit log failed", "File too large")
 
 

@@ -12,7 +12,7 @@ from scipy.special import logit
 from scipy.stats import binomtest
 from sklearn import calibration, metrics
 
-from medpredict import InputError, evaluate, load
+from medpredict import InputError, evaluate, load, report
 from medpredict.bundled import bundled_rows
 from medpredict.bundled.simulate import simulate, simulate_csv
 from tests.helpers import DIABETES, as_csv, command, listed
@@ -98,8 +98,12 @@ def test_the_command_prints_those_cells(cohort, capsys):
     for title, name in titles.items():
         value, low, high = (f"{x:.3f}" for x in result["figures"][name].values())
         assert [title, value, f"{low} to {high}"] in rows
+    page = report(result, MODEL.card)
     for point in result["calibration"]:
-        assert [f"{point['predicted']:.3f}", f"{point['observed']:.3f}", str(point["rows"])] in rows
+        assert (
+            f">{point['predicted']:.3f}</th><td>{point['observed']:.3f}</td><td>{point['rows']}<"
+            in page
+        )
     assert "Row 602: glucose is required" in text
 
 
@@ -161,8 +165,7 @@ def test_subgroups_by_quartile_and_by_value():
     groups = evaluate(MODEL, frame, by="ward")["subgroups"]
     assert [(g["group"].lower(), g["rows"]) for g in groups] == [
         ("north", 400),
-        ("south", 199),
-        ("(rarer values)", 1),
+        ("south and rarer values", 200),
     ]
     north = ward == "North"
     assert groups[0]["figures"]["auc"]["value"] == pytest.approx(

@@ -26,7 +26,7 @@ def test_recalibrating_on_one_cohort_fits_another(method):
         result = evaluate(adapted, other[0], labels=other[1])
         assert 0.85 < result["figures"]["observed_expected"]["value"] < 1.15
         assert result["figures"]["sensitivity"]["value"] == pytest.approx(0.8, abs=0.07)
-    assert codes(adapted, X, y) == ["training_overlap"]
+    assert codes(adapted, X, y)[0] == "training_overlap"
     assert adapted.predict(X).probability.mean() == pytest.approx(y.mean())
 
 

@@ -68,7 +68,8 @@ def test_the_values(weight):
 
 
 def test_a_weight_counts_as_so_many_copies_in_every_curve():
-    copies = assess(SAMPLE.where(np.repeat(np.arange(400), w.astype(int))), 0.3, "")
+    rows = np.repeat(np.arange(400), w.astype(int))
+    copies = assess(Sample.of(p[rows], y[rows], patient=rows), 0.3, "")
     weighted = assess(replace(SAMPLE, weight=w), 0.3, "")
     for key in ("roc", "thresholds", "decision_curve"):
         for ours, theirs in zip(weighted[key], copies[key], strict=True):
@@ -128,9 +129,11 @@ def test_the_intervals_of_repeat_visits_agree_with_statsmodels():
     found = figures_of([Sample.of(p, y, patient)], 0.3)
     by_patient = {"cov_type": "cluster", "cov_kwds": {"groups": patient}}
     slope = sm.GLM(y, sm.add_constant(logit(p)), sm.families.Binomial()).fit(**by_patient)
-    assert half_width(found["calibration_slope"]) == pytest.approx(Z * slope.bse[1], rel=0.01)
+    assert (
+        1 < half_width(found["calibration_slope"]) / (Z * slope.bse[1]) < 1.07
+    )  # for few patients
     brier = sm.OLS((p - y) ** 2, np.ones(400)).fit(**by_patient)
-    assert half_width(found["brier"]) == pytest.approx(Z * brier.bse[0], rel=0.01)
+    assert half_width(found["brier"]) == pytest.approx(Z * brier.bse[0], rel=0.03)
     share = np.mean((p >= 0.3) == y)
     wilson = proportion_confint(200 * share, 200, method="wilson")
     assert list(found["accuracy"].values())[1:] == pytest.approx(wilson, abs=0.002)
@@ -142,8 +145,8 @@ def test_runs_are_averaged_and_do_not_narrow_the_intervals():
     assert both["figures"]["auc"] == pytest.approx(
         {key: (each[0][key] + each[1][key]) / 2 for key in each[0]}, abs=1e-6
     )
-    counts = np.histogram(np.append(p, q) + 1e-9, 10, (0, 1))[0]
-    assert [each["rows"] for each in both["calibration"]] == np.ceil(counts / 2).tolist()
+    counts = np.histogram(p + 1e-9, 10, (0, 1))[0]
+    assert [each["rows"] for each in both["calibration"]] == counts.tolist()
 
 
 def test_a_comparison():

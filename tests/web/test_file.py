@@ -61,7 +61,7 @@ def test_the_other_models_file_is_named_and_its_labels_are_asked_about(page, ser
     page.get_by_label("Which value means “malignant”?").select_option("0")
     press(page, "Validate the model")
     expect(page.frame_locator("iframe").locator(".verdict")).to_contain_text(
-        "has seen some of these rows"
+        "has seen some of them"
     )
 
 

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -12,7 +11,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
 
 from medpredict import __version__
-from medpredict.errors import InputError, MedpredictError, Options
+from medpredict.errors import InputError, MedpredictError, as_flags
 
 REFUSED = 2
 
@@ -24,18 +23,6 @@ _COMMANDS = {
     "evaluate": "Validate a model on your own labelled rows.",
     "recalibrate": "Adapt a model's risks and threshold to your own labelled rows.",
 }
-
-
-def as_flags(options: Options) -> str:
-    """Python keywords as the flags that mean the same."""
-    words = []
-    for name, value in options.items():
-        if name == "columns":
-            for feature, header in value.items():
-                words += ["--column", f"{feature}={header}"]
-        else:
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)
 
 
 @contextmanager

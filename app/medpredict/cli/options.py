@@ -10,6 +10,8 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.task.columns import parse_choices
 
+LABEL_OPTIONS = "positive_label", "negative_label", "label_column"
+
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     about = "a model's name, such as diabetes or breast-cancer, or the path of its .joblib file"
@@ -32,7 +34,7 @@ def load_model(options: argparse.Namespace) -> Predictor:
 
 def _probability(text: str) -> float:
     if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError("must be from 0 to 1")
+        raise argparse.ArgumentTypeError("must be from 0 to 1, such as 0.08 for 8%")
     return float(text)
 
 
@@ -48,8 +50,7 @@ def add_saving(parser: argparse.ArgumentParser) -> None:
     about = "pick the threshold that finds this share of the cases (default: the model's)"
     rule.add_argument("--sensitivity", type=_probability, metavar="S", help=about)
     add_threshold(rule, default="picked for the sensitivity")
-    about = "rows with the same value here are one patient's (default: an id column)"
-    parser.add_argument("--group-column", metavar="NAME", help=about)
+    parser.add_argument("--skip-bad-rows", action="store_true", help="go on with the other rows")
     parser.add_argument(
         "--force", action="store_true", help="save it even if the labels look wrong"
     )
@@ -61,7 +62,7 @@ def saving(options: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"--out must be a folder, and {options.out} is a file.")
     return {
         name: getattr(options, name)
-        for name in ("sensitivity", "threshold", "group_column", "force")
+        for name in ("sensitivity", "threshold", "skip_bad_rows", "force")
     }
 
 
@@ -78,12 +79,21 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def reading(options: argparse.Namespace) -> dict[str, Any]:
-    """The options of `add_reading`, and of `add_labels` if the command has them, as keywords."""
-    names = "sheet", "encoding", "positive_label", "label_column"
+    """The options of `add_reading`, and any of `add_labels` and `add_design`, as keywords."""
+    names = "sheet", "encoding", *LABEL_OPTIONS, "group_column", "prevalence"
     given = {name: value for name, value in vars(options).items() if name in names}
     return {**given, "columns": parse_choices(options.column)}
 
 
 def add_labels(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--positive-label", metavar="V", help="the label that means the disease")
+    for flag, meaning in (("--positive-label", "the disease"), ("--negative-label", "its absence")):
+        about = f"a label that means {meaning}; repeat it for more"
+        parser.add_argument(flag, action="append", metavar="V", help=about)
     parser.add_argument("--label-column", metavar="NAME", help="the column that holds the labels")
+
+
+def add_design(parser: argparse.ArgumentParser) -> None:
+    about = "the patient's id, for repeat visits (default: an id column; '' for none)"
+    parser.add_argument("--group-column", metavar="NAME", help=about)
+    about = "for rows picked by outcome (case-control): the share of the population that has it"
+    parser.add_argument("--prevalence", type=_probability, metavar="P", help=about)

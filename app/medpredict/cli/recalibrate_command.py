@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from medpredict.cli.options import (
+    add_design,
     add_labels,
     add_model,
     add_model_dir,
@@ -32,15 +33,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="intercept",
         help="update the intercept (the default), the slope too, or only the threshold",
     )
+    about = "save nothing unless the model has this version"
+    parser.add_argument("--if-version", metavar="V", help=about)
     add_saving(parser)
     add_labels(parser)
+    add_design(parser)
     add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     parent = load_model(options)
     child = recalibrate(
-        parent, options.file, method=options.method, **saving(options), **reading(options)
+        parent,
+        options.file,
+        method=options.method,
+        if_version=options.if_version,
+        **saving(options),
+        **reading(options),
     )
     old_notes = len(parent.card.get("notes", []))
     save_and_report([child], options.out, lambda child: _summary(child, old_notes))
@@ -59,4 +68,6 @@ def _summary(predictor: Predictor, old_notes: int) -> Iterator[str]:
     ]
     yield "\n".join(map(paragraph, facts))
     yield table(before_and_after(step["before"], step["after"]))
-    yield paragraph(f"After: {card['performance']['method']}")
+    yield paragraph(
+        f"Both are at the threshold {predictor.threshold:g}. After: {card['performance']['method']}"
+    )

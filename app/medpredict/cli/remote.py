@@ -4,6 +4,7 @@ import ipaddress
 import re
 import socket
 import time
+from collections.abc import Mapping
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -13,8 +14,7 @@ import orjson
 
 from medpredict.errors import InputError, MedpredictError
 from medpredict.ml.arrays import Floats
-from medpredict.model.card import FeatureCard
-from medpredict.model.profile import Profile
+from medpredict.model.profile import Profile, reference_after
 from medpredict.model.results import Explanation, Predictions
 from medpredict.model.shifts import Histogram
 from medpredict.task.definition import Task
@@ -41,7 +41,7 @@ class RemoteModel:
         try:
             self.task = Task.from_dict(definition)
             self._version, self._threshold = card["model_version"], card["threshold"]["value"]
-            self.profile = _profile_of(card["features"])
+            self.profile = _profile_of(card)
         except (LookupError, TypeError, AttributeError):
             raise self._not_ours(200) from None
         self._flagger = Flagger(self.task, self.profile.ranges)
@@ -134,11 +134,17 @@ class RemoteModel:
             time.sleep(wait)
 
 
-def _profile_of(features: list[FeatureCard]) -> Profile:
+def _profile_of(card: Mapping[str, Any]) -> Profile:
+    features = card["features"]
     ranges = [f.get("training_range", f["accepted_range"]) or [np.nan, np.nan] for f in features]
     given = [feature["distribution"] for feature in features if "distribution" in feature]
     histograms = [Histogram(np.append(d["edges"], np.inf), np.array(d["counts"])) for d in given]
-    return Profile(np.array(ranges, np.float64), histograms, filters=[])
+    return Profile(
+        np.array(ranges, np.float64),
+        histograms,
+        filters=[],
+        reference=reference_after(card.get("lineage", [])),
+    )
 
 
 def _parse_url(text: str) -> httpx.URL:

@@ -19,10 +19,9 @@ from medpredict.cli.options import (
     load_model,
     reading,
 )
-from medpredict.cli.terminal import left_out_lines
 from medpredict.errors import InputError
 from medpredict.files.scoring import Totals, Writer, blocks_to_score
-from medpredict.files.sheet import column_of
+from medpredict.files.sheet import column_of, describe_left_out
 from medpredict.files.table import Table
 from medpredict.files.writers.csv_writer import CsvWriter
 from medpredict.model.predictor import Predictor
@@ -118,7 +117,7 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
         f"Scored {totals.scored:,} of {totals.scored + totals.failed:,} rows with "
         f"{table.task.name} {predictions.model_version}: {totals.positive:,} "
         f"{table.task.labels[1]}, {totals.warned:,} with warnings, {failed}.",
-        *left_out_lines(table.left_out),
+        *describe_left_out(table.left_out),
     ]
     shifts = totals.shifts(table.task)
     lines += [NO_DISTRIBUTION] if shifts is None else [f"Shifted: {s['message']}" for s in shifts]

@@ -25,6 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     reading = {name: getattr(options, name) for name in ("positive_label", "sheet", "encoding")}
+    if options.negative_label or len(options.positive_label or ()) > 1:
+        raise InputError("A draft takes one --positive-label, and no --negative-label.")
+    reading["positive_label"] = options.positive_label and options.positive_label[0]
     if not options.data:
         if options.label_column or any(reading.values()):
             raise InputError("The options for reading a file go with --data, not with a model.")

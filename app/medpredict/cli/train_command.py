@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from medpredict.bundled import BUNDLED, bundled_task
-from medpredict.cli.options import add_labels, add_reading, add_saving, reading, saving
+from medpredict.cli.options import add_design, add_labels, add_reading, add_saving, reading, saving
 from medpredict.cli.saving import model_in, save_and_report, threshold_line
 from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError, listed, quoted
@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, metavar="FILE", help="your own labelled rows")
     add_saving(parser)
     add_labels(parser)
+    add_design(parser)
     add_reading(parser)
-    parser.add_argument("--skip-bad-rows", action="store_true", help="train on the other rows")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     # Each field of a recipe is an option.
@@ -74,7 +74,6 @@ def _train(task: Task, options: argparse.Namespace) -> Predictor:
         options=_settings(task.algorithm, options),
         replaces=replaced if options.data else None,
         seed=options.seed,
-        skip_bad_rows=options.skip_bad_rows,
         **saving(options),
         **reading(options),
     )

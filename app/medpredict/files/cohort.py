@@ -7,7 +7,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 from typing import IO, Any, TypedDict, Unpack
 
@@ -15,7 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medpredict.errors import InputError, Problem
-from medpredict.files.labels import UNLABELLED, label_columns, read_labels
+from medpredict.files.labels import (
+    UNLABELLED,
+    LabelCoding,
+    label_columns,
+    read_labels,
+    why_unlabelled,
+)
+from medpredict.files.patients import choose_patient_column, may_be_a_patient, number_patients
 from medpredict.files.readers.memory import GIVEN_LABELS, read_memory
 from medpredict.files.sheet import LeftOut, Sheets
 from medpredict.files.table import Table
@@ -25,6 +31,7 @@ from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.overlap import rows_are_distinctive
 from medpredict.task.columns import address, find_column
 from medpredict.task.definition import Task
+from medpredict.validation.sample import representative_rows
 
 Cells = NDArray[np.object_]
 
@@ -34,7 +41,9 @@ class ReadOptions(TypedDict, total=False):
 
     labels: Any  # one for each row, if the rows have no column of them
     label_column: str | None
-    positive_label: object
+    positive_label: object  # a value, or a list of them
+    negative_label: object
+    group_column: str | None  # the patient's id; an empty name means that there is none
     sheet: str | None
     encoding: str | None
     columns: Mapping[str, str | None] | None
@@ -48,11 +57,12 @@ class RawInput:
     name: str | None = None  # of the file
     limits: Mapping[str, int] | None = None  # for a `Table`
     cancelled: threading.Event | None = None  # once it is set, reading stops
+    path: str | None = None  # as it was given, if the file is on this machine
 
     @classmethod
     def of(cls, data: Any) -> "RawInput":
         if isinstance(data, str | os.PathLike):
-            return cls(Path(data).read_bytes(), Path(data).name)
+            return cls(Path(data).read_bytes(), Path(data).name, path=os.fspath(data))
         return data if isinstance(data, cls) else cls(data)
 
     def open(self, task: Task, labels: Any = None) -> IO[bytes] | Sheets:
@@ -68,12 +78,15 @@ class Cohort:
     X: Floats
     y: Ints
     row_numbers: Ints
-    ids: Cells | None  # of the patients, if a column has them
-    extra: Cells | None  # the cells of the one other column that was asked for
+    patients: Ints  # a number for each row's patient
+    extras: dict[str, Cells]  # the cells of the other columns that were asked for
     data: RawInput
-    negative_label: str  # as the rows write it
+    coding: LabelCoding
+    patient_column: str | None
     ignored_columns: list[str]
-    skipped: dict[int, str]  # the bad rows, by their number
+    skipped: dict[int, str]  # why each bad row cannot be used, by its number
+    skipped_by_class: list[int]  # of those whose label is known
+    stray_labels: int  # rows whose label is filled in, but means neither class
     left_out: list[LeftOut]
 
     @property
@@ -88,15 +101,6 @@ class Cohort:
         return hashlib.sha256(np.nan_to_num(self.X[first], nan=-1.0).tobytes()).hexdigest()
 
     @cached_property
-    def patients(self) -> Ints:
-        """A number for each row's patient. A row with no id is a patient of its own."""
-        if self.ids is None:
-            return np.arange(len(self.y))
-        numbers: dict[object, int] = {}
-        keys = (at if is_missing(id) else id.strip() for at, id in enumerate(self.ids.tolist()))
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
-
-    @cached_property
     def groups(self) -> Ints:
         """The rows that must share a fold: one patient's visits, and copies of one row."""
         if not rows_are_distinctive(self.X):
@@ -104,9 +108,20 @@ class Cohort:
         return merge_groups(group_repeats(self.X), self.patients)
 
     def where(self, keep: Bools) -> "Cohort":
-        columns = ("X", "y", "row_numbers", "ids", "extra")
-        present = {name: getattr(self, name) for name in columns if getattr(self, name) is not None}
-        return replace(self, **{name: values[keep] for name, values in present.items()})
+        return replace(
+            self,
+            X=self.X[keep],
+            y=self.y[keep],
+            row_numbers=self.row_numbers[keep],
+            patients=self.patients[keep],
+            extras={name: cells[keep] for name, cells in self.extras.items()},
+        )
+
+    def population(self, prevalence: float | None) -> Floats:
+        """Rows like an unselected population's: one for each patient, at this prevalence."""
+        rows = np.flatnonzero(representative_rows(self.y, prevalence))
+        _, first = np.unique(self.patients[rows], return_index=True)
+        return self.X if len(first) == len(self.X) else self.X[rows[first]]
 
     def require_all_rows(self) -> None:
         if self.skipped:
@@ -122,8 +137,7 @@ def read_cohort(
     data: Any,
     *,
     training: bool,
-    group_column: str | None = None,
-    extra_column: str | None = None,
+    extra_columns: Sequence[str] = (),
     **options: Unpack[ReadOptions],
 ) -> Cohort:
     """`data` is a file's path or its bytes, a frame, a list of dicts or a 2-D array."""
@@ -131,44 +145,62 @@ def read_cohort(
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     data, labels = RawInput.of(data), options.get("labels")
     label_column = options.get("label_column") if labels is None else GIVEN_LABELS
+    group_column = options.get("group_column")
     with Table(
         task,
         data.open(task, labels),
         sheet=options.get("sheet"),
         encoding=options.get("encoding"),
         columns=options.get("columns"),
-        set_aside=list(filter(None, (label_column, group_column, extra_column))),
+        set_aside=list(filter(None, (label_column, group_column, *extra_columns))),
         **data.limits or {},
     ) as table:
         layout, header = table.layout, table.layout.header
         labelled = label_columns(layout, task, label_column)
-        id_column = find_column(header, group_column) if group_column else layout.id_column
-        extra = _find_extra(table, extra_column) if extra_column else None
-        wanted = [column for column in (*labelled, id_column, extra) if column is not None]
+        extras = {name: _find_extra(table, name) for name in extra_columns}
+        ids = [find_column(header, group_column)] if group_column else []
+        if group_column is None:
+            others = (column for column in layout.other_columns if column not in labelled)
+            ids = [column for column in others if may_be_a_patient(header[column])]
+        wanted = [*labelled, *extras.values(), *ids]
         X, numbers, cells, skipped = _read_rows(table, wanted, training, data.cancelled)
 
-    positive = options.get("positive_label")
-    named = [(header[column], cells[column]) for column in labelled]
-    y = read_labels(task, named, None if positive is None else str(positive))
-    for number in numbers[y == UNLABELLED].tolist():
-        skipped[number] = f"The label is empty, or means neither {' nor '.join(task.labels)}."
+    stated = _as_words(options.get("negative_label")), _as_words(options.get("positive_label"))
+    y, coding = read_labels(task, [(header[c], cells[c]) for c in labelled], stated)
+    is_good = ~np.isin(numbers, list(skipped))
+    skipped_by_class = [int((y[~is_good] == label).sum()) for label in (0, 1)]
+    unlabelled = {at: cells[labelled[0]][at] for at in np.flatnonzero(is_good & (y == UNLABELLED))}
+    skipped |= {int(numbers[at]): why_unlabelled(task, cell) for at, cell in unlabelled.items()}
+    keep = is_good & (y != UNLABELLED)
     for label, name in enumerate(task.labels):
-        if not (y == label).any():
+        if not (y[keep] == label).any():
             raise InputError(f"No usable row is labelled {name}: both classes are needed.")
 
-    cohort = Cohort(
+    X = X[keep[is_good]]
+    kept = {column: np.array(cells[column], object)[keep] for column in (*extras.values(), *ids)}
+    patient = ids[0] if group_column else choose_patient_column(header, {c: cells[c] for c in ids})
+    used = {*labelled, *extras.values(), patient}
+    return Cohort(
         X,
-        y,
-        numbers,
-        ids=None if id_column is None else np.array(cells[id_column], object),
-        extra=None if extra is None else np.array(cells[extra], object),
-        data=data,
-        negative_label=cells[labelled[0]][int((y == 0).argmax())].strip(),
-        ignored_columns=[address(header, c) for c in layout.other_columns if c not in wanted],
+        y[keep],
+        numbers[keep],
+        number_patients(None if patient is None else kept[patient].tolist(), X, y[keep]),
+        {name: kept[column] for name, column in extras.items()},
+        data,
+        coding,
+        patient_column=None if patient is None else address(header, patient),
+        ignored_columns=[address(header, c) for c in layout.other_columns if c not in used],
         skipped=dict(sorted(skipped.items())),
+        skipped_by_class=skipped_by_class,
+        stray_labels=sum(not is_missing(cell) for cell in unlabelled.values()),
         left_out=table.left_out,
     )
-    return cohort.where(y != UNLABELLED)
+
+
+def _as_words(labels: object) -> list[str]:
+    if labels is None:
+        return []
+    return list(map(str, labels)) if isinstance(labels, list | tuple | set) else [str(labels)]
 
 
 def _find_extra(table: Table, name: str) -> int:
@@ -181,19 +213,16 @@ def _find_extra(table: Table, name: str) -> int:
 def _read_rows(
     table: Table, columns: Sequence[int], training: bool, cancelled: threading.Event | None
 ) -> tuple[Floats, Ints, dict[int, list[str]], dict[int, str]]:
-    """The good rows' values, their numbers and their cells in these columns; and the bad rows."""
+    """The good rows' values; all rows' numbers and cells in these columns; and the bad rows."""
     parts, numbers = [], list[int]()
     cells: dict[int, list[str]] = {column: [] for column in columns}
     skipped: dict[int, str] = {}
     for block in table.blocks(training=training, cancelled=cancelled):
-        is_good = [True] * len(block.row_numbers)
-        for index, error in block.errors.items():
-            skipped[block.row_numbers[index]] = error
-            is_good[index] = False
+        skipped |= {block.row_numbers[index]: error for index, error in block.errors.items()}
         parts.append(block.X)
-        numbers += compress(block.row_numbers, is_good)
+        numbers += block.row_numbers
         for column, kept in cells.items():
-            kept += compress(block.chunk.column(column), is_good)
-    if not numbers:
+            kept += block.chunk.column(column)
+    if len(skipped) == len(numbers):
         raise InputError(f"No row can be used. Row {min(skipped)}: {skipped[min(skipped)]}")
     return np.concatenate(parts), np.array(numbers), cells, skipped

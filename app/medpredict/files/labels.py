@@ -1,11 +1,14 @@
 """Find a table's label column, and read it as 1 for the disease and 0 for its absence."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, Problem, quoted
 from medpredict.files.layout import Layout
+from medpredict.files.readers.memory import GIVEN_LABELS
 from medpredict.files.sheet import column_of
 from medpredict.files.values import is_missing, is_number, ungrouped_number
 from medpredict.ml.arrays import Ints
@@ -21,6 +24,14 @@ WORDS = (
     ("neg", "negative", "no", "n", "false", "tested_negative"),
     ("pos", "positive", "yes", "y", "true", "tested_positive"),
 )
+
+
+class LabelCoding(TypedDict):
+    """How the outcome was written."""
+
+    column: str | None  # null if the labels were given apart from the rows
+    positive: list[str]
+    negative: list[str]
 
 
 def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
@@ -49,17 +60,23 @@ def _is_mostly_two_values(cells: list[str]) -> bool:
     return sum(count for _, count in Counter(cells).most_common(2)) > len(cells) / 2
 
 
-def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str | None) -> Ints:
-    """The label of each row, from (name, cells). Several columns must all agree."""
-    readings, failures = [], []
+def read_labels(
+    task: Task, columns: list[tuple[str, list[str]]], stated: tuple[list[str], list[str]]
+) -> tuple[Ints, LabelCoding]:
+    """The label of each row, from (name, cells). Several columns must all agree.
+
+    `stated` are the values that the user gave for each class, the disease second.
+    """
+    readings, codings, failures = [], [], []
     for name, cells in columns:
         try:
-            meaning = _meanings(task, quoted(name), count_labels(cells), positive)
+            meaning = _meanings(task, quoted(name), count_labels(cells), stated)
         except InputError as error:
             failures.append(error)
         else:
-            of_cell = {cell: meaning.get(label_key(cell), UNLABELLED) for cell in set(cells)}
+            of_cell = {x: meaning.get(label_key(x), UNLABELLED) for x in dict.fromkeys(cells)}
             readings.append(np.fromiter(map(of_cell.__getitem__, cells), np.intp, len(cells)))
+            codings.append(_coding(name, of_cell))
     if not readings:
         raise failures[0]
 
@@ -73,7 +90,31 @@ def read_labels(task: Task, columns: list[tuple[str, list[str]]], positive: str 
             f"The columns {names} could each be the label, and differ. Choose one with",
             label_column="NAME",
         )
-    return y
+    return y, codings[0]
+
+
+def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
+    spellings: list[dict[str, str]] = [{}, {}]
+    for cell, label in of_cell.items():
+        if label != UNLABELLED:
+            spellings[label].setdefault(label_key(cell), cell.strip())
+    negative, positive = (sorted(each.values()) for each in spellings)
+    name = None if column == GIVEN_LABELS else column
+    return {"column": name, "positive": positive, "negative": negative}
+
+
+def why_unlabelled(task: Task, cell: str) -> str:
+    if is_missing(cell):
+        return "The label is empty."
+    return (
+        f"The label {quoted(cell.strip())} means neither {' nor '.join(task.labels)}. If it does "
+        "mean one, say which with --positive-label or --negative-label."
+    )
+
+
+def may_be_positive(task: Task, value: str) -> bool:
+    """Whether a user may say that this value means the disease, which a word like `no` cannot."""
+    return _known_meanings(task, [label_key(value)]).get(label_key(value)) != 0
 
 
 def _divides_like(y: Ints, cells: list[str]) -> bool:
@@ -96,47 +137,55 @@ def label_key(cell: str) -> str:
     return cell.strip().casefold() if number is None else f"{number:g}"
 
 
-def _meanings(
-    task: Task, column: str, counts: Counter[str], positive: str | None
-) -> dict[str, int]:
-    """The class of each value that has one. Rows with any other value are bad rows."""
-    words = {
-        normalise_name(word): label
-        for label in (0, 1)
-        for word in (task.labels[label], *task.label_spellings[label], *WORDS[label])
-    }
+def _known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
+    """The class of each of these values that is a usual word, or one of the task's own."""
+    own = [(task.labels[label], *task.label_spellings[label]) for label in (0, 1)]
+    words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *WORDS[label])}
     # Normalising drops signs, but "diabetes-" is not "diabetes".
     known = {
-        key: words[normalise_name(key)]
-        for key in counts
-        if normalise_name(key) in words and key[-1] != "-"
+        k: words[normalise_name(k)] for k in keys if normalise_name(k) in words and k[-1] != "-"
     }
     # The task's own spellings are matched exactly, so they may be codes such as -1 and 1.
-    own = {
-        key: label
-        for label in (0, 1)
-        for key in map(label_key, (task.labels[label], *task.label_spellings[label]))
-        if key in counts
-    }
-    known |= own
+    exact = {label_key(word): label for label in (0, 1) for word in own[label]}
+    return known | {key: exact[key] for key in keys if key in exact}
+
+
+def _meanings(
+    task: Task, column: str, counts: Counter[str], stated: tuple[list[str], list[str]]
+) -> dict[str, int]:
+    """The class of each value that has one. Rows with any other value are bad rows."""
+    known = _known_meanings(task, counts)
     given = [key for key, _ in counts.most_common() if not is_missing(key)]
     seen = ", ".join(map(quoted, given[:4])) or "nothing"
 
-    if positive is not None:
-        if label_key(positive) not in counts:
-            raise InputError(f"No row has the label {quoted(positive)}: {column} holds {seen}.")
-        if known.get(label_key(positive)) == 0:
-            raise InputError(f"The positive label must be the value that means {task.labels[1]}.")
-        known[label_key(positive)] = 1
-        # The other class is the commonest other value.
-        rest = [key for key in [*given, *DENIALS] if key in counts and known.get(key) != 1]
-        return known | dict.fromkeys(rest[:1], 0)
+    chosen: dict[str, int] = {}
+    for label, values in enumerate(stated):
+        keys = [key for key in map(label_key, values) if key in counts]
+        if values and not keys:
+            raise InputError(f"No row has the label {quoted(values[0])}: {column} holds {seen}.")
+        if any((known | chosen).get(key, label) != label for key in keys):
+            raise InputError(
+                f"The {('negative', 'positive')[label]} label must be the value that means "
+                f"{task.labels[label]}."
+            )
+        chosen |= dict.fromkeys(keys, label)
+    if all(stated):
+        return chosen
+    if chosen:
+        known |= chosen
+        others = [key for key in [*given, *DENIALS] if key in counts and key not in known]
+        if others and len(set(known.values())) == 1:  # The other class is the commonest of them.
+            known[others[0]] = 0 if stated[1] else 1
+        return known
 
     if task.one_is_disease:
-        known |= {"0": 0, "1": 1} | own
-    has_both = {known[key] for key in [*given, *own] if key in known} == {0, 1}
-    is_mostly_known = sum(counts[key] for key in known) > 0.9 * sum(counts[key] for key in given)
-    if is_mostly_known and (has_both or counts.keys().isdisjoint(DENIALS)):
+        known = {key: int(key) for key in ("0", "1") if key in counts} | known
+    unknown = [key for key in given if key not in known]
+    if len(set(known.values())) == 2:
+        is_clear = sum(counts[key] for key in unknown) < sum(counts[key] for key in known) / 9
+    else:  # Any other value may be the class that is absent.
+        is_clear = bool(known) and not unknown and counts.keys().isdisjoint(DENIALS)
+    if is_clear:
         return known
     why = ""
     if not task.one_is_disease and all(map(is_number, given)):

@@ -1,6 +1,6 @@
 """What the reader of every format gives: sheets of numbered rows of text cells."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +8,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
+from medpredict.errors import listed, quoted
 from medpredict.ml.arrays import Floats
 
 Row = tuple[int, list[str]]  # the number that a spreadsheet would show, and the cells
@@ -24,6 +25,20 @@ class LeftOut(TypedDict):
     sheet: NotRequired[str]
     row: NotRequired[int]
     reason: str
+
+
+def describe_left_out(left_out: Sequence[LeftOut]) -> list[str]:
+    """A line for each sheet, and one for all the rows that were left out for the same reason."""
+    lines, rows = [], defaultdict(list)
+    for each in left_out:
+        if "sheet" in each:
+            lines.append(f"Left out the sheet {quoted(each['sheet'])}. {each['reason']}")
+        else:
+            rows[each["reason"]].append(str(each["row"]))
+    for reason, numbers in rows.items():
+        noun = "rows" if len(numbers) > 1 else "row"
+        lines.append(f"Left out {noun} {listed(numbers, 20)}. {reason}")
+    return lines
 
 
 class Chunk:

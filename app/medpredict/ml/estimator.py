@@ -29,6 +29,7 @@ class Estimator(Protocol):
     algorithm: ClassVar[str]
     explanation_unit: ClassVar[Unit]
     importance_kind: ClassVar[str]
+    gap_rule: ClassVar[str]  # what it does with a missing value, for the card
 
     @property
     def importances(self) -> Floats:

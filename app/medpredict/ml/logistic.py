@@ -31,6 +31,10 @@ class Logistic:
     algorithm: ClassVar[str] = "logistic regression"
     explanation_unit: ClassVar[Unit] = "log_odds"
     importance_kind: ClassVar[str] = "standardised weight"
+    gap_rule: ClassVar[str] = (
+        "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean "
+        "risk as it is."
+    )
 
     transform: Transform
     offset: Floats  # [d], added before a log is taken

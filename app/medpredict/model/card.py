@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from medpredict.errors import listed
 from medpredict.model.history import AlgorithmUsed, History, Measurements, ThresholdUsed
 from medpredict.task.definition import Examples
 
@@ -46,6 +47,7 @@ class Card(Measurements):
     not_for: str
     notice: str
     labels: list[str]
+    missing_values: str  # how they are handled
     algorithm: AlgorithmUsed
     features: list[FeatureCard]
     threshold: ThresholdUsed
@@ -74,11 +76,22 @@ def write_card(predictor: "Predictor") -> Card:
         "not_for": task.not_for
         or "Any other group, unless the model has been evaluated on labelled rows from it.",
         "notice": NOTICE,
+        "missing_values": _describe_gaps(predictor),
         **predictor.history,
         "features": [_describe_feature(predictor, at) for at in range(len(task.features))],
         "examples": predictor.examples,
     }
     return cast(Card, card)
+
+
+def _describe_gaps(predictor: "Predictor") -> str:
+    optional = [feature.name for feature in predictor.task.features if feature.optional]
+    if not optional:
+        return "Every feature is required, so a row with a gap is refused."
+    sentences = [f"A row may lack {listed(optional)}.", predictor.estimator.gap_rule]
+    if len(optional) < len(predictor.task.features):
+        sentences.append("A row that lacks any other feature is refused.")
+    return " ".join(sentences)
 
 
 def _describe_feature(predictor: "Predictor", at: int) -> FeatureCard:

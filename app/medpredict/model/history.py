@@ -58,7 +58,7 @@ class Rivalry(Comparison):
 
 
 class LineageStep(TypedDict):
-    """One recalibration of a parent version. `after` is cross-validated on the cohort."""
+    """One recalibration of a parent version. Both are at the new threshold; `after` is held out."""
 
     parent: str
     method: str
@@ -86,5 +86,6 @@ class History(Measurements, total=False):
 
     purpose: str
     applies_to: str
+    missing_values: str
     algorithm: AlgorithmUsed
     threshold: ThresholdUsed

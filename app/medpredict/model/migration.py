@@ -11,7 +11,7 @@ import numpy as np
 from medpredict.errors import ModelFileError
 from medpredict.model.history import History
 from medpredict.model.plain_data import flatten
-from medpredict.model.profile import Profile
+from medpredict.model.profile import Profile, reference_after
 
 _DIABETES: dict[str, dict[str, Any]] = {
     "pregnancies": {
@@ -77,6 +77,10 @@ _TASKS: dict[str, dict[str, Any]] = {
     "breast-cancer": {"label_spellings": [["B"], ["M"]], "one_is_disease": False},
     "diabetes": {"label_spellings": [["non-diabetic", "not diabetic", "healthy"], ["diabetic"]]},
 }
+_FOREST_GAPS = (
+    "The trees send a missing value the way that training did, so leaving one out can move the "
+    "risk. Train the model again to remove that effect."
+)
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -93,6 +97,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "features": {feature["name"]: _feature(feature) for feature in card["features"]},
     }
     ranges = np.array([feature["training_range"] for feature in card["features"]], np.float64)
+    if content["model"]["kind"] == "forest":
+        content = content | {"card": card | {"missing_values": _FOREST_GAPS}}
     return content | {
         "version": card["model_version"],
         "definition": definition,
@@ -138,7 +144,8 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     """Format 2 kept the examples and the history only in the card."""
     card = content["card"]
     history = {key: value for key, value in card.items() if key in History.__optional_keys__}
-    return content | {"examples": card["examples"], "history": history}
+    profile = content["profile"] | {"reference": reference_after(card.get("lineage", []))}
+    return content | {"examples": card["examples"], "history": history, "profile": profile}
 
 
 MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

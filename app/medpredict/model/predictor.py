@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Predictor:
     profile: Profile = NO_PROFILE
     examples: Examples = field(default_factory=dict)  # by default, the task's
     history: History = field(default_factory=lambda: History())
+    file: Path | None = field(default=None, init=False)  # that it was loaded from
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)

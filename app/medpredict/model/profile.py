@@ -1,36 +1,45 @@
 """What a model remembers of its training rows. None of it is any one patient's row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
+from medpredict.model.history import LineageStep
 from medpredict.model.overlap import RowFilter, rows_are_distinctive
 from medpredict.model.shifts import Histogram, Shift, find_shifts
 from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
 
 _ROWS_TO_DESCRIBE_A_POPULATION = 100
+_RECALIBRATED = "the rows that it was recalibrated on"
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    ranges: Floats  # [d, 2]: each feature's least and greatest value, or NaN if it had none
+    ranges: Floats  # [d, 2]: each feature's range, rounded outwards, or NaN if it had no value
     histograms: list[Histogram]  # one for each feature; a file of format 1 has none
     filters: list[RowFilter]  # one for each cohort that it was fitted or recalibrated on
+    reference: str = "training"  # what a message calls the rows that the histograms describe
 
     @classmethod
-    def of(cls, task: Task, X: Floats) -> "Profile":
-        ranges = np.array([np.fmin.reduce(X), np.fmax.reduce(X)]).T
-        return cls(ranges, _histograms(task, X), _filters(X, "trained"))
+    def of(cls, task: Task, X: Floats, population: Floats | None = None) -> "Profile":
+        """`population` is the part of the rows that is like those to come, if not all are."""
+        ranges = np.array(list(map(_rounded_range, task.features, X.T)))
+        histograms = _histograms(task, X if population is None else population)
+        return cls(ranges, histograms, _filters(X, "trained"))
 
-    def recalibrated_on(self, task: Task, X: Floats) -> "Profile":
+    def recalibrated_on(self, task: Task, X: Floats, population: Floats) -> "Profile":
         """The model is now meant for this population, so drift is measured from here."""
         filters = [*self.filters, *_filters(X, "recalibrated")]
-        if len(X) < _ROWS_TO_DESCRIBE_A_POPULATION:
+        if len(population) < _ROWS_TO_DESCRIBE_A_POPULATION:
             return replace(self, filters=filters)
-        used = np.where(np.isnan(self.ranges[:, 0]), np.nan, X) if len(self.ranges) else X
-        return replace(self, histograms=_histograms(task, used), filters=filters)
+        if len(self.ranges):
+            population = np.where(np.isnan(self.ranges[:, 0]), np.nan, population)
+        histograms = _histograms(task, population)
+        return replace(self, histograms=histograms, filters=filters, reference=_RECALIBRATED)
 
     def count(self, X: Floats) -> Ints:
         """How many rows fall in each bin of each feature, end to end. Such counts can be added."""
@@ -45,10 +54,31 @@ class Profile:
         """The features that have shifted, or None if there is no distribution to compare with."""
         if not self.histograms:
             return None
-        return find_shifts(task.features, self.histograms, self.split(counts))
+        return find_shifts(task.features, self.histograms, self.split(counts), self.reference)
 
 
 NO_PROFILE = Profile(np.empty((0, 2)), histograms=[], filters=[])  # for a model that saw no rows
+
+
+def reference_after(lineage: Sequence[LineageStep]) -> str:
+    """A profile's `reference`, for a model of which only the card is known."""
+    is_replaced = any(step["cohort"]["rows"] >= _ROWS_TO_DESCRIBE_A_POPULATION for step in lineage)
+    return _RECALIBRATED if is_replaced else NO_PROFILE.reference
+
+
+def _rounded_range(feature: Feature, values: Floats) -> tuple[float, float]:
+    """The ends are two patients' values, so each moves out to a round number, such as 85 for 81."""
+    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    if feature.levels or not low < high:
+        return low, high
+
+    def step(end: float) -> float:
+        size = 10.0 ** math.floor(math.log10(min(abs(end) or math.inf, high - low))) / 2
+        return max(size, 1) if feature.whole else size
+
+    ends = math.floor(low / step(low)) * step(low), math.ceil(high / step(high)) * step(high)
+    below, above = (float(f"{end:.12g}") for end in ends)
+    return max(min(below, low), feature.low), min(max(above, high), feature.high)
 
 
 def _histograms(task: Task, X: Floats) -> list[Histogram]:

@@ -7,7 +7,7 @@ and certainty alone on a million. Bonferroni's correction allows for the number 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -63,87 +63,98 @@ class Histogram:
         bounds: Ints = np.concatenate([[0], up_to_edges, [len(values)]])
         return bounds[1:] - bounds[:-1]
 
-    def median(self, counts: Ints, whole: bool) -> str:
-        """The median of counts in these bins, in words."""
+    def quantile(self, counts: Ints, share: float, whole: bool) -> str:
+        """In words, from counts in these bins."""
         known = counts[:-1]
-        at = int(known.cumsum().searchsorted(known.sum() / 2))
+        at = int(known.cumsum().searchsorted(known.sum() * share))
         if at in (0, len(known) - 1):
             return f"{self.edges[0]:g} or less" if at == 0 else f"above {self.edges[-2]:g}"
-        within = (known.sum() / 2 - known[:at].sum()) / known[at]
+        within = (known.sum() * share - known[:at].sum()) / known[at]
         low, high = self.edges[at - 1 : at + 1]
         value = low + within * (high - low)
         digits = 0 if whole else max(0, -math.floor(math.log10(high - low)))
         return f"about {math.ceil(value) if whole else value:.{digits}f}"
 
+    def quartiles(self, whole: bool) -> str:
+        median, *others = (self.quantile(self.counts, share, whole) for share in (0.5, 0.25, 0.75))
+        low, high = (words.removeprefix("about ") for words in others)
+        return f"{median} ({low} to {high})"
+
 
 def find_shifts(
-    features: Sequence[Feature], histograms: Sequence[Histogram], counts: Sequence[Ints]
+    features: Sequence[Feature],
+    histograms: Sequence[Histogram],
+    counts: Sequence[Ints],
+    reference: str,
 ) -> list[Shift]:
     """The features that have shifted, the largest shift first. `counts` are in the same bins."""
-    shifts = []
+    shifts: list[Shift] = []
     for feature, histogram, new in zip(features, histograms, counts, strict=True):
-        if histogram.counts[:-1].any():  # otherwise the model does not use the feature
-            tests = _values_shift, _missing_shift
-            found = (test(feature, histogram, new, len(features)) for test in tests)
-            shifts += list(filter(None, found))[:1]
+        if not histogram.counts[:-1].any():  # the model does not use the feature
+            continue
+        change = _change_in_values(feature, histogram, new, len(features))
+        change = change or _change_in_gaps(feature, histogram, new, len(features))
+        if change:
+            kind, effect, how, detail = change
+            message = f"{feature.name} {how} than in {reference}{detail}."
+            effect = round(float(effect), 3)
+            shifts.append(Shift(feature=feature.name, kind=kind, effect=effect, message=message))
     return sorted(shifts, key=lambda shift: -shift["effect"])
 
 
-def _values_shift(feature: Feature, histogram: Histogram, counts: Ints, d: int) -> Shift | None:
-    old, new, name = histogram.counts[:-1], counts[:-1], feature.name
+class _Change(NamedTuple):
+    kind: Kind
+    effect: float
+    how: str
+    detail: str = ""
+
+
+def _change_in_values(
+    feature: Feature, histogram: Histogram, counts: Ints, d: int
+) -> _Change | None:
+    old, new = histogram.counts[:-1], counts[:-1]
     if new.sum() < _LEAST_ROWS:
         return None
+    move, p_of_move = _compare_ranks(old, new)
+    effect, p = _compare_shares(old, new)
     if feature.levels or np.count_nonzero(old) < 3:
-        effect, p = _compare_shares(old, new)
         if effect < _LEAST_MOVE or p > _MOVE_ALPHA / d:
             return None
         if not feature.levels:
-            return _moved(
-                feature, histogram, counts, math.copysign(effect, _compare_ranks(old, new)[0])
-            )
+            return _moved(feature, histogram, counts, math.copysign(effect, move))
         now, then = new / new.sum(), old / old.sum()
-        level = int((now - then).argmax())
-        more = f"{name} is {feature.levels[level]} more often than in training"
-        return _shift(
-            name, "levels", effect, f"{more}: {now[level]:.0%} of rows, against {then[level]:.0%}."
-        )
-
-    move, p = _compare_ranks(old, new)
-    if abs(move) >= _LEAST_MOVE and p <= _MOVE_ALPHA / d:
+        level = int(np.abs(np.sqrt(now) - np.sqrt(then)).argmax())  # its part of Cohen's h
+        return _share_change("levels", effect, feature.levels[level], now[level], then[level])
+    if abs(move) >= _LEAST_MOVE and p_of_move <= _MOVE_ALPHA / d:
         return _moved(feature, histogram, counts, move)
-    effect, p = _compare_shares(old, new)
     if effect >= _LEAST_RESHAPING and p <= _OTHER_ALPHA / d:
-        return _shift(name, "spread", effect, f"{name} has a different spread than in training.")
+        return _Change("spread", effect, "has a different spread")
     return None
 
 
-def _moved(feature: Feature, histogram: Histogram, counts: Ints, move: float) -> Shift:
+def _moved(feature: Feature, histogram: Histogram, counts: Ints, move: float) -> _Change:
     kind: Kind = "higher" if move > 0 else "lower"
-    now, then = (histogram.median(each, feature.whole) for each in (counts, histogram.counts))
+    now, then = (histogram.quantile(c, 0.5, feature.whole) for c in (counts, histogram.counts))
     medians = f": median {now}, against {then.removeprefix('about ')}" if now != then else ""
-    return _shift(
-        feature.name, kind, abs(move), f"{feature.name} is {kind} than in training{medians}."
-    )
+    return _Change(kind, abs(move), f"is {kind}", medians)
 
 
-def _missing_shift(feature: Feature, histogram: Histogram, counts: Ints, d: int) -> Shift | None:
+def _change_in_gaps(feature: Feature, histogram: Histogram, counts: Ints, d: int) -> _Change | None:
     old, new = (np.array([each[:-1].sum(), each[-1]]) for each in (histogram.counts, counts))
     if not feature.optional or new.sum() < _LEAST_ROWS:
         return None
     now, then = new[1] / new.sum(), old[1] / old.sum()
     effect, p = _compare_shares(old, new)
-    if (
-        abs(now - then) < _LEAST_CHANGE_IN_MISSING
-        or effect < _LEAST_RESHAPING
-        or p > _OTHER_ALPHA / d
-    ):
-        return None
-    how = f"{feature.name} is missing {'more' if now > then else 'less'} often than in training"
-    return _shift(feature.name, "missing", effect, f"{how}: {now:.0%} of rows, against {then:.0%}.")
+    is_large = abs(now - then) >= _LEAST_CHANGE_IN_MISSING and effect >= _LEAST_RESHAPING
+    if is_large and p <= _OTHER_ALPHA / d:
+        return _share_change("missing", effect, "missing", now, then)
+    return None
 
 
-def _shift(name: str, kind: Kind, effect: float, message: str) -> Shift:
-    return {"feature": name, "kind": kind, "effect": round(float(effect), 3), "message": message}
+def _share_change(kind: Kind, effect: float, what: str, now: float, then: float) -> _Change:
+    shares = (f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}" for share in (now, then))
+    how = f"is {what} {'more' if now > then else 'less'} often"
+    return _Change(kind, effect, how, ": {} of rows, against {}".format(*shares))
 
 
 def _compare_ranks(old: Ints, new: Ints) -> tuple[float, float]:

@@ -97,7 +97,7 @@ def to_bytes(predictor: Predictor) -> bytes:
 def read(path: Path) -> Predictor:
     cause = None
     try:
-        return _checked(plain_data.unpickle(path.read_bytes()))
+        return _checked(plain_data.unpickle(path.read_bytes()), path)
     except (OSError, MemoryError) as error:
         cause = error  # it tells the registry that the file itself may be sound
         reason = getattr(error, "strerror", None) or "it cannot be read"
@@ -108,7 +108,7 @@ def read(path: Path) -> Predictor:
     raise ModelFileError(f"Cannot load {path}: {reason}.") from cause
 
 
-def _checked(content: dict[str, Any]) -> Predictor:
+def _checked(content: dict[str, Any], path: Path) -> Predictor:
     if content["format"] not in (*MIGRATIONS, FORMAT):
         raise ModelFileError(
             f"its format is {int(content['format'])}, and this release reads up to {FORMAT}"
@@ -128,7 +128,7 @@ def _checked(content: dict[str, Any]) -> Predictor:
         content["history"],
     )
     # A model keeps the version that it was saved with, even if a migration has changed its parts.
-    vars(predictor)["version"] = content["version"]
+    vars(predictor).update(version=content["version"], file=path)
     if tuple(content["features"]) != predictor.task.names or content["task"] != predictor.name:
         raise ModelFileError("its features are not those of its task, or are in another order")
     if predictor.version != content["card"]["model_version"]:

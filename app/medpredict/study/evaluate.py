@@ -1,25 +1,26 @@
 """An external validation: how a model does on labelled rows that it has not seen."""
 
+import datetime
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from medpredict.errors import InputError
+from medpredict.errors import InputError, VerdictError
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
-from medpredict.files.values import is_number
 from medpredict.model.predictor import Predictor, check_threshold
-from medpredict.model.shifts import Shift
 from medpredict.model.store import load
-from medpredict.study.rivals import Overlap, compare_with_model, is_training_data, overlap_with
-from medpredict.study.schema import Evaluation
-from medpredict.study.subgroups import subgroups
+from medpredict.study import circumstances, grouping, participants
+from medpredict.study.advice import Adviser
+from medpredict.study.rivals import compare_with_model, is_training_data, overlap_with
+from medpredict.study.schema import DiagnosticRows, Evaluation
 from medpredict.task.definition import Task
-from medpredict.validation import findings
+from medpredict.validation.checks import Checks
+from medpredict.validation.findings import Code, conclude
 from medpredict.validation.performance import assess
+from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 
 Model = Predictor | str | os.PathLike[str]
@@ -30,111 +31,114 @@ def evaluate(
     data: Any,
     *,
     threshold: float | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     against: Model | None = None,
-    arguments: Sequence[str] = (),
+    prevalence: float | None = None,
+    strict: bool = False,
     **reading: Unpack[ReadOptions],
 ) -> Evaluation:
     """Measure a model on labelled rows: a file's path, a frame, a list of dicts or a 2-D array.
 
-    `by` is a column to make subgroups of. `against` is another model, or a folder that has one of
-    the same name. `arguments` name the model and the rows in the command that the result suggests.
+    `by` names columns to make subgroups of. `against` is another model, or a folder that has one of
+    the same name. `prevalence` is the population's, for rows that were picked by their outcome.
+    With `strict`, any conclusion but `fits` raises a `VerdictError`.
     """
     check_threshold(threshold)
     predictor = as_predictor(model)
     task, profile = predictor.task, predictor.profile
-    threshold = predictor.threshold if threshold is None else threshold
-    everyone = read_cohort(task, data, training=False, extra_column=by, **reading)
-    cohort = below_diagnostic_levels(task, everyone)
-    sample = Sample.of(predictor.probability(cohort.X), cohort.y)
+    cutoff = predictor.threshold if threshold is None else threshold
+    by = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
 
+    everyone = read_cohort(task, data, training=False, extra_columns=by, **reading)
+    whole = Sample.of(predictor.probability(everyone.X), everyone.y, everyone.patients, prevalence)
+    cohort, sample = below_diagnostic_levels(task, everyone, whole)
+    asked = [g for name in by for g in grouping.asked_groups(name, cohort.extras[name], sample)]
+    unasked = grouping.unasked_groups(task, cohort.X, sample, asked)
     overlap = overlap_with(predictor, everyone)
-    shifted = profile.shifts(task, profile.count(everyone.X))
-    assessment = assess(sample, threshold, _method(predictor, cohort, bool(overlap)))
-    found = findings.find(assessment, task.labels[1], _findings_on_the_model(overlap, shifted))
+    shifted = profile.shifts(task, profile.count(everyone.population(prevalence)))
+
+    checks = Checks(sample, cutoff, [*asked, *unasked])
+    found = checks.findings()
+    if prevalence is None:
+        found = circumstances.question_the_design(found, checks, everyone)
+    contradicted = circumstances.contradicted_diagnostics(task, everyone)
+    others: dict[Code, str | None] = {
+        "training_overlap": circumstances.describe_overlap(overlap),
+        "rows_excluded": participants.too_many_excluded(everyone, task.labels),
+        "diagnostic_contradicted": " ".join(contradicted.values()),
+        "shifted": circumstances.describe_shifts(shifted or []),
+    }
+    found |= {code: message for code, message in others.items() if message}
+
     result: Evaluation = {
-        "verdict": findings.verdict(assessment, found),
-        "findings": found,
+        **conclude(found),
+        "advice": "",
         "next_command": None,
         "model": task.name,
         "model_version": predictor.version,
         "title": task.label,
         "labels": list(task.labels),
+        "date": datetime.date.today().isoformat(),
         "cohort": cohort.data.name,
-        "diagnostic": {
-            "rows": len(everyone.y) - len(cohort.y),
-            "positive_rows": int(everyone.y.sum() - cohort.y.sum()),
-        },
+        "outcome": cohort.coding,
+        "patient_column": cohort.patient_column,
+        "prevalence": prevalence,
+        "exclusions": participants.exclusions(cohort),
+        "diagnostic": _diagnostic_rows(whole.where(task.diagnosed(everyone.X))),
         "is_training_data": bool(overlap) and is_training_data(predictor, everyone),
         "overlap": overlap,
+        "reference": profile.reference if profile.histograms else None,
         "shifted": shifted,
-        **assessment,  # type: ignore[typeddict-item]  # mypy asks it for the optional keys too
+        "characteristics": participants.characteristics(predictor, cohort.X, sample),
+        "checked_groups": grouping.describe_unasked(unasked, sample),
         "skipped": [{"row": row, "error": error} for row, error in cohort.skipped.items()],
         "left_out": cohort.left_out,
+        **assess(sample, cutoff, _method(predictor, sample, bool(overlap), prevalence)),  # type: ignore[typeddict-item]
     }
-    if by and cohort.extra is not None:
-        result["subgroups"] = subgroups(by, cohort.extra, sample, threshold)
+    if by:
+        result["subgroups"] = grouping.describe_asked(asked, sample, cutoff)
     if against is not None:
         is_folder = not isinstance(against, Predictor) and Path(against).is_dir()
         other = load(task.name, str(against)) if is_folder else as_predictor(against)
-        result["against"] = compare_with_model(cohort, sample, threshold, other, reading, by)
-    arguments = arguments or (task.name, cohort.data.name or "FILE")
-    result["next_command"] = _next_command(result, cohort.negative_label, arguments)
+        result["against"] = compare_with_model(cohort, sample, cutoff, other, reading)
+    options = {**reading, "labels": None, "prevalence": prevalence, "threshold": threshold}
+    advice = Adviser(predictor, cohort, options).advise(result, checks)
+    result["advice"], result["next_command"] = advice
+    if strict and result["conclusion"] != "fits":
+        raise VerdictError(result)
     return result
 
 
 def as_predictor(model: Model) -> Predictor:
+    if not isinstance(model, Predictor | str | os.PathLike):
+        raise InputError(
+            f"The model must be a medpredict model, its name or its path, not a "
+            f"{type(model).__name__}."
+        )
     return model if isinstance(model, Predictor) else load(model)
 
 
-def below_diagnostic_levels(task: Task, cohort: Cohort) -> Cohort:
+def below_diagnostic_levels(task: Task, cohort: Cohort, sample: Sample) -> tuple[Cohort, Sample]:
     """The rows that the estimator decides. The others have the disease by definition."""
-    judged = cohort.where(~task.diagnosed(cohort.X))
-    if len(np.unique(judged.y)) < 2:
+    rows = ~task.diagnosed(cohort.X)
+    if len(np.unique(cohort.y[rows])) < 2:
         raise InputError("Below the diagnostic level, the rows do not hold both classes.")
-    return judged
+    return cohort.where(rows), sample.where(rows)
 
 
-def _method(predictor: Predictor, cohort: Cohort, has_overlap: bool) -> str:
-    sentences = [f"Measured on {len(cohort.y):,} rows, with 95% intervals."]
+def _diagnostic_rows(sample: Sample) -> DiagnosticRows:
+    is_private = 0 < sample.patients < FEWEST_PATIENTS
+    return {"rows": len(sample), "positive_rows": None if is_private else int(sample.outcome.sum())}
+
+
+def _method(
+    predictor: Predictor, sample: Sample, has_overlap: bool, prevalence: float | None
+) -> str:
+    sentences = [f"Measured on {sample.describe()}, with 95% intervals."]
+    if prevalence is not None:
+        sentences.append(f"The rows are weighted to a prevalence of {100 * prevalence:g}%.")
     if has_overlap:
-        sentences.append(
-            "The model has seen some or all of these rows, so the figures are too good."
-        )
+        sentences.append("The model has seen some of these rows, so the figures are too good.")
     elif not any(each.use == "trained" for each in predictor.profile.filters):
         sentences.append("This model cannot tell whether it was trained on some of these rows.")
-    patients = len(np.unique(cohort.patients))
-    if patients < len(cohort.y):
-        sentences.append(f"They come from {patients:,} patients, so the intervals are too narrow.")
     return " ".join(sentences)
-
-
-def _findings_on_the_model(
-    overlap: list[Overlap], shifted: list[Shift] | None
-) -> dict[findings.Code, str]:
-    found: dict[findings.Code, str] = {}
-    if overlap:
-        shares = " and ".join(f"{o['use']} on about {o['share']['value']:.0%}" for o in overlap)
-        found["training_overlap"] = (
-            f"The model was {shares} of these rows, so its figures are too good. Evaluate it on "
-            "patients that it has not seen."
-        )
-    if shifted:
-        messages = [shift["message"] for shift in shifted]
-        more = [f"And {len(messages) - 3} more have shifted."] if len(messages) > 3 else []
-        found["shifted"] = " ".join(messages[:3] + more)
-    return found
-
-
-def _next_command(result: Evaluation, negative_label: str, arguments: Sequence[str]) -> str | None:
-    """`arguments` are the model, the file and the options that say how to read it."""
-    codes = {finding["code"] for finding in result["findings"]}
-    if "labels_reversed" in codes:
-        if not is_number(negative_label) or "--positive-label" in arguments:
-            return None
-        relabel = "--positive-label", negative_label
-        return shlex.join(["medpredict", "evaluate", *arguments, *relabel])
-    if findings.ranks_badly(result) or not {"miscalibrated", "no_net_benefit"} & codes:
-        return None
-    method = ["--method", "slope"] if findings.slope_is_off(result) else []
-    return shlex.join(["medpredict", "recalibrate", *arguments, *method, "--out", "my-models"])

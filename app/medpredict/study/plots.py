@@ -1,15 +1,19 @@
 """An evaluation's plots, as SVG. Their colours and lines are in report.css."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 
 from medpredict.study.schema import Evaluation
+from medpredict.validation.checks import TOLERANCE
+from medpredict.validation.intervals import Figure
 
 Point = tuple[float, float]
 
 _LEFT, _TOP, _SIDE = 52, 10, 230  # the square within the axes
 _WIDTH, _HEIGHT = 300, 282
+_NAMES, _SCALE, _LINE = 250, 340, 19  # of a forest plot: its two widths, and each line's height
+_LONGEST_NAME = 38
 
 
 class _Plot:
@@ -66,9 +70,9 @@ def calibration_plot(result: Evaluation) -> str:
 
 
 def decision_plot(result: Evaluation) -> str:
-    curve, prevalence = result["decision_curve"], result["positive_rows"] / result["rows"]
+    curve, prevalence = result["decision_curve"], result["observed_rate"]
     right = _round_up(max(2 * result["threshold"], 3 * prevalence))
-    lowest = min(at["net_benefit"] for at in curve if at["threshold"] <= right)
+    lowest = min((at["net_benefit"] for at in curve if at["threshold"] <= right), default=0)
     plot = _Plot(right, 1.1 * prevalence, max(min(1.15 * lowest, -prevalence / 5), -2 * prevalence))
     plot.draw("none", [(0, 0), (1, 0)])
     plot.draw("guide", [(at["threshold"], at["treat_all"]) for at in curve])
@@ -87,6 +91,37 @@ def roc_plot(result: Evaluation) -> str:
     )
     plot.dot(1 - (figures["specificity"]["value"] or 0), figures["sensitivity"]["value"] or 0)
     return plot.svg("ROC curve", "1 − specificity", "Sensitivity")
+
+
+def forest_plot(ratios: Sequence[tuple[str, Figure]]) -> str:
+    """Each group's observed/expected with its interval, on a log scale that holds every value."""
+    furthest = max(abs(math.log2(figure["value"] or 1)) for _, figure in ratios)
+    reach = max(math.ceil(furthest + 0.2), 1)  # in doublings, to each side of 1
+
+    def across(ratio: float) -> float:
+        return round(_NAMES + _SCALE * (min(max(math.log2(ratio) / reach, -1), 1) + 1) / 2, 1)
+
+    bottom, left, right = _LINE * len(ratios), across(1 / TOLERANCE), across(TOLERANCE)
+    marks = [f'<path class="band" d="M{left} 0V{bottom}H{right}V0z"/>']
+    step = 1 + reach // 4
+    for power in range(-(reach // step) * step, reach + 1, step):
+        tick = 2.0**power
+        marks.append(
+            f'<path class="{"none" if tick == 1 else "grid"}" d="M{across(tick)} 0V{bottom}"/>'
+        )
+        marks.append(f'<text x="{across(tick)}" y="{bottom + 14}" class="middle">{tick:.3g}</text>')
+    for at, (name, figure) in enumerate(ratios):
+        y, (value, low, high) = _LINE * (at + 0.5), (figure["value"], figure["low"], figure["high"])
+        shown = name if len(name) <= _LONGEST_NAME else f"{name[:18]}…{name[-19:]}"
+        marks.append(f'<text x="{_NAMES - 10}" y="{y + 4}" class="end">{escape(shown)}</text>')
+        if value and low and high:
+            marks.append(f'<path class="model" d="M{across(low)} {y}H{across(high)}"/>')
+            marks.append(f'<circle cx="{across(value)}" cy="{y}" r="3.5"/>')
+        else:
+            marks.append(f'<text x="{_NAMES + 4}" y="{y + 4}">no cases</text>')
+    size = f"0 0 {_NAMES + _SCALE + 12} {bottom + 20}"
+    title = "Observed/expected in each group"
+    return f'<svg viewBox="{size}" role="img" aria-label="{title}">{"".join(marks)}</svg>'
 
 
 def _round_up(value: float) -> float:

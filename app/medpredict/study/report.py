@@ -2,13 +2,16 @@
 
 import base64
 import hashlib
+import math
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
 from medpredict import __version__
+from medpredict.files.sheet import describe_left_out
 from medpredict.model.card import Card
 from medpredict.study import plots, wording
+from medpredict.study.grouping import CheckedGroup
 from medpredict.study.schema import Evaluation
 
 _STYLE = Path(__file__).with_name("report.css").read_text("utf-8")
@@ -17,20 +20,31 @@ STYLE_SOURCE = f"'sha256-{_STYLE_HASH}'"
 # No script can run in it and nothing can load, whatever a name in it holds.
 POLICY = f"default-src 'none'; style-src {STYLE_SOURCE}"
 
+_TONES = {"fits": "good", "inconclusive": "doubtful", "does_not_fit": "bad", "not_valid": "bad"}
+_MOST_GROUPS = 40  # of those that are checked unasked
 _METHODS = (
+    "The model fits if, on at least 100 patients with the outcome and 100 without, the 95% "
+    "intervals of observed/expected and of the calibration slope lie from 0.8 to 1.25, "
+    "observed/expected is within a factor of 1.1, the AUC is surely at least 0.6, and no check "
+    "finds a fault. A fault must be both large and sure, after Bonferroni's correction for the "
+    "number of groups and of stretches of the curve.",
     "Intervals are Wilson's for proportions, DeLong's for the AUC, Wald's for the calibration "
-    "intercept and slope, and by the delta method for the rest. They treat rows as independent. "
-    "The intercept is fitted with the slope held at 1. The calibration curve is a logistic "
-    "regression on a restricted cubic spline of the log-odds, or on a line with under 30 cases."
+    "intercept and slope, and by the delta method for the rest. With repeat visits or a given "
+    "prevalence, they come from each figure's influence values, summed by patient. The intercept "
+    "is fitted with the slope held at 1. The calibration curve is a logistic regression on a "
+    "restricted cubic spline of the log-odds, or on a line with under 30 cases.",
+    "Groups, bins and thresholds that would describe under 5 patients are pooled or left out. "
+    f"Made by medpredict {__version__}.",
 )
 
 
 def report(result: Evaluation, card: Card) -> str:
     """The HTML for an evaluation of the model that has this card."""
-    title = escape(f"Validation of the {result['model']} model")
+    title = escape(f"Validation of the model: {result['title']}")
     cohort = f", on {result['cohort']}" if result["cohort"] else ""
     subtitle = (
-        f"Version {result['model_version']}{cohort}, at the threshold {result['threshold']:g}."
+        f"Version {result['model_version']}{cohort}, at the threshold {result['threshold']:g}. "
+        f"Evaluated on {result['date']}."
     )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -51,49 +65,90 @@ def _sections(result: Evaluation, card: Card) -> Iterator[str]:
     meanings = ["Meaning", *(meaning for _, meaning in wording.FIGURES.values())]
     figures = zip(wording.figures_table(result["figures"]), meanings, strict=True)
     yield "<h2>Figures</h2>" + _table([[*row, meaning] for row, meaning in figures], "meaning")
+    yield from _groups(result)
+    if "against" in result:
+        yield "<h2>Against another model</h2>"
+        yield _paragraph(wording.comparison_note(result["against"]))
+        yield _table(wording.comparison_table(result["against"]))
+    yield from _participants(result, card)
     yield "<h2>Decisions at the threshold</h2>" + _table(wording.confusion_table(result))
     yield "<h2>Other thresholds</h2>" + _table(wording.thresholds_table(result))
-    if "subgroups" in result:
-        yield "<h2>Subgroups</h2>" + _table(wording.subgroups_table(result["subgroups"]))
-    if "against" in result:
-        yield "<h2>Against another model</h2>" + _paragraph(
-            wording.comparison_note(result["against"])
-        )
-        yield _table(wording.comparison_table(result["against"]))
-    if result["shifted"]:
-        yield "<h2>How these patients differ</h2>" + _list(s["message"] for s in result["shifted"])
+    if result["calibration"]:
+        yield "<h2>Calibration by tenths of risk</h2>" + _table(wording.calibration_table(result))
     yield f"<h2>The model</h2>{_about(card)}"
-    yield "<h2>Methods</h2>" + _paragraph(f"{_METHODS} Made by medpredict {__version__}.")
+    yield "<h2>Methods</h2>" + "".join(map(_paragraph, _METHODS))
 
 
 def _verdict(result: Evaluation) -> str:
-    codes = {finding["code"] for finding in result["findings"]}
-    tone = "bad" if codes - {"few_events", "shifted"} else "doubtful" if codes else "good"
-    command = result["next_command"]
-    return (
-        f'<div class="verdict {tone}">{_paragraph(result["verdict"])}'
-        + (_list(finding["message"] for finding in result["findings"]) if codes else "")
-        + (f"<p>Next: <code>{escape(command)}</code></p>" if command else "")
-        + "</div>"
+    parts = [_paragraph(result["verdict"])]
+    if result["findings"]:
+        parts.append(_list(finding["message"] for finding in result["findings"]))
+    if result["advice"]:
+        parts.append(f"<p><b>What to do.</b> {escape(result['advice'])}</p>")
+    if result["next_command"]:
+        parts.append(f"<p>Next: <code>{escape(result['next_command'])}</code></p>")
+    return f'<div class="verdict {_TONES[result["conclusion"]]}">{"".join(parts)}</div>'
+
+
+def _groups(result: Evaluation) -> Iterator[str]:
+    asked, checked = result.get("subgroups", []), result["checked_groups"]
+    if not (asked or checked):
+        return
+    yield "<h2>Subgroups</h2>"
+    if len(checked) > _MOST_GROUPS:
+        note = f"Of the {len(checked):,} groups that were checked, these are the most surely off."
+        yield _paragraph(note)
+        checked = sorted(checked, key=_sure_distance, reverse=True)[:_MOST_GROUPS]
+    ratios = [("All patients", result["figures"]["observed_expected"])]
+    ratios += [(wording.group_title(g), g["figures"]["observed_expected"]) for g in asked]
+    ratios += [(wording.group_title(g), g["observed_expected"]) for g in checked]
+    caption = (
+        "Right of 1, the risks are too low. The lines are 95% intervals, and the band is 0.8 to "
+        "1.25. Among many groups, about one interval in twenty misses 1 by chance."
     )
+    forest = _figure(plots.forest_plot(ratios), "Observed/expected", caption)
+    yield f'<div class="forest">{forest}</div>'
+    if asked:
+        yield _table(wording.subgroups_table(asked))
+    if checked:
+        yield _table(wording.checked_groups_table(checked))
+
+
+def _sure_distance(group: CheckedGroup) -> float:
+    ratio = group["observed_expected"]
+    return max(ratio["low"] or 0, 1 / (ratio["high"] or math.inf))
+
+
+def _participants(result: Evaluation, card: Card) -> Iterator[str]:
+    yield "<h2>The rows</h2>" + _paragraph(wording.outcome_note(result))
+    yield _table(wording.flow_table(result))
+    if result["left_out"]:
+        yield _list(iter(describe_left_out(result["left_out"])))
+    yield "<h2>The patients</h2>"
+    if result["characteristics"]:
+        yield _table(wording.characteristics_table(result))
+    if result["shifted"]:
+        yield _list(shift["message"] for shift in result["shifted"])
+    yield _paragraph(f"Missing values. {card['missing_values']}")
+
+
+def _figure(svg: str, title: str, caption: str) -> str:
+    return f"<figure>{svg}<figcaption><b>{title}.</b> {caption}</figcaption></figure>"
 
 
 def _plots(result: Evaluation) -> str:
-    def figure(svg: str, title: str, caption: str) -> str:
-        return f"<figure>{svg}<figcaption><b>{title}.</b> {caption}</figcaption></figure>"
-
     if result["calibration_curve"]:
         caption = "On the dashed line, risks are right. The band is the 95% interval."
-        calibration = figure(plots.calibration_plot(result), "Calibration", caption)
+        calibration = _figure(plots.calibration_plot(result), "Calibration", caption)
     else:
-        calibration = figure("", "Calibration", "These rows are too few to fit a curve to.")
+        calibration = _figure("", "Calibration", "These rows are too few to fit a curve to.")
     useful = (
         "The model helps where it is above both treating everyone (dashed) and treating nobody "
         "(black). The dot is its threshold."
     )
     ranking = "The dashed line is chance. The dot is the model's threshold."
-    decision = figure(plots.decision_plot(result), "Decision curve", useful)
-    return calibration + decision + figure(plots.roc_plot(result), "ROC curve", ranking)
+    decision = _figure(plots.decision_plot(result), "Decision curve", useful)
+    return calibration + decision + _figure(plots.roc_plot(result), "ROC curve", ranking)
 
 
 def _about(card: Card) -> str:

@@ -43,16 +43,16 @@ def compare_with_model(
     threshold: float,
     other: Predictor,
     reading: ReadOptions,
-    aside: str | None,
 ) -> Rivalry:
     """The cohort's sample less the other model's, on the rows that both can score.
 
-    The other model reads the rows by itself, since its features may differ. `aside` is a column
-    that has another use.
+    The other model reads the rows by itself, since its features may differ.
     """
     chosen = (reading.get("columns") or {}).items()
     reading = {**reading, "columns": {k: v for k, v in chosen if other.task.name_table.find(k)}}
-    theirs = read_cohort(other.task, cohort.data, training=False, extra_column=aside, **reading)
+    theirs = read_cohort(
+        other.task, cohort.data, training=False, extra_columns=[*cohort.extras], **reading
+    )
     theirs = theirs.where(~other.task.diagnosed(theirs.X))
     _, at, their_at = np.intersect1d(cohort.row_numbers, theirs.row_numbers, return_indices=True)
     ours = sample.where(at)

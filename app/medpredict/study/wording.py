@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from medpredict.errors import listed
+from medpredict.errors import listed, percent, quoted
 from medpredict.model.history import Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
+from medpredict.study.grouping import CheckedGroup, GroupCounts, Subgroup
 from medpredict.study.schema import Evaluation
-from medpredict.study.subgroups import Subgroup
 from medpredict.validation.figures import Scorecard
 from medpredict.validation.intervals import Figure
 
@@ -53,11 +53,33 @@ def figures_table(figures: Scorecard) -> Grid:
     ]
 
 
+def with_interval(figure: Figure, decimals: int = 2) -> str:
+    return f"{number(figure['value'], decimals)} ({interval(figure, decimals)})".removesuffix(" ()")
+
+
 def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
-    rows = [["", "Before", "After"]]
+    rows = [["", "Before (95% interval)", "After (95% interval)"]]
     for name, (title, _) in FIGURES.items():
-        rows.append([title, *(number(by_name(each)[name]["value"]) for each in (before, after))])
+        rows.append([title, *(with_interval(by_name(each)[name], 3) for each in (before, after))])
     return rows
+
+
+def flow_table(result: Evaluation) -> Grid:
+    apart, excluded = result["diagnostic"]["rows"], result["exclusions"]
+    counts = [("Rows read", result["rows"] + apart + len(result["skipped"]))]
+    counts += [(f"Left out: {each['reason']}", each["rows"]) for each in excluded]
+    if apart:
+        counts.append(("Left out: at a diagnostic level, where a rule gives the answer.", apart))
+    counts.append(("Rows in the figures", result["rows"]))
+    counts.append((f"Of those, labelled {result['labels'][1]}", result["positive_rows"]))
+    counts.append(("Patients in the figures", result["patients"]))
+    return [["", "Number"], *([title, f"{count:,}"] for title, count in counts)]
+
+
+def characteristics_table(result: Evaluation) -> Grid:
+    rows = [["Median (quartiles), or rows", "These patients", f"In {result['reference']}"]]
+    rows += [[c["title"], c["cohort"], c["reference"]] for c in result["characteristics"]]
+    return rows if result["reference"] else [row[:2] for row in rows]
 
 
 def confusion_table(result: Evaluation) -> Grid:
@@ -86,15 +108,26 @@ def thresholds_table(result: Evaluation) -> Grid:
     return rows
 
 
-def subgroups_table(subgroups: list[Subgroup]) -> Grid:
-    def cell(figure: Figure) -> str:
-        return f"{number(figure['value'], 2)} ({interval(figure, 2)})".removesuffix(" ()")
+def group_title(group: GroupCounts) -> str:
+    return f"{group['column']}: {group['group']}"
 
+
+def subgroups_table(subgroups: list[Subgroup]) -> Grid:
     names = "auc", "observed_expected", "sensitivity", "specificity"
-    rows = [[subgroups[0]["column"], "Rows", "Cases", *(FIGURES[name][0] for name in names)]]
+    rows = [["", "Rows", "Cases", *(FIGURES[name][0] for name in names)]]
     for group in subgroups:
-        figures = [cell(by_name(group["figures"])[name]) for name in names]
-        rows.append([group["group"], f"{group['rows']:,}", f"{group['positive_rows']:,}", *figures])
+        figures = [with_interval(by_name(group["figures"])[name]) for name in names]
+        counts = f"{group['rows']:,}", f"{group['positive_rows']:,}"
+        rows.append([group_title(group), *counts, *figures])
+    return rows
+
+
+def checked_groups_table(groups: list[CheckedGroup]) -> Grid:
+    rows = [["", "Rows", "Predicted", "Observed", "Observed/expected"]]
+    for group in groups:
+        shares = percent(group["mean_probability"]), percent(group["observed_rate"])
+        ratio = with_interval(group["observed_expected"])
+        rows.append([group_title(group), f"{group['rows']:,}", *shares, ratio])
     return rows
 
 
@@ -122,19 +155,45 @@ def comparison_note(comparison: Rivalry) -> str:
     return note
 
 
+def outcome_note(result: Evaluation) -> str:
+    """Which columns were taken for the outcome and the patient."""
+    coding, (healthy, ill) = result["outcome"], result["labels"]
+    positive = " or ".join(map(quoted, coding["positive"]))
+    negative = " or ".join(map(quoted, coding["negative"]))
+    column = f"the column {quoted(coding['column'])}" if coding["column"] else "the given labels"
+    patients = "No column was taken for the patient's id."
+    if result["patient_column"]:
+        patients = f"The patient's id is the column {quoted(result['patient_column'])}."
+    values = f"{positive} for {ill} and {negative} for {healthy}"
+    return f"The outcome is {column}, with {values}. {patients}"
+
+
 def rows_note(result: Evaluation) -> str:
     """What was measured, and what was not."""
-    cases, apart = result["positive_rows"], result["diagnostic"]
+    ill, apart, cells = result["labels"][1], result["diagnostic"], result["confusion_matrix"]
     sentences = [
         result["method"],
-        f"{cases:,} ({cases / result['rows']:.1%}) are labelled {result['labels'][1]}, and the "
-        f"mean predicted risk is {result['mean_probability']:.1%}.",
+        f"{result['positive_rows']:,} rows are labelled {ill}. The observed rate is "
+        f"{percent(result['observed_rate'])}, and the mean predicted risk "
+        f"{percent(result['mean_probability'])}.",
     ]
+    flagged = cells["true_positive"] + cells["false_positive"]
+    if flagged in (0, result["rows"]):
+        who = "everyone" if flagged else "nobody"
+        sentences.append(f"The threshold flags {who}, so it makes no use of the risks.")
     if apart["rows"]:
+        cases = apart["positive_rows"]
         sentences.append(
-            f"{apart['rows']:,} rows at a diagnostic level, of which {apart['positive_rows']:,} "
-            f"are labelled {result['labels'][1]}, are left out: a rule decides them, not the model."
+            f"Rows at a diagnostic level are left out, since a rule decides them: {apart['rows']:,}"
+            + ("." if cases is None else f", of which {cases:,} are labelled {ill}.")
         )
+    if result["certain_rows"]:
+        sentences.append(
+            f"A risk of exactly 0 or 1 has no log-odds, so the calibration intercept, slope and "
+            f"curve leave out {result['certain_rows']:,} of the rows."
+        )
+    if checked := len(result["checked_groups"]):
+        sentences.append(f"The risks were also checked in {checked:,} groups of the features.")
     if result["skipped"]:
         sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")
     if result["shifted"] is None:

@@ -29,7 +29,8 @@ def cross_validate(
     def run(recipe: Recipe) -> Sample:
         split = folds.assign_folds(cohort.y, cohort.groups, FOLDS, split_rng)
         fit = partial(recipe.fit, columns=task.columns, rng=fit_rng)
-        return Sample.of(folds.out_of_fold(fit, cohort.X, cohort.y, split), cohort.y).where(judged)
+        risk = folds.out_of_fold(fit, cohort.X, cohort.y, split)
+        return Sample.of(risk, cohort.y, cohort.patients).where(judged)
 
     recipe = task.recipe()
     runs = [run(recipe)]

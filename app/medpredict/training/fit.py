@@ -1,5 +1,6 @@
 """Cross-validate, pick the threshold, fit on all rows, and record the history."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
@@ -12,6 +13,7 @@ from medpredict.errors import InputError, listed
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
+from medpredict.model.calibration import UNCHANGED, Calibration
 from medpredict.model.history import History
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import Profile
@@ -22,10 +24,10 @@ from medpredict.task.toml_file import read_task
 from medpredict.training import guards
 from medpredict.training.cross_validation import cross_validate
 from medpredict.training.describe import describe_rows, typical_patients
-from medpredict.training.diagnostic import keep_agreed_diagnostics
 from medpredict.training.stability import measure_stability
 from medpredict.training.threshold import ThresholdRule
 from medpredict.validation.performance import measure
+from medpredict.validation.sample import Sample, class_weights
 
 
 def train(
@@ -35,7 +37,7 @@ def train(
     options: Mapping[str, Any] | None = None,
     sensitivity: float | None = None,
     threshold: float | None = None,
-    group_column: str | None = None,
+    prevalence: float | None = None,
     replaces: Model | None = None,
     seed: int = 0,
     skip_bad_rows: bool = False,
@@ -46,6 +48,7 @@ def train(
 
     `task` is the name of a bundled task, or the path of a task file.
     Without `data`, a bundled task is fitted to its bundled rows. `options` are the algorithm's.
+    `prevalence` is the population's, for rows that were picked by their outcome.
     The card compares the new model with the one that it `replaces`. Unless `force` is set, labels
     that look reversed and a model that may be no better than chance raise an `InputError`.
     """
@@ -55,23 +58,28 @@ def train(
     rule = ThresholdRule.of(sensitivity, threshold, ThresholdRule(task.sensitivity, None))
     options = {**task.options, **(options or {})}
     task = replace(task, options=options, sensitivity=rule.sensitivity or task.sensitivity)
-    cohort = read_cohort(task, data, training=True, group_column=group_column, **reading)
+    cohort = read_cohort(task, data, training=True, **reading)
     if not skip_bad_rows:
         cohort.require_all_rows()
     if not force and not provenance:
         guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
-    task, notes = keep_agreed_diagnostics(task, cohort)
-    judged = below_diagnostic_levels(task, cohort)
+    task, notes = guards.keep_agreed_diagnostics(task, cohort)
+    design = Sample.of(np.zeros(len(cohort.y)), cohort.y, cohort.patients, prevalence)
+    judged, design = below_diagnostic_levels(task, cohort, design)
     guards.require_enough(task, judged)
 
     cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(seed).spawn(3)
     recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
+    calibration = _to_prevalence(cohort, prevalence)
+    if prevalence is not None:
+        held_out = [design.with_risk(calibration.apply(run.log_odds)) for run in held_out]
+        notes.append(f"The risks and figures are for a prevalence of {100 * prevalence:g}%.")
     threshold = rule.pick(held_out)
     kind = "simulated rows" if provenance and provenance.simulated else "rows"
     method = f"{method} on {len(judged.y):,} {kind}, with 95% intervals.{rule.caveat}"
     performance = measure(held_out, threshold, method)
     if not force:
-        guards.refuse_useless(performance["figures"])
+        guards.refuse_useless(performance["figures"]["auc"])
 
     estimator = recipe.fit(cohort.X, cohort.y, task.columns, final_rng)
     rows = cohort.data.name or "the training rows"
@@ -85,13 +93,13 @@ def train(
         "threshold": rule.describe(threshold, performance["figures"]),
         "performance": performance,
         "importances": {"kind": estimator.importance_kind, "values": importances},
-        "stability": measure_stability(estimator, recipe, task, cohort, bootstrap_rng),
+        "stability": measure_stability(estimator, calibration, recipe, task, cohort, bootstrap_rng),
         "notes": [*notes, *_notes(task, recipe, cohort, judged)],
     }
     if replaces is not None:
         try:
             history["replaces"] = compare_with_model(
-                judged, held_out[0], threshold, as_predictor(replaces), reading, group_column
+                judged, held_out[0], threshold, as_predictor(replaces), reading
             )
         except InputError as error:
             reason = error.problems[0].msg
@@ -100,10 +108,19 @@ def train(
         task,
         estimator,
         threshold,
-        profile=Profile.of(task, cohort.X),
+        calibration,
+        profile=Profile.of(task, cohort.X, cohort.population(prevalence)),
         examples={} if task.examples else typical_patients(task, cohort),
         history=history,
     )
+
+
+def _to_prevalence(cohort: Cohort, prevalence: float | None) -> Calibration:
+    """Picking rows by their outcome multiplies all odds by one factor, which this undoes."""
+    if prevalence is None:
+        return UNCHANGED
+    of_control, of_case = class_weights(cohort.y, prevalence)
+    return Calibration(math.log(of_case / of_control))
 
 
 def _task_and_data(

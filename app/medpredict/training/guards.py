@@ -5,14 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from medpredict.bundled import BUNDLED
-from medpredict.errors import InputError, Problem
+from medpredict.errors import InputError, Problem, quoted
 from medpredict.files.cohort import Cohort
-from medpredict.files.values import is_number
+from medpredict.files.labels import may_be_positive
 from medpredict.ml.arrays import Floats
 from medpredict.model.store import load
+from medpredict.study.circumstances import contradicted_diagnostics
+from medpredict.study.participants import too_many_excluded
 from medpredict.task.definition import Task
-from medpredict.validation.figures import Scorecard, auc
-from medpredict.validation.findings import ENOUGH_EVENTS, USELESS_AUC, looks_reversed
+from medpredict.validation.checks import (
+    ENOUGH_EVENTS,
+    FEWEST_EVENTS,
+    USELESS_AUC,
+    cautious_auc,
+    looks_reversed,
+)
+from medpredict.validation.intervals import Figure
 from medpredict.validation.sample import Sample
 
 _MIN_ROWS_OF_A_CLASS = 20
@@ -57,23 +65,41 @@ def _centred_ranks(X: Floats) -> Floats:
 
 
 def refuse_reversed_labels(task: Task, cohort: Cohort, risk: Floats | None) -> None:
-    if risk is None or not looks_reversed(auc(Sample.of(risk, cohort.y)).as_figure()):
+    if risk is None or not looks_reversed(cautious_auc(Sample.of(risk, cohort.y, cohort.patients))):
         return
     message = (
         f"Nothing was saved, because the labels look reversed: the rows labelled {task.labels[1]} "
         "are the ones with the healthier measurements."
     )
     problems = [Problem((), message, "labels_reversed")]
-    if is_number(cohort.negative_label):
-        advice = f"If {cohort.negative_label} means {task.labels[1]}, say so with"
-        problems.append(
-            Problem((), advice, "labels_reversed", {"positive_label": cohort.negative_label})
-        )
+    negative = cohort.coding["negative"][0]
+    if may_be_positive(task, negative):
+        advice = f"If {negative} means {task.labels[1]}, say so with"
+        problems.append(Problem((), advice, "labels_reversed", {"positive_label": negative}))
     raise InputError([*problems, _FORCE])
 
 
-def refuse_useless(figures: Scorecard) -> None:
-    value, low, high = (figures["auc"]["value"], figures["auc"]["low"], figures["auc"]["high"])
+def refuse_many_excluded(task: Task, cohort: Cohort) -> None:
+    if reason := too_many_excluded(cohort, task.labels):
+        advice = "Correct those rows. Only if the model is not meant for them, skip them with"
+        raise InputError(
+            [
+                Problem((), f"Nothing was saved. {reason}", "rows_excluded"),
+                Problem((), advice, "rows_excluded", {"skip_bad_rows": True}),
+            ]
+        )
+
+
+def keep_agreed_diagnostics(task: Task, cohort: Cohort) -> tuple[Task, list[str]]:
+    """The task without the diagnostic rules that the labels contradict, and a note on each."""
+    contradicted = contradicted_diagnostics(task, cohort)
+    for name in contradicted:
+        task = task.with_feature(name, diagnostic_from=None)
+    return task, [f"Dropped the rule for {name}. {why}" for name, why in contradicted.items()]
+
+
+def refuse_useless(auc: Figure) -> None:
+    value, low, high = auc["value"], auc["low"], auc["high"]
     if (low or 0) < USELESS_AUC:
         message = (
             "Nothing was saved, because the model may be no better than chance: its AUC is "
@@ -83,10 +109,12 @@ def refuse_useless(figures: Scorecard) -> None:
         raise InputError([Problem((), message, "no_discrimination"), _FORCE])
 
 
-def refuse_few_events(cohort: Cohort, least: int) -> None:
-    rarer = min(int(cohort.y.sum()), int((cohort.y == 0).sum()))
-    if rarer < least:
-        message = f"Nothing was saved: the rarer class has {rarer} rows, and this needs {least}."
+def refuse_few_events(sample: Sample) -> None:
+    rarer = min(sample.patients_by_class)
+    if rarer < FEWEST_EVENTS:
+        message = (
+            f"Nothing was saved: the rarer class has {rarer} patients, and needs {FEWEST_EVENTS}."
+        )
         raise InputError([Problem((), message, "few_events"), _FORCE])
 
 
@@ -101,4 +129,9 @@ def doubts(cohort: Cohort, features: int) -> Iterator[str]:
         )
     patients = len(np.unique(cohort.patients))
     if patients < len(cohort.y):
-        yield f"The rows come from {patients:,} patients, and each one's rows stayed in one fold."
+        how = (
+            f"by the column {quoted(cohort.patient_column)}"
+            if cohort.patient_column
+            else "as copies"
+        )
+        yield f"The rows are of {patients:,} patients, {how}. Each one's rows stayed in one fold."

@@ -12,21 +12,20 @@ from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.calibration import UNCHANGED, Calibration
 from medpredict.model.history import History, LineageStep
 from medpredict.model.predictor import Predictor
+from medpredict.study.circumstances import question_the_design
 from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.study.rivals import overlap_with
 from medpredict.training import guards
 from medpredict.training.cross_validation import FOLDS
 from medpredict.training.describe import describe_rows
-from medpredict.training.diagnostic import keep_agreed_diagnostics
 from medpredict.training.threshold import ThresholdRule
 from medpredict.validation import regression
-from medpredict.validation.figures import figures_of
+from medpredict.validation.checks import Checks
+from medpredict.validation.figures import auc, figures_of
 from medpredict.validation.performance import measure
 from medpredict.validation.sample import Sample
 
 Method = Literal["intercept", "slope", "none"]
-
-_FEWEST_EVENTS = 10
 
 
 def recalibrate(
@@ -36,7 +35,9 @@ def recalibrate(
     method: Method = "intercept",
     sensitivity: float | None = None,
     threshold: float | None = None,
-    group_column: str | None = None,
+    prevalence: float | None = None,
+    if_version: str | None = None,
+    skip_bad_rows: bool = False,
     force: bool = False,
     **reading: Unpack[ReadOptions],
 ) -> Predictor:
@@ -44,36 +45,46 @@ def recalibrate(
 
     `intercept` moves all risks up or down, `slope` also spreads or gathers them, and `none` leaves
     them. The threshold is chosen as the parent's was, unless another way is given.
+    `prevalence` is the population's, for rows that were picked by their outcome.
     """
     if method not in get_args(Method):
         raise InputError(f"The methods are {listed(get_args(Method))}.")
     parent = as_predictor(model)
+    if if_version not in (None, parent.version):
+        raise InputError(
+            f"Nothing was saved: this {parent.name} model is version {parent.version}, and not "
+            f"{if_version}. Give the file or the folder of the model that was evaluated."
+        )
     target = parent.card["threshold"]["target_sensitivity"]
-    rule = ThresholdRule.of(
-        sensitivity, threshold, ThresholdRule(target, None if target else parent.threshold)
-    )
-    everyone = read_cohort(parent.task, data, training=False, group_column=group_column, **reading)
-    task, notes = keep_agreed_diagnostics(parent.task, everyone)
-    cohort = below_diagnostic_levels(task, everyone)
-
-    before = figures_of([Sample.of(parent.probability(cohort.X), cohort.y)], parent.threshold)
-    # The parent's risks, without any diagnostic rule that has just been dropped.
-    sample = Sample.of(parent.calibration.apply(parent.estimator.log_odds(cohort.X)), cohort.y)
+    usual = ThresholdRule(target, None if target else parent.threshold)
+    rule = ThresholdRule.of(sensitivity, threshold, usual)
+    everyone = read_cohort(parent.task, data, training=False, **reading)
+    if not skip_bad_rows:
+        guards.refuse_many_excluded(parent.task, everyone)
+    task, notes = guards.keep_agreed_diagnostics(parent.task, everyone)
+    child = replace(parent, task=task)
+    whole = Sample.of(child.probability(everyone.X), everyone.y, everyone.patients, prevalence)
+    cohort, sample = below_diagnostic_levels(task, everyone, whole)
     if not force:
         guards.refuse_reversed_labels(task, cohort, sample.risk)
-        guards.refuse_few_events(cohort, _FEWEST_EVENTS)
-        guards.refuse_useless(before)
+        guards.refuse_few_events(sample)
+        guards.refuse_useless(auc(sample).as_figure())
 
     update = _fit_update(method, sample)
-    child = replace(parent, task=task, calibration=parent.calibration.then(update))
+    child = replace(child, calibration=parent.calibration.then(update))
     threshold = rule.pick([sample.with_risk(child.probability(cohort.X))])
+    before = figures_of([sample.with_risk(parent.probability(cohort.X))], threshold)
     held_out = sample.with_risk(_out_of_fold(method, sample, cohort.groups))
-    how = f"{FOLDS}-fold cross-validation of the update on {len(sample):,} rows"
+    how = f"{FOLDS}-fold cross-validation of the update on {sample.describe()}"
     performance = measure([held_out], threshold, f"{how}, with 95% intervals.{rule.caveat}")
 
     notes += guards.doubts(cohort, features=1)
+    if prevalence is not None:
+        notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
+    elif doubt := question_the_design({}, Checks(sample, threshold), everyone):
+        notes.append(f"The rows were taken to be a whole cohort. {doubt['design_unclear']}")
     if everyone.skipped:
-        notes.append(f"Skipped the rows that cannot be used: {listed(map(str, everyone.skipped))}.")
+        notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")
     if any(each["use"] == "trained" for each in overlap_with(parent, everyone)):
         notes.append("The model was trained on some of these rows, so the figures are too good.")
     step: LineageStep = {
@@ -93,7 +104,7 @@ def recalibrate(
         "lineage": [*parent.history.get("lineage", []), step],
     }
     history.pop("replaces", None)
-    profile = parent.profile.recalibrated_on(task, everyone.X)
+    profile = parent.profile.recalibrated_on(task, everyone.X, everyone.population(prevalence))
     return replace(child, threshold=threshold, profile=profile, history=history)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from medpredict.files.cohort import Cohort
 from medpredict.ml.estimator import Estimator, Recipe
+from medpredict.model.calibration import Calibration
 from medpredict.model.history import Stability
 from medpredict.task.definition import Task
 
@@ -14,6 +15,7 @@ _ROWS_COMPARED = 2000
 
 def measure_stability(
     estimator: Estimator,
+    calibration: Calibration,
     recipe: Recipe,
     task: Task,
     cohort: Cohort,
@@ -23,13 +25,14 @@ def measure_stability(
     X, y, groups = cohort.X, cohort.y, cohort.groups
     refits = min(max(_ROWS_REFITTED // len(y), _FEWEST_REFITS), _MOST_REFITS)
     compared = X[rng.permutation(len(X))[:_ROWS_COMPARED]]
-    risk, count = estimator.predict(compared), int(groups.max()) + 1
+    risk = calibration.apply(estimator.log_odds(compared))
+    count = int(groups.max()) + 1
     changes = []
     for _ in range(refits):
         draws = np.bincount(rng.integers(count, size=count), minlength=count)
         rows = np.repeat(np.arange(len(y)), draws[groups])
         refit = recipe.fit(X[rows], y[rows], task.columns, rng)
-        changes.append(np.abs(refit.predict(compared) - risk))
+        changes.append(np.abs(calibration.apply(refit.log_odds(compared)) - risk))
     return {
         "refits": refits,
         "mean_change": round(float(np.mean(changes)), 4),

@@ -7,8 +7,8 @@ from typing_extensions import TypedDict
 
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.validation import figures
-from medpredict.validation.intervals import Figure, normal
-from medpredict.validation.sample import Sample
+from medpredict.validation.intervals import Figure
+from medpredict.validation.sample import Mean, Sample
 
 
 class Comparison(TypedDict):
@@ -37,14 +37,14 @@ def compare(
         return dict(zip(labels, counts.tolist(), strict=True))
 
     our_auc, their_auc = figures.concordance(ours), figures.concordance(theirs)
-    auc_variance = ours.variance(our_auc.influence - their_auc.influence)
+    auc_gain = Mean(our_auc.value - their_auc.value, our_auc.influence - their_auc.influence)
     we_flag, they_flag = ours.risk >= threshold, theirs.risk >= their_threshold
     gained = we_flag.astype(np.float64) - they_flag
     our_benefits = figures.benefits(ours, we_flag, threshold)
     their_benefits = figures.benefits(theirs, theirs.risk >= threshold, threshold)
     return {
         "rows": len(ours),
-        "auc_difference": normal(our_auc.value - their_auc.value, auc_variance, -1, 1).as_figure(),
+        "auc_difference": ours.interval(auc_gain, -1, 1).as_figure(),
         "brier_difference": mean(figures.squared_errors(ours) - figures.squared_errors(theirs)),
         "log_loss_difference": mean(figures.log_losses(ours) - figures.log_losses(theirs)),
         "sensitivity_difference": mean(gained, among=ours.is_case),

@@ -1,4 +1,4 @@
-"""What a sample shows across all risks and all thresholds."""
+"""What a sample shows across all risks and thresholds, at the cutoffs that show no patient."""
 
 from typing import Any
 
@@ -9,11 +9,17 @@ from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.validation import regression
 from medpredict.validation.figures import benefits, decision_shares
 from medpredict.validation.intervals import rounded
+from medpredict.validation.privacy import FEWEST_PATIENTS, Cutoffs
 from medpredict.validation.sample import Sample
 
 _ROC_POINTS = 100
 _TENTHS = np.arange(1, 10) / 10
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# Multiples of 5% come first, so that they are the last to be withheld.
+_DECISION_THRESHOLDS = [
+    *(percent / 100 for percent in (*range(5, 100, 5), *range(1, 100))),
+    *(permille / 1000 for permille in range(1, 10)),
+]
 
 
 class RocPoint(TypedDict):
@@ -53,13 +59,19 @@ class DecisionPoint(TypedDict):
     treat_none: float
 
 
-def roc_curve(sample: Sample) -> list[RocPoint]:
+def roc_curve(sample: Sample, cutoffs: Cutoffs) -> list[RocPoint]:
     """From (0, 0) to (1, 1), evenly spaced along the curve."""
     thresholds = np.append(np.inf, np.unique(sample.risk)[::-1])
     false = _weight_flagged(sample, ~sample.is_case, thresholds)
     true = _weight_flagged(sample, sample.is_case, thresholds)
     false, true = false / false[-1], true / true[-1]
-    kept = np.unique((false + true).searchsorted(np.linspace(0, 2, _ROC_POINTS)))
+
+    def spaced(points: Ints) -> Ints:
+        along = (false + true)[points]
+        return points.take(np.unique(along.searchsorted(np.linspace(0, along[-1], _ROC_POINTS))))
+
+    cutoffs.allow(thresholds[spaced(np.arange(len(thresholds)))].tolist())
+    kept = spaced(np.flatnonzero(cutoffs.are_allowed(thresholds)))
     return [
         {"false_positive_rate": x, "true_positive_rate": y}
         for x, y in np.round([false[kept], true[kept]], 4).T.tolist()
@@ -70,16 +82,18 @@ def tenth_of(risk: Floats) -> Ints:
     return _TENTHS.searchsorted(risk, "right")
 
 
-def risk_bins(sample: Sample) -> list[RiskBin]:
-    """The mean risk and the share of cases, in each tenth of the scale that holds rows."""
-    tenth = tenth_of(sample.risk)
+def risk_bins(sample: Sample, cutoffs: Cutoffs) -> list[RiskBin]:
+    """The mean risk and the share of cases, by tenths of the scale. Sparse tenths are joined."""
+    edges = cutoffs.allow(_TENTHS.tolist())
+    band = np.searchsorted(edges, sample.risk, "right")
     return [
         {
             "predicted": round(sample.average(sample.risk, rows), 4),
             "observed": round(sample.average(sample.outcome, rows), 4),
             "rows": int(rows.sum()),
         }
-        for rows in (tenth == each for each in np.unique(tenth))
+        for rows in (band == each for each in np.unique(band))
+        if sample.count_patients(rows) >= FEWEST_PATIENTS
     ]
 
 
@@ -91,9 +105,9 @@ def calibration_curve(sample: Sample) -> list[CurvePoint]:
     ]
 
 
-def threshold_table(sample: Sample, own: float) -> list[ThresholdRow]:
+def threshold_table(sample: Sample, own: float, cutoffs: Cutoffs) -> list[ThresholdRow]:
     table: list[Any] = []
-    for threshold in sorted({*_THRESHOLDS, own}):
+    for threshold in cutoffs.allow([own, *_THRESHOLDS]):
         flagged = sample.risk >= threshold
         values = {"share_positive": sample.average(flagged)}
         for name, (hits, among) in decision_shares(sample, flagged).items():
@@ -103,9 +117,9 @@ def threshold_table(sample: Sample, own: float) -> list[ThresholdRow]:
     return table
 
 
-def decision_curve(sample: Sample) -> list[DecisionPoint]:
+def decision_curve(sample: Sample, cutoffs: Cutoffs) -> list[DecisionPoint]:
     """Net benefit at each threshold (Vickers and Elkin, 2006), with finer steps below 1%."""
-    thresholds = np.append(np.arange(1, 10) / 1000, np.arange(1, 100) / 100)
+    thresholds = np.array(cutoffs.allow(_DECISION_THRESHOLDS))
     harm = thresholds / (1 - thresholds)
     true = _weight_flagged(sample, sample.is_case, thresholds)
     false = _weight_flagged(sample, ~sample.is_case, thresholds)

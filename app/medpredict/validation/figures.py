@@ -12,6 +12,8 @@ from medpredict.validation import regression
 from medpredict.validation.intervals import UNKNOWN, Figure, Interval, normal, wilson
 from medpredict.validation.sample import Mean, Sample
 
+_UNSEEN_SHARE = 0.15  # Set by simulation for a coverage of 95%. All of it would give over 99%.
+
 
 class Scorecard(TypedDict):
     """Those that depend on a threshold are at the model's. A card of format 1 has the first 7."""
@@ -43,16 +45,16 @@ def figures_of(runs: Sequence[Sample], threshold: float) -> Scorecard:
 
 
 def _intervals(sample: Sample, threshold: float) -> dict[str, Interval]:
-    flagged, is_case = sample.risk >= threshold, sample.is_case
+    flagged = sample.risk >= threshold
     shares = decision_shares(sample, flagged)
     return {
-        "accuracy": proportion(sample, flagged == is_case),
+        "accuracy": accuracy(sample, flagged),
         **{name: proportion(sample, *rows) for name, rows in shares.items()},
         "net_benefit": mean(sample, benefits(sample, flagged, threshold)),
-        "accuracy_at_half": proportion(sample, (sample.risk >= 0.5) == is_case),
+        "accuracy_at_half": accuracy(sample, sample.risk >= 0.5),
         "auc": auc(sample),
         "log_loss": mean(sample, log_losses(sample), low=0),
-        "brier": mean(sample, squared_errors(sample), low=0, high=1),
+        "brier": brier(sample),
         "scaled_brier": scaled_brier(sample),
         "observed_expected": observed_expected(sample),
         "calibration_intercept": regression.intercept(sample),
@@ -77,8 +79,7 @@ def mean(
     low: float = -math.inf,
     high: float = math.inf,
 ) -> Interval:
-    value, influence = sample.mean(values, among)
-    return normal(value, sample.variance(influence), low, high)
+    return sample.interval(sample.mean(values, among), low, high)
 
 
 def proportion(sample: Sample, hits: Bools, among: Bools | None = None) -> Interval:
@@ -95,12 +96,23 @@ def proportion(sample: Sample, hits: Bools, among: Bools | None = None) -> Inter
     return wilson(min(share, 1), (sample if among is None else sample.where(among)).patients)
 
 
+def accuracy(sample: Sample, flagged: Bools) -> Interval:
+    """If the classes' sizes were fixed, it joins the interval of each (Zou and Donner, 2008)."""
+    hits = flagged == sample.is_case
+    if not (sample.quotas and sample.has_both_classes):
+        return proportion(sample, hits)
+    classes = ~sample.is_case, sample.is_case
+    parts = [np.multiply(sample.average(rows), proportion(sample, hits, rows)) for rows in classes]
+    values, lows, highs = np.transpose(parts)
+    value = values.sum()
+    return Interval(value, value - math.hypot(*values - lows), value + math.hypot(*highs - values))
+
+
 def auc(sample: Sample) -> Interval:
     """The chance that a case has a higher risk than a non-case, with DeLong's interval."""
     if not sample.has_both_classes:
         return UNKNOWN
-    value, influence = concordance(sample)
-    return normal(value, sample.variance(influence), 0, 1)
+    return sample.interval(concordance(sample), 0, 1)
 
 
 def concordance(sample: Sample) -> Mean:
@@ -125,6 +137,24 @@ def squared_errors(sample: Sample) -> Floats:
     return np.square(sample.risk - sample.outcome)
 
 
+def brier(sample: Sample) -> Interval:
+    value, influence = sample.mean(squared_errors(sample))
+    return normal(value, sample.variance(influence) + _unseen_controls(sample), 0, 1)
+
+
+def _unseen_controls(sample: Sample) -> float:
+    """The variance of the Brier score that a study's controls have not shown.
+
+    If the outcome is rare, it comes from high-risk controls, of whom a study may happen to draw
+    none. The cases show which risks there are, and so how many such controls to expect.
+    """
+    if not sample.quotas:
+        return 0
+    errors = sample.risk**2 * sample.quotas.weights[0] / sample.weight.sum()
+    expected = 1 - sample.as_drawn().risk
+    return _UNSEEN_SHARE * max(float(errors**2 @ (expected - ~sample.is_case)), 0)
+
+
 def scaled_brier(sample: Sample) -> Interval:
     """The share that the risks remove of the Brier score of always predicting the prevalence."""
     if not sample.has_both_classes:
@@ -134,7 +164,8 @@ def scaled_brier(sample: Sample) -> Interval:
     null_brier = sample.average(null_errors)
     ratio = sample.average(errors) / null_brier
     influence = sample.mean((errors - ratio * null_errors) / null_brier).influence
-    return normal(1 - ratio, sample.variance(influence), high=1)
+    variance = sample.variance(influence) + _unseen_controls(sample) / null_brier**2
+    return normal(1 - ratio, variance, high=1)
 
 
 def observed_expected(sample: Sample) -> Interval:
@@ -144,7 +175,7 @@ def observed_expected(sample: Sample) -> Interval:
         return UNKNOWN
     ratio = observed / expected
     influence = sample.mean((sample.outcome - ratio * sample.risk) / observed).influence
-    return Interval(*np.exp(normal(math.log(ratio), sample.variance(influence))).tolist())
+    return Interval(*np.exp(sample.interval(Mean(math.log(ratio), influence))).tolist())
 
 
 def benefits(sample: Sample, flagged: Bools, threshold: float) -> Floats:

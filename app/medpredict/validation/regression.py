@@ -1,6 +1,7 @@
 """Logistic regressions of the outcomes on the risks' log-odds, which measure calibration.
 
 The intervals are Wald's if the sample is simple, and otherwise come from the influence values.
+Risks of exactly 0 or 1 have no log-odds and are left out, as in R's rms.
 """
 
 from typing import NamedTuple
@@ -10,11 +11,12 @@ import numpy as np
 from medpredict.ml import solvers
 from medpredict.ml.arrays import Floats
 from medpredict.validation.intervals import UNKNOWN, Interval, Z, normal
+from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 
 _CURVE_POINTS = 60
-# The knots of a restricted cubic spline, as quantiles (Harrell, 2015). Each key is the fewest rows
-# that the rarer class must have for those knots.
+# The knots of a restricted cubic spline, as quantiles (Harrell, 2015). Each key is the fewest
+# patients that the rarer class must have for those knots.
 _KNOTS = {100: (0.05, 0.35, 0.65, 0.95), 30: (0.1, 0.5, 0.9), 0: ()}
 
 
@@ -35,6 +37,7 @@ class _Fit(NamedTuple):
 
 def intercept(sample: Sample) -> Interval:
     """With the slope held at 1. Below 0, the risks are too high on average."""
+    sample = _uncertain(sample)
     if not sample.has_both_classes:
         return UNKNOWN
     shift = solvers.shift_to_mean(sample.log_odds, sample.average(sample.outcome), sample.weight)
@@ -44,6 +47,7 @@ def intercept(sample: Sample) -> Interval:
 
 def line(sample: Sample) -> tuple[Interval, Interval]:
     """The intercept and the slope together. With a slope below 1, the risks are too extreme."""
+    sample = _uncertain(sample)
     fit = _regress(sample, _spline(sample.log_odds, np.empty(0)))
     return (fit.interval(0), fit.interval(1)) if fit else (UNKNOWN, UNKNOWN)
 
@@ -53,10 +57,14 @@ def smooth_curve(sample: Sample) -> SmoothCurve | None:
 
     It spans the predictions that were made, so it is as detailed at 1% prevalence as at 50%.
     """
-    log_odds = sample.log_odds
-    rarer = np.bincount(sample.outcome, minlength=2).min()
+    sample = _uncertain(sample)
+    if sample.patients < 4 * FEWEST_PATIENTS:
+        return None
+    log_odds, rarer = sample.log_odds, min(sample.patients_by_class)
     quantiles = next(places for least, places in _KNOTS.items() if rarer >= least)
-    grid = np.unique(np.quantile(log_odds, np.linspace(0.005, 0.995, _CURVE_POINTS)))
+    # The points are rounded and stay clear of the ends, so that none is one patient's risk.
+    tail = max(0.005, FEWEST_PATIENTS / sample.patients)
+    grid = np.unique(np.quantile(log_odds, np.linspace(tail, 1 - tail, _CURVE_POINTS)).round(2))
     # If the spline cannot be fitted, a line still may be.
     for knots in (np.unique(np.quantile(log_odds, quantiles)), np.empty(0)):
         if fit := _regress(sample, _spline(log_odds, knots)):
@@ -65,6 +73,10 @@ def smooth_curve(sample: Sample) -> SmoothCurve | None:
             half = Z * np.sqrt(np.abs(np.einsum("ij,jk,ik->i", basis, fit.covariance, basis)))
             return SmoothCurve(*map(solvers.sigmoid, (grid, centre, centre - half, centre + half)))
     return None
+
+
+def _uncertain(sample: Sample) -> Sample:
+    return sample.where(~sample.is_certain) if sample.is_certain.any() else sample
 
 
 def _spline(x: Floats, knots: Floats) -> Floats:
@@ -80,6 +92,8 @@ def _spline(x: Floats, knots: Floats) -> Floats:
 
 def _regress(sample: Sample, X: Floats) -> _Fit | None:
     """It gives None if there is no best fit, as when X separates the outcomes."""
+    if not sample.has_both_classes:
+        return None
     y, zeros = sample.outcome.astype(np.float64), np.zeros(X.shape[1])
     try:
         with np.errstate(all="ignore"):
@@ -93,8 +107,11 @@ def _regress(sample: Sample, X: Floats) -> _Fit | None:
 
 def _covariance(sample: Sample, X: Floats, fitted: Floats) -> Floats:
     weight = sample.weight / sample.weight.mean()
-    information = (X.T * (weight * np.maximum(fitted * (1 - fitted), 1e-300))) @ X
-    inverse = np.linalg.inv(information).astype(np.float64)
+    weighted = X.T * (weight * np.maximum(fitted * (1 - fitted), 1e-300))
+    inverse = np.linalg.inv(weighted @ X).astype(np.float64)
     if sample.is_simple:
         return inverse
-    return sample.covariance(inverse @ (X.T * (weight * (sample.outcome - fitted))))
+    # A heavy row pulls the fit towards itself, which hides part of its residual (HC3).
+    leverage = (weighted * (inverse @ X.T)).sum(axis=0)
+    residuals = (sample.outcome - fitted) / np.maximum(1 - leverage, 0.05)
+    return sample.covariance(inverse @ (X.T * (weight * residuals)))

@@ -85,6 +85,12 @@ class Body:
             timeout, rate = self._traffic.timeout, self._traffic.min_rate
             message = f"The body fell {timeout:g} seconds behind a rate of {rate:,} bytes a second."
             raise HttpError(408, "timeout", message, {"Connection": "close"}) from None
+        if self._length and not body.tell():  # as plain uvicorn with httptools does
+            message = (
+                "The server dropped the body of a request that offers HTTP/2. Send HTTP/1.1, or "
+                "run the service with `medpredict serve` or `uvicorn --http h11`."
+            )
+            raise HttpError(400, "body_dropped", message)
         return body.getvalue()
 
     def _inflate(self, body: bytes) -> bytes:

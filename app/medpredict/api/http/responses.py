@@ -66,7 +66,11 @@ class BigResponse(Response):
         try:
             with self._file, Transfer(self._traffic) as transfer:
                 transfer.hold(self._held, already_allocated=True)
-                head = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+                head = {
+                    "type": "http.response.start",
+                    "status": self.status_code,
+                    "headers": self.raw_headers,
+                }
                 await send(head)
                 has_more = True
                 while has_more:

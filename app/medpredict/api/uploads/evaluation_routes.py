@@ -5,7 +5,7 @@ from fastapi import Request, Response
 from pydantic import Field
 
 from medpredict.api.http.body import Body
-from medpredict.api.http.query import ThresholdQuery, parse_query
+from medpredict.api.http.query import Probability, ThresholdQuery, parse_query
 from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.responses import JSON, BigResponse, negotiate
 from medpredict.api.openapi import Json, describe_post, json_content
@@ -20,8 +20,16 @@ HTML = "text/html"
 
 class EvaluateQuery(ReadQuery, ThresholdQuery):
     label_column: str | None = Field(default=None, description="The column of the labels.")
-    positive_label: str | None = Field(default=None, description="The label of the disease.")
-    by: str | None = Field(default=None, description="A column to make subgroups of.")
+    positive_label: list[str] = Field(default=[], description="A label that means the disease.")
+    negative_label: list[str] = Field(default=[], description="A label that means its absence.")
+    by: list[str] = Field(default=[], description="A column to make subgroups of. Repeat for more.")
+    group_column: str | None = Field(
+        default=None, description="The patient's id (default: an id column; empty for none)."
+    )
+    prevalence: Probability | None = Field(
+        default=None, description="For rows picked by outcome: the population's share with it."
+    )
+    strict: bool = Field(default=False, description="Answer 409 unless the model fits.")
 
 
 def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
@@ -36,11 +44,11 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
             from medpredict.study.evaluate import evaluate
             from medpredict.study.report import POLICY, report
 
-            upload = read_upload(request, body)
+            upload = read_upload(request, body, query)
             result = evaluate(
                 predictor,
-                RawInput(upload.content, None, settings.file_limits, checkpoint),
-                **query.model_dump(include={"threshold", "by", "label_column", "positive_label"}),
+                RawInput(upload.content, upload.filename, settings.file_limits, checkpoint),
+                **query.model_dump(exclude={"strict", *ReadQuery.model_fields}),
                 **upload.options(query),
             )
             content = (
@@ -53,7 +61,10 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
                 "Content-Security-Policy": POLICY,
                 "Vary": "Accept",
             }
-            return BigResponse(content, state.traffic, media_type, headers)
+            response = BigResponse(content, state.traffic, media_type, headers)
+            if query.strict and result["conclusion"] != "fits":
+                response.status_code = 409
+            return response
 
         body = Body(request, settings.max_file_bytes, state.traffic)
         return await body.process(state.file_queue, work)
@@ -66,9 +77,11 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         order = predictor.predict(patients).probability.argsort().tolist()
         rows = [[*patients[order[at]].values(), task.labels[at]] for at in (0, -1)]
         replies = {**json_content(Evaluation), HTML: {"schema": {"type": "string"}}}
-        return describe_post(
-            upload_content([[*task.names, "label"], *rows]), replies, EvaluateQuery
-        )
+        request = upload_content([[*task.names, "label"], *rows])
+        operation = describe_post(request, replies, EvaluateQuery)
+        about = "With `strict`, the conclusion is not `fits`"
+        operation["responses"]["409"] = {"description": about, "content": replies}
+        return operation
 
     routes.add(
         "POST",

@@ -3,6 +3,7 @@
 import csv
 import io
 from contextlib import suppress
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -25,11 +26,15 @@ class ReadQuery(Query):
     column: list[str] = Field(
         default=[], description="FEATURE=HEADER says which column is a feature. Repeat it for more."
     )
+    filename: str | None = Field(
+        default=None, description="For the report and its advice (default: the multipart field's)."
+    )
 
 
 class Upload(NamedTuple):
     content: bytes
     charset: str | None
+    filename: str | None
 
     def options(self, query: ReadQuery) -> dict[str, Any]:
         """The keywords with which a `Table` reads it."""
@@ -37,12 +42,14 @@ class Upload(NamedTuple):
         return {"sheet": query.sheet, "encoding": encoding, "columns": parse_choices(query.column)}
 
 
-def read_upload(request: Request, body: bytes) -> Upload:
+def read_upload(request: Request, body: bytes, query: ReadQuery) -> Upload:
     """The multipart field `file`, or under any other Content-Type, the body itself."""
     kind, parameters = parse_options_header(request.headers.get("content-type"))
     if kind.lower() == b"multipart/form-data":
         body, parameters = _only_part(body, parameters.get(b"boundary", b""))
-    return Upload(body, parameters.get(b"charset", b"").decode("latin-1") or None)
+    charset = parameters.get(b"charset", b"").decode("latin-1")
+    filename = query.filename or parameters.get(b"filename", b"").decode(errors="replace")
+    return Upload(body, charset or None, PureWindowsPath(filename).name[:200] or None)
 
 
 def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]:

@@ -90,7 +90,7 @@ class _ScoringJob:
         self._totals = Totals(predictor.profile)
 
     def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
-        upload = read_upload(self._request, body)
+        upload = read_upload(self._request, body, self._query)
         with self._open(upload) as table, spooled_reply() as out:
             summary = Summary(table, self._totals) if self._media_type == WITH_SUMMARY else None
             self._write(table, out, summary, checkpoint)
@@ -154,7 +154,9 @@ class _ScoringJob:
         return CsvWriter(table, self._query.explain, out)
 
     def _validate(self, upload: Upload, checkpoint: Checkpoint) -> dict[str, Any]:
-        data = RawInput(upload.content, None, self._state.settings.file_limits, checkpoint)
+        data = RawInput(
+            upload.content, upload.filename, self._state.settings.file_limits, checkpoint
+        )
         return validation_of(self._predictor, data, upload.options(self._query))
 
     def _headers(self, table: Table) -> dict[str, str]:

@@ -9,7 +9,7 @@ const SECONDS = 180; // the service is silent while it works on a file
 /** `choices` are the answers to the service's questions, as pairs for the query string. */
 export function score(file, choices = []) {
   return run({ file, choices }, async (options) => {
-    const path = `predict/${state.model.name}/file?${new URLSearchParams(choices)}`;
+    const path = `predict/${state.model.name}/file?${new URLSearchParams([...choices, ["filename", file.name]])}`;
     const { blob, header } = await request(path, { ...options, accept: WITH_SUMMARY });
     const length = Number(header("X-Summary-Length"));
     const summary = await parse(blob.slice(blob.size - length));
@@ -21,7 +21,7 @@ export function score(file, choices = []) {
 export function validate(labelChoices) {
   const { file, choices, summary, scored } = state.upload;
   return run({ file, choices, summary, scored, labelChoices }, async (options) => {
-    const path = `evaluate/${state.model.name}?${new URLSearchParams([...choices, ...labelChoices])}`;
+    const path = `evaluate/${state.model.name}?${new URLSearchParams([...choices, ...labelChoices, ["filename", file.name]])}`;
     try {
       const { blob, header } = await request(path, { ...options, accept: "text/html" });
       if (header("X-Model-Version") !== summary.model_version) throw refusal("The model has changed. Send the file again.");

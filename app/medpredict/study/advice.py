@@ -1,0 +1,113 @@
+"""What to do after an evaluation. A command is suggested only if it will run, and help."""
+
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from medpredict.errors import as_flags
+from medpredict.files.cohort import Cohort
+from medpredict.files.labels import may_be_positive
+from medpredict.model.predictor import Predictor
+from medpredict.model.store import BUNDLED_MODELS, SUFFIX
+from medpredict.study.schema import Evaluation
+from medpredict.validation.checks import FEWEST_EVENTS, USELESS_AUC, Checks
+
+_UNNAMED_FILE = "labelled-rows.csv"
+_TRAIN = "a model that is trained on these patients may do better."
+
+
+class Advice(NamedTuple):
+    text: str
+    command: str | None = None
+
+
+class Adviser:
+    def __init__(self, predictor: Predictor, cohort: Cohort, options: dict[str, Any]) -> None:
+        """`options` are those of the evaluation that the commands must repeat."""
+        self._predictor, self._cohort = predictor, cohort
+        given = {name: value for name, value in options.items() if value is not None}
+        self._options = {name: value for name, value in given.items() if as_flags({name: value})}
+
+    def advise(self, result: Evaluation, checks: Checks) -> Advice:
+        codes = {finding["code"] for finding in result["findings"]}
+        if "labels_reversed" in codes:
+            return self._relabel()
+        if "training_overlap" in codes:
+            return Advice("Evaluate the model on patients that it has not seen.")
+        if "rows_excluded" in codes:
+            return Advice(
+                "Correct the rows that cannot be used, and evaluate again. Remove a row only if "
+                "the model is not meant for that patient, and never because its outcome is unknown."
+            )
+        if "poor_ranking" in codes:
+            return Advice(f"Check that each label belongs to its row. If it does, {_TRAIN}")
+        if result["conclusion"] == "fits":
+            return Advice("")
+        if checks.mean_is_off or checks.slope_is_off or "diagnostic_contradicted" in codes:
+            return self._recalibrate(result, checks, codes)
+        if result["conclusion"] == "does_not_fit":
+            return Advice(f"Recalibration moves all risks alike, and cannot mend this: {_TRAIN}")
+        return Advice("Evaluate it again with more patients.")
+
+    def _relabel(self) -> Advice:
+        task, negative = self._predictor.task, self._cohort.coding["negative"]
+        was_chosen = {"positive_label", "negative_label"} & self._options.keys()
+        if was_chosen or not all(may_be_positive(task, value) for value in negative):
+            return Advice("Check how the outcome was coded, and correct the file or the options.")
+        return Advice(
+            f"If {' or '.join(negative)} means {task.labels[1]}, say so.{self._how_to_prepare()}",
+            self._command("evaluate", positive_label=negative),
+        )
+
+    def _recalibrate(self, result: Evaluation, checks: Checks, codes: set[Any]) -> Advice:
+        question = ""
+        if checks.mean_is_off and "prevalence" not in self._options:
+            question = (
+                "Were the rows picked by their outcome, as in a case-control study? Then evaluate "
+                "again with --prevalence and the share of the population that has it. If not: "
+            )
+        if (result["figures"]["auc"]["low"] or 0) < USELESS_AUC:
+            return Advice(f"{question}It may rank too poorly to recalibrate, so {_TRAIN}")
+        if checks.events < FEWEST_EVENTS:
+            return Advice(f"{question}Gather more patients: these are too few to recalibrate on.")
+
+        text = f"{question}Recalibrate the model to these patients."
+        if "diagnostic_contradicted" in codes:
+            text += " That drops the diagnostic rule, so first check those rows' labels and units."
+        if "subgroup_miscalibrated" in codes or checks.is_bent:
+            text += f" That will not mend all that was found, so {_TRAIN}"
+        text += self._how_to_prepare()
+        method = {"method": "slope"} if checks.slope_is_off else {}
+        version = self._predictor.version
+        command = self._command("recalibrate", **method, if_version=version, out=self._new_folder())
+        if "design_unclear" in codes:  # It must not be run before the question is answered.
+            return Advice(f"{text} In that case only, the command is: {command}")
+        return Advice(text, command)
+
+    def _command(self, name: str, **options: Any) -> str:
+        model, folder = self._predictor.name, {}
+        if (file := self._predictor.file) and file.name != model + SUFFIX:
+            model = _not_a_flag(str(file))
+        elif file and file.parent != BUNDLED_MODELS:
+            folder = {"model_dir": file.parent}
+        rows = _not_a_flag(self._cohort.data.path or self._cohort.data.name or _UNNAMED_FILE)
+        flags = as_flags(folder | self._options | options)
+        return f"{shlex.join(['medpredict', name, model, rows])} {flags}"
+
+    def _new_folder(self) -> str:
+        """One that holds no model of this name, which may be in service."""
+        is_free = not Path("my-models", self._predictor.name + SUFFIX).exists()
+        is_local = self._cohort.data.path is not None
+        return "my-models" if is_free and is_local else f"recalibrated-{self._predictor.version}"
+
+    def _how_to_prepare(self) -> str:
+        steps = ""
+        if not self._predictor.file:
+            steps += " For the command, save the model, and give its file in place of its name."
+        if not self._cohort.data.name:
+            steps += f" For the command, save the rows with their labels as {_UNNAMED_FILE}."
+        return steps
+
+
+def _not_a_flag(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path

@@ -1,0 +1,73 @@
+"""The findings that risks and outcomes cannot show alone: they need the model or the file."""
+
+import numpy as np
+
+from medpredict.files.cohort import Cohort
+from medpredict.model.shifts import Shift
+from medpredict.study.rivals import Overlap
+from medpredict.task.definition import Task
+from medpredict.validation.checks import Checks
+from medpredict.validation.evidence import SURE, gap
+from medpredict.validation.findings import Code
+from medpredict.validation.privacy import FEWEST_PATIENTS
+from medpredict.validation.sample import Sample
+
+_WRONG_LABELS = 0.05  # the share of rows at a diagnostic level that may be put down to slips
+_MOST_CONTROLS_A_CASE = 5
+_MOST_SHIFTS_NAMED = 3
+
+
+def contradicted_diagnostics(task: Task, cohort: Cohort) -> dict[str, str]:
+    """By feature, each diagnostic rule that the labels surely contradict, and how."""
+    labels = Sample.of(np.full(len(cohort.y), 1 - _WRONG_LABELS), cohort.y, cohort.patients)
+    found = {}
+    for index, rows in zip(task.diagnostics, task.at_diagnostic_levels(cohort.X).T, strict=True):
+        feature, part = task.features[index], labels.where(rows)
+        if part.patients >= FEWEST_PATIENTS and gap(part).z < -SURE:
+            found[feature.name] = (
+                f"The rule is that {feature.name} of {feature.diagnostic_from:g} or more is "
+                f"diagnostic, but {int((~part.is_case).sum()):,} of the {len(part):,} such rows "
+                f"are labelled {task.labels[0]}."
+            )
+    return found
+
+
+def describe_overlap(overlap: list[Overlap]) -> str:
+    shares = [f"{each['use']} on about {each['share']['value']:.0%}" for each in overlap]
+    sentence = f"The model was {' and '.join(shares)} of these rows, so its figures are too good."
+    return sentence if overlap else ""
+
+
+def describe_shifts(shifts: list[Shift]) -> str:
+    messages = [shift["message"] for shift in shifts]
+    if len(messages) > _MOST_SHIFTS_NAMED:
+        messages[_MOST_SHIFTS_NAMED:] = [f"In all, {len(messages)} features have shifted."]
+    return " ".join(messages)
+
+
+def question_the_design(found: dict[Code, str], checks: Checks, cohort: Cohort) -> dict[Code, str]:
+    """For rows with no stated prevalence: too many of the rarer outcome may have been picked.
+
+    An exact ratio of controls to cases makes that so likely that the mean risk is not judged.
+    """
+    observed, expected, _ = checks.mean
+    is_enriched = checks.mean_is_off and (observed > expected) == (expected < 0.5)
+    if not is_enriched or "labels_reversed" in found:
+        return found
+    rarer, commoner = sorted(np.bincount(cohort.y).tolist())
+    ratio, remainder = divmod(commoner, rarer)
+    if not remainder and ratio <= _MOST_CONTROLS_A_CASE and not checks.slope_is_wrong:
+        void = "miscalibrated", "slightly_miscalibrated", "no_net_benefit", "imprecise"
+        message = (
+            f"The two outcomes are in a ratio of exactly {ratio} to 1, as in a case-control study. "
+            "Without --prevalence, such rows make even right risks look wrong."
+        )
+        return {code: found[code] for code in found if code not in void} | {
+            "design_unclear": message
+        }
+    if checks.mean_is_wrong:
+        message = (
+            "Rows that were picked by their outcome would look like this without --prevalence."
+        )
+        return found | {"design_unclear": message}
+    return found

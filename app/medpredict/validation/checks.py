@@ -1,0 +1,318 @@
+"""The checks of a sample. docs/validation.md gives each rule, and how often it errs.
+
+A fault is found only if it is both large and sure, so a model that fits raises no alarm on few
+rows or on very many. And a fit has to be earned: until the intervals lie inside the tolerances,
+the finding is `imprecise`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from medpredict.errors import percent
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.solvers import sigmoid
+from medpredict.validation import figures, regression
+from medpredict.validation.curves import tenth_of
+from medpredict.validation.evidence import SURE, Gap, gap, sure_among
+from medpredict.validation.findings import Code
+from medpredict.validation.intervals import Interval, Z
+from medpredict.validation.privacy import FEWEST_PATIENTS
+from medpredict.validation.sample import Sample
+
+ENOUGH_EVENTS = 100  # patients of each class (Collins, Ogundimu and Altman, 2016)
+TOLERANCE = 1.25  # a factor on observed/expected and on the slope, in either direction
+LEAST_AUC = 0.6
+# No model is trained or recalibrated if its AUC may be below this, or on fewer events than this.
+USELESS_AUC = 0.55
+FEWEST_EVENTS = 10
+
+_MEAN_TOLERANCE = 1.1  # the mean risk is held closer, since it is measured more precisely
+_NOTICEABLE = 1.05
+_REVERSED_AUC = 0.4
+_LEAST_GAP = 0.1  # of the prevalence; a smaller difference in a part of the rows does not matter
+_CURVE_FALSE_ALARMS, _GROUP_FALSE_ALARMS = 0.005, 0.015
+_MOST_NAMED = 3
+_POWER = 1.28  # standard errors to spare, for a chance of 90% that an interval falls inside
+
+
+class Group(NamedTuple):
+    column: str
+    name: str
+    rows: Ints
+
+
+class Checks:
+    def __init__(self, sample: Sample, threshold: float, groups: Sequence[Group] = ()) -> None:
+        self._sample, self._threshold, self._groups = sample, threshold, groups
+        self.mean = gap(sample)
+        self._ratio = figures.observed_expected(sample)
+        self._slope = regression.line(sample)[1]
+        self._auc = cautious_auc(sample)
+        self.events = min(sample.patients_by_class)
+
+    def findings(self) -> dict[Code, str]:
+        if looks_reversed(self._auc):  # Every other fault would only follow from it.
+            return {
+                "labels_reversed": f"The AUC is {self._auc.value:.2f}, well below chance: the "
+                "cases get the lower risks. Check which label means the disease."
+            }
+        faults: dict[Code, list[str]] = {
+            "poor_ranking": list(self._poor_ranking()),
+            "miscalibrated": list(self._miscalibration()) or self._off_along_the_curve(),
+            "subgroup_miscalibrated": self._off_in_groups(),
+            "no_net_benefit": list(self._harm()),
+        }
+        doubts: dict[Code, list[str]] = {"few_events": list(self._few_events())}
+        if not faults["miscalibrated"]:
+            doubts["slightly_miscalibrated"] = list(self._slight_miscalibration())
+        if not any(faults.values()):
+            doubts["imprecise"] = list(self._imprecision())
+        return {code: " ".join(found) for code, found in (faults | doubts).items() if found}
+
+    @property
+    def mean_is_off(self) -> bool:
+        """Whether the mean risk is surely wrong, even if by little."""
+        return abs(self.mean.z) > SURE and _factor(self._ratio.value) > _NOTICEABLE
+
+    @property
+    def slope_is_off(self) -> bool:
+        slope = self._slope
+        is_sure = abs(slope.value - 1) > SURE * slope.standard_error
+        return self.events >= FEWEST_EVENTS and is_sure and _factor(slope.value) > _NOTICEABLE
+
+    @property
+    def mean_is_wrong(self) -> bool:
+        return self.mean_is_off and _is_beyond(self._ratio, _MEAN_TOLERANCE)
+
+    @property
+    def slope_is_wrong(self) -> bool:
+        return self.slope_is_off and _is_beyond(self._slope, TOLERANCE)
+
+    @property
+    def is_bent(self) -> bool:
+        """Whether a stretch of the curve would still be off after recalibration."""
+        return bool(self._stretches_off(self._recalibrated or self._sample))
+
+    @cached_property
+    def _recalibrated(self) -> Sample | None:
+        """The sample with its mean risk and its slope put right, if either is surely off."""
+        sample = self._sample
+        if self.slope_is_off:
+            intercept, slope = (each.value for each in regression.line(sample))
+        elif self.mean_is_off:
+            intercept, slope = np.nan_to_num(regression.intercept(sample).value), 1
+        else:
+            return None
+        return sample.with_risk(sigmoid(intercept + slope * sample.log_odds))
+
+    def _off_along_the_curve(self) -> list[str]:
+        """What the mean and the slope explain is left to their own tolerances."""
+        off = self._stretches_off(self._sample)
+        if not (off and self.is_bent):
+            return []
+        too_low = max((g for g in off if g.z > 0), key=lambda g: g.z, default=None)
+        too_high = min((g for g in off if g.z < 0), key=lambda g: g.z, default=None)
+        return [
+            f"Where it predicts {percent(g.expected)}, {percent(g.observed)} had the outcome."
+            for g in (too_low, too_high)
+            if g
+        ]
+
+    def _stretches_off(self, sample: Sample) -> list[Gap]:
+        """Checks each tenth of the rows, and each tenth of the scale."""
+        deciles = np.quantile(sample.risk, np.arange(1, 10) / 10)
+        bands = deciles.searchsorted(sample.risk), tenth_of(sample.risk)
+        parts = [sample.where(band == at) for band in bands for at in np.unique(band)]
+        gaps = [gap(part) for part in parts if part.patients >= 2 * FEWEST_PATIENTS]
+        sure = sure_among(len(gaps), _CURVE_FALSE_ALARMS)
+        return [g for g in gaps if abs(g.z) > sure and self._matters(g) and g.factor >= TOLERANCE]
+
+    def _matters(self, part: Gap) -> bool:
+        rarer = min(self.mean.observed, 1 - self.mean.observed)
+        return abs(part.observed - part.expected) >= _LEAST_GAP * rarer
+
+    def _poor_ranking(self) -> Iterator[str]:
+        if self._auc.high < LEAST_AUC:
+            yield (
+                f"The AUC is {self._auc.value:.2f}, and surely below {LEAST_AUC}, where chance "
+                "gives 0.5. Recalibration cannot change that."
+            )
+
+    def _miscalibration(self) -> Iterator[str]:
+        if self.mean_is_wrong:
+            yield self._describe_mean()
+        if self.slope_is_wrong:
+            yield self._describe_slope()
+
+    def _slight_miscalibration(self) -> Iterator[str]:
+        if self.mean_is_off:
+            yield self._describe_mean()
+        if self.slope_is_off:
+            yield self._describe_slope()
+
+    def _describe_mean(self) -> str:
+        observed, expected, z = self.mean
+        return (
+            f"The model {'understates' if z > 0 else 'overstates'} the risk: it predicts "
+            f"{percent(expected)} on average, and {percent(observed)} had the outcome "
+            f"(observed/expected {self._ratio})."
+        )
+
+    def _describe_slope(self) -> str:
+        how = "too extreme" if self._slope.value < 1 else "too close to the average"
+        return f"Its risks are {how} (calibration slope {self._slope}, where 1 is right)."
+
+    def _off_in_groups(self) -> list[str]:
+        sure = sure_among(len(self._groups), _GROUP_FALSE_ALARMS)
+        # Where the whole is off, so is each group. Only what recalibration would leave is news.
+        mended = self._recalibrated
+        found = []
+        for column, name, rows in self._groups:
+            part = self._sample.where(rows)
+            own = gap(part)
+            if not self._group_is_off(part, own, sure):
+                continue
+            if mended is not None:
+                left = gap(rest := mended.where(rows))
+                if left.z * own.z < 0 or not self._group_is_off(rest, left, sure):
+                    continue
+            message = (
+                f"Where {column} is {name}, it predicts {percent(own.expected)}, and "
+                f"{percent(own.observed)} of {part.patients:,} patients had the outcome."
+            )
+            found.append((-abs(own.z), message))
+        messages = [message for _, message in sorted(found)]
+        if len(messages) > _MOST_NAMED:
+            messages[_MOST_NAMED:] = [f"In all, {len(messages)} groups are off."]
+        return messages
+
+    def _group_is_off(self, part: Sample, own: Gap, sure: float) -> bool:
+        if abs(own.z) <= sure or not self._matters(own):
+            return False
+        is_surely_large = _is_beyond(figures.observed_expected(part), _MEAN_TOLERANCE)
+        return is_surely_large or own.factor >= TOLERANCE
+
+    def _harm(self) -> Iterator[str]:
+        """Treating those that it flags does harm if their true risk is below the threshold.
+
+        And sparing the others does harm if theirs is above it.
+        """
+        sample, threshold = self._sample, self._threshold
+        if not 0 < threshold < 1:
+            return
+        flagged = sample.risk >= threshold
+        at_threshold = sample.with_risk(np.full(len(sample), threshold))
+        for treated, differing, sign in (("nobody", flagged, -1), ("everyone", ~flagged, 1)):
+            if differing.any() and sign * gap(at_threshold.where(differing)).z > SURE:
+                benefits = figures.benefits(sample, differing, threshold)
+                loss = figures.mean(sample, sign * benefits)
+                yield (
+                    f"At the threshold of {threshold:g}, acting on the model is worse than "
+                    f"treating {treated}: its net benefit is lower by {loss:.2g}."
+                )
+
+    def _few_events(self) -> Iterator[str]:
+        if self.events < ENOUGH_EVENTS:
+            others, cases = self._sample.patients_by_class
+            yield (
+                f"Patients with the outcome: {cases:,}. Without it: {others:,}. A validation "
+                f"needs {ENOUGH_EVENTS} of each, so read the intervals, not the values."
+            )
+
+    def _imprecision(self) -> Iterator[str]:
+        unsettled = [
+            f"{title} is {'unknown' if math.isnan(figure.value) else figure}"
+            for title, figure, closest in (
+                ("observed/expected", self._ratio, _MEAN_TOLERANCE),
+                ("the calibration slope", self._slope, TOLERANCE),
+            )
+            if not (_is_within(figure, TOLERANCE) and _factor(figure.value) <= closest)
+        ]
+        if unsettled:
+            yield (
+                f"To show a fit, observed/expected and the calibration slope must surely lie from "
+                f"{1 / TOLERANCE:g} to {TOLERANCE:g}, and the mean risk be within a factor of "
+                f"{_MEAN_TOLERANCE:g}. Here, {' and '.join(unsettled)}."
+            )
+        ranks_well = self._auc.low >= LEAST_AUC
+        if not ranks_well:
+            yield f"The AUC may be below {LEAST_AUC}."
+        if ranks_well and not unsettled:
+            return
+        if self.mean_is_off or self.slope_is_off:
+            yield self._patients_to_settle()
+        else:
+            patients = self._patients_to_fit()
+            yield f"If the risks are right, about {patients:,} patients would show it."
+
+    def _patients_to_fit(self) -> int:
+        """How many like these would show a fit about nine times in ten, if the risks were right."""
+        sample = self._sample
+        if self.events >= 2 * FEWEST_EVENTS and math.isfinite(self._slope.value):
+            error = max(self._ratio.standard_error / self._ratio.value, self._slope.standard_error)
+        else:
+            error = _error_if_right(sample)
+        growth = [(error * (Z + _POWER) / (1 - 1 / TOLERANCE)) ** 2, 1.5]
+        growth.append(ENOUGH_EVENTS / max(self.events, 1))
+        return _round_up(sample.patients * max(growth))
+
+    def _patients_to_settle(self) -> str:
+        """How many would put the figure that is off on one side of its tolerance, if it stayed."""
+        growth = 1.5
+        for is_off, figure, tolerance in (
+            (self.mean_is_off, self._ratio, _MEAN_TOLERANCE),
+            (self.slope_is_off, self._slope, TOLERANCE),
+        ):
+            if is_off:
+                bound = tolerance if figure.value > 1 else 1 / tolerance
+                margin = max(abs(figure.value - bound), 0.02)
+                growth = max(growth, (figure.standard_error * (Z + _POWER) / margin) ** 2)
+        patients = _round_up(self._sample.patients * growth)
+        return f"It may take about {patients:,} patients to show whether that is within tolerance."
+
+
+def cautious_auc(sample: Sample) -> Interval:
+    """DeLong's interval is too narrow with a handful of cases, so it is at least that of chance."""
+    auc = figures.auc(sample)
+    others, cases = (max(count, 1) for count in sample.patients_by_class)
+    half = Z * math.sqrt((others + cases + 1) / (12 * others * cases))
+    return Interval(auc.value, min(auc.low, auc.value - half), max(auc.high, auc.value + half))
+
+
+def looks_reversed(auc: Interval) -> bool:
+    return auc.high < 0.5 and auc.value < _REVERSED_AUC
+
+
+def _error_if_right(sample: Sample) -> float:
+    """The larger standard error of the two figures, from the risks alone and a row a patient."""
+    information: Floats = sample.risk * (1 - sample.risk)
+    total = sample.patients * sample.average(information)
+    if not total:
+        return 0
+    centre = sample.average(information * sample.log_odds) / sample.average(information)
+    spread = sample.patients * sample.average(information * (sample.log_odds - centre) ** 2)
+    of_ratio = math.sqrt(total) / (sample.patients * sample.average(sample.risk))
+    return max(of_ratio, 1 / math.sqrt(spread) if spread > 1e-9 else 0)
+
+
+def _factor(value: float) -> float:
+    """How far a figure that should be 1 is from it."""
+    return max(value, 1 / value) if value > 0 else math.inf
+
+
+def _is_beyond(figure: Interval, tolerance: float) -> bool:
+    return figure.low > tolerance or figure.high < 1 / tolerance
+
+
+def _is_within(figure: Interval, tolerance: float) -> bool:
+    return figure.low >= 1 / tolerance and figure.high <= tolerance
+
+
+def _round_up(count: float) -> int:
+    """To two significant digits."""
+    step = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return int(math.ceil(count / step) * step)

@@ -1,0 +1,173 @@
+"""Measure the verdict as a diagnostic test, and the coverage of the intervals, by simulation.
+
+It prints the table of docs/validation.md. Each run checks 8 groups.
+"""
+
+import argparse
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import product
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.solvers import shift_to_mean, sigmoid
+from medpredict.validation.checks import Checks, Group
+from medpredict.validation.figures import figures_of
+from medpredict.validation.findings import conclude
+from medpredict.validation.sample import Sample
+
+Design = Literal["cohort", "visits", "case-control"]
+Fault = Literal["none", "slope", "mean", "group"]
+
+SIZES = 20, 50, 100, 200, 400, 1000, 5000, 50_000
+PREVALENCES = 0.02, 0.1, 0.3, 0.5
+DESIGNS: tuple[Design, ...] = "cohort", "visits", "case-control"
+
+_SPREAD = 1.3  # of the true log-odds, which gives an AUC of about 0.8
+_VISITS = 5  # on average
+_GROUP = 2000
+
+
+class Study(NamedTuple):
+    rows: int
+    prevalence: float
+    design: Design = "cohort"
+    fault: Fault = "none"
+
+    def draw(self, rng: np.random.Generator) -> Sample:
+        """The true log-odds are normal. With visits, a patient keeps nearly one risk and fate."""
+        patient = np.arange(self.rows)
+        if self.design == "case-control":
+            z, y = self._cases_and_controls(rng)
+        else:
+            if self.design == "visits":
+                patient = np.sort(rng.integers(max(self.rows // _VISITS, 2), size=self.rows))
+            own, visit = rng.normal(size=self.rows)[patient], rng.normal(size=self.rows)
+            z = _centre(self.prevalence) + _SPREAD * (0.96 * own + 0.28 * visit)
+            y = (rng.random(self.rows)[patient] < sigmoid(z)).astype(np.intp)
+        given = self.prevalence if self.design == "case-control" else None
+        return Sample.of(self._risk(z), y, patient, given)
+
+    def _cases_and_controls(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        grid = _centre(self.prevalence) + _SPREAD * np.linspace(-6, 6, 4001)
+        density = np.exp(-(np.linspace(-6, 6, 4001) ** 2) / 2)
+        y = np.arange(self.rows) % 2
+        z = np.empty(self.rows)
+        for label, chance in enumerate((1 - sigmoid(grid), sigmoid(grid))):
+            cumulative = np.cumsum(density * chance)
+            z[y == label] = np.interp(rng.random(self.rows // 2) * cumulative[-1], cumulative, grid)
+        return z, y
+
+    def _risk(self, z: Floats) -> Floats:
+        """What the model says of patients with these true log-odds."""
+        if self.fault == "slope":
+            return sigmoid(z / 0.65 + _shift(self.prevalence, 1 / 0.65, self.prevalence))
+        if self.fault == "mean":
+            return sigmoid(z + _shift(self.prevalence, 1, self.prevalence / 1.4))
+        if self.fault == "group":  # The first rows are understated, and the others make up for it.
+            too_low = self.prevalence / 1.5
+            rest = self.prevalence + (self.prevalence - too_low) * _GROUP / (self.rows - _GROUP)
+            shifts = [_shift(self.prevalence, 1, mean) for mean in (too_low, rest)]
+            return sigmoid(z + np.where(np.arange(self.rows) < _GROUP, *shifts))
+        return sigmoid(z)
+
+    def judge(self, runs: int, seed: int = 0) -> Counter[str]:
+        """How often each conclusion and each finding comes up."""
+        rng, counts = np.random.default_rng([seed, self.rows]), Counter[str]()
+        while counts["runs"] < runs:
+            sample = self.draw(rng)
+            if sample.has_both_classes:
+                found = Checks(sample, self.prevalence, self._groups(sample, rng)).findings()
+                counts.update(["runs", conclude(found)["conclusion"], *found])
+        return counts
+
+    def _groups(self, sample: Sample, rng: np.random.Generator) -> list[Group]:
+        columns = [rng.random(self.rows)[sample.patient] < share for share in (0.5, 0.3, 0.1, 0.05)]
+        if self.fault == "group":
+            columns[0] = np.arange(self.rows) < _GROUP
+        parts = [np.flatnonzero(side) for column in columns for side in (column, ~column)]
+        return [Group("", "", rows) for rows in parts if sample.count_patients(rows) >= 5]
+
+    def coverage(self, runs: int, seed: int = 0) -> dict[str, float]:
+        """How often each figure's interval holds its value in half a million rows."""
+        rng = np.random.default_rng([seed, self.rows])
+
+        def measured(study: Study) -> Any:
+            return figures_of([study.draw(rng)], self.prevalence)
+
+        by_outcome = self.design == "case-control"  # which knows its prevalence exactly
+        truth = measured(Study(500_000, self.prevalence, self.design if by_outcome else "cohort"))
+        found = [measured(self) for _ in range(runs)]
+        return {
+            name: float(np.mean([f[name]["low"] <= t["value"] <= f[name]["high"] for f in found]))
+            for name, t in truth.items()
+        }
+
+
+@cache
+def _normal_scores() -> Floats:
+    return np.random.default_rng(0).normal(size=400_000)
+
+
+@cache
+def _centre(prevalence: float) -> float:
+    return shift_to_mean(_SPREAD * _normal_scores(), prevalence)
+
+
+@cache
+def _shift(prevalence: float, factor: float, mean: float) -> float:
+    return shift_to_mean(factor * (_centre(prevalence) + _SPREAD * _normal_scores()), mean)
+
+
+def _runs(study: Study, runs: int) -> int:
+    return runs // 10 if study.rows >= 25_000 else runs
+
+
+def _worst(studies: list[Study], what: str, runs: int, pick: Callable[..., Any]) -> str:
+    rates = {s: s.judge(_runs(s, runs))[what] / _runs(s, runs) for s in studies}
+    study = pick(rates, key=rates.__getitem__)
+    return f"`{what}` in {rates[study]:.1%} ({study.rows:,} rows at {study.prevalence:.0%})"
+
+
+def _coverage(design: Design, runs: int) -> str:
+    """With about 100 patients who have the outcome, and about 400."""
+    shares = {}
+    for cases, prevalence in product((100, 400), PREVALENCES):
+        rows = cases / (0.5 if design == "case-control" else prevalence)
+        study = Study(round(rows * (_VISITS if design == "visits" else 1)), prevalence, design)
+        if study.rows <= 25_000:
+            for name, share in study.coverage(runs).items():
+                shares[f"{name}, {study.rows:,} rows at {prevalence:.0%}"] = share
+    outside = [
+        f"{share:.1%} for {at}" for at, share in shares.items() if abs(share - 0.95) > 0.0301
+    ]
+    span = f"{min(shares.values()):.1%} to {max(shares.values()):.1%} over {len(shares)} intervals"
+    return "; ".join([span, *outside])
+
+
+def table(runs: int) -> Iterator[tuple[str, str]]:
+    for design in DESIGNS:
+        studies = [Study(rows, p, design) for rows in SIZES for p in PREVALENCES]
+        yield f"A perfect model, {design}", _worst(studies, "does_not_fit", runs, max)
+    for design in DESIGNS:
+        study = Study(5000 * (_VISITS if design == "visits" else 1), 0.3, design)
+        yield f"The same on 5,000 patients, {design}", _worst([study], "fits", runs, min)
+    faults: dict[Fault, str] = {"slope": "Slope 0.65", "mean": "Observed/expected 1.4"}
+    for fault, title in faults.items():
+        studies = [Study(rows, p, "cohort", fault) for rows in SIZES for p in PREVALENCES]
+        yield title, _worst(studies, "fits", runs, max)
+    for p in (0.02, 0.05, 0.1, 0.3, 0.5):
+        found = _worst([Study(4000, p, "cohort", "group")], "subgroup_miscalibrated", runs, min)
+        yield "Off by 1.5 in a group of 2,000", found
+    for design in DESIGNS:
+        yield f"Coverage, {design}", _coverage(design, runs)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000, help="of each study (default: 1000)")
+    for line in table(parser.parse_args().runs):
+        print("|", " | ".join(line), "|", flush=True)
