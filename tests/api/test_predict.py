@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medpredict import InputError, load
+from medpredict import InputError, load, save, train
 from medpredict.bundled.simulate import simulate
 from scripts.tasks import example, training_rows
-from tests.helpers import BREAST, DIABETES, PATIENT, ROW, listed
+from tests.helpers import BREAST, DIABETES, PATIENT, ROW, in_process, listed
 
 ONE, MANY = "/predict/diabetes", "/predict/diabetes/batch"
 TEXT = json.dumps(PATIENT)
@@ -207,6 +207,19 @@ def test_the_threshold_decides_unless_glucose_is_diagnostic(client):
     diagnosed = ask(1, glucose=200)
     assert diagnosed["prediction"] == "diabetes"
     assert [w["code"] for w in diagnosed["warnings"]] == ["diagnostic_glucose"]
+
+
+def test_a_batch_for_one_feature_is_as_strict_as_any_other(tmp_path):
+    (task := tmp_path / "one.toml").write_text(
+        'name = "one"\nlabels = ["no", "yes"]\n[features.x]\nrange = [0, 200]'
+    )
+    save(
+        train(task, [[x] for x in range(200)], labels=[x % 7 < x / 30 for x in range(200)]),
+        tmp_path / "one.joblib",
+    )
+    with in_process(model_dir=tmp_path) as client:
+        assert client.post("/predict/one/batch", json=[{"x": 5}]).status_code == 200
+        assert client.post("/predict/one/batch", json=[{"x": [5]}]).status_code == 422
 
 
 def test_breast_cancer_warnings_and_refusals(client):

@@ -79,7 +79,7 @@ def test_the_messages_give_the_figures_and_their_direction():
     )
     assert "too close to the average" in found(exact(4000, sloped(1.37)))["miscalibrated"]
     few = found(exact(300))
-    assert few["few_events"].startswith("Patients with the outcome: 95. Without it: 205.")
+    assert few["few_events"].startswith("Patients with the outcome: 96. Without it: 204.")
     assert "lie from 0.8 to 1.25" in few["imprecise"]
     assert re.search(r"Here, the calibration slope is 1\.0\d, 95% interval 0\.7", few["imprecise"])
     assert "the calibration slope is unknown" in found(constant(0.3, 3, 10))["imprecise"]
@@ -113,9 +113,11 @@ def test_ranking():
     assert "The AUC may be below 0.6" in found(exact(8000, expit, LOG_ODDS * 0.28))["imprecise"]
     assert codes(1, truth=lambda z: expit(-z)) == ["labels_reversed"]
     assert codes(1, truth=lambda z: expit(-1 - z / 6))[0] == "poor_ranking"
-    # Two cases that both rank last are no proof of anything.
-    sample = Sample.of(np.linspace(0.01, 0.05, 50), (np.arange(50) < 2).astype(int))
-    assert cautious_auc(sample).high == pytest.approx(1.96 * (51 / (12 * 2 * 48)) ** 0.5, abs=1e-3)
+    # Two cases that both rank low are no proof of anything.
+    sample = Sample.of(np.linspace(0.01, 0.05, 50), np.isin(np.arange(50), [4, 8]).astype(int))
+    assert cautious_auc(sample).high - 11 / 96 == pytest.approx(
+        1.96 * (51 / (12 * 2 * 48)) ** 0.5, abs=1e-3
+    )
     assert list(found(sample)) == ["few_events", "imprecise"]
 
 

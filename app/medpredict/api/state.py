@@ -53,7 +53,7 @@ class AppState:
     def predict(
         self, predictor: Predictor, X: Floats, explain: bool, threshold: float | None
     ) -> Predictions:
-        """Every route predicts through this method, so that the metrics count each row."""
+        """Predict for a caller's patients, and count them in the metrics."""
         predictions = predictor.predict_matrix(X, explain, threshold)
         self.metrics.count_predictions(predictor, predictions)
         return predictions

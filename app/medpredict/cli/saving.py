@@ -34,5 +34,5 @@ def save_and_report(
 
 def threshold_line(card: Card) -> str:
     value, target = card["threshold"]["value"], card["threshold"]["target_sensitivity"]
-    reason = f"for a sensitivity of {target:.0%}" if target else "as given"
+    reason = f"for a sensitivity of {100 * target:g}%" if target else "as given"
     return f"Threshold {value:g}, {reason}."

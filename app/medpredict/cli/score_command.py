@@ -124,7 +124,7 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
     encoding, id_column = table.source.encoding or "ascii", table.layout.id_column
     if not encoding.startswith(("ascii", "utf")):
         lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")
-    ids = column_of(table.layout.sample, id_column) if id_column is not None else []
+    ids = column_of(table.layout.first_rows, id_column) if id_column is not None else []
     has_leading_zeros = any(id.isdecimal() and len(id) > 1 and id.startswith("0") for id in ids)
     if has_leading_zeros and isinstance(writer, CsvWriter):
         lines.append(

@@ -73,7 +73,7 @@ def _columns(choice: Choice, label: int) -> list[list[str]]:
     rows = [cells for chunk in choice.chunks() for _, cells in chunk.filled_rows()]
     rows = [layout.fitted(row) for row in rows if not layout.misfit(row)]
     if not rows:
-        raise InputError(f"No row can be used. {layout.misfit(layout.sample[0][1])}")
+        raise InputError(f"No row can be used. {layout.misfit(layout.first_rows[0][1])}")
     rows = [row for row in rows if not is_comment(row, len(header))]
     rows = [row for row in rows if row[label].strip() != header[label].strip()]
     return [[row[column].strip() for row in rows] for column in range(len(header))]

@@ -20,13 +20,17 @@ class Choice:
         self._search = _search(sheets, wanted, max_rows, self.left_out)
         self.sheet, self.layout, has_more_rows = next(self._search)
         if not has_more_rows:
-            next(self._search, None)  # a small file is refused before any row of it is used
+            self._check_other_sheets()  # a small file is refused before any row of it is used
         self.left_out += self.layout.left_out
 
     def chunks(self) -> Iterator[Chunk]:
         """The rows below the header. After them, a second sheet of data refuses the file."""
-        yield Chunk(self.layout.sample)
+        yield Chunk(self.layout.first_rows)
         yield from self.sheet.chunks
+        self._check_other_sheets()
+
+    def _check_other_sheets(self) -> None:
+        """Resume the search, which raises if another sheet has data too."""
         next(self._search, None)
 
     def close(self) -> None:

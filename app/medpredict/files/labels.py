@@ -46,7 +46,7 @@ def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
     elif layout.has_header:
         found = [c for c in others if normalise_name(layout.header[c]) in label_names(task)]
     else:
-        found = [c for c in others if _is_mostly_two_values(column_of(layout.sample, c))]
+        found = [c for c in others if _is_mostly_two_values(column_of(layout.first_rows, c))]
     if not found:
         message = "There is no label column. Say which column holds the labels with"
         choice = {"columns": [address(layout.header, column) for column in others[:200]]}

@@ -49,7 +49,7 @@ class Layout:
     header: list[str]  # made up where the file has none
     has_header: bool
     placements: Placements
-    sample: list[Row]  # the first data rows
+    first_rows: list[Row]  # of data
     left_out: list[LeftOut]  # rows before those, such as a row of units
     decimal_mark: str | None = None  # if the format fixes it
     units: Mapping[int, str] = field(default_factory=dict)  # from a row of units, by column
@@ -73,7 +73,7 @@ class Layout:
         """The decimal marks in use."""
         if self.decimal_mark:
             return {self.decimal_mark}
-        return decimal_marks(x for c in self.feature_columns for x in column_of(self.sample, c))
+        return decimal_marks(x for c in self.feature_columns for x in column_of(self.first_rows, c))
 
     def misfit(self, cells: list[str]) -> str | None:
         """Why a row of this length cannot be trusted: its values may have slid sideways."""
@@ -96,13 +96,13 @@ class Layout:
     @cached_property
     def _longest(self) -> int:
         """A whole row may be longer than the header, if every row ends in empty cells."""
-        return max(len(self.header), usual_length(self.sample))
+        return max(len(self.header), usual_length(self.first_rows))
 
     @cached_property
     def _first_note_column(self) -> int:
         """No column from this one on holds a feature or a number."""
         start = max(self.feature_columns, default=-1) + 1
-        rows = [cells for _, cells in self.sample]
+        rows = [cells for _, cells in self.first_rows]
         numeric = (c for cells in rows for c in range(start, len(cells)) if is_number(cells[c]))
         return min(max(numeric, default=start - 1) + 1, len(self.header))
 
@@ -113,37 +113,43 @@ def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | N
         return _without_header(task, head, wanted.chosen)
     if found is None:
         raise InputError("The file needs a header that names the columns, and rows below it.")
-    header, above, sample = found
+    header, above, first_rows = found
     if task:
         _refuse_data_above(task, above, header)
 
-    width = usual_length(sample) if sample else len(header)
-    if width == len(header) + 1 and sheet.header is None and _has_row_names(wanted, header, sample):
+    width = usual_length(first_rows) if first_rows else len(header)
+    if (
+        width == len(header) + 1
+        and sheet.header is None
+        and _has_row_names(wanted, header, first_rows)
+    ):
         header = ["", *header]
     elif not "".join(header[width:]).strip():
         header = header[:width]  # only the header ends in a separator
 
     if task:
         unknown = [c for c in unknown_columns(task, header) if not wanted.is_other(header[c])]
-        measured = [c for c in unknown if holds_measurements(task, header[c], column_of(sample, c))]
+        measured = [
+            c for c in unknown if holds_measurements(task, header[c], column_of(first_rows, c))
+        ]
         placements = match_columns(task, header, measured, wanted.chosen)
         own_units = {p.column: task.features[index].unit for index, p in placements.items()}
-        units = _row_of_units(header, sample, own_units)
+        units = _row_of_units(header, first_rows, own_units)
         placements = _with_units(task, header, placements, units, wanted.chosen)
     else:
         for name in wanted.others:
             find_column(header, name)  # it refuses a column that is absent
         placements, units = {}, {}
-        if len(sample) > 1 and count_numbers(sample[1][1]):
-            units = _row_of_units(header, sample, dict.fromkeys(range(len(header))))
+        if len(first_rows) > 1 and count_numbers(first_rows[1][1]):
+            units = _row_of_units(header, first_rows, dict.fromkeys(range(len(header))))
 
-    left_out = [LeftOut(row=sample[0][0], reason="It gives the units.")] if units else []
-    sample = sample[len(left_out) :]
-    if not sample:
+    left_out = [LeftOut(row=first_rows[0][0], reason="It gives the units.")] if units else []
+    first_rows = first_rows[len(left_out) :]
+    if not first_rows:
         raise InputError("The file has a header but no rows.")
     if task and not placements:
         raise InputError(f"No column is a feature of the {task.name} model.")
-    return Layout(header, True, placements, sample, left_out, sheet.decimal_mark, units)
+    return Layout(header, True, placements, first_rows, left_out, sheet.decimal_mark, units)
 
 
 def holds_measurements(task: Task, name: str, cells: list[str]) -> bool:
@@ -169,23 +175,23 @@ def _refuse_data_above(task: Task, above: list[Row], header: list[str]) -> None:
             raise InputError(f"Row {number} holds data but is above the header: move it below.")
 
 
-def _has_row_names(wanted: Wanted, header: list[str], sample: list[Row]) -> bool:
+def _has_row_names(wanted: Wanted, header: list[str], first_rows: list[Row]) -> bool:
     """Whether each row's extra cell is R's row name, in front, and not a stray one at the end."""
     task = wanted.task
     if task is None:
-        return any(cells[-1] for _, cells in sample)
+        return any(cells[-1] for _, cells in first_rows)
     try:
         placements = match_columns(task, header, [], wanted.chosen)
     except InputError:
         return False
-    without_first = [(number, cells[1:]) for number, cells in sample]
-    return _try_out(task, without_first, placements)[0] > _try_out(task, sample, placements)[0]
+    without_first = [(number, cells[1:]) for number, cells in first_rows]
+    return _try_out(task, without_first, placements)[0] > _try_out(task, first_rows, placements)[0]
 
 
-def _try_out(task: Task, sample: list[Row], placements: Placements) -> tuple[float, list[str]]:
+def _try_out(task: Task, first_rows: list[Row], placements: Placements) -> tuple[float, list[str]]:
     """With the features in these columns: the share of valid rows, and the others' faults."""
     columns = [placement.column for placement in placements.values()]
-    rows = [cells for _, cells in sample[:100] if len(cells) > max(columns, default=0)]
+    rows = [cells for _, cells in first_rows[:100] if len(cells) > max(columns, default=0)]
     marks = decimal_marks(cells[column] for cells in rows for column in columns)
     X = RowParser(task, placements, marks).parse(rows)
     faults = task.faults(X, training=True)
@@ -194,10 +200,10 @@ def _try_out(task: Task, sample: list[Row], placements: Placements) -> tuple[flo
 
 
 def _row_of_units(
-    header: list[str], sample: list[Row], own_units: Mapping[int, str | None]
+    header: list[str], first_rows: list[Row], own_units: Mapping[int, str | None]
 ) -> dict[int, str]:
     """The units in the first row, if it is a row of units. `own_units` has the columns to read."""
-    cells = sample[0][1] if sample else []
+    cells = first_rows[0][1] if first_rows else []
     filled = [c for c in own_units if c < len(cells) and not is_missing(cells[c])]
     units = {c: cells[c].strip("()[] ") for c in filled if cells[c] != header[c]}
     has_a_unit = any("/" in unit or unit == own_units[c] for c, unit in units.items())
@@ -238,22 +244,24 @@ def _without_header(task: Task, rows: list[Row], chosen: Mapping[str, str | None
         if not (is_title or is_comment(cells, width)):
             break
         left_out.append(LeftOut(row=number, reason="It is a title or a comment."))
-    sample = rows[len(left_out) :]
+    first_rows = rows[len(left_out) :]
 
-    header = [f"column_{column + 1}" for column in range(min(usual_length(sample), MOST_COLUMNS))]
+    header = [
+        f"column_{column + 1}" for column in range(min(usual_length(first_rows), MOST_COLUMNS))
+    ]
     if chosen:
         placements = match_columns(task, header, range(len(header)), chosen)
-        return Layout(header, False, placements, sample, left_out)
-    start, width = _find_by_position(task, sample)
+        return Layout(header, False, placements, first_rows, left_out)
+    start, width = _find_by_position(task, first_rows)
     header[start : start + len(task.names)] = task.names
-    return Layout(header[:width], False, _in_order(task, start), sample, left_out)
+    return Layout(header[:width], False, _in_order(task, start), first_rows, left_out)
 
 
-def _find_by_position(task: Task, sample: list[Row]) -> tuple[int, int]:
+def _find_by_position(task: Task, first_rows: list[Row]) -> tuple[int, int]:
     """The one column from which the features fit in their order, and the width of a row."""
-    d, width = len(task.features), usual_length(sample)
+    d, width = len(task.features), usual_length(first_rows)
     starts = range(width - d + 1)[:10]
-    while width > d and not any(column_of(sample, width - 1)):
+    while width > d and not any(column_of(first_rows, width - 1)):
         width -= 1
     if not starts or width > d + _MOST_UNNAMED_EXTRAS:
         raise InputError(
@@ -262,7 +270,9 @@ def _find_by_position(task: Task, sample: list[Row]) -> tuple[int, int]:
             "no_header",
         )
 
-    shares, faults = zip(*(_try_out(task, sample, _in_order(task, s)) for s in starts), strict=True)
+    shares, faults = zip(
+        *(_try_out(task, first_rows, _in_order(task, s)) for s in starts), strict=True
+    )
     best, *others = sorted(starts, key=lambda start: -shares[start])
     if shares[best] < 0.5:
         raise InputError(

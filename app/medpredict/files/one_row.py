@@ -23,7 +23,7 @@ def split_pasted(task: Task, text: str) -> tuple[dict[str, str], dict[str, str]]
             p._replace(msg=p.msg.replace("The file", "The pasted text")) for p in error.problems
         )
         raise InputError(reworded) from None
-    (_, row), *others = layout.sample
+    (_, row), *others = layout.first_rows
     if others:
         raise InputError("Paste one patient here. To score several, send them as a file.")
     if misfit := layout.misfit(row):

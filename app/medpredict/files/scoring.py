@@ -37,7 +37,7 @@ class Totals:
         self.counts += self.profile.count(predictions.X)
         self.scored += len(predictions)
         self.positive += int(predictions.positive.sum())
-        self.warned += int(predictions.flags[:, len(predictions.task.names) :].any(axis=1).sum())
+        self.warned += int(predictions.warning_flags.any(axis=1).sum())
         self.failed += len(block.errors)
         self.first_failures += islice(_failures(block), MAX_PROBLEMS - len(self.first_failures))
 

@@ -45,7 +45,7 @@ class RowScreen:
         header = self._layout.header
         for column in self.watched_columns:
             if holds_measurements(self._task, header[column], column_of(kept, column)):
-                match_columns(self._task, header, [column], self._wanted.chosen)  # it refuses
+                match_columns(self._task, header, [column], self._wanted.chosen)  # It raises.
         return kept, errors
 
     def _columns_to_watch(self) -> list[int]:
@@ -60,7 +60,7 @@ class RowScreen:
             c
             for c in layout.other_columns
             if not (is_bookkeeping(layout.header[c]) or self._wanted.is_other(layout.header[c]))
-            and all(map(is_missing, column_of(layout.sample, c)))
+            and all(map(is_missing, column_of(layout.first_rows, c)))
         ]
 
     def _is_ordinary(self, cells: list[str]) -> bool:

@@ -70,7 +70,7 @@ class Table:
         for chunk in self._choice.chunks():
             if cancelled and cancelled.is_set():
                 raise CancelledError
-            block = self._read_whole(chunk, training) or self._read_cells(chunk, training)
+            block = self._read_quickly(chunk, training) or self._read_cells(chunk, training)
             count += len(block.row_numbers)
             if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
                 raise too_many_rows(self._max_rows)
@@ -83,11 +83,11 @@ class Table:
         column = self.layout.id_column
         return None if column is None else block.chunk.column(column)
 
-    def _read_whole(self, chunk: Chunk, training: bool) -> Block | None:
+    def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
         """A chunk in which every row has valid numbers needs no screening."""
         if self._screen.watched_columns:
             return None
-        X = self.parser.parse_whole(chunk, len(self.layout.header))
+        X = self.parser.parse_chunk(chunk, len(self.layout.header))
         if X is None or np.isnan(X).all(axis=1).any():
             return None
         return None if self.task.faults(X, training=training).any() else Block(chunk, X)

@@ -126,7 +126,7 @@ class RowParser:
             values[column] = self.as_written(index, [cells[column] for cells in rows])
         return self._matrix(values, len(rows))
 
-    def parse_whole(self, chunk: Chunk, width: int) -> Floats | None:
+    def parse_chunk(self, chunk: Chunk, width: int) -> Floats | None:
         """The same result without looking at each cell, if the chunk can give its numbers."""
         if any(feature.levels for feature in self._task.features):
             return None

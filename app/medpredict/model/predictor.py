@@ -28,7 +28,7 @@ _UNVERSIONED = (*PROSE, "label_column")  # keys of a task that change no answer
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
-    """A task, an estimator for it and a threshold. It is whole without any training rows.
+    """A task, an estimator for it and a threshold. It needs no training data.
 
     One that has seen rows also has their `profile`, for warnings and drift, and a `history`.
     """

@@ -56,6 +56,11 @@ class Predictions:
         """For each row, the reasons to doubt its answer."""
         return [list(row.warnings) for row in self.row_flags]
 
+    @property
+    def warning_flags(self) -> Bools:
+        """Which of the flagger's warnings apply to each row."""
+        return self.flags[:, len(self.task.names) :]
+
     @cached_property
     def row_flags(self) -> list[RowFlags]:
         return self.flagger.by_row(self.flags)

@@ -49,22 +49,24 @@ def evaluate(
     cutoff = predictor.threshold if threshold is None else threshold
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
 
-    everyone = read_cohort(task, data, training=False, extra_columns=by, **reading)
-    whole = Sample.of(predictor.probability(everyone.X), everyone.y, everyone.patients, prevalence)
-    cohort, sample = below_diagnostic_levels(task, everyone, whole)
+    full_cohort = read_cohort(task, data, training=False, extra_columns=by, **reading)
+    full_sample = Sample.of(
+        predictor.probability(full_cohort.X), full_cohort.y, full_cohort.patients, prevalence
+    )
+    cohort, sample = below_diagnostic_levels(task, full_cohort, full_sample)
     asked = [g for name in by for g in grouping.asked_groups(name, cohort.extras[name], sample)]
     unasked = grouping.unasked_groups(task, cohort.X, sample, asked)
-    overlap = overlap_with(predictor, everyone)
-    shifted = profile.shifts(task, profile.count(everyone.population(prevalence)))
+    overlap = overlap_with(predictor, full_cohort)
+    shifted = profile.shifts(task, profile.count(full_cohort.population(prevalence)))
 
     checks = Checks(sample, cutoff, [*asked, *unasked])
     found = checks.findings()
     if prevalence is None:
-        found = circumstances.question_the_design(found, checks, everyone)
-    contradicted = circumstances.contradicted_diagnostics(task, everyone)
+        found = circumstances.question_the_design(found, checks, full_cohort)
+    contradicted = circumstances.contradicted_diagnostics(task, full_cohort)
     others: dict[Code, str | None] = {
         "training_overlap": circumstances.describe_overlap(overlap),
-        "rows_excluded": participants.too_many_excluded(everyone, task.labels),
+        "rows_excluded": participants.too_many_excluded(full_cohort, task.labels),
         "diagnostic_contradicted": " ".join(contradicted.values()),
         "shifted": circumstances.describe_shifts(shifted or []),
     }
@@ -84,8 +86,8 @@ def evaluate(
         "patient_column": cohort.patient_column,
         "prevalence": prevalence,
         "exclusions": participants.exclusions(cohort),
-        "diagnostic": _diagnostic_rows(whole.where(task.diagnosed(everyone.X))),
-        "is_training_data": bool(overlap) and is_training_data(predictor, everyone),
+        "diagnostic": _diagnostic_rows(full_sample.where(task.diagnosed(full_cohort.X))),
+        "is_training_data": bool(overlap) and is_training_data(predictor, full_cohort),
         "overlap": overlap,
         "reference": profile.reference if profile.histograms else None,
         "shifted": shifted,

@@ -64,15 +64,16 @@ def train(
     if not force and not provenance:
         guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
     task, notes = guards.keep_agreed_diagnostics(task, cohort)
-    design = Sample.of(np.zeros(len(cohort.y)), cohort.y, cohort.patients, prevalence)
-    judged, design = below_diagnostic_levels(task, cohort, design)
+    # The risks come later: for now, this sample holds only the rows' weights.
+    weighted = Sample.of(np.zeros(len(cohort.y)), cohort.y, cohort.patients, prevalence)
+    judged, weighted = below_diagnostic_levels(task, cohort, weighted)
     guards.require_enough(task, judged)
 
     cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(seed).spawn(3)
     recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
     calibration = _to_prevalence(cohort, prevalence)
     if prevalence is not None:
-        held_out = [design.with_risk(calibration.apply(run.log_odds)) for run in held_out]
+        held_out = [weighted.with_risk(calibration.apply(run.log_odds)) for run in held_out]
         notes.append(f"The risks and figures are for a prevalence of {100 * prevalence:g}%.")
     threshold = rule.pick(held_out)
     kind = "simulated rows" if provenance and provenance.simulated else "rows"

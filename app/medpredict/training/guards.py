@@ -119,7 +119,7 @@ def refuse_few_events(sample: Sample) -> None:
 
 
 def doubts(cohort: Cohort, features: int) -> Iterator[str]:
-    """Notes on the rows, for a model that fits so many features."""
+    """Notes on the size of the sample, given the number of features."""
     rarer = min(len(np.unique(cohort.groups[cohort.y == label])) for label in (0, 1))
     wanted = max(ENOUGH_EVENTS, _EVENTS_A_FEATURE * features)
     if rarer < wanted:

@@ -31,7 +31,7 @@ class ThresholdRule(NamedTuple):
         return default if sensitivity is None and threshold is None else cls(sensitivity, threshold)
 
     def pick(self, runs: Sequence[Sample]) -> float:
-        """The given one, or the highest of three digits that catches that share of the cases."""
+        """The given one, or the highest cutoff, to 3 digits, that reaches the sensitivity."""
         if self.sensitivity is None:
             return float(self.threshold or 0)
         risks = np.sort(np.concatenate([run.risk[run.is_case] for run in runs]))

@@ -49,7 +49,8 @@ def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performanc
 def assess(sample: Sample, threshold: float, method: str) -> Assessment:
     cells = "true_negative", "false_positive", "false_negative", "true_positive"
     counts = np.bincount(2 * sample.outcome + (sample.risk >= threshold), minlength=4)
-    cutoffs = Cutoffs(sample, threshold)  # The tables take them in turn, and the ROC curve last.
+    # Each call below uses up cutoffs, so the tables come first and the ROC curve last.
+    cutoffs = Cutoffs(sample, threshold)
     return {
         "threshold": threshold,
         "rows": len(sample),

@@ -44,7 +44,9 @@ class Body:
         return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
 
     async def read(self) -> bytes:
-        if HAS_ARRIVED in self._request.scope and self.is_small:  # it needs no deadline or memory
+        if (
+            HAS_ARRIVED in self._request.scope and self.is_small
+        ):  # so skip the timeout and the limits
             message = await self._request.receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
@@ -85,7 +87,7 @@ class Body:
             timeout, rate = self._traffic.timeout, self._traffic.min_rate
             message = f"The body fell {timeout:g} seconds behind a rate of {rate:,} bytes a second."
             raise HttpError(408, "timeout", message, {"Connection": "close"}) from None
-        if self._length and not body.tell():  # as plain uvicorn with httptools does
+        if self._length and not body.tell():  # uvicorn's httptools protocol drops it
             message = (
                 "The server dropped the body of a request that offers HTTP/2. Send HTTP/1.1, or "
                 "run the service with `medpredict serve` or `uvicorn --http h11`."

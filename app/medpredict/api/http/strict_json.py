@@ -27,7 +27,7 @@ _MISTAKES = {
 
 
 def parse_json(body: bytes, most_values: int = 0, *, check_keys: bool = True) -> Any:
-    """Parse a body. Each value takes about 70 bytes, so far more than `most_values` are refused."""
+    """Refuse a body with many more than `most_values` values, since each takes about 70 bytes."""
     may_have_more = most_values and len(body) > max(_SPARE_VALUES, 4 * most_values)
     if may_have_more and _count(body, b",[{") > 2 * most_values + _SPARE_VALUES:
         raise LimitError("The body holds more values than the limit on rows allows. Split it.")

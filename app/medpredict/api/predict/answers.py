@@ -39,7 +39,9 @@ _HEADING: dict[str, Any] = {
     "model": str,
     "model_version": Annotated[str, Field(description="A hash of all that the answer depends on")],
     "probability_of": str,
-    "threshold": Annotated[float, Field(description="The disease is predicted from here on")],
+    "threshold": Annotated[
+        float, Field(description="The least probability that predicts the disease")
+    ],
 }
 
 

@@ -108,11 +108,13 @@ class InstanceReader:
         return instances
 
     def _read_together(self, instances: list[Any]) -> tuple[list[FeatureValues], list[Id]]:
-        """Validate all in one call. It raises unless all are arrays, or all are whole objects."""
+        """Validate all in one call. It raises unless all are arrays, or all are complete objects."""
         if type(instances[0]) is list:
             return self._validate_rows_and_ids((instances, [None] * len(instances)))
         names = self._task.names
         rows = list(map(itemgetter(*names), instances))
+        if len(names) == 1:  # itemgetter then gives the value, and not a tuple
+            rows = list(zip(rows))
         ids = [instance.get("id") for instance in instances]
         known_keys = len(rows) * len(names) + sum("id" in instance for instance in instances)
         if sum(map(len, instances)) > known_keys:
@@ -133,6 +135,7 @@ class InstanceReader:
         elif not self._own_keys.issuperset(instance):
             instance, units, problems = self._rename_keys(instance)
         try:
+            # pydantic keeps the type's order of keys: the features, then the id.
             *row, id = self._validate_patient(instance).values()
         except ValidationError as error:
             mistyped = {detail["loc"][0] for detail in error.errors(include_url=False)}

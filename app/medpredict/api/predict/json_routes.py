@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from time import thread_time
 from typing import Any
@@ -153,7 +153,7 @@ class _JsonEndpoints:
         except InputError as error:
             raise self._refusal(query_problems + error.problems) from None
         if query_problems:
-            self._check_ranges(row, query_problems)
+            self._check_ranges(row, query_problems)  # It raises, with any range problems too.
         return query, row, id
 
     def _check_ranges(self, row: FeatureValues, earlier_problems: list[Problem]) -> Floats:
@@ -169,10 +169,8 @@ class _JsonEndpoints:
         return InputError(problems)
 
     def _count_refused(self, problems: Iterable[Problem]) -> None:
-        by_feature: defaultdict[str, int] = defaultdict(int)
-        for problem in problems:
-            if problem.type in ("missing", "out_of_range"):
-                by_feature[str(problem.loc[-1])] += 1
+        refused = (p for p in problems if p.type in ("missing", "out_of_range"))
+        by_feature = Counter(str(problem.loc[-1]) for problem in refused)
         self._state.metrics.count_refused(self._predictor.name, by_feature)
 
 

@@ -63,7 +63,7 @@ class Summary:
 
     def add(self, block: Block, predictions: Predictions) -> None:
         self._heading = heading(predictions)
-        counts = predictions.flags[:, len(predictions.task.names) :].sum(axis=0).tolist()
+        counts = predictions.warning_flags.sum(axis=0).tolist()
         for warning, rows in zip(predictions.flagger.warnings, counts, strict=True):
             self._warnings[warning.message] += rows
         if len(self._preview) < _PREVIEWED or (block.errors and len(self._failures) < _MOST_LISTED):

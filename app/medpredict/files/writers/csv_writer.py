@@ -82,7 +82,7 @@ class CsvWriter(Writer):
             columns += map(self._numbers, (explained.base[:, None], explained.contributions))
         results = list(map(self._separator.join, zip(*columns, strict=True)))
         for index, error in sorted(block.errors.items()):
-            # Errors are written in ASCII, so that they never make a file need a byte-order mark.
+            # Units are written in ASCII, so that they never make a file need a byte-order mark.
             plain = unicodedata.normalize("NFKC", error).replace("μ", "u")
             results.insert(
                 index, self._line(["", "", "", "", plain, *[""] * self._explained_cells])
