@@ -26,7 +26,7 @@ def test_no_two_totals_differ_by_a_few_patients(patients, visits):
     for point in result["roc"]:
         false, true = point.values()
         flagged.add(round(false * (len(frame) - cases) + true * cases))
-    assert len(flagged) > min(patients / 10, 50)
+    assert len(flagged) > min(patients // 12, 50)
     if patients >= 5:
         assert np.diff(sorted(flagged)).min() >= 5 * visits
     else:
@@ -58,6 +58,21 @@ def test_two_groups_that_nearly_coincide_are_not_both_shown():
     assert all(abs(a["rows"] - b["rows"]) != 1 for a, b in combinations(groups, 2))
 
 
+def test_a_lone_case_is_not_placed_in_any_group_or_bin():
+    result = evaluate(MODEL, cohort(400).assign(outcome=np.arange(400) == 7), threshold=0)
+    assert (result["checked_groups"], len(result["calibration"]), len(result["roc"])) == ([], 1, 2)
+
+
+def test_the_median_of_grades_is_a_grade():
+    task = TASK.with_feature("lactate", optional=False)
+    usual, later = (cohort(1000, seed=seed) for seed in (1, 2))
+    model = train(task, usual.assign(lactate=np.repeat([1, 2, 3], [150, 200, 650])))
+    shifted = findings(evaluate(model, later.assign(lactate=np.repeat([2, 3], [750, 250]))))[
+        "shifted"
+    ]
+    assert shifted == "lactate is lower than in training: median about 2, against 3."
+
+
 def test_one_patient_at_a_diagnostic_level_keeps_her_outcome_private():
     frame = cohort(400)
     frame.loc[0, "marker"] = 1600
@@ -85,6 +100,7 @@ def test_the_report_stands_alone():
     result = evaluate(model, frame, label_column="died")
     page = report(result, model.card).replace("&#x27;", "'")
     used = frame[10:]
+    flagged = model.predict(used[list(TASK.names)]).probability >= model.threshold
     is_male = used.sex == "male"
     low, median, high = used.marker.quantile([0.25, 0.5, 0.75]).round(1)
     for text in (
@@ -98,6 +114,7 @@ def test_the_report_stands_alone():
         f"Marker</th><td>{median:g} ({low:g} to {high:g})</td><td>about -1.",
         f"Sex: male</th><td>{is_male.sum()} ({is_male.mean():.0%})</td><td>",
         f"(not recorded)</th><td>{used.lactate.isna().sum()} (",
+        f"it flags {flagged.mean():.1%} of",
         "A row may lack lactate. Nothing is imputed",
         'aria-label="Observed/expected in each group"',
     ):

@@ -44,6 +44,7 @@ def spoilt(frame, column, value, rows):
 
 
 FIT = cohort(3000)
+RARE = cohort(3000, centre=-3)
 EVERY = np.arange(3000)
 CASES = {
     "right": (FIT, "fits", []),
@@ -57,7 +58,7 @@ CASES = {
     "slope 0.82": (
         cohort(4000, line(-0.15, 0.82), seed=4),
         "inconclusive",
-        ["imprecise", "slightly_miscalibrated"],
+        ["slightly_miscalibrated", "imprecise"],
     ),
     "one control a case": (cases_and_controls(500, 500)[0], "inconclusive", ["design_unclear"]),
     "too high": (cohort(3000, line(-0.5)), "does_not_fit", ["miscalibrated"]),
@@ -73,6 +74,11 @@ CASES = {
     "a new level": (spoilt(FIT, "sex", "M", FIT.sex == "male"), "not_valid", ["rows_excluded"]),
     "blank survivors": (
         spoilt(FIT, "outcome", None, (FIT.outcome == 0) & (EVERY < 1800)),
+        "not_valid",
+        ["rows_excluded"],
+    ),
+    "blank cases, under 5% of the rows": (
+        spoilt(RARE, "outcome", None, (RARE.outcome == 1) & (EVERY < 1000)),
         "not_valid",
         ["rows_excluded"],
     ),
@@ -149,7 +155,7 @@ def test_the_findings_give_the_real_numbers():
     assert f"In {males:,}: sex must be one of female, male" in said("a new level")
     assert "of those labelled ill" in said("refused cases")
     assert "'T2DM'" in said("another spelling")
-    low, high = re.findall(r"predicts ([\d.]+)%, ([\d.]+)% had", said("wavy"))
+    low, high = re.findall(r"predicts about ([\d.]+)%, ([\d.]+)% had", said("wavy"))
     assert float(low[1]) > 1.25 * float(low[0]) or float(low[0]) > 50
     assert float(high[1]) < float(high[0])
 

@@ -114,8 +114,8 @@ def test_ranking():
     assert codes(1, truth=lambda z: expit(-z)) == ["labels_reversed"]
     assert codes(1, truth=lambda z: expit(-1 - z / 6))[0] == "poor_ranking"
     # Two cases that both rank low are no proof of anything.
-    sample = Sample.of(np.linspace(0.01, 0.05, 50), np.isin(np.arange(50), [4, 8]).astype(int))
-    assert cautious_auc(sample).high - 11 / 96 == pytest.approx(
+    sample = Sample.of(np.linspace(0.01, 0.05, 50), np.isin(np.arange(50), [8, 12]).astype(int))
+    assert cautious_auc(sample).high - 19 / 96 == pytest.approx(
         1.96 * (51 / (12 * 2 * 48)) ** 0.5, abs=1e-3
     )
     assert list(found(sample)) == ["few_events", "imprecise"]
@@ -132,21 +132,21 @@ def test_a_bent_curve():
 
     high, low = expit(LOG_ODDS[[12, 8]])
     assert found(bent(1.3, 0.6))["miscalibrated"] == (
-        f"Where it predicts {high:.1%}, {1.3 * high:.1%} had the outcome. "
-        f"Where it predicts {low:.1%}, {0.6 * low:.1%} had the outcome."
+        f"Where it predicts about {high:.1%}, {1.3 * high:.1%} had the outcome. "
+        f"Where it predicts about {low:.1%}, {0.6 * low:.1%} had the outcome."
     )
     assert found(bent(1.2, 0.85)) == {}
     assert "miscalibrated" not in found(bent(1, 0.05, at=(12, 0)))  # It is under 3 points.
 
 
 def test_groups():
-    def with_group(factor, rows, rest=1.0, copies=1):
+    def with_group(factor, rows, rest=1.0, copies=1, code="subgroup_miscalibrated"):
         part, others = exact(rows, scaled(factor)), exact(20_000, scaled(rest))
         sample = Sample.of(
             *(np.append(getattr(part, a), getattr(others, a)) for a in ("risk", "outcome"))
         )
         groups = [Group("ward", "A", np.arange(rows))] * copies
-        return found(sample, groups=groups).get("subgroup_miscalibrated", "")
+        return found(sample, groups=groups).get(code, "")
 
     assert with_group(0.7, 400) == (
         "Where ward is A, it predicts 31.8%, and 22.2% of 400 patients had the outcome."
@@ -161,6 +161,9 @@ def test_groups():
     assert not with_group(0.6, 1000, rest=0.6)  # Recalibration would mend it.
     assert not with_group(0.75, 1000, rest=0.45)  # It would then be off the other way.
     assert with_group(0.3, 1000, rest=0.6)
+    assert with_group(0.7, 140, copies=20, code="subgroup_doubtful").endswith(
+        "of 140 patients had the outcome. Among 20 groups, that could be chance."
+    )
 
 
 def test_harm_needs_evidence_on_the_rows_that_the_threshold_decides():
@@ -202,7 +205,9 @@ def test_visits_with_unrelated_outcomes_count_nearly_in_full():
 def test_a_gap_in_rows_picked_by_outcome_is_tested_at_their_own_odds():
     picked = constant(0.02, 50, 100, prevalence=0.04)
     as_drawn = expit(logit(0.02) - logit(0.04))
-    assert gap(picked) == pytest.approx((0.04, 0.02, gap(constant(as_drawn, 50, 100)).z))
+    removed = as_drawn * (1 - as_drawn) * 4 * 50 / 60  # since the number of cases is fixed
+    expected = gap(constant(as_drawn, 50, 100)).z / (1 - removed) ** 0.5
+    assert gap(picked) == pytest.approx((0.04, 0.02, expected))
 
 
 def test_one_slip_does_not_disprove_a_certain_risk():
@@ -219,7 +224,7 @@ def test_one_slip_does_not_disprove_a_certain_risk():
         ("", "", "fits", "The model fits these patients."),
         ("shifted few_events", "few_events shifted", "inconclusive", "too few"),
         ("slightly_miscalibrated", None, "fits", "a little off"),
-        ("imprecise slightly_miscalibrated", None, "inconclusive", "perhaps only by a little"),
+        ("slightly_miscalibrated imprecise", None, "inconclusive", "by how much"),
         ("miscalibrated design_unclear", None, "does_not_fit", "unless the rows were picked"),
         ("poor_ranking miscalibrated design_unclear", None, "does_not_fit", "tell them apart"),
         ("rows_excluded miscalibrated shifted", "rows_excluded shifted", "not_valid", "left out"),

@@ -76,7 +76,9 @@ def _as_text(result: Evaluation) -> Iterator[str]:
         yield paragraph(result["advice"])
     if result["next_command"]:
         yield f"Next: {result['next_command']}"
-    yield f"{result['model']} {result['model_version']}, threshold {result['threshold']:g}"
+    yield paragraph(
+        f"{result['model']} {result['model_version']}. {wording.usefulness_note(result)}"
+    )
     yield paragraph(f"{wording.rows_note(result)} {wording.outcome_note(result)}")
     yield table(wording.figures_table(result["figures"]))
     yield table(wording.confusion_table(result))

@@ -87,6 +87,7 @@ class Cohort:
     skipped: dict[int, str]  # why each bad row cannot be used, by its number
     skipped_by_class: list[int]  # of those whose label is known
     stray_labels: int  # rows whose label is filled in, but means neither class
+    blank_labels: int
     left_out: list[LeftOut]
 
     @property
@@ -193,6 +194,7 @@ def read_cohort(
         skipped=dict(sorted(skipped.items())),
         skipped_by_class=skipped_by_class,
         stray_labels=sum(not is_missing(cell) for cell in unlabelled.values()),
+        blank_labels=sum(map(is_missing, unlabelled.values())),
         left_out=table.left_out,
     )
 

@@ -73,6 +73,7 @@ class Histogram:
         low, high = self.edges[at - 1 : at + 1]
         value = low + within * (high - low)
         digits = 0 if whole else max(0, -math.floor(math.log10(high - low)))
+        whole = whole or high - low == 1  # Such edges are most likely the values themselves.
         return f"about {math.ceil(value) if whole else value:.{digits}f}"
 
     def quartiles(self, whole: bool) -> str:

@@ -65,7 +65,7 @@ def question_the_design(found: dict[Code, str], checks: Checks, cohort: Cohort) 
         return {code: found[code] for code in found if code not in void} | {
             "design_unclear": message
         }
-    if checks.mean_is_wrong:
+    if checks.mean_is_wrong and ratio <= 2 * _MOST_CONTROLS_A_CASE:
         message = (
             "Rows that were picked by their outcome would look like this without --prevalence."
         )

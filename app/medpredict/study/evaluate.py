@@ -72,6 +72,7 @@ def evaluate(
     }
     found |= {code: message for code, message in others.items() if message}
 
+    has_ids = cohort.patient_column is not None
     result: Evaluation = {
         **conclude(found),
         "advice": "",
@@ -95,7 +96,7 @@ def evaluate(
         "checked_groups": grouping.describe_unasked(unasked, sample),
         "skipped": [{"row": row, "error": error} for row, error in cohort.skipped.items()],
         "left_out": cohort.left_out,
-        **assess(sample, cutoff, _method(predictor, sample, bool(overlap), prevalence)),  # type: ignore[typeddict-item]
+        **assess(sample, cutoff, _method(predictor, sample, bool(overlap), has_ids, prevalence)),  # type: ignore[typeddict-item]
     }
     if by:
         result["subgroups"] = grouping.describe_asked(asked, sample, cutoff)
@@ -134,7 +135,7 @@ def _diagnostic_rows(sample: Sample) -> DiagnosticRows:
 
 
 def _method(
-    predictor: Predictor, sample: Sample, has_overlap: bool, prevalence: float | None
+    predictor: Predictor, sample: Sample, has_overlap: bool, has_ids: bool, prevalence: float | None
 ) -> str:
     sentences = [f"Measured on {sample.describe()}, with 95% intervals."]
     if prevalence is not None:
@@ -143,4 +144,6 @@ def _method(
         sentences.append("The model has seen some of these rows, so the figures are too good.")
     elif not any(each.use == "trained" for each in predictor.profile.filters):
         sentences.append("This model cannot tell whether it was trained on some of these rows.")
+    elif has_ids:
+        sentences.append("Other visits of the patients that it was trained on would go unnoticed.")
     return " ".join(sentences)

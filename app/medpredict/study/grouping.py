@@ -16,7 +16,12 @@ from medpredict.task.feature import Feature
 from medpredict.validation.checks import Group
 from medpredict.validation.figures import Scorecard, figures_of, observed_expected
 from medpredict.validation.intervals import Figure
-from medpredict.validation.privacy import FEWEST_PATIENTS, differ_by_a_few, pool_small_groups
+from medpredict.validation.privacy import (
+    FEWEST_PATIENTS,
+    can_be_divided,
+    differ_by_a_few,
+    pool_small_groups,
+)
 from medpredict.validation.sample import Sample
 
 NOT_RECORDED = "(not recorded)"
@@ -58,6 +63,8 @@ def asked_groups(column: str, cells: Cells, sample: Sample) -> list[Group]:
 
 def unasked_groups(task: Task, X: Floats, sample: Sample, asked: Sequence[Group]) -> list[Group]:
     """Each level of each category, and the rows with and without each optional value."""
+    if not can_be_divided(sample):
+        return []
     groups: list[Group] = []
     by_size: dict[int, list[Ints]] = {}
 

@@ -14,6 +14,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Histogram
 from medpredict.study.grouping import NOT_RECORDED, codes_of, split
 from medpredict.task.feature import Feature
+from medpredict.validation.checks import TOLERANCE
 from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 
@@ -58,6 +59,10 @@ def too_many_excluded(cohort: Cohort, labels: tuple[str, str]) -> str | None:
             message += f", and they hold {percent(share)} of those labelled {label}"
             is_too_many = True
     is_too_many |= cohort.stray_labels > max(_MOST_EXCLUDED_OF_A_CLASS * min(kept_by_class), 1)
+    rarer = min(kept_by_class)
+    if not is_too_many and cohort.blank_labels >= max((TOLERANCE - 1) * rarer, FEWEST_PATIENTS):
+        message += f", beside only {rarer:,} of the rarer outcome"
+        is_too_many = True
     if not is_too_many:
         return None
     reasons = [f"In {each['rows']:,}: {each['reason']}" for each in exclusions(cohort)[:3]]

@@ -74,7 +74,7 @@ def _sections(result: Evaluation, card: Card) -> Iterator[str]:
     yield "<h2>Decisions at the threshold</h2>" + _table(wording.confusion_table(result))
     yield "<h2>Other thresholds</h2>" + _table(wording.thresholds_table(result))
     if result["calibration"]:
-        yield "<h2>Calibration by tenths of risk</h2>" + _table(wording.calibration_table(result))
+        yield "<h2>Calibration by band of risk</h2>" + _table(wording.calibration_table(result))
     yield f"<h2>The model</h2>{_about(card)}"
     yield "<h2>Methods</h2>" + "".join(map(_paragraph, _METHODS))
 
@@ -83,6 +83,8 @@ def _verdict(result: Evaluation) -> str:
     parts = [_paragraph(result["verdict"])]
     if result["findings"]:
         parts.append(_list(finding["message"] for finding in result["findings"]))
+    if result["conclusion"] != "not_valid":
+        parts.append(_paragraph(wording.usefulness_note(result)))
     if result["advice"]:
         parts.append(f"<p><b>What to do.</b> {escape(result['advice'])}</p>")
     if result["next_command"]:
@@ -125,6 +127,8 @@ def _participants(result: Evaluation, card: Card) -> Iterator[str]:
     if result["left_out"]:
         yield _list(iter(describe_left_out(result["left_out"])))
     yield "<h2>The patients</h2>"
+    if result["prevalence"] is not None:
+        yield _paragraph("These are the rows as they were picked, not weighted to the prevalence.")
     if result["characteristics"]:
         yield _table(wording.characteristics_table(result))
     if result["shifted"]:
@@ -146,7 +150,7 @@ def _plots(result: Evaluation) -> str:
         "The model helps where it is above both treating everyone (dashed) and treating nobody "
         "(black). The dot is its threshold."
     )
-    ranking = "The dashed line is chance. The dot is the model's threshold."
+    ranking = "Ranking by chance would follow the dashed line. The dot is the model's threshold."
     decision = _figure(plots.decision_plot(result), "Decision curve", useful)
     return calibration + decision + _figure(plots.roc_plot(result), "ROC curve", ranking)
 

@@ -168,19 +168,32 @@ def outcome_note(result: Evaluation) -> str:
     return f"The outcome is {column}, with {values}. {patients}"
 
 
+def usefulness_note(result: Evaluation) -> str:
+    """What acting on the model would do, beside treating everyone."""
+    threshold, rate = result["threshold"], result["observed_rate"]
+    [row] = [row for row in result["thresholds"] if row["threshold"] == threshold]
+    note = (
+        f"At the threshold of {threshold:g}, it flags {percent(row['share_positive'])} of the "
+        f"patients and {percent(row['sensitivity'] or 0)} of the cases."
+    )
+    if row["net_benefit"] is None:
+        return note
+    everyone = rate - (1 - rate) * threshold / (1 - threshold)
+    return (
+        f"{note} Its net benefit is {number(row['net_benefit'])}, against {number(everyone)} for "
+        "treating everyone and 0 for treating nobody."
+    )
+
+
 def rows_note(result: Evaluation) -> str:
     """What was measured, and what was not."""
-    ill, apart, cells = result["labels"][1], result["diagnostic"], result["confusion_matrix"]
+    ill, apart = result["labels"][1], result["diagnostic"]
     sentences = [
         result["method"],
         f"{result['positive_rows']:,} rows are labelled {ill}. The observed rate is "
         f"{percent(result['observed_rate'])}, and the mean predicted risk "
         f"{percent(result['mean_probability'])}.",
     ]
-    flagged = cells["true_positive"] + cells["false_positive"]
-    if flagged in (0, result["rows"]):
-        who = "everyone" if flagged else "nobody"
-        sentences.append(f"The threshold flags {who}, so it makes no use of the risks.")
     if apart["rows"]:
         cases = apart["positive_rows"]
         sentences.append(

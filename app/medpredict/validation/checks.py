@@ -60,16 +60,18 @@ class Checks:
                 "labels_reversed": f"The AUC is {self._auc.value:.2f}, well below chance: the "
                 "cases get the lower risks. Check which label means the disease."
             }
+        groups_off, groups_in_doubt = self._off_in_groups()
         faults: dict[Code, list[str]] = {
             "poor_ranking": list(self._poor_ranking()),
             "miscalibrated": list(self._miscalibration()) or self._off_along_the_curve(),
-            "subgroup_miscalibrated": self._off_in_groups(),
+            "subgroup_miscalibrated": groups_off,
             "no_net_benefit": list(self._harm()),
         }
         doubts: dict[Code, list[str]] = {"few_events": list(self._few_events())}
         if not faults["miscalibrated"]:
             doubts["slightly_miscalibrated"] = list(self._slight_miscalibration())
         if not any(faults.values()):
+            doubts["subgroup_doubtful"] = groups_in_doubt
             doubts["imprecise"] = list(self._imprecision())
         return {code: " ".join(found) for code, found in (faults | doubts).items() if found}
 
@@ -95,18 +97,16 @@ class Checks:
     @property
     def is_bent(self) -> bool:
         """Whether a stretch of the curve would still be off after recalibration."""
-        return bool(self._stretches_off(self._recalibrated or self._sample))
+        return bool(self._stretches_off(self._recalibrated))
 
     @cached_property
-    def _recalibrated(self) -> Sample | None:
-        """The sample with its mean risk and its slope put right, if either is surely off."""
+    def _recalibrated(self) -> Sample:
+        """The sample with its mean risk put right, and its slope too if that is surely off."""
         sample = self._sample
         if self.slope_is_off:
             intercept, slope = (each.value for each in regression.line(sample))
-        elif self.mean_is_off:
-            intercept, slope = np.nan_to_num(regression.intercept(sample).value), 1
         else:
-            return None
+            intercept, slope = np.nan_to_num(regression.intercept(sample).value), 1
         return sample.with_risk(sigmoid(intercept + slope * sample.log_odds))
 
     def _off_along_the_curve(self) -> list[str]:
@@ -117,7 +117,7 @@ class Checks:
         too_low = max((g for g in off if g.z > 0), key=lambda g: g.z, default=None)
         too_high = min((g for g in off if g.z < 0), key=lambda g: g.z, default=None)
         return [
-            f"Where it predicts {percent(g.expected)}, {percent(g.observed)} had the outcome."
+            f"Where it predicts about {percent(g.expected)}, {percent(g.observed)} had the outcome."
             for g in (too_low, too_high)
             if g
         ]
@@ -166,35 +166,34 @@ class Checks:
         how = "too extreme" if self._slope.value < 1 else "too close to the average"
         return f"Its risks are {how} (calibration slope {self._slope}, where 1 is right)."
 
-    def _off_in_groups(self) -> list[str]:
+    def _off_in_groups(self) -> tuple[list[str], list[str]]:
+        """Those that are surely off, and those that would be if they alone had been checked."""
         sure = sure_among(len(self._groups), _GROUP_FALSE_ALARMS)
-        # Where the whole is off, so is each group. Only what recalibration would leave is news.
-        mended = self._recalibrated
+        sure_if_mended = sure if self.mean_is_off or self.slope_is_off else Z
         found = []
         for column, name, rows in self._groups:
             part = self._sample.where(rows)
             own = gap(part)
-            if not self._group_is_off(part, own, sure):
+            if abs(own.z) <= min(sure, SURE) or not self._is_large(part, own):
                 continue
-            if mended is not None:
-                left = gap(rest := mended.where(rows))
-                if left.z * own.z < 0 or not self._group_is_off(rest, left, sure):
-                    continue
-            message = (
-                f"Where {column} is {name}, it predicts {percent(own.expected)}, and "
-                f"{percent(own.observed)} of {part.patients:,} patients had the outcome."
-            )
-            found.append((-abs(own.z), message))
-        messages = [message for _, message in sorted(found)]
-        if len(messages) > _MOST_NAMED:
-            messages[_MOST_NAMED:] = [f"In all, {len(messages)} groups are off."]
-        return messages
+            # Where the whole is off, so is each group. Only what recalibration would leave is news.
+            if math.copysign(1, own.z) * gap(self._recalibrated.where(rows)).z > sure_if_mended:
+                message = (
+                    f"Where {column} is {name}, it predicts {percent(own.expected)}, and "
+                    f"{percent(own.observed)} of {part.patients:,} patients had the outcome."
+                )
+                found.append((abs(own.z), message))
+        found.sort(reverse=True)
+        off = [message for z, message in found if z > sure]
+        if len(off) > _MOST_NAMED:
+            off[_MOST_NAMED:] = [f"In all, {len(off)} groups are off."]
+        if off or not found:
+            return off, []
+        return [], [found[0][1], f"Among {len(self._groups):,} groups, that could be chance."]
 
-    def _group_is_off(self, part: Sample, own: Gap, sure: float) -> bool:
-        if abs(own.z) <= sure or not self._matters(own):
-            return False
-        is_surely_large = _is_beyond(figures.observed_expected(part), _MEAN_TOLERANCE)
-        return is_surely_large or own.factor >= TOLERANCE
+    def _is_large(self, part: Sample, own: Gap) -> bool:
+        is_surely_beyond = _is_beyond(figures.observed_expected(part), _MEAN_TOLERANCE)
+        return self._matters(own) and (is_surely_beyond or own.factor >= TOLERANCE)
 
     def _harm(self) -> Iterator[str]:
         """Treating those that it flags does harm if their true risk is below the threshold.
@@ -218,9 +217,10 @@ class Checks:
     def _few_events(self) -> Iterator[str]:
         if self.events < ENOUGH_EVENTS:
             others, cases = self._sample.patients_by_class
+            when = " at some visit" if self._sample.has_repeats else ""
             yield (
-                f"Patients with the outcome: {cases:,}. Without it: {others:,}. A validation "
-                f"needs {ENOUGH_EVENTS} of each, so read the intervals, not the values."
+                f"Patients with the outcome{when}: {cases:,}. Without it{when}: {others:,}. A "
+                f"validation needs {ENOUGH_EVENTS} of each, so read the intervals, not the values."
             )
 
     def _imprecision(self) -> Iterator[str]:

@@ -17,6 +17,7 @@ SURE = 2.7  # standard errors, which chance passes in 0.7% of samples
 
 _FEWEST_EXPECTED = 0.05  # cases; so that one mislabelled row cannot disprove a risk of 0 or 1
 _EVENTS_TO_TRUST = 10
+_MOST_REMOVED = 0.9
 
 
 class Gap(NamedTuple):
@@ -61,6 +62,10 @@ def _variance_if_right(sample: Sample) -> float:
     share = sample.weight / sample.weight.sum()
     of_rows = share**2 * sample.risk * (1 - sample.risk)
     residuals = share * (sample.outcome - sample.risk)
+    if sample.quotas and not sample.has_repeats:
+        # The study's number of cases is fixed, which removes a part (Prentice and Pyke, 1979).
+        removed = of_rows.sum() * len(sample) ** 2 * (1 / sample.quotas.rows).sum()
+        return float(of_rows.sum() * (1 - (1 - _doubt(sample)) * min(removed, _MOST_REMOVED)))
     if not (sample.has_repeats and of_rows.any()):
         return float(of_rows.sum())
 
@@ -69,8 +74,12 @@ def _variance_if_right(sample: Sample) -> float:
     by_patient = np.bincount(sample.patient, residuals)
     measured = of_rows.sum() * max(by_patient @ by_patient / (residuals @ residuals), 1)
     highest = np.square(np.bincount(sample.patient, np.sqrt(of_rows))).sum()
-    doubt = _EVENTS_TO_TRUST / (_EVENTS_TO_TRUST + min(sample.patients_by_class))
+    doubt = _doubt(sample)
     return float(doubt * highest + (1 - doubt) * measured)
+
+
+def _doubt(sample: Sample) -> float:
+    return _EVENTS_TO_TRUST / (_EVENTS_TO_TRUST + min(sample.patients_by_class))
 
 
 def _x_log_ratio(x: float, y: float) -> float:

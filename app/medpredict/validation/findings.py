@@ -18,6 +18,7 @@ Code = Literal[
     "design_unclear",
     "imprecise",
     "few_events",
+    "subgroup_doubtful",
     "slightly_miscalibrated",
     "shifted",
 ]
@@ -40,6 +41,7 @@ _MEANINGS: dict[Code, tuple[Conclusion, str]] = {
     "design_unclear": ("inconclusive", f"{_CANNOT_TELL}: they look picked by their outcome."),
     "imprecise": ("inconclusive", f"{_CANNOT_TELL}: the intervals are too wide."),
     "few_events": ("inconclusive", f"{_CANNOT_TELL}: there are too few of them."),
+    "subgroup_doubtful": ("fits", f"{_FITS} as a whole, but may be wrong for a group."),
     "slightly_miscalibrated": ("fits", f"{_FITS}, although its risks are a little off."),
     "shifted": ("fits", f"{_FITS}, although they differ from those that it was made for."),
 }
@@ -64,7 +66,8 @@ def conclude(found: Mapping[Code, str]) -> Judgement:
         codes = [code for code in codes if _MEANINGS[code][0] != "inconclusive"]
     conclusion, verdict = _MEANINGS[codes[0]] if codes else ("fits", f"{_FITS}.")
     if conclusion == "inconclusive" and "slightly_miscalibrated" in found:
-        verdict = "The model's risks are off for these patients, but perhaps only by a little."
+        codes.sort(key=lambda code: code != "slightly_miscalibrated")  # It is the news.
+        verdict = "The model's risks are surely off here, but these rows cannot show by how much."
     if codes[:1] == ["miscalibrated"] and "design_unclear" in found:
         verdict = f"{_DOES_NOT_FIT}, unless the rows were picked by their outcome."
     findings: list[Finding] = [{"code": code, "message": found[code]} for code in codes]

@@ -13,6 +13,11 @@ FEWEST_PATIENTS = 5
 _ROWS_LOOKED_AT = 1000  # enough to find 5 patients among repeat visits
 
 
+def can_be_divided(sample: Sample) -> bool:
+    """With under 5 patients in a class, any group or bin would say where those few are."""
+    return min(sample.patients_by_class) >= FEWEST_PATIENTS
+
+
 class Cutoffs:
     """The risks at which tables and curves may divide a sample.
 
@@ -38,7 +43,11 @@ class Cutoffs:
         if self._places[at] == place:
             return True
         before, after = self._places[at - 1 : at + 1]
-        is_safe = self._holds_enough(before, place) and self._holds_enough(place, after)
+        is_safe = (
+            can_be_divided(self._sample)
+            and self._holds_enough(before, place)
+            and self._holds_enough(place, after)
+        )
         if is_safe:
             insort(self._places, place)
         return is_safe

@@ -27,6 +27,7 @@ class Quotas(NamedTuple):
     """How a study was drawn that fixed its numbers of cases and controls."""
 
     weights: Floats  # of a control and of a case
+    rows: Floats  # in each class
     shares: Floats  # [2, patients]: each patient's share of all the rows of each class
 
 
@@ -53,7 +54,8 @@ class Sample:
         if prevalence is None:
             return cls(risk, outcome, np.ones(len(outcome)), patient, has_repeats)
         rows = np.array([np.bincount(patient, outcome == label) for label in (0, 1)])
-        quotas = Quotas(class_weights(outcome, prevalence), rows / rows.sum(axis=1)[:, None])
+        sizes = rows.sum(axis=1)
+        quotas = Quotas(class_weights(outcome, prevalence), sizes, rows / sizes[:, None])
         return cls(risk, outcome, quotas.weights[outcome], patient, has_repeats, quotas)
 
     def __len__(self) -> int:

@@ -108,7 +108,7 @@ class InstanceReader:
         return instances
 
     def _read_together(self, instances: list[Any]) -> tuple[list[FeatureValues], list[Id]]:
-        """Validate all in one call. It raises unless all are arrays, or all are complete objects."""
+        """Validate all in one call. It raises unless all are arrays, or all complete objects."""
         if type(instances[0]) is list:
             return self._validate_rows_and_ids((instances, [None] * len(instances)))
         names = self._task.names
