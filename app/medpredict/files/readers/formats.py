@@ -14,12 +14,10 @@ def read_file(
 ) -> Sheets:
     buffered = io.BufferedReader(cast(Any, file), PEEK)
     start = buffered.peek()[:4]
-    if start == b"PK\x03\x04":
+    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):  # a zip archive or a compound file
         from medpredict.files.readers.workbook import read_workbook  # slow to import
 
         return read_workbook(buffered.read(), sheet, max_unpacked)
-    if start == b"\xd0\xcf\x11\xe0":
-        raise InputError("The file is an old .xls workbook, or has a password. Save it as .xlsx.")
     if start[:2] == b"\x1f\x8b":
         raise InputError("The file is compressed with gzip. Unpack it first.")
     return read_text(buffered, encoding)
