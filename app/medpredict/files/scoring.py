@@ -90,5 +90,13 @@ def scored_header(table: Table, explain: bool) -> list[str]:
     """The input's columns, then ours."""
     explained = ["base", *(f"contribution_{name}" for name in table.task.names)] if explain else []
     ours = [*RESULT_COLUMNS, *explained, *LAST_COLUMNS]
-    # A file that is scored again must not end up with two columns called `prediction`.
-    return [*(f"input_{name}" if name in ours else name for name in table.layout.header), *ours]
+    taken = {*ours, *table.layout.header}
+    theirs = []
+    for name in table.layout.header:
+        # A column with one of our names gets `input_` in front, until no other has its name.
+        new_name = name
+        while name in ours and new_name in taken:
+            new_name = f"input_{new_name}"
+        taken.add(new_name)
+        theirs.append(new_name)
+    return [*theirs, *ours]

@@ -56,9 +56,10 @@ def is_measurement(task: Task, name: str, numbers: Sequence[float | str]) -> boo
 
 def is_bookkeeping(name: str) -> bool:
     """Whether a column holds an id, a row number or one of our own results."""
-    ours = name.removeprefix("input_") in (*RESULT_COLUMNS, "base", *LAST_COLUMNS)
+    bare = re.sub("^(input_)+", "", name)
+    ours = bare in (*RESULT_COLUMNS, "base", *LAST_COLUMNS)
     is_key = is_id(name) or "id" in words_of(name) or _ROW_NUMBER.fullmatch(normalise_name(name))
-    return bool(ours or is_key or name.startswith(("contribution_", "input_contribution_")))
+    return bool(ours or is_key or bare.startswith("contribution_"))
 
 
 def parse_choices(pairs: Sequence[str]) -> dict[str, str]:
