@@ -1,13 +1,19 @@
+import datetime
 import io
 import re
 import subprocess
 import zipfile
+from decimal import Decimal
 
 import openpyxl
 import pytest
 
+import medpredict
 from medpredict.errors import InputError, LimitError
-from medpredict.files.writers.xlsx_writer import XLSX
+from medpredict.files.scoring import scored_header
+from medpredict.files.sheet import Chunk, Sheet, TypedCell
+from medpredict.files.table import Table
+from medpredict.files.writers.xlsx_writer import XLSX, XlsxWriter
 from tests.helpers import (
     DIABETES,
     ROW,
@@ -30,7 +36,8 @@ def rewritten(book, pattern, replacement):
     out = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(book)) as old, zipfile.ZipFile(out, "w") as new:
         for name in old.namelist():
-            new.writestr(name, re.sub(pattern, replacement, old.read(name).decode()))
+            text = re.sub(pattern, replacement, old.read(name).decode("latin-1"))
+            new.writestr(name, text.encode("latin-1"))
     return out.getvalue()
 
 
@@ -198,3 +205,148 @@ def test_libreoffice_shows_the_right_ids_accents_and_numbers(with_ids, tmp_path)
     assert [row["id"] for row in text] == ["Zoë", "'=1+1"]
     assert float(book[0]["probability"]) == pytest.approx(float(text[0]["probability"]))
     assert book[0]["bmi"] == text[0]["bmi"] == "34.2"
+
+
+def with_bmi(*values):
+    return [NAMES, *([*ROW[:5], value, *ROW[6:]] for value in values)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "failed"),
+    [
+        ('fullCalcOnLoad="1"', [3, 4, 6]),
+        ('calcMode="manual" calcOnSave="0"', [3, 4, 6]),
+        ('calcCompleted="0"', [3, 4, 6]),
+        ('calcMode="manual"', [6]),
+        ("", [6]),
+    ],
+)
+def test_each_cell_of_an_array_formula_needs_a_calculated_value(settings, failed):
+    book = as_workbook(Data=with_bmi(34.2, "=A1", 0, 34.2, None, 0))
+    book = rewritten(book, r"<f>A1</f><v ?/?>(</v>)?", '<f t="array" ref="F3:F6">A1</f><v>0</v>')
+    errors = read(rewritten(book, 'fullCalcOnLoad="1"', settings))[1]
+    assert list(errors) == failed
+    assert all("uncalculated" in error for error in errors.values())
+
+
+OWN_CELLS = {
+    "seen": datetime.datetime(2024, 3, 5),
+    "drawn": datetime.datetime(2024, 3, 5, 8, 30, 15),
+    "at": datetime.time(8, 30),
+    "ratio": 0.015427641812432,
+    "phone": 612345678901,
+    "consent": True,
+    "ward": "12",
+    "patient_id": 7,
+}
+
+
+@pytest.fixture(scope="module")
+def books(tmp_path_factory):
+    """One workbook in each format, as LibreOffice calculates and saves it."""
+    folder = tmp_path_factory.mktemp("books")
+    names, *rows = with_bmi(34.2, "=34.2", "=1/0", "=0", '=""', 34.2, None)
+    book, sheet = sheet_of([*names, *OWN_CELLS], *([*row, *OWN_CELLS.values()] for row in rows))
+    sheet.merge_cells("F7:F8")
+    sheet["P3"].number_format = "000"
+    for cell in sheet["N"]:
+        cell.number_format = "General"
+    book.save(folder / "in.xlsx")
+    command = [program("soffice"), f"-env:UserInstallation={folder.as_uri()}/profile", "--headless"]
+    for kind in ("xlsx", "xls", "ods"):
+        arguments = ["--convert-to", kind, "--outdir", "out", "in.xlsx"]
+        subprocess.run([*command, *arguments], cwd=folder, check=True, capture_output=True)
+    return {path.suffix: path.read_bytes() for path in (folder / "out").iterdir()}
+
+
+@pytest.mark.parametrize("kind", [".xlsx", ".xls", ".ods"])
+def test_each_format_gives_the_same_rows_and_keeps_its_types(books, client, kind):
+    rows, errors = read(books[kind])
+    no_bmi = [*ROW[:5], None, *ROW[6:]]
+    assert (rows, list(errors)) == ([ROW, ROW, no_bmi, no_bmi, ROW, ROW], [4])
+
+    scored = client.post(FILE, content=books[kind], headers={"Accept": XLSX}).content
+    header, first, second, *_ = openpyxl.load_workbook(io.BytesIO(scored)).active.values
+    own = {name: first[header.index(name)] for name in OWN_CELLS}
+    assert own == OWN_CELLS
+    assert second[header.index("patient_id")] == "007"
+
+
+@pytest.mark.parametrize("kind", [".xls", ".ods"])
+def test_a_placeholder_fails_if_no_program_calculated_the_workbook(books, kind):
+    if kind == ".xls":  # the record that names the calculating program becomes an unknown one
+        book = books[kind].replace(b"\xc1\x01\x08\x00", b"\xff\x0f\x08\x00")
+    else:
+        book = rewritten(books[kind], r"generator>[^<]+</meta", "generator>ODFPY</meta")
+    errors = read(book)[1]
+    assert [row for row in errors if "uncalculated" in errors[row]] == [5, 6]
+
+
+def test_an_error_that_is_saved_with_the_value_zero_fails(books):
+    error = r'"string" office:string-value="" calcext:value-type="error"'
+    book = rewritten(books[".ods"], error, '"float" office:value="0"')
+    assert b'"error"' not in book
+    assert list(read(book)[1]) == [4]
+
+
+def test_a_workbook_that_cannot_be_read_is_refused_with_the_cause(books):
+    xls, ods = books[".xls"], books[".ods"]
+    encrypted = "<manifest:encryption-data/></manifest:manifest>"
+    cases = [
+        (xls.replace(b"\xe1\x00\x02\x00", b"\x2f\x00\x02\x00"), "has a password"),
+        (rewritten(ods, "</manifest:manifest>", encrypted), "has a password"),
+        (xls[: len(xls) // 2], "damaged"),
+        (ods[: len(ods) // 2], "damaged"),
+        (rewritten(ods, "</table:table>", ""), "damaged"),
+        (books[".xlsx"].replace(b"workbook.xml", b"workbook.bin"), r"\.xlsb"),
+        (books[".xlsx"].replace(b"workbook.xml", b"document.xml"), "not a workbook"),
+    ]
+    for data, cause in cases:
+        with pytest.raises(InputError, match=cause):
+            read(data)
+
+
+def test_each_format_has_the_same_size_limit(books):
+    repeated = '<table:table-row table:number-rows-repeated="100000" table:style-name="ro1">'
+    long = rewritten(books[".ods"], '<table:table-row table:style-name="ro1">', repeated)
+    array = '<f t="array" ref="A1:XFD1048576">'
+    wide = rewritten(as_workbook(Data=with_bmi("=A1")), "<f>", array)
+    for data, limit in ((books[".xls"], 4000), (long, 1_000_000), (wide, 1 << 27)):
+        with pytest.raises(LimitError, match="unpacks"):
+            read(data, max_unpacked_bytes=limit)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (False, False),
+        (1 / 3, 1 / 3),
+        (Decimal("1.25"), 1.25),
+        ("12", "12"),
+        (datetime.date(2024, 3, 5), datetime.datetime(2024, 3, 5)),
+        (datetime.timedelta(hours=30), datetime.timedelta(hours=30)),
+        # A workbook cannot hold these.
+        (2**60 + 1, "1152921504606846977"),
+        (float("inf"), "inf"),
+        (datetime.date(1899, 1, 1), "1899-01-01"),
+        (datetime.datetime(2024, 3, 5, tzinfo=datetime.UTC), "2024-03-05 00:00:00+00:00"),
+    ],
+)
+def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected):
+    cell, out = TypedCell(value), io.BytesIO()
+    cell.value = value
+    row = [*("" if x is None else str(x) for x in ROW), cell]
+    sheets = ([Sheet(iter([Chunk([(2, row)])]), header=[*NAMES, "note"])] for _ in range(1))
+    with Table(DIABETES, sheets) as table, XlsxWriter(table, False, out) as writer:
+        writer.write(next(table.blocks()), medpredict.load("diabetes").predict([ROW]))
+    written = openpyxl.load_workbook(out).active["I2"].value
+    assert (written, type(written)) == (expected, type(expected))
+
+
+def test_no_two_columns_of_a_scored_file_share_a_name():
+    own = ["error", "input_error", "input_input_error", "prediction"]
+    data = as_csv([[*own, *NAMES], ["a", "b", "c", "d", *ROW]]).encode()
+    with Table(DIABETES, io.BytesIO(data)) as table:
+        header = scored_header(table, explain=True)
+    assert header[:4] == ["input_input_input_error", *own[1:3], "input_prediction"]
+    assert len(set(header)) == len(header)

@@ -20,7 +20,7 @@ _HEAD_CHARACTERS = 1 << 20
 
 
 class TypedCell(str):
-    """A cell's text, with the date, time, boolean or number that its format stored.
+    """A cell's text, with the date, time, boolean, number or text that its format stored.
 
     It passes through the pipe as text, and lets a writer give the cell its type back.
     """

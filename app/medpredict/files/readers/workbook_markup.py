@@ -1,95 +1,50 @@
-"""What a sheet's XML says and its saved values do not: formulas, merges and number formats."""
+"""What a sheet's markup says and its saved values do not: formulas, merges and number formats.
 
-import posixpath
+A program that writes formulas cannot calculate them. It saves no value, or a placeholder: 0 or
+empty text. Each format has its own sign that a file came from such a program.
+"""
+
 import re
-import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from xml.etree import ElementTree
+from itertools import product
 
 Position = tuple[int, int]  # the row and the column, from 0
 
-_FORMULA_OR_MERGE = re.compile(rb"<(?:\w+:)?(?:f[ />]|mergeCell )")
+UNKNOWN_FORMULA = "=(formula)"
+
+_MOST_CELLS_SPANNED = 1 << 21
 _FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0#]|[-+/():$ ]')
+
+
+class RefusedWorkbookError(Exception):
+    """The file cannot be read, for a reason that the user can be told."""
 
 
 @dataclass
 class Markup:
-    uncalculated: dict[Position, str] = field(default_factory=dict)  # each one's formula
-    formats: dict[Position, str] = field(
-        default_factory=dict
-    )  # only those that pad or label digits
+    valueless: dict[Position, str] = field(default_factory=dict)  # each one's formula or error
+    formats: dict[Position, str] = field(default_factory=dict)  # those that pad or label digits
     merged: list[tuple[Position, Position]] = field(default_factory=list)  # first and last cell
+    _spanned: int = 0
+
+    def span(self, first: Position, last: Position) -> Iterator[Position]:
+        """The cells of a range. A few bytes can name billions, so their total is limited."""
+        rows, columns = range(first[0], last[0] + 1), range(first[1], last[1] + 1)
+        self._spanned += len(rows) * len(columns)
+        if self._spanned > _MOST_CELLS_SPANNED:
+            raise MemoryError
+        return product(rows, columns)
 
 
-class MarkupReader:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        book = self._xml("xl/workbook.xml")
-        targets = {
-            r.get("Id"): r.get("Target", "") for r in self._xml("xl/_rels/workbook.xml.rels")
-        }
-        self._parts = {}
-        for sheet in book.iterfind("{*}sheets/{*}sheet"):
-            [link] = [value for key, value in sheet.items() if key.endswith("}id")]
-            self._parts[sheet.get("name")] = posixpath.join("/xl", targets[link]).lstrip("/")
-        # A program that writes formulas cannot calculate them. It saves no value, or it saves 0 and
-        # asks for a calculation on opening.
-        asks = (part.get("fullCalcOnLoad") for part in book.iterfind("{*}calcPr"))
-        self._zero_is_no_value = any(value in ("1", "true") for value in asks)
-        self._formats = self._digit_formats() if "xl/styles.xml" in archive.namelist() else {}
+def has_password() -> RefusedWorkbookError:
+    return RefusedWorkbookError("The workbook has a password. Save a copy without one.")
 
-    def read(self, sheet: str) -> Markup:
-        found, part = Markup(), self._parts[sheet]
-        if not self._formats and not _FORMULA_OR_MERGE.search(self._archive.read(part)):
-            return found
-        row = -1
-        with self._archive.open(part) as file:
-            for _, element in ElementTree.iterparse(file):
-                if element.tag.endswith("}row"):
-                    row = int(element.get("r", row + 2)) - 1
-                    self._read_row(element, row, found)
-                    element.clear()
-                elif element.tag.endswith("}mergeCell"):
-                    corners = element.get("ref", "").split(":")
-                    found.merged.append((_position(corners[0]), _position(corners[-1])))
-        return found
 
-    def _read_row(self, element: ElementTree.Element, row: int, found: Markup) -> None:
-        space = element.tag.removesuffix("row")
-        address, after = "A1", -1  # a cell without an address follows the one before it
-        for cell in element:
-            if "r" in cell.attrib:
-                address, after = cell.attrib["r"], 0
-            else:
-                after += 1
-            formula, code = cell.find(f"{space}f"), self._formats.get(cell.get("s", ""))
-            if formula is None and code is None:
-                continue
-            at = row, _position(address)[1] + after
-            value = cell.findtext(f"{space}v")
-            is_empty_text = value == "" and cell.get("t") == "str" and not self._zero_is_no_value
-            has_no_value = not (value or is_empty_text) or (value == "0" and self._zero_is_no_value)
-            if formula is not None and has_no_value:
-                found.uncalculated[at] = f"={formula.text or '(formula)'}"
-            elif code:
-                found.formats[at] = code
-
-    def _digit_formats(self) -> dict[str, str]:
-        """The format of each style that shows a whole number with leading zeros or with text."""
-        styles = self._xml("xl/styles.xml")
-        codes = {
-            each.get("numFmtId"): each.get("formatCode", "").partition(";")[0]
-            for each in styles.iterfind("{*}numFmts/{*}numFmt")
-        }
-        formats = {}
-        for number, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
-            code = codes.get(style.get("numFmtId"), "")
-            if "0" in code and code != "0" and not _FORMAT_PART.sub("", code):
-                formats[str(number)] = code
-        return formats
-
-    def _xml(self, part: str) -> ElementTree.Element:
-        return ElementTree.fromstring(self._archive.read(part))
+def digit_format(code: str) -> str | None:
+    """The format of positive numbers, if it shows a whole number with leading zeros or text."""
+    code = code.partition(";")[0]
+    return code if "0" in code and code != "0" and not _FORMAT_PART.sub("", code) else None
 
 
 def as_shown(digits: str, code: str) -> str:
@@ -101,11 +56,3 @@ def as_shown(digits: str, code: str) -> str:
         own, digits = (digits, "") if at == places[0] else (digits[-1:], digits[:-1])
         shown[at] = own or parts[at].strip("#")
     return "".join(shown)
-
-
-def _position(address: str) -> Position:
-    letters = address.rstrip("0123456789")
-    column = 0
-    for letter in letters:
-        column = column * 26 + ord(letter.upper()) - ord("A") + 1
-    return int(address[len(letters) :]) - 1, column - 1
