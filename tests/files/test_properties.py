@@ -37,7 +37,7 @@ def test_random_tables_in_random_dialects_read_back(data):
         quoting=csv.QUOTE_ALL if must_quote else csv.QUOTE_MINIMAL,
     )
     encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
-    named = {"encoding": encoding} if encoding == "cp1252" else {}
+    named = {"encoding": encoding} if encoding in ("cp1252", "utf-16-le") else {}
     good, errors, cells, _ = read_all(text.encode(encoding), **named)
     assert (good, errors) == (rows * (1 + bool(joined)), {})
     assert [row for _, row in cells] == body + joined[1:]

@@ -83,7 +83,7 @@ def run(options: argparse.Namespace) -> int:
             for block in blocks_to_score(table):
                 predictions = model.predict_matrix(
                     block.X, explain=options.explain, threshold=options.threshold
-                )
+                ).with_limits(block.limits)
                 totals.add(block, predictions)
                 writer.write(block, predictions)
                 next(progress, None)
@@ -122,7 +122,7 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
     shifts = totals.shifts(table.task)
     lines += [NO_DISTRIBUTION] if shifts is None else [f"Shifted: {s['message']}" for s in shifts]
     encoding, id_column = table.source.encoding or "ascii", table.layout.id_column
-    if not encoding.startswith(("ascii", "utf")):
+    if not encoding.startswith(("ascii", "utf-8")):
         lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")
     ids = column_of(table.layout.first_rows, id_column) if id_column is not None else []
     has_leading_zeros = any(id.isdecimal() and len(id) > 1 and id.startswith("0") for id in ids)

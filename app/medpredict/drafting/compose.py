@@ -98,7 +98,7 @@ def _labels(header: str, cells: list[str], positive: str | None) -> Guess:
         values.sort(key=_sign)
 
     keys: dict[str, Any] = {"labels": tuple(values), "label_column": header or None}
-    is_code = (is_number(v) or v in chain(*WORDS) or not normalise_name(v) for v in values)
+    is_code = (is_number(v) or v in chain(*WORDS) or not words_of(v) for v in values)
     if any(is_code):
         word = "_".join(words_of(header)) or "event"
         keys["labels"] = f"no_{word}", word

@@ -5,15 +5,17 @@ import io
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from medpredict.errors import InputError, Problem
+from medpredict.files.in_memory import GIVEN_LABELS, MemoryRows
 from medpredict.files.labels import (
     UNLABELLED,
     LabelCoding,
@@ -21,9 +23,9 @@ from medpredict.files.labels import (
     read_labels,
     why_unlabelled,
 )
+from medpredict.files.layout import Layout
 from medpredict.files.patients import choose_patient_column, may_be_a_patient, number_patients
-from medpredict.files.readers.memory import GIVEN_LABELS, read_memory
-from medpredict.files.sheet import LeftOut, Sheets
+from medpredict.files.sheet import LeftOut
 from medpredict.files.table import Table
 from medpredict.files.values import is_missing
 from medpredict.ml.arrays import Bools, Floats, Ints
@@ -64,13 +66,6 @@ class RawInput:
         if isinstance(data, str | os.PathLike):
             return cls(Path(data).read_bytes(), Path(data).name, path=os.fspath(data))
         return data if isinstance(data, cls) else cls(data)
-
-    def open(self, task: Task, labels: Any = None) -> IO[bytes] | Sheets:
-        if not isinstance(self.content, bytes):
-            return read_memory(self.content, task.names, labels)
-        if labels is not None:
-            raise InputError("A file's labels must be a column of it.")
-        return io.BytesIO(self.content)
 
 
 @dataclass(frozen=True)
@@ -147,18 +142,11 @@ def read_cohort(
     data, labels = RawInput.of(data), options.get("labels")
     label_column = options.get("label_column") if labels is None else GIVEN_LABELS
     group_column = options.get("group_column")
-    with Table(
-        task,
-        data.open(task, labels),
-        sheet=options.get("sheet"),
-        encoding=options.get("encoding"),
-        columns=options.get("columns"),
-        set_aside=list(filter(None, (label_column, group_column, *extra_columns))),
-        **data.limits or {},
-    ) as table:
+    set_aside = list(filter(None, (label_column, group_column, *extra_columns)))
+    with _open(task, data, set_aside, options) as table:
         layout, header = table.layout, table.layout.header
         labelled = label_columns(layout, task, label_column)
-        extras = {name: _find_extra(table, name) for name in extra_columns}
+        extras = {name: _find_extra(task, layout, name) for name in extra_columns}
         ids = [find_column(header, group_column)] if group_column else []
         if group_column is None:
             others = (column for column in layout.other_columns if column not in labelled)
@@ -195,7 +183,26 @@ def read_cohort(
         skipped_by_class=skipped_by_class,
         stray_labels=sum(not is_missing(cell) for cell in unlabelled.values()),
         blank_labels=sum(map(is_missing, unlabelled.values())),
-        left_out=table.left_out,
+        left_out=table.left_out if isinstance(table, Table) else [],
+    )
+
+
+def _open(
+    task: Task, data: RawInput, set_aside: list[str], options: ReadOptions
+) -> AbstractContextManager[Table | MemoryRows]:
+    labels, columns = options.get("labels"), options.get("columns") or {}
+    if not isinstance(data.content, bytes):
+        return nullcontext(MemoryRows(task, data.content, labels, columns, set_aside))
+    if labels is not None:
+        raise InputError("A file's labels must be a column of it.")
+    return Table(
+        task,
+        io.BytesIO(data.content),
+        sheet=options.get("sheet"),
+        encoding=options.get("encoding"),
+        columns=columns,
+        set_aside=set_aside,
+        **data.limits or {},
     )
 
 
@@ -205,26 +212,34 @@ def _as_words(labels: object) -> list[str]:
     return list(map(str, labels)) if isinstance(labels, list | tuple | set) else [str(labels)]
 
 
-def _find_extra(table: Table, name: str) -> int:
+def _find_extra(task: Task, layout: Layout, name: str) -> int:
     """A column by its header, or by the name of the feature that it holds."""
-    match = table.task.name_table.find(name)
-    placement = table.layout.placements.get(match.feature) if match else None
-    return placement.column if placement else find_column(table.layout.header, name)
+    match = task.name_table.find(name)
+    placement = layout.placements.get(match.feature) if match else None
+    return placement.column if placement else find_column(layout.header, name)
 
 
 def _read_rows(
-    table: Table, columns: Sequence[int], training: bool, cancelled: threading.Event | None
+    table: Table | MemoryRows,
+    columns: Sequence[int],
+    training: bool,
+    cancelled: threading.Event | None,
 ) -> tuple[Floats, Ints, dict[int, list[str]], dict[int, str]]:
     """The good rows' values; all rows' numbers and cells in these columns; and the bad rows."""
     parts, numbers = [], list[int]()
     cells: dict[int, list[str]] = {column: [] for column in columns}
     skipped: dict[int, str] = {}
-    for block in table.blocks(training=training, cancelled=cancelled):
-        skipped |= {block.row_numbers[index]: error for index, error in block.errors.items()}
-        parts.append(block.X)
-        numbers += block.row_numbers
-        for column, kept in cells.items():
-            kept += block.chunk.column(column)
+    if isinstance(table, MemoryRows):
+        X, skipped = table.read(training)
+        parts, numbers = [X], list(range(len(X) + len(skipped)))
+        cells = {column: table.cells(column) for column in columns}
+    else:
+        for block in table.blocks(training=training, cancelled=cancelled):
+            skipped |= {block.row_numbers[index]: error for index, error in block.errors.items()}
+            parts.append(block.X)
+            numbers += block.row_numbers
+            for column, kept in cells.items():
+                kept += block.chunk.column(column)
     if len(skipped) == len(numbers):
         raise InputError(f"No row can be used. Row {min(skipped)}: {skipped[min(skipped)]}")
     return np.concatenate(parts), np.array(numbers), cells, skipped

@@ -7,8 +7,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, Problem, quoted
+from medpredict.files.in_memory import GIVEN_LABELS
 from medpredict.files.layout import Layout
-from medpredict.files.readers.memory import GIVEN_LABELS
 from medpredict.files.sheet import column_of
 from medpredict.files.values import is_missing, is_number, ungrouped_number
 from medpredict.ml.arrays import Ints
@@ -141,10 +141,7 @@ def _known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
     """The class of each of these values that is a usual word, or one of the task's own."""
     own = [(task.labels[label], *task.label_spellings[label]) for label in (0, 1)]
     words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *WORDS[label])}
-    # Normalising drops signs, but "diabetes-" is not "diabetes".
-    known = {
-        k: words[normalise_name(k)] for k in keys if normalise_name(k) in words and k[-1] != "-"
-    }
+    known = {k: words[normalise_name(k)] for k in keys if normalise_name(k) in words}
     # The task's own spellings are matched exactly, so they may be codes such as -1 and 1.
     exact = {label_key(word): label for label in (0, 1) for word in own[label]}
     return known | {key: exact[key] for key in keys if key in exact}

@@ -12,9 +12,9 @@ from medpredict.task.columns import (
     Placement,
     Placements,
     find_column,
+    holds_levels,
     is_id,
     is_measurement,
-    label_names,
     match_columns,
     same_name,
     unknown_columns,
@@ -145,6 +145,9 @@ def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | N
 
     left_out = [LeftOut(row=first_rows[0][0], reason="It gives the units.")] if units else []
     first_rows = first_rows[len(left_out) :]
+    # A title has one cell. Any other row up there may be a patient's, so it must not vanish.
+    crowded = [number for number, cells in above if sum(map(bool, cells)) > 1]
+    left_out[:0] = [LeftOut(row=number, reason="It is above the header.") for number in crowded]
     if not first_rows:
         raise InputError("The file has a header but no rows.")
     if task and not placements:
@@ -157,9 +160,8 @@ def holds_measurements(task: Task, name: str, cells: list[str]) -> bool:
     filled = [cell.strip() for cell in cells if not is_missing(cell)][:1000]
     if not filled:
         return False
-    for feature in task.features:
-        if feature.levels and all(feature.level_number(x) < len(feature.levels) for x in filled):
-            return normalise_name(name) not in label_names(task)
+    if holds_levels(task, name, filled):
+        return True
     numbers = [cell for cell in filled if is_number(cell)]
     if len(numbers) < len(filled) / 2:
         return False

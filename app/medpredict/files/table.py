@@ -1,7 +1,7 @@
 """The whole pipe for a task: a file in, blocks of checked rows out, in bounded memory."""
 
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import IO, Self
@@ -14,7 +14,7 @@ from medpredict.files.choice import Choice, too_many_rows
 from medpredict.files.layout import Wanted
 from medpredict.files.readers.formats import read_file
 from medpredict.files.screening import RowScreen
-from medpredict.files.sheet import Chunk, Row, Sheets
+from medpredict.files.sheet import Chunk, Row
 from medpredict.files.values import RowParser, is_missing
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.task.definition import Task
@@ -28,6 +28,7 @@ class Block:
     X: Floats  # the rows that have no error, in order
     errors: dict[int, str] = field(default_factory=dict)  # by the row's index in the chunk
     refused: dict[str, int] = field(default_factory=dict)  # how many values, by feature
+    limits: Bools | None = None  # which values of X were written like `<0.5`, if any were
 
     @property
     def row_numbers(self) -> Sequence[int]:
@@ -38,7 +39,7 @@ class Table:
     def __init__(
         self,
         task: Task,
-        file: IO[bytes] | Sheets,
+        file: IO[bytes],
         *,
         sheet: str | None = None,
         encoding: str | None = None,
@@ -48,10 +49,9 @@ class Table:
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
     ) -> None:
         """`columns` maps features to headers. `set_aside` names columns that have another use."""
-        if not isinstance(file, Generator):
-            file = read_file(file, sheet, encoding, max_unpacked_bytes)
+        sheets = read_file(file, sheet, encoding, max_unpacked_bytes)
         wanted = Wanted(task, columns or {}, set_aside)
-        self._choice = choice = Choice(file, wanted, max_rows)
+        self._choice = choice = Choice(sheets, wanted, max_rows)
         self.task, self._max_rows = task, max_rows
         self.source, self.layout, self.left_out = choice.sheet, choice.layout, choice.left_out
         self.parser = RowParser(task, self.layout.placements, self.layout.marks)
@@ -102,7 +102,8 @@ class Table:
         if self.source.shown:
             self._apply_formats(rows)
         good = np.delete(X, list(errors), 0)
-        return Block(Chunk(rows), good, errors, self.task.count_faults(faults))
+        limits = self.parser.limits([row[1] for at, row in enumerate(rows) if at not in errors])
+        return Block(Chunk(rows), good, errors, self.task.count_faults(faults), limits)
 
     def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
         if all(is_missing(cells[column]) for column in self.layout.feature_columns):

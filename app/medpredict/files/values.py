@@ -8,15 +8,22 @@ import numpy as np
 import orjson
 
 from medpredict.files.sheet import Chunk
-from medpredict.ml.arrays import Floats, floats
+from medpredict.ml.arrays import Bools, Floats, floats
 from medpredict.task.columns import Placement
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.task.units import convert
 
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#null!", "<na>", "nan", "null", "none", "nil", "\\n"}
     | {"?", ".", "-", "--", "–", "—", "missing", "unknown", "not measured"}
+)
+_LIMIT_SIGNS = (
+    "<",
+    ">",
+    "≤",
+    "≥",
+    "\N{FULLWIDTH LESS-THAN SIGN}",
+    "\N{FULLWIDTH GREATER-THAN SIGN}",
 )
 _UNGROUPED = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 # With thousands separators, of which the first is captured. `1,200` matches both patterns.
@@ -27,8 +34,13 @@ def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in _MISSING
 
 
+def is_limit(cell: str) -> bool:
+    """Whether it is a laboratory's limit, such as `<0.5`, which is read as that number."""
+    return cell.lstrip().startswith(_LIMIT_SIGNS) and is_number(cell)
+
+
 def is_number(cell: str) -> bool:
-    text = _cleaned(cell)
+    text = _digits(cell)
     return bool(_UNGROUPED.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
@@ -42,10 +54,15 @@ def _cleaned(cell: str) -> str:
     return cell.strip().replace("\N{MINUS SIGN}", "-").replace("\N{FULLWIDTH FULL STOP}", ".")
 
 
+def _digits(cell: str) -> str:
+    text = _cleaned(cell)
+    return text[1:].removeprefix("=").lstrip() if text.startswith(_LIMIT_SIGNS) else text
+
+
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The marks that are surely decimal: `26,5` proves that the comma is, and `1,200` does not."""
     characters: set[str] = set()
-    for text in map(_cleaned, set(cells)):
+    for text in map(_digits, set(cells)):
         if grouped := _GROUPED.fullmatch(text):
             characters.update(text.replace(grouped[1], ""))
         elif _UNGROUPED.fullmatch(text):
@@ -60,7 +77,8 @@ def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
     """
     if is_missing(cell):
         return math.nan
-    text, as_decimal = _cleaned(cell), ungrouped_number(cell)
+    text = _digits(cell)
+    as_decimal = ungrouped_number(text)
     grouped = _GROUPED.fullmatch(text)
     if not grouped:
         return math.inf if as_decimal is None else as_decimal
@@ -110,7 +128,7 @@ def read_level(feature: Feature, cell: str) -> float:
     """The index of the cell's level: NaN if it is missing, and infinity if it is unknown."""
     number = feature.level_number(cell)  # this goes first, as a level may be called `unknown`
     if number == math.inf and (code := ungrouped_number(cell)) is not None:
-        number = feature.level_number(code)  # 1.0 is the level 1
+        number = feature.level_number(code)  # 01 is the level 1
     return math.nan if number == math.inf and is_missing(cell) else number
 
 
@@ -126,6 +144,16 @@ class RowParser:
             values[column] = self.as_written(index, [cells[column] for cells in rows])
         return self._matrix(values, len(rows))
 
+    def limits(self, rows: list[list[str]]) -> Bools | None:
+        """Which values are a laboratory's limit, [n, d], or None if there is no such cell."""
+        found = np.zeros((len(rows), len(self._task.features)), np.bool_)
+        for index, (column, _, _) in self._placements.items():
+            cells = [cells[column] for cells in rows]
+            text = "".join(cells)
+            if not self._task.features[index].levels and any(x in text for x in _LIMIT_SIGNS):
+                found[:, index] = list(map(is_limit, cells))
+        return found if found.any() else None
+
     def parse_chunk(self, chunk: Chunk, width: int) -> Floats | None:
         """The same result without looking at each cell, if the chunk can give its numbers."""
         if any(feature.levels for feature in self._task.features):
@@ -136,6 +164,9 @@ class RowParser:
     def as_written(self, index: int, cells: Sequence[str]) -> Floats:
         """One feature's values, before their unit is converted."""
         feature = self._task.features[index]
+        if feature.missing_codes and not feature.levels:
+            coded = {cell for cell in set(cells) if feature.is_missing_code(cell)}
+            cells = ["" if cell in coded else cell for cell in cells]
         if not feature.levels:
             return read_numbers(cells, self._marks, feature.high / self._placements[index].factor)
         level_of = {cell: read_level(feature, cell) for cell in set(cells)}
@@ -144,7 +175,7 @@ class RowParser:
     def refusal(self, index: int, cells: list[str], value: float) -> str:
         """Why a feature's value in this row, which `Task.faults` marked, is refused."""
         feature, placement = self._task.features[index], self._placements[index]
-        text = _cleaned(cells[placement.column])
+        text = _digits(cells[placement.column])
         if feature.levels or not math.isinf(value):
             return feature.refusal(value, placement.unit)
         if text.startswith("="):
@@ -162,5 +193,5 @@ class RowParser:
     def _matrix(self, values: Mapping[int, Floats], rows: int) -> Floats:
         X = np.full((rows, len(self._task.features)), np.nan)
         for index, (column, _, factor) in self._placements.items():
-            X[:, index] = convert(values[column], factor)
+            X[:, index] = self._task.features[index].in_own_unit(values[column], factor)
         return self._task.mark_missing(X)

@@ -5,12 +5,13 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from medpredict.errors import InputError
+from medpredict.errors import MAX_PROBLEMS, InputError
 from medpredict.ml.arrays import Floats
 from medpredict.ml.estimator import Estimator
 from medpredict.ml.solvers import sigmoid
@@ -20,7 +21,7 @@ from medpredict.model.history import History
 from medpredict.model.profile import NO_PROFILE, Profile
 from medpredict.model.results import Explanation, Predictions, RowError
 from medpredict.task.definition import PROSE, Examples, Task
-from medpredict.task.frames import as_matrix
+from medpredict.task.frames import read_rows
 from medpredict.task.warnings import Flagger, diagnostic_note
 
 _UNVERSIONED = (*PROSE, "label_column")  # keys of a task that change no answer
@@ -80,14 +81,26 @@ class Predictor:
         threshold: float | None = None,
         *,
         columns: Mapping[str, str | None] | None = None,
+        partial: bool = False,
     ) -> Predictions:
         """Predict for a dict, a list of dicts, a 2-D array, or a pandas or Polars frame.
 
         Keys and columns are matched by name, and `columns` can say which column is which feature.
-        A row that the task refuses raises an `InputError`.
+        A row that the task refuses raises an `InputError`. With `partial`, it gets NaN instead,
+        and its reason is in the result's `errors`.
         """
         check_threshold(threshold)
-        return self.predict_matrix(as_matrix(self.task, rows, columns or {}), explain, threshold)
+        X, problems = read_rows(self.task, rows, columns or {})
+        if not partial:
+            if found := list(islice(problems, MAX_PROBLEMS)):
+                raise InputError(
+                    each._replace(msg=f"Row {each.loc[0]}: {each.msg}") for each in found
+                )
+            return self._answer(X, explain, threshold)
+        by_row = groupby(problems, lambda problem: int(problem.loc[0]))
+        errors = {row: " ".join(each.msg for each in found) for row, found in by_row}
+        answers = self._answer(np.delete(X, list(errors), axis=0), explain, threshold)
+        return answers.with_errors(dict(sorted(errors.items())))
 
     def predict_matrix(
         self, X: Floats, explain: bool = False, threshold: float | None = None
@@ -98,14 +111,16 @@ class Predictor:
         faults = task.faults(X)
         if np.count_nonzero(faults):
             raise RowError.of(task, X, faults)
+        return self._answer(X, explain, threshold)
 
+    def _answer(self, X: Floats, explain: bool, threshold: float | None) -> Predictions:
         threshold = self.threshold if threshold is None else threshold
         probability = self.probability(X)
         positive = probability >= threshold
         flags = self.flagger.flag(X)
         explanation = self._explain(X) if explain else None
         return Predictions(
-            task,
+            self.task,
             X,
             self.version,
             threshold,

@@ -1,6 +1,6 @@
 """What a predictor answers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -37,14 +37,52 @@ class Predictions:
     flags: Bools = field(repr=False)  # as `flagger` lays them out
     flagger: Flagger = field(repr=False)
     explanation: Explanation | None = field(default=None, repr=False)
+    errors: dict[int, str] = field(default_factory=dict)  # by row; only with `partial`
+
+    def with_limits(self, limits: Bools | None) -> "Predictions":
+        """With the warning `at_limit` for these values, [n, d]."""
+        if limits is None:
+            return self
+        flags = np.concatenate([self.flags, limits], axis=1)
+        return replace(self, flags=flags, flagger=self.flagger.with_limits)
+
+    def with_errors(self, errors: dict[int, str]) -> "Predictions":
+        """With these bad rows put back in their places. Their numbers are NaN."""
+        is_good = np.ones(len(self) + len(errors), np.bool_)
+        is_good[list(errors)] = False
+
+        def spread(values: Any, blank: object) -> Any:
+            full = np.full((len(is_good), *values.shape[1:]), blank, values.dtype)
+            full[is_good] = values
+            return full
+
+        if explanation := self.explanation:
+            places = np.flatnonzero(is_good).tolist()
+            explanation = explanation._replace(
+                unit=spread(np.array(explanation.unit, object), None).tolist(),
+                base=spread(explanation.base, np.nan),
+                contributions=spread(explanation.contributions, np.nan),
+                notes={places[row]: note for row, note in explanation.notes.items()},
+            )
+        return replace(
+            self,
+            X=spread(self.X, np.nan),
+            probability=spread(self.probability, np.nan),
+            positive=spread(self.positive, False),
+            flags=spread(self.flags, False),
+            explanation=explanation,
+            errors=errors,
+        )
 
     def __len__(self) -> int:
         return len(self.probability)
 
     @property
     def prediction(self) -> NDArray[np.str_]:
-        """The label of each row."""
-        return np.array(self.task.labels).take(self.positive)
+        """The label of each row, which is empty if the row has an error."""
+        labels = np.array(self.task.labels).take(self.positive)
+        labels[list(self.errors)] = ""
+        return labels
 
     @property
     def missing(self) -> list[list[str]]:
@@ -87,6 +125,8 @@ class Predictions:
                 record["explanation"] = {"unit": unit, "base": base, "contributions": by_name}
             for row, note in notes.items():
                 records[row]["explanation"]["note"] = note
+        for row, error in self.errors.items():
+            records[row] = {"error": error}
         return records
 
 

@@ -1,5 +1,6 @@
 """Which column of a file or a frame holds each feature. Where there is doubt, it refuses."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,7 +14,7 @@ RESULT_COLUMNS = ("prediction", "probability", "missing", "warnings", "error")
 LAST_COLUMNS = ("model_version", "threshold")
 
 _ID = re.compile(
-    r"(patient|sample|subject|record|study|case|person|participant)(id|no|number|code)|id(number)?"
+    r"(patient|sample|subject|record|study|case|person|participant)(id|no|number|code|#)|id(number|#)?"
     r"|mrn|pid"
 )
 _LABEL_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
@@ -52,6 +53,17 @@ def is_measurement(task: Task, name: str, numbers: Sequence[float | str]) -> boo
     is_named_as_label = len(distinct) <= 2 and normalise_name(name) in label_names(task)
     is_two_valued = len(distinct) == 2 and len(numbers) >= 20  # fewer rows may be so by chance
     return bool(distinct - {0, 1}) and not (is_named_as_label or is_two_valued)
+
+
+def holds_levels(task: Task, name: str, values: Sequence[object]) -> bool:
+    """Whether a column's values are all levels of some category, and it is not just a label."""
+    distinct = {str(value) for value in values}
+    fits = (
+        all(feature.level_number(value) != math.inf for value in distinct)
+        for feature in task.features
+        if feature.levels
+    )
+    return bool(distinct) and any(fits) and normalise_name(name) not in label_names(task)
 
 
 def is_bookkeeping(name: str) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -152,9 +153,10 @@ class Task:
         return {f.name: f.shown(x) for f, x in zip(self.features, row.tolist(), strict=True)}
 
     def mark_missing(self, X: Floats) -> Floats:
-        """Turn the zeros that mean "not measured" into NaN."""
-        rules = self._rules
-        return np.where(rules.blank == X, np.nan, X) if rules.has_blank else X
+        """Turn the numbers that mean "not measured" into NaN."""
+        for blanks in self._rules.blanks:
+            X = np.where(blanks == X, np.nan, X)
+        return X
 
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
@@ -202,8 +204,8 @@ class _Rules:
     def __init__(self, features: tuple[Feature, ...]) -> None:
         self.low = np.array([[f.low for f in features]], np.float64)
         self.high = np.array([[f.high for f in features]], np.float64)
-        self.blank = np.array([[0 if f.zero_is_missing else np.nan for f in features]])
-        self.has_blank = any(f.zero_is_missing for f in features)
+        blanks = zip_longest(*(f.blanks for f in features), fillvalue=np.nan)
+        self.blanks = [np.array([each], np.float64) for each in blanks]
         self.whole = np.array([[f.whole or bool(f.levels) for f in features]])
         self.has_whole = bool(self.whole.any())
         levels = [f.diagnostic_from for f in features if f.diagnostic_from is not None]

@@ -1,15 +1,29 @@
 """One input of a model. Checks, OpenAPI, file headers, tensors and the form all follow from it."""
 
 import math
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from medpredict.errors import InputError, Problem
+import numpy as np
+
+from medpredict.errors import InputError, Problem, listed
+from medpredict.ml.arrays import Floats
+from medpredict.task.units import convert
 
 RESERVED_NAMES = ("id", "features", "instances")  # requests use these keys for other things
 MAX_LEVELS = 50
 MAX_MAGNITUDE = 1e15  # so that no sum of squares overflows
+
+# Other words for two levels. 1 is not among those for "yes", because many files code "no" as 1.
+_BOOLEANS: dict[tuple[str, ...], list[tuple[str, str]]] = {
+    ("0", "1"): [("false", "true")],
+    ("no", "yes"): [("false", "true")],
+    ("n", "y"): [("false", "true"), ("no", "yes")],
+    ("false", "true"): [("0", "1"), ("no", "yes")],
+}
 
 
 class TaskError(InputError):
@@ -36,6 +50,7 @@ class Feature:
     optional: bool = False
     optional_in_training: bool = False
     zero_is_missing: bool = False
+    missing_codes: tuple[float | str, ...] = ()
     direction: Literal["up", "down"] | None = None
     diagnostic_from: float | None = None
     at_least: str | None = None
@@ -61,10 +76,12 @@ class Feature:
         return TaskError(f"features.{self.name}.{key}".rstrip("."), reason)
 
     def _check_category(self) -> None:
-        if not 2 <= len(self._level_numbers) == len(self.levels) <= MAX_LEVELS:
+        if not 2 <= len({_exact(level) for level in self.levels}) == len(self.levels) <= MAX_LEVELS:
             raise self.error("levels", f"give 2 to {MAX_LEVELS}, which differ by more than case.")
         if "" in self._level_numbers:
             raise self.error("levels", "a level cannot be empty. Use optional = true for that.")
+        if any(self.is_missing_code(level) for level in self.levels):
+            raise self.error("missing_codes", "a level cannot also mean not measured.")
         for key in ("unit", "other_units", "whole", "zero_is_missing", "direction", "at_least"):
             if getattr(self, key):
                 raise self.error(key, "only a number can have it, and this is a category.")
@@ -106,9 +123,27 @@ class Feature:
         return f"{kind} from {self.low:.12g} to {self.high:.12g} {self.unit or ''}".rstrip()
 
     def level_number(self, value: object) -> float:
-        """The index of the level that a word, a code or a boolean spells, or else infinity."""
-        word = f"{value:.15g}" if isinstance(value, float) else str(value)
-        return self._level_numbers.get(word.strip().casefold(), math.inf)
+        """The index of the level that a word, a code or a boolean spells, or else infinity.
+
+        One of the `missing_codes` gives NaN.
+        """
+        known, word = self._level_numbers, _exact(value)
+        return known[word] if word in known else known.get(_loose(word), math.inf)
+
+    def is_missing_code(self, text: str) -> bool:
+        return _loose(_exact(text)) in self._missing_words
+
+    @cached_property
+    def blanks(self) -> list[float]:
+        """The numbers that mean "not measured"."""
+        codes = [code for code in self.missing_codes if not isinstance(code, str)]
+        return [] if self.levels else [0] * self.zero_is_missing + codes
+
+    def in_own_unit(self, values: Floats, factor: float) -> Floats:
+        """A code for "not measured" is the same in any unit, so it is found first."""
+        if factor == 1:
+            return values
+        return convert(np.where(np.isin(values, self.blanks), np.nan, values), factor)
 
     def shown(self, value: float) -> float | str | None:
         """A value of the matrix as a request would give it."""
@@ -119,8 +154,9 @@ class Feature:
     def refusal(self, value: float, declared_unit: str | None = None) -> str:
         """Why a value that `Task.faults` marked is refused. It never repeats the value."""
         if math.isnan(value):
-            zero = " (0 counts as not measured)" if self.zero_is_missing else ""
-            return f"{self.name} is required{zero}: give {self.accepted}."
+            codes = listed(map(_exact, [0] * self.zero_is_missing + [*self.missing_codes]))
+            blank = f" ({codes} counts as not measured)" if codes else ""
+            return f"{self.name} is required{blank}: give {self.accepted}."
         reason = f"{self.name} must be {self.accepted}"
         if declared_unit:
             low, high = (bound / self.other_units[declared_unit] for bound in (self.low, self.high))
@@ -137,5 +173,25 @@ class Feature:
         return None
 
     @cached_property
+    def _missing_words(self) -> set[str]:
+        return {_loose(_exact(code)) for code in self.missing_codes}
+
+    @cached_property
     def _level_numbers(self) -> dict[str, float]:
-        return {level.strip().casefold(): number for number, level in enumerate(self.levels)}
+        exact: dict[str, float] = {_exact(level): at for at, level in enumerate(self.levels)}
+        loose = {_loose(word): at for word, at in exact.items()}
+        others = dict.fromkeys(self._missing_words, math.nan)
+        own = sorted(loose)
+        for pair in _BOOLEANS.get(tuple(own), []):
+            others |= {word: loose[level] for word, level in zip(pair, own, strict=True)}
+        return others | loose | exact
+
+
+def _exact(value: object) -> str:
+    return (f"{value:.15g}" if isinstance(value, float) else str(value)).strip().casefold()
+
+
+def _loose(word: str) -> str:
+    """The same for full-width letters and plain ones, and for `1.0` and `1`."""
+    plain = unicodedata.normalize("NFKC", word).strip()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)

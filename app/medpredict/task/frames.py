@@ -1,64 +1,197 @@
-"""Rows as Python code holds them (dicts, arrays, pandas and Polars frames), as a matrix."""
+"""Rows as Python code holds them: dicts, arrays, and pandas and Polars frames.
+
+Each value is read by its type. Text is never taken for a number, and a null never for a level.
+"""
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from medpredict.errors import InputError, Problem
-from medpredict.ml.arrays import Floats
-from medpredict.task.columns import is_measurement, match_columns, unknown_columns
+from medpredict.ml.arrays import Bools, Floats
+from medpredict.task.columns import (
+    Placement,
+    Placements,
+    holds_levels,
+    is_measurement,
+    match_columns,
+    same_name,
+    unknown_columns,
+)
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.task.units import convert, round_significant
+from medpredict.task.units import round_significant
 
 
-def as_matrix(task: Task, rows: Any, columns: Mapping[str, str | None]) -> Floats:
-    """[n, d] in the order of the features. What is not a number becomes infinity, to be refused."""
-    if is_frame(rows):
-        return _from_frame(task, rows, columns)
-    if columns:
+class Frame(NamedTuple):
+    """Any kind of rows, as named columns."""
+
+    header: list[str]
+    arrays: list[np.ndarray]
+    rows: int
+    own_columns: int  # any after these come from an index
+
+
+class FrameValues(NamedTuple):
+    """A frame's features as a matrix, in which a value of the wrong type is infinity."""
+
+    task: Task
+    frame: Frame
+    placements: Placements
+    X: Floats
+
+    def problems(self, faults: Bools) -> Iterator[Problem]:
+        """The faults in words, located by row and feature."""
+        if not np.count_nonzero(faults):
+            return
+        for problem in self.task.problems(self.X, faults):
+            row, index = int(problem.loc[0]), self.task.names.index(str(problem.loc[1]))
+            feature, value = self.task.features[index], float(self.X[row, index])
+            if placement := self.placements.get(index):
+                given = self.frame.arrays[placement.column][row]
+                if math.isinf(value) and not feature.levels and not _is_number(given):
+                    problem = problem._replace(msg=_wrong_type(feature, given), type="float_type")
+                else:
+                    problem = problem._replace(msg=feature.refusal(value, placement.unit))
+            yield problem
+
+
+def read_rows(
+    task: Task, rows: Any, chosen: Mapping[str, str | None]
+) -> tuple[Floats, Iterator[Problem]]:
+    """Any rows to predict for as a matrix, and what is wrong with them, located by row."""
+    if chosen and not hasattr(rows, "columns"):
         raise InputError("columns applies to a frame, and these rows are not one.")
-    if isinstance(rows, Mapping) or hasattr(rows, "to_dict"):  # one row of a frame is a Series
-        rows = [rows if isinstance(rows, Mapping) else rows.to_dict()]
-    if isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows):
-        return _from_dicts(task, rows)
-    return _from_array(task, rows)
+    if hasattr(rows, "iloc") and rows.ndim == 1:  # one row of a frame
+        rows = rows.to_dict()
+    if isinstance(rows, Mapping):
+        rows = [rows]
+    if not is_records(rows):
+        values = read_frame(task, as_frame(rows, task.names), chosen)
+        return values.X, values.problems(task.faults(values.X))
+
+    by_keys: dict[tuple[Any, ...], list[int]] = {}  # Dicts with the same keys are read together.
+    for number, row in enumerate(rows):
+        by_keys.setdefault(tuple(row), []).append(number)
+    X = np.full((len(rows), len(task.features)), np.nan)
+    problems: list[Problem] = []
+    for group in by_keys.values():
+        try:
+            values = _read_records(task, [rows[number] for number in group])
+        except InputError as error:
+            problems += [p._replace(loc=(row, *p.loc)) for row in group for p in error.problems]
+        else:
+            X[group] = values.X
+            found = values.problems(task.faults(values.X))
+            problems += [p._replace(loc=(group[int(p.loc[0])], p.loc[1])) for p in found]
+    return X, iter(sorted(problems, key=lambda problem: problem.loc[0]))
 
 
-def is_frame(rows: Any) -> bool:
-    return hasattr(rows, "columns")
+def is_records(rows: Any) -> bool:
+    return isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)
 
 
-def columns_of(frame: Any) -> tuple[list[str], list[Any]]:
-    """The names and the arrays of a frame's columns."""
-    if hasattr(frame, "get_columns"):  # Polars
-        return frame.columns, [column.to_numpy() for column in frame.get_columns()]
-    if hasattr(frame, "iloc"):  # pandas
-        names = list(map(str, frame.columns.tolist()))
-        if all(dtype == np.float64 for dtype in frame.dtypes.tolist()):  # one call for them all
-            return names, list(frame.to_numpy().T)
-        return names, [column.to_numpy() for _, column in frame.items()]
-    raise InputError("A frame must be a DataFrame of pandas or Polars.")
+def as_frame(rows: Any, names: Sequence[str]) -> Frame:
+    """`names` are those of the columns of an array."""
+    if hasattr(rows, "get_columns"):  # Polars
+        arrays = [column.to_numpy() for column in rows.get_columns()]
+        return Frame(rows.columns, arrays, len(rows), len(arrays))
+    if hasattr(rows, "iloc") and rows.ndim == 2:
+        return _from_pandas(rows)
+    if is_records(rows):
+        keys = list({key: None for row in rows for key in row})
+        arrays = [np.fromiter((row.get(key) for row in rows), object, len(rows)) for key in keys]
+        return Frame(list(map(str, keys)), arrays, len(rows), len(keys))
+    array = as_array(rows)
+    if array.ndim != 2 or array.shape[1] != len(names):
+        raise InputError(
+            "Give a dict, a list of dicts, a pandas or Polars frame, or a 2-D array with these "
+            f"{len(names)} columns in order: {', '.join(names)}."
+        )
+    return Frame(list(names), list(array.T), len(array), len(names))
 
 
-def is_null(value: Any) -> bool:
-    """None, NaN, or pandas' NA and NaT."""
-    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
-    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+def _from_pandas(frame: Any) -> Frame:
+    header = list(map(str, frame.columns.tolist()))
+    if all(dtype == np.float64 for dtype in frame.dtypes.tolist()):  # one call for them all
+        arrays = list(frame.to_numpy().T)
+    else:
+        arrays = [column.to_numpy() for _, column in frame.items()]
+    own_columns = len(header)
+    for level, name in enumerate(frame.index.names):  # The index may hold the patient's id.
+        if name is not None and str(name) not in header:
+            header.append(str(name))
+            arrays.append(frame.index.get_level_values(level).to_numpy())
+    return Frame(header, arrays, len(frame), own_columns)
 
 
-def read_column(feature: Feature, values: Any, factor: float = 1) -> Floats:
+def as_array(values: Any) -> np.ndarray:
+    """Masked values become None."""
+    if isinstance(values, np.ma.MaskedArray):
+        if values.dtype.kind == "f":
+            return np.asarray(values.filled(np.nan))
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
+    if isinstance(values, Sequence):
+        return np.array(values, object)
+    return np.asarray(values if hasattr(values, "__array__") else ())
+
+
+def read_frame(
+    task: Task, frame: Frame, chosen: Mapping[str, str | None], set_aside: Collection[str] = ()
+) -> FrameValues:
+    """`chosen` maps features to headers. `set_aside` names columns that have another use."""
+    header = frame.header
+    measured = [
+        column
+        for column in unknown_columns(task, header[: frame.own_columns])
+        if not any(same_name(header[column], name) for name in set_aside)
+        and _may_be_a_feature(task, header[column], frame.arrays[column])
+    ]
+    return _read(task, frame, match_columns(task, header, measured, chosen))
+
+
+def _read_records(task: Task, rows: Sequence[Mapping[Any, Any]]) -> FrameValues:
+    """Dicts that have the same keys, each of which must be a feature or `id`."""
+    frame = as_frame(rows, task.names)
+    matches, problems = task.name_table.match_keys([key for key in frame.header if key != "id"])
+    if problems:
+        raise InputError(problems)
+    placements = {
+        match.feature: Placement(frame.header.index(key), match.unit, match.factor)
+        for key, match in matches.items()
+    }
+    return _read(task, frame, placements)
+
+
+def _read(task: Task, frame: Frame, placements: Placements) -> FrameValues:
+    X = np.empty((len(task.features), frame.rows))
+    for index, feature in enumerate(task.features):
+        if placement := placements.get(index):
+            X[index] = read_column(feature, frame.arrays[placement.column], placement.factor)
+        else:
+            X[index] = np.nan
+    return FrameValues(task, frame, placements, task.mark_missing(X.T))
+
+
+def read_column(feature: Feature, values: np.ndarray, factor: float = 1) -> Floats:
     if feature.levels:
         found = [math.nan if is_null(x) else feature.level_number(x) for x in values.tolist()]
         return np.array(found, np.float64)
     if values.dtype.kind in "iuf":
-        return convert(as_decimals(values), factor)
-    return convert(np.array(list(map(_number, values)), np.float64), factor)
+        return feature.in_own_unit(as_decimals(values), factor)
+    return feature.in_own_unit(np.array([_number(feature, x) for x in values], np.float64), factor)
+
+
+def is_null(value: Any) -> bool:
+    """None, NaN of any type, or pandas' NA and NaT."""
+    if isinstance(value, float | np.floating | Decimal):
+        return value.is_nan() if isinstance(value, Decimal) else math.isnan(value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def as_decimals(values: Any) -> Floats:
@@ -73,63 +206,28 @@ def as_decimals(values: Any) -> Floats:
         return np.where(decimal.astype(np.float32) == values, decimal, exact)
 
 
-def _number(value: Any) -> float:
-    if is_null(value):
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Decimal) and not isinstance(
+        value, bool | np.timedelta64
+    )
+
+
+def _number(feature: Feature | None, value: Any) -> float:
+    if is_null(value) or (feature and isinstance(value, str) and feature.is_missing_code(value)):
         return math.nan
-    if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
+    if not _is_number(value):
         return math.inf
     if isinstance(value, np.float32):
         return float(str(value))
-    return float(value) if abs(value) < 1e300 else math.inf  # type: ignore[operator]
+    return float(value) if abs(value) < 1e300 else math.inf
 
 
-def _from_array(task: Task, rows: Any) -> Floats:
-    d = len(task.features)
-    array = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
-    if array.ndim != 2 or array.shape[1] != d:
-        raise InputError(
-            "Give a dict, a list of dicts, a frame, or a 2-D array with these "
-            f"{d} columns in order: {', '.join(task.names)}."
-        )
-    if isinstance(array, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(array), np.array(None), array.data)
-    if array.dtype.kind in "iuf" and not any(feature.levels for feature in task.features):
-        return as_decimals(np.asarray(array))
-    return np.column_stack(list(map(read_column, task.features, array.T)))
+def _wrong_type(feature: Feature, value: Any) -> str:
+    kind = "text" if isinstance(value, str) else f"a {type(value).__name__.rstrip('_64')}"
+    return f"{feature.name} must be {feature.accepted}, not {kind}. Convert its type first."
 
 
-def _from_dicts(task: Task, rows: Sequence[Mapping[Any, Any]]) -> Floats:
-    """Rows that have the same keys are read together."""
-    by_keys: dict[tuple[Any, ...], list[int]] = {}
-    for number, row in enumerate(rows):
-        by_keys.setdefault(tuple(row), []).append(number)
-    X = np.full((len(rows), len(task.features)), np.nan)
-    for keys, group in by_keys.items():
-        matches, problems = task.name_table.match_keys([str(key) for key in keys if key != "id"])
-        if problems:
-            raise InputError(_in_row(problem, group[0]) for problem in problems)
-        for key, match in matches.items():
-            values = np.fromiter((rows[number][key] for number in group), object, len(group))
-            X[group, match.feature] = read_column(
-                task.features[match.feature], values, match.factor
-            )
-    return X
-
-
-def _from_frame(task: Task, frame: Any, chosen: Mapping[str, str | None]) -> Floats:
-    header, arrays = columns_of(frame)
-    unknown = unknown_columns(task, header)
-    measured = [c for c in unknown if is_measurement(task, header[c], _first_numbers(arrays[c]))]
-    X = np.full((len(task.features), len(frame)), np.nan)
-    for index, (column, _, factor) in match_columns(task, header, measured, chosen).items():
-        X[index] = read_column(task.features[index], arrays[column], factor)
-    return X.T
-
-
-def _first_numbers(values: Any) -> list[float]:
-    known = (value for value in values if not is_null(value))
-    return [x for x in map(_number, islice(known, 1000)) if math.isfinite(x)]
-
-
-def _in_row(problem: Problem, row: int) -> Problem:
-    return problem._replace(loc=(row, *problem.loc), msg=f"Row {row}: {problem.msg}")
+def _may_be_a_feature(task: Task, name: str, values: np.ndarray) -> bool:
+    known = list(islice((value for value in values if not is_null(value)), 1000))
+    numeric = [x for x in (_number(None, value) for value in known) if math.isfinite(x)]
+    return holds_levels(task, name, known) or is_measurement(task, name, numeric)

@@ -11,18 +11,35 @@ from medpredict.task.feature import Feature
 
 LONGEST_NAME = 100
 _NAME_AND_UNIT = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
+_NOT_A_LETTER = re.compile(r"[\W_]+")
+_SIGNS = "%‰#+−±<>≤≥"
+# A hyphen is a minus where it ends a word or the name, and otherwise only joins words.
+_MINUS = re.compile(r"(?<=[^\W_])[-–](?![\w(\[])|[-–](?=\s*[)\]]?\s*$)")
+_SAME_LETTERS = str.maketrans({"μ": "u", "\N{COMBINING DOT ABOVE}": None, "−": "-", "٪": "%"})
 
 
 def normalise_name(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
-    folded = unicodedata.normalize("NFKC", name).casefold().replace("μ", "u")
-    return re.sub(r"[\W_]+", "", folded)
+    """A name without its case, its spaces, and the punctuation that changes no meaning.
+
+    Signs stay, as in `CD4+`, `NEUT%` and `NEUT#`, and so do marks, such as the vowels of Hindi.
+    """
+    folded = unicodedata.normalize("NFKC", name).casefold().translate(_SAME_LETTERS)
+    signed = _MINUS.sub("−", folded.lstrip("# "))
+    return _NOT_A_LETTER.sub(lambda found: "".join(filter(_has_meaning, found[0])), signed)
 
 
 def words_of(name: str) -> list[str]:
     """The words of `FastingGlucose`, `fasting_glucose` or `Fasting glucose`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:LONGEST_NAME])
-    return re.findall(r"[^\W_]+", spaced.casefold())
+    return "".join(c if _is_part_of_a_word(c) else " " for c in spaced.casefold()).split()
+
+
+def _has_meaning(character: str) -> bool:
+    return character in _SIGNS or _is_part_of_a_word(character)
+
+
+def _is_part_of_a_word(character: str) -> bool:
+    return character.isalnum() or unicodedata.category(character).startswith("M")
 
 
 class Match(NamedTuple):

@@ -1,6 +1,8 @@
 """Flags on an accepted row: the values that it lacks, and the reasons to doubt its answer."""
 
+import copy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -73,6 +75,16 @@ class Flagger:
         if self._task.diagnostics:
             groups.append(self._task.at_diagnostic_levels(X))
         return np.concatenate(groups, axis=1)
+
+    @cached_property
+    def with_limits(self) -> "Flagger":
+        """One with a further warning for each feature, for values that a file gave as a limit."""
+        flagger = copy.copy(self)
+        flagger._worded = {}
+        message = "{} was given as a limit, and read as that number. Its true value is beyond it."
+        limits = [InputWarning("at_limit", name, message.format(name)) for name in self._names]
+        flagger.warnings = self.warnings + limits
+        return flagger
 
     def by_row(self, flags: Bools) -> list[RowFlags]:
         """The flags in words. Rows with the same flags share one object."""

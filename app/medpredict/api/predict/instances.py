@@ -17,7 +17,6 @@ from medpredict.errors import MAX_PROBLEMS, InputError, LimitError, Problem
 from medpredict.ml.arrays import Floats
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.task.units import convert
 
 
 class ParsedBatch(NamedTuple):
@@ -163,11 +162,13 @@ class InstanceReader:
         matches, problems = self._match_keys(keys[: len(self._own_keys) + MAX_PROBLEMS])
         patient, units = {"id": instance.get("id")}, {}
         for key, match in matches.items():
-            name, value = self._task.names[match.feature], instance[key]
+            feature, value = self._task.features[match.feature], instance[key]
+            name = feature.name
             if match.unit:
                 units[name] = match.unit
                 if type(value) in (int, float) and abs(value) < 1e300:
-                    value = float(convert(np.array(value, np.float64), match.factor))
+                    number = float(feature.in_own_unit(np.array(value, np.float64), match.factor))
+                    value = None if math.isnan(number) else number
             patient[name] = value
         return patient, units, problems
 

@@ -62,9 +62,9 @@ def _value(feature: Feature) -> Any:
     about = f"{feature.meaning or feature.label}: {feature.accepted}."
     if feature.optional:
         value = value | None
-        about += f" Send null{' or 0' if feature.zero_is_missing else ''} if it was not measured."
-        if feature.zero_is_missing:
-            schemas.append({"type": "number", "minimum": 0, "maximum": 0})
+        blanks = " or ".join(["null", *(f"{code:g}" for code in feature.blanks)])
+        about += f" Send {blanks} if it was not measured."
+        schemas += [{"type": "number", "minimum": x, "maximum": x} for x in feature.blanks]
         schemas.append({"type": "null"})
     schema = {"anyOf": schemas} if feature.optional else schemas[0]
     return Annotated[value, WithJsonSchema(schema | {"title": feature.label, "description": about})]

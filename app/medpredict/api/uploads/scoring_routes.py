@@ -136,7 +136,7 @@ class _ScoringJob:
                     state.check_explained(self._totals.scored + len(block.X))
                 predictions = state.predict(
                     self._predictor, block.X, query.explain, query.threshold
-                )
+                ).with_limits(block.limits)
                 self._totals.add(block, predictions)
                 state.metrics.count_refused(self._predictor.name, block.refused)
                 patients = enumerate(_identities(table, block))

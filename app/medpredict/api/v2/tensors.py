@@ -24,13 +24,13 @@ from medpredict.api.http.strict_json import parse_json
 from medpredict.errors import InputError, LimitError, quoted
 from medpredict.ml.arrays import Floats, floats
 from medpredict.task.definition import Task
-from medpredict.task.frames import as_matrix, read_column
+from medpredict.task.frames import as_decimals, read_column
 from medpredict.task.names import normalise_name
 
 Size = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Datatype = Literal[
     "FP64", "FP32", "INT64", "INT32", "INT16", "INT8", "UINT64", "UINT32", "UINT16", "UINT8",
-    "BYTES",
+    "BYTES", "BOOL",
 ]  # fmt: skip
 
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
@@ -145,7 +145,7 @@ def _from_binary(data: bytes, datatype: Datatype, count: int) -> np.ndarray:
         if len(data) % dtype.itemsize:
             return np.array([])
         with np.errstate(invalid="ignore"):  # adding 0 makes a signalling NaN an ordinary one
-            return np.asarray(np.frombuffer(data, dtype) + 0)
+            return np.asarray(np.frombuffer(data, dtype) + dtype.type(0))
     words: list[str | None] = []  # each follows its length, in 4 bytes
     end = 0
     while end < len(data) and len(words) < count:
@@ -167,6 +167,12 @@ def _from_json(tensor: InferenceInput, count: int) -> np.ndarray:
         if not all(word is None or type(word) is str for word in data):
             raise InputError(f"The input {name} is BYTES, so each value must be a string or null.")
         return np.array([word or None for word in data], object)
+    if tensor.datatype == "BOOL":
+        if not all(flag is None or type(flag) is bool for flag in data):
+            raise InputError(
+                f"The input {name} is BOOL, so each value must be true, false or null."
+            )
+        return np.array(data, object)
     try:
         values = floats(_NUMBERS.validate_python(data))
     except ValidationError as error:
@@ -187,7 +193,9 @@ def _arrange(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]
         if inputs[0].shape[1:] != [d]:
             columns = ", ".join(task.names)
             raise InputError(f"One input must be shaped [N, {d}], with columns {columns}.")
-        return as_matrix(task, tensors[0], {})
+        if tensors[0].dtype.kind in "iuf" and not any(f.levels for f in task.features):
+            return as_decimals(tensors[0])
+        return np.column_stack(list(map(read_column, task.features, tensors[0].T)))
 
     matches, problems = task.name_table.match_keys([tensor.name for tensor in inputs])
     if problems:

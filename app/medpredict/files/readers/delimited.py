@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from chardetng_py.detector import EncodingDetector
 
 from medpredict.errors import InputError, LimitError, quoted
 from medpredict.files.sheet import HEADER_WITHIN, Chunk, Row, Sheet, Sheets
@@ -19,17 +20,17 @@ from medpredict.ml.arrays import Floats
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
-# What spreadsheets and databases save. More candidates would only make a short file's guess worse.
-_ENCODINGS = (
-    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1250", "cp1251",
-    "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5hkscs",
-)  # fmt: skip
+# The detector gives the web's names, by which these stand for Python's wider codecs.
+_WEB_NAMES = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "Big5": "big5hkscs"}
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined")
 _SEPARATORS = ",;\t| "
 _LONGEST_LINE = 100_000
 _READ_AT_ONCE = _LONGEST_LINE  # characters, and then the rest of the last line
 _LONGEST_RECORD = 1_000_000
-_NOT_TEXT = "The file is not text. Save it as CSV or as an .xlsx workbook."
+_NOT_TEXT = (
+    "The file is not text, or is UTF-16 with no byte-order mark. Save it as CSV in UTF-8, or as an "
+    ".xlsx workbook."
+)
 
 _ARFF_DATA = re.compile(r"^[ \t]*@data\b[^\r\n]*(\r\n|\r|\n)?", re.IGNORECASE | re.MULTILINE)
 _ARFF_NAME = re.compile(r"""^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)""", re.I | re.M)
@@ -111,12 +112,14 @@ def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
 
 
 def _guess_encoding(start: bytes) -> str:
-    import chardet  # slow to import, and a server may never be sent a file
-
-    guess = chardet.detect(start, max_bytes=PEEK, include_encodings=_ENCODINGS)["encoding"]
-    if guess is None:
-        raise InputError(_NOT_TEXT)
-    return guess
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if start.isascii():
+        return "ascii"
+    detector = EncodingDetector()
+    detector.feed(start, last=False)
+    guess = detector.guess(tld=None, allow_utf8=True)
+    return _WEB_NAMES.get(guess, guess)
 
 
 def _check_encoding(name: str) -> str:

@@ -17,6 +17,7 @@ from medpredict.errors import LimitError
 from medpredict.files.scoring import Writer, scored_header
 from medpredict.files.sheet import TypedCell
 from medpredict.files.table import Block, Table
+from medpredict.files.values import is_limit
 from medpredict.model.results import Predictions
 from medpredict.task.columns import is_id
 
@@ -128,7 +129,10 @@ class XlsxWriter(Writer):
         if column in self._numeric_features:
             values = self._table.parser.as_written(self._numeric_features[column], cells).tolist()
             pairs = zip(values, cells, strict=True)
-            return (_number(x) if math.isfinite(x) else _text(cell) for x, cell in pairs)
+            return (
+                _number(x) if math.isfinite(x) and not is_limit(cell) else _text(cell)
+                for x, cell in pairs
+            )
         if column == layout.id_column or is_id(layout.header[column]):
             return map(_text, cells)
         return (

@@ -12,6 +12,8 @@ const ENCODINGS = {
   cp1254: "Turkish",
   cp1255: "Hebrew",
   cp1256: "Arabic",
+  cp1257: "Baltic",
+  cp874: "Thai",
   cp932: "Japanese",
   gb18030: "Chinese",
   cp949: "Korean",
@@ -63,7 +65,7 @@ export function askHowToRead({ file, choices, error: { problems } }) {
 }
 
 export function askAboutEncoding({ file, choices, summary: { encoding } }) {
-  if (!encoding || /^(ascii|utf)/.test(encoding)) return null;
+  if (!encoding || /^(ascii|utf-8)/.test(encoding)) return null;
   const selects = select("Which alphabet is it in?", "encoding", Object.entries(ENCODINGS));
   const hint = `The text was read as ${ENCODINGS[encoding] ?? encoding}. Do letters look wrong?`;
   return el("details", {}, el("summary", {}, hint), question(selects, "Score it again", (answers) => score(file, merged(choices, answers))));
