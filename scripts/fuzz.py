@@ -5,6 +5,7 @@ Only our own errors may come out.
 python scripts/fuzz.py [SEED] [CASES]
 """
 
+import gzip
 import io
 import pickle
 import random
@@ -19,16 +20,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openpyxl
 
 from medpredict.bundled import bundled_rows
 from medpredict.errors import MedpredictError
 from medpredict.files.scoring import blocks_to_score
 from medpredict.files.table import Table
 from medpredict.files.writers.csv_writer import CsvWriter
+from medpredict.files.writers.parquet_writer import ParquetWriter
 from medpredict.files.writers.xlsx_writer import XlsxWriter
 from medpredict.model.plain_data import checksum
+from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, load
+from scripts.formats import FORMATS
 from scripts.launch import medpredict
 from scripts.tasks import TASKS
 
@@ -62,18 +65,27 @@ def fuzz_files(seed: int, cases: int) -> Counter[str]:
         text = "".join(lines[rng.random() < 0.3 :])
         if rng.random() < 0.01:  # long enough to pass the first rows, which are read with more care
             text += "".join(lines[1:]) * (40_000 // len(text)) * 8
-        if rng.random() < 0.03:
-            data = _damaged_workbook(text, rng)
-        else:
-            text = text.replace(",", rng.choice(",,;\t ")).replace(".", rng.choice("..,"))
-            data = damage(text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"])), rng)
-        with Table(model.task, io.BytesIO(data)) as table:
-            kind = rng.choice([CsvWriter, XlsxWriter])
-            with kind(table, False, io.BytesIO()) as writer:
-                for block in blocks_to_score(table):
-                    writer.write(block, model.predict_matrix(block.X))
+        text = text.replace(",", rng.choice(",,;\t ")).replace(".", rng.choice("..,"))
+        encoding = rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"])
+        _score(model, damage(text.encode(encoding), rng), rng)
 
     return _run(case, seed, cases)
+
+
+def fuzz_format(name: str, seed: int, cases: int) -> Counter[str]:
+    """One of `FORMATS`. Most of them start a process for each file, so a case is slow."""
+    model = load("diabetes")
+    rows = [[f"00{n}", n, 155, 76, 32, n * 20 or None, 34.2, 0.6, 45, "é"] for n in range(6)]
+    whole = FORMATS[name](["id", *model.task.names, "note"], rows)
+    return _run(lambda rng: _score(model, _damaged_file(whole, rng), rng), seed, cases)
+
+
+def _score(model: Predictor, data: bytes, rng: random.Random) -> None:
+    with Table(model.task, io.BytesIO(data)) as table:
+        kind = rng.choice([CsvWriter, XlsxWriter, ParquetWriter])
+        with kind(table, False, io.BytesIO()) as writer:
+            for block in blocks_to_score(table):
+                writer.write(block, model.predict_matrix(block.X))
 
 
 def fuzz_models(seed: int, cases: int) -> Counter[str]:
@@ -130,17 +142,28 @@ def _change(part: Any, rng: random.Random) -> None:
         part[key] = damage(part[key], rng) if isinstance(part[key], bytes) else rng.choice(_VALUES)
 
 
-def _damaged_workbook(text: str, rng: random.Random) -> bytes:
-    book, whole, damaged = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
-    for line in text.splitlines():
-        book.active.append(line.split(","))
-    book.save(whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(damaged, "w") as target:
+def _damaged_file(whole: bytes, rng: random.Random) -> bytes:
+    """Most damage is put where a checksum or a moved offset will not expose it at once."""
+    if rng.random() < 0.3:
+        return damage(whole, rng)
+    if whole.startswith(b"\x1f\x8b"):
+        return gzip.compress(damage(gzip.decompress(whole), rng))
+    if whole.startswith(b"PK"):
+        return _damaged_archive(whole, rng)
+    data = bytearray(whole)
+    for _ in range(rng.choice([1, 2, 10])):
+        data[rng.randrange(len(data))] = rng.choice([0, 0x7F, 0xFF, rng.randrange(256)])
+    return bytes(data)
+
+
+def _damaged_archive(whole: bytes, rng: random.Random) -> bytes:
+    damaged = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(whole)) as source, zipfile.ZipFile(damaged, "w") as target:
         for name in source.namelist():
             target.writestr(
                 name, damage(source.read(name), rng) if rng.random() < 0.2 else source.read(name)
             )
-    return damage(damaged.getvalue(), rng) if rng.random() < 0.3 else damaged.getvalue()
+    return damaged.getvalue()
 
 
 def _run(case: Callable[[random.Random], None], seed: int, cases: int) -> Counter[str]:
@@ -160,5 +183,7 @@ def _run(case: Callable[[random.Random], None], seed: int, cases: int) -> Counte
 if __name__ == "__main__":
     seed, cases = map(int, [*sys.argv[1:], *["1", "50000"][len(sys.argv) - 1 :]])
     print("files:", dict(fuzz_files(seed, cases)))
+    for name in FORMATS:
+        print(f"{name}:", dict(fuzz_format(name, seed, cases // 250)))
     print("models:", dict(fuzz_models(seed, cases // 5)))
     print("requests:", dict(fuzz_http(seed, cases // 10)))

@@ -54,7 +54,11 @@ class Settings(BaseSettings):
     @property
     def file_limits(self) -> dict[str, Any]:
         """As a `Table` takes them."""
-        return {"max_rows": self.max_file_rows, "max_unpacked_bytes": self.max_unpacked_bytes}
+        return {
+            "max_rows": self.max_file_rows,
+            "max_unpacked_bytes": self.max_unpacked_bytes,
+            "is_upload": True,
+        }
 
     @field_validator("api_keys", mode="before")
     @classmethod

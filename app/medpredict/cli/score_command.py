@@ -1,14 +1,16 @@
 """`medpredict score`."""
 
 import argparse
+import gzip
 import io
 import os
+import re
 import stat
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from medpredict.atomic import replacing
 from medpredict.cli.options import (
@@ -20,6 +22,7 @@ from medpredict.cli.options import (
     reading,
 )
 from medpredict.errors import InputError
+from medpredict.extras import require_extra
 from medpredict.files.scoring import Totals, Writer, blocks_to_score
 from medpredict.files.sheet import column_of, describe_left_out
 from medpredict.files.table import Table
@@ -30,6 +33,16 @@ from medpredict.model.shifts import NO_DISTRIBUTION
 
 if TYPE_CHECKING:
     from medpredict.cli.remote import RemoteModel
+
+_WRITTEN = ".csv, .tsv, .csv.gz, .xlsx or .parquet"
+# Any other ending, such as .txt, promises no format and gets CSV.
+_NOT_WRITTEN = re.compile(
+    r"\.(xls[mb]?|ods|numbers|z?sav|por|dta|sas7bdat|xpt|rds|rda(ta)?|mat|arff|json|jsonl|ndjson"
+    r"|xml|html?|ya?ml|feather|arrow|ipc|orc|avro|h5|hdf5?|np[yz]|pkl|pickle|joblib|db|dbf|duckdb"
+    r"|sqlite3?|mdb|accdb|pdf|docx?|odt|rtf|zip|7z|rar|tar|tgz|bz2|xz|zstd?|lz4|gzip)(\.gz)?$"
+    r"|\.(xlsx|parquet|pq|gz)\.gz$"
+)
+_PARQUET = (".parquet", ".pq")
 
 
 class _Interruptible(io.FileIO):
@@ -46,9 +59,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with 0 if no row failed, 1 if some did, and 2 if the file was refused."
     first_key = os.environ.get("MEDPREDICT_API_KEYS", "").split(",")[0].strip()
     add_model(parser)
-    parser.add_argument("file", help="CSV, ARFF or .xlsx; - for standard input")
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="OUT", help=".csv or .xlsx (default: standard output)"
+        "file",
+        help="CSV, a workbook, JSON Lines, Parquet, SPSS, Stata or SAS; - for standard input",
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="OUT", help=f"{_WRITTEN} (default: standard output)"
     )
     where = parser.add_mutually_exclusive_group()
     add_model_dir(where)
@@ -79,7 +95,7 @@ def run(options: argparse.Namespace) -> int:
         is_watched = sys.stderr.isatty() and not out.isatty()
         progress = stack.enter_context(closing(_progress(file, totals, is_watched)))
 
-        with _writer(options, table, out) as writer:
+        with _writer(options, table, out, stack) as writer:
             for block in blocks_to_score(table):
                 predictions = model.predict_matrix(
                     block.X, explain=options.explain, threshold=options.threshold
@@ -101,12 +117,21 @@ def _model(options: argparse.Namespace, stack: ExitStack) -> "Predictor | Remote
     return stack.enter_context(closing(RemoteModel(options.url, options.api_key, options.model)))
 
 
-def _writer(options: argparse.Namespace, table: Table, out: IO[bytes]) -> Writer:
-    if not options.output or options.output.suffix.lower() != ".xlsx":
-        return CsvWriter(table, options.explain, out)
-    from medpredict.files.writers.xlsx_writer import XlsxWriter
+def _writer(options: argparse.Namespace, table: Table, out: IO[bytes], stack: ExitStack) -> Writer:
+    name = options.output.name.lower() if options.output else ""
+    if name.endswith(".xlsx"):
+        from medpredict.files.writers.xlsx_writer import XlsxWriter
 
-    return XlsxWriter(table, options.explain, out)
+        return XlsxWriter(table, options.explain, out)
+    if name.endswith(_PARQUET):
+        from medpredict.files.writers.parquet_writer import ParquetWriter
+
+        return ParquetWriter(table, options.explain, out)
+    if name.endswith(".gz"):
+        packed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=out, mtime=0)
+        out = cast(IO[bytes], stack.enter_context(packed))
+    is_tsv = name.removesuffix(".gz").endswith(".tsv")
+    return CsvWriter(table, options.explain, out, "\t" if is_tsv else "")
 
 
 def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Writer) -> list[str]:
@@ -140,8 +165,10 @@ def _check_output(file: IO[bytes], output: Path | None) -> None:
         raise InputError("The output would replace the input file: choose another name.")
     if output and output.is_dir():
         raise InputError(f"{output} is a folder: give the name of a file to write.")
-    if output and output.suffix.lower() in (".xls", ".xlsm", ".ods"):
-        raise InputError("The output can be .csv or .xlsx.")
+    if output and (ending := _NOT_WRITTEN.search(output.name.lower())):
+        raise InputError(f"A {ending[0]} file cannot be written. The output can be {_WRITTEN}.")
+    if output and output.name.lower().endswith(_PARQUET):
+        require_extra("parquet", "Writing Parquet")
     if output and not target and not output.resolve().parent.is_dir():
         raise InputError(f"The folder {output.parent} does not exist.")
 

@@ -17,6 +17,7 @@ from medpredict.files.header import is_comment
 from medpredict.files.labels import DENIALS, WORDS, count_labels, label_key
 from medpredict.files.layout import Layout, Wanted
 from medpredict.files.readers.formats import read_file
+from medpredict.files.value_labels import as_category
 from medpredict.files.values import decimal_marks, is_missing, is_number, ungrouped_number
 from medpredict.task.columns import address, find_column, is_bookkeeping
 from medpredict.task.definition import Task
@@ -76,7 +77,8 @@ def _columns(choice: Choice, label: int) -> list[list[str]]:
         raise InputError(f"No row can be used. {layout.misfit(layout.first_rows[0][1])}")
     rows = [row for row in rows if not is_comment(row, len(header))]
     rows = [row for row in rows if row[label].strip() != header[label].strip()]
-    return [[row[column].strip() for row in rows] for column in range(len(header))]
+    columns = ([row[column] for row in rows] for column in range(len(header)))
+    return [[cell.strip() for cell in as_category(cells)] for cells in columns]
 
 
 def _labels(header: str, cells: list[str], positive: str | None) -> Guess:

@@ -57,7 +57,7 @@ class RawInput:
 
     content: Any
     name: str | None = None  # of the file
-    limits: Mapping[str, int] | None = None  # for a `Table`
+    limits: Mapping[str, Any] | None = None  # for a `Table`
     cancelled: threading.Event | None = None  # once it is set, reading stops
     path: str | None = None  # as it was given, if the file is on this machine
 

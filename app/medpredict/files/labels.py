@@ -10,6 +10,7 @@ from medpredict.errors import InputError, Problem, quoted
 from medpredict.files.in_memory import GIVEN_LABELS
 from medpredict.files.layout import Layout
 from medpredict.files.sheet import column_of
+from medpredict.files.value_labels import labels_of, with_labels
 from medpredict.files.values import is_missing, is_number, ungrouped_number
 from medpredict.ml.arrays import Ints
 from medpredict.task.columns import address, find_column, label_names, same_name
@@ -67,6 +68,7 @@ def read_labels(
 
     `stated` are the values that the user gave for each class, the disease second.
     """
+    columns = [(name, _codes_or_labels(task, cells, stated)) for name, cells in columns]
     readings, codings, failures = [], [], []
     for name, cells in columns:
         try:
@@ -91,6 +93,22 @@ def read_labels(
             label_column="NAME",
         )
     return y, codings[0]
+
+
+def _codes_or_labels(
+    task: Task, cells: list[str], stated: tuple[list[str], list[str]]
+) -> list[str]:
+    """Where values have labels, those are read, unless the user or the task names the codes."""
+    pairs = {label_key(code): label_key(word) for code, word in labels_of(cells).items()}
+    if not pairs:
+        return cells
+    if named := {label_key(value) for values in stated for value in values}:
+        return with_labels(cells) if named & set(pairs.values()) else cells
+    by_word = _known_meanings(task, pairs.values())
+    by_code = ({"0": 0, "1": 1} if task.one_is_disease else {}) | _known_meanings(task, pairs)
+    meanings = [(by_code[code], by_word.get(pairs[code])) for code in pairs if code in by_code]
+    agree = all(of_word in (None, of_code) for of_code, of_word in meanings)
+    return cells if agree and len(meanings) > max(1, len(by_word)) else with_labels(cells)
 
 
 def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:

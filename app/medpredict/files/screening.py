@@ -41,6 +41,8 @@ class RowScreen:
                     last = self._width - 1  # a row that is too long keeps its surplus in this cell
                     cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
                 kept.append((number, self._layout.fitted(cells)))
+        if unread := self._sheet.errors:
+            errors |= {at: unread.pop(n) for at, (n, _) in enumerate(kept) if n in unread}
 
         header = self._layout.header
         for column in self.watched_columns:

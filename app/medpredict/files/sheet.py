@@ -15,7 +15,7 @@ Row = tuple[int, list[str]]  # the number that a spreadsheet would show, and the
 
 HEADER_WITHIN = 200  # rows from the top
 
-_HEAD_ROWS = 400
+HEAD_ROWS = 400
 _HEAD_CHARACTERS = 1 << 20
 
 
@@ -89,6 +89,7 @@ class Sheet:
     comment_mark: str | None = None  # if the format defines one
     # For a workbook: how its formats show some numbers, by row number and then by column.
     shown: dict[int, dict[int, str]] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)  # of rows that the reader failed
 
     def read_head(self) -> tuple[list[Row], bool]:
         """Take enough rows to find the header and judge the columns. Say if more may follow."""
@@ -98,7 +99,7 @@ class Sheet:
             rows = chunk.filled_rows()
             head += rows
             characters += sum(len("".join(cells)) + len(cells) for _, cells in rows)
-            if len(head) >= _HEAD_ROWS or characters >= _HEAD_CHARACTERS:
+            if len(head) >= HEAD_ROWS or characters >= _HEAD_CHARACTERS:
                 return head, True
         return head, False
 

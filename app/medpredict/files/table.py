@@ -47,9 +47,10 @@ class Table:
         set_aside: Sequence[str] = (),
         max_rows: int | None = None,
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+        is_upload: bool = False,
     ) -> None:
         """`columns` maps features to headers. `set_aside` names columns that have another use."""
-        sheets = read_file(file, sheet, encoding, max_unpacked_bytes)
+        sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload)
         wanted = Wanted(task, columns or {}, set_aside)
         self._choice = choice = Choice(sheets, wanted, max_rows)
         self.task, self._max_rows = task, max_rows

@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 
 from medpredict.files.sheet import Chunk
+from medpredict.files.value_labels import as_levels
 from medpredict.ml.arrays import Bools, Floats, floats
 from medpredict.task.columns import Placement
 from medpredict.task.definition import Task
@@ -169,6 +170,7 @@ class RowParser:
             cells = ["" if cell in coded else cell for cell in cells]
         if not feature.levels:
             return read_numbers(cells, self._marks, feature.high / self._placements[index].factor)
+        cells = as_levels(cells, lambda text: math.isfinite(read_level(feature, text)))
         level_of = {cell: read_level(feature, cell) for cell in set(cells)}
         return floats([level_of[cell] for cell in cells])
 

@@ -24,9 +24,9 @@ _MOVED_AT_ONCE = 1 << 20
 class CsvWriter(Writer):
     """It writes UTF-8, with the byte-order mark that a spreadsheet needs unless all is ASCII."""
 
-    def __init__(self, table: Table, explain: bool, out: IO[bytes]) -> None:
+    def __init__(self, table: Table, explain: bool, out: IO[bytes], separator: str = "") -> None:
         self._out = out
-        self._separator = separator = table.source.separator
+        self._separator = separator = separator or table.source.separator
         self._decimal_mark = "," if table.layout.marks == {","} else "."
         self._width = len(table.layout.header)
         self._has_bom = table.source.encoding != "ascii" and not out.isatty()
