@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -36,6 +37,17 @@ def _xlsx(header: Sequence[str], rows: Rows) -> bytes:
     return out.getvalue()
 
 
+def _converted(ending: str, header: Sequence[str], rows: Rows) -> bytes:
+    """It needs LibreOffice."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "table.xlsx").write_bytes(_xlsx(header, rows))
+        profile = f"-env:UserInstallation={folder.as_uri()}/profile"
+        command = ["soffice", profile, "--headless", "--convert-to", ending, "table.xlsx"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        return (folder / f"table.{ending}").read_bytes()
+
+
 def _gzipped(save: Save, header: Sequence[str], rows: Rows) -> bytes:
     return gzip.compress(save(header, rows), mtime=0)
 
@@ -53,6 +65,8 @@ FORMATS: dict[str, Save] = {
     "jsonl": _json_lines,
     "jsonl.gz": partial(_gzipped, _json_lines),
     "xlsx": _xlsx,
+    "xls": partial(_converted, "xls"),
+    "ods": partial(_converted, "ods"),
     "parquet": partial(_from_frame, pd.DataFrame.to_parquet),
     "sav": partial(_from_frame, pyreadstat.write_sav),
     "zsav": partial(_from_frame, pyreadstat.write_sav, compress=True),

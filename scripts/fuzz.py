@@ -3,6 +3,8 @@
 Only our own errors may come out.
 
 python scripts/fuzz.py [SEED] [CASES]
+
+It needs LibreOffice, to make .xls and .ods files.
 """
 
 import gzip

@@ -11,6 +11,7 @@ import zipfile
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
@@ -35,6 +36,7 @@ from tests.helpers import (
     command,
     from_csv,
     in_process,
+    program,
     read,
     read_all,
 )
@@ -61,6 +63,13 @@ def zipped(name):
     return out.getvalue()
 
 
+@pytest.fixture(params=FORMATS)
+def each_format(request):
+    if request.param in ("xls", "ods"):
+        program("soffice")
+    return request.param
+
+
 @pytest.fixture
 def score(capsys, tmp_path):
     def score(data, output, *options):
@@ -72,10 +81,9 @@ def score(capsys, tmp_path):
     return score
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_one_table_in_every_format_gives_the_same_probabilities_and_text(name, score):
+def test_one_table_in_every_format_gives_the_same_probabilities_and_text(each_format, score):
     rows = [["007", *ROW, "Muñoz, 李"], ["008", *OTHER, "ok"]]
-    status, out, _ = score(FORMATS[name](["id", *DIABETES.names, "note"], rows), "out.csv")
+    status, out, _ = score(FORMATS[each_format](["id", *DIABETES.names, "note"], rows), "out.csv")
     scored = from_csv(out.read_text())
     expected = load("diabetes").predict_matrix(np.array([ROW, OTHER], float)).probability
     assert status == 0
@@ -94,9 +102,8 @@ def test_a_file_that_is_cut_short_is_refused(name, score):
     assert "damaged or cut short" in said
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_damage_raises_only_our_own_errors(name):
-    fuzz_format(name, seed=0, cases=4)
+def test_damage_raises_only_our_own_errors(each_format):
+    fuzz_format(each_format, seed=0, cases=4)
 
 
 def test_gzip_may_have_several_members_and_padding():
@@ -182,6 +189,13 @@ def test_dates_from_spss_stay_dates(score):
     data = FORMATS["sav"]([*DIABETES.names, "seen"], [[*ROW, day], [*OTHER, day]])
     assert read_all(data)[2][0][1][-1].value == day
     assert pq.read_table(score(data, "out.parquet")[1])["seen"].to_pylist() == [day, day]
+
+
+def test_a_workbook_keeps_the_types_of_parquet(score):
+    own = {"ward": "12", "id": 7, "seen": dt.datetime(2020, 2, 29, 8, 30), "consent": True}
+    data = as_parquet(pa.Table.from_pylist([PATIENT | own]))
+    header, row = openpyxl.load_workbook(score(data, "out.xlsx")[1]).active.values
+    assert {name: row[header.index(name)] for name in own} == own
 
 
 def test_a_small_parquet_file_cannot_ask_for_gigabytes():

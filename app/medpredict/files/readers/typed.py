@@ -1,27 +1,34 @@
 """Values of a format that has types, as the cells of the pipe."""
 
 import datetime
+import math
 from decimal import Decimal
 
 from medpredict.files.sheet import TypedCell
+from medpredict.files.values import is_number
 
 
 def as_cell(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or (isinstance(value, float) and value != value):
-        return ""
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    has_zone = getattr(value, "tzinfo", None) is not None  # which a workbook cannot store
-    if has_zone or not isinstance(
-        value, int | float | datetime.date | datetime.time | datetime.timedelta
-    ):
-        return str(value)
-    if isinstance(value, bool):
-        cell = TypedCell(str(value).upper())
-    else:
-        cell = TypedCell(repr(value).removesuffix(".0") if isinstance(value, float) else value)
+    match value:
+        case None:
+            return ""
+        case float():
+            if math.isnan(value):
+                return ""
+            text = repr(value).removesuffix(".0")
+        case bool():
+            text = str(value).upper()
+        case Decimal():
+            text = f"{value:f}"
+        case str() if is_number(value):  # a writer would otherwise take it for one
+            text = value
+        case datetime.datetime() | datetime.time() if value.tzinfo:
+            return str(value)
+        case int() | datetime.date() | datetime.time() | datetime.timedelta():
+            text = str(value)
+        case _:
+            return str(value)
+    cell = TypedCell(text)
     cell.value = value
     return cell
 

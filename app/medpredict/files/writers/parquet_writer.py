@@ -16,7 +16,7 @@ from medpredict.files.readers.parquet import ParquetSheet
 from medpredict.files.scoring import Writer, scored_header
 from medpredict.files.sheet import TypedCell
 from medpredict.files.table import Block, Table
-from medpredict.files.values import is_missing, is_number
+from medpredict.files.values import is_missing, is_number, ungrouped_number
 from medpredict.model.results import Predictions
 
 _GROUP_BYTES = 16 << 20  # of rows that are held, to be written as one row group
@@ -80,10 +80,7 @@ class ParquetWriter(Writer):
         if column not in self._numeric_features:
             return list(map(_stored, cells))
         numbers = self._table.parser.as_written(self._numeric_features[column], cells).tolist()
-        return [
-            x if math.isfinite(x) and is_number(cell) else None if is_missing(cell) else str(cell)
-            for x, cell in zip(numbers, cells, strict=True)
-        ]
+        return list(map(_measured, cells, numbers))
 
     def _spooled(self) -> Iterator[Any]:
         end = self._spool.tell()
@@ -111,6 +108,15 @@ def _stored(cell: str) -> object:
     value = cell.value if isinstance(cell, TypedCell) else str(cell) or None
     is_too_long = isinstance(value, int) and abs(value) > _EXACT_IN_A_DOUBLE
     return str(cell) if is_too_long else value
+
+
+def _measured(cell: str, number: float) -> object:
+    """A numeric feature's cell, from which the parser read `number`."""
+    if is_missing(cell):
+        return None
+    if isinstance(cell, TypedCell) or not is_number(cell) or math.isinf(number):
+        return _stored(cell)
+    return ungrouped_number(cell) if math.isnan(number) else number  # a missing code is kept
 
 
 def _array(texts: pa.Array, values: list[Any], kind: pa.DataType | None) -> pa.Array:

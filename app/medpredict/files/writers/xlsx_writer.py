@@ -118,7 +118,7 @@ class XlsxWriter(Writer):
         self._sheet.write("".join(numbered).encode())
 
     def _column(self, column: int, cells: tuple[str, ...]) -> Iterable[str]:
-        if TypedCell not in set(map(type, cells)):
+        if not any(issubclass(kind, TypedCell) for kind in set(map(type, cells))):
             return self._guessed(column, cells)
         pairs = zip(cells, self._guessed(column, cells), strict=True)
         return (_typed(cell) if isinstance(cell, TypedCell) else guess for cell, guess in pairs)
