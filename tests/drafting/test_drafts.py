@@ -83,18 +83,18 @@ def test_a_draft_keeps_the_measurements_and_trains_unedited(draft):
     text, model = draft("heart.csv")
     age, smoking, _, chol, _ = model.task.features
     assert model.task.names == ("age", "smoking", "stage", "chol", "value_2h_test")
-    assert (age.range, age.whole, age.optional) == ((0, 200), True, False)
+    assert (age.range, age.whole, age.optional) == ((12, 200), False, False)
     assert (smoking.levels, smoking.optional) == (("current", "former", "none"), True)
     assert (chol.unit, chol.optional, model.task.labels) == ("mg/dL", True, ("no_chd", "chd"))
-    assert (text.count("# Left out"), "--skip-bad-rows" in text) == (6, False)
+    assert (text.count("# Left out"), "--skip-bad-rows" in text) == (5, False)
     assert [path.name for path in Path("my-models").iterdir()] == ["heart.joblib"]
 
 
 @pytest.mark.parametrize(
     ("values", "options"),
     [
-        ((1, 2), ()),
-        ((-1, 1), ()),
+        ((1, 2), ("--positive-label", "2")),
+        ((-1, 1), ("--positive-label", "1")),
         (("No", "Yes"), ()),
         (("-", "+"), ()),
         (("alive", "dead"), ()),
@@ -110,7 +110,7 @@ def test_a_draft_reads_the_labels_the_right_way_round(draft, values, options):
 
 def test_a_draft_of_a_workbook_with_a_title_and_a_bad_row_trains(draft):
     frame = cohort().astype(object).fillna("")
-    frame.loc[5, "Age"] = ">89"
+    frame.loc[5, "Age"] = "old"
     rows = [["Heart study"], list(frame), *frame.to_numpy().tolist()]
     Path("heart.xlsx").write_bytes(as_workbook(notes=[["Read me"]], rows=rows))
     assert draft("heart.xlsx")[1].card["data"]["skipped_rows"] == 1
@@ -121,10 +121,12 @@ def test_a_draft_reads_row_names_a_row_of_units_and_a_typographic_minus(draft):
     lines += [f"r{i};{150 + i % 70},5;−{i % 9},5;{int(i % 70 > 30 + i % 20)}" for i in range(200)]
     Path("heart.csv").write_text("\n".join(lines), "utf-8")
     chol, change = draft("heart.csv")[1].task.features
-    assert (chol.unit, chol.range, change.range) == ("mg/dL", (0, 500), (-20, 0))
+    assert (chol.unit, chol.range, change.range) == ("mg/dL", (100, 300), (-15, 6))
 
 
-@pytest.mark.parametrize(("column", "message"), [("stage", "two values"), ("x", "no column 'x'")])
+@pytest.mark.parametrize(
+    ("column", "message"), [("stage", "Which means the disease?"), ("x", "no column 'x'")]
+)
 def test_a_draft_needs_a_column_of_two_labels(capsys, tmp_path, column, message):
     cohort().to_csv(tmp_path / "heart.csv")
     status, _, error = command(

@@ -10,7 +10,6 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from medpredict import load, save, train
-from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.calibration import Calibration
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -22,7 +21,11 @@ FEATURES = (
     Feature(name="constant", range=(0, 10), whole=True),
     Feature(name="category", levels=("0", "1", "2", "3"), optional=True),  # no row has a 3
 )
-SMALL = {"forest": {"trees": 30}}
+KINDS = {
+    "additive": ("logistic", {}),
+    "logistic": ("logistic", {"c": 1.0}),
+    "forest": ("forest", {"trees": 30}),
+}
 
 
 def draw(n, seed):
@@ -37,13 +40,14 @@ def draw(n, seed):
     return X, y
 
 
-def fit(algorithm, d=None, seed=0):
+def fit(kind, d=None, seed=0):
+    algorithm, options = KINDS[kind]
     X, y = draw(500, seed=0)
     task = Task(name="made-up", labels=("no", "yes"), algorithm=algorithm, features=FEATURES[:d])
-    return train(task, X[:, :d], labels=y, options=SMALL.get(algorithm), seed=seed)
+    return train(task, X[:, :d], labels=y, options=options, seed=seed)
 
 
-@pytest.fixture(scope="module", params=ALGORITHMS)
+@pytest.fixture(scope="module", params=KINDS)
 def model(request):
     return fit(request.param)
 
@@ -99,8 +103,9 @@ def test_it_survives_saving_and_pickling(model, rows, tmp_path):
         assert copy.predict(rows, explain=True).records == expected
 
 
-def test_the_same_seed_gives_the_same_model(model):
-    assert fit(model.task.algorithm).version == model.version
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_same_seed_gives_the_same_model(kind):
+    assert fit(kind).version == fit(kind).version
 
 
 def test_a_feature_that_never_varies_has_no_importance(model):
@@ -109,6 +114,6 @@ def test_a_feature_that_never_varies_has_no_importance(model):
 
 
 @pytest.mark.parametrize("d", [1, 2])
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", KINDS)
 def test_a_task_of_very_few_features_trains(algorithm, d):
     assert fit(algorithm, d).card["performance"]["figures"]["auc"]["value"] > 0.75

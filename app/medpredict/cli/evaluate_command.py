@@ -30,7 +30,7 @@ _MOST_ROWS_LISTED = 5
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("file", type=Path, help="labelled rows, as CSV or .xlsx")
+    parser.add_argument("file", type=Path, help="labelled rows: CSV, a workbook or another table")
     add_model_dir(parser)
     about = "add the figures for each of its subgroups; repeat it for more"
     parser.add_argument("--by", action="append", metavar="COLUMN", help=about)

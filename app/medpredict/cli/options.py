@@ -52,7 +52,7 @@ def add_saving(parser: argparse.ArgumentParser) -> None:
     add_threshold(rule, default="picked for the sensitivity")
     parser.add_argument("--skip-bad-rows", action="store_true", help="go on with the other rows")
     parser.add_argument(
-        "--force", action="store_true", help="save it even if the labels look wrong"
+        "--force", action="store_true", help="save it despite a doubt about the labels or the model"
     )
 
 

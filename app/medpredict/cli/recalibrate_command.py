@@ -25,7 +25,7 @@ from medpredict.training.recalibrate import Method, recalibrate
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("file", type=Path, help="labelled rows, as CSV or .xlsx")
+    parser.add_argument("file", type=Path, help="labelled rows: CSV, a workbook or another table")
     add_model_dir(parser)
     parser.add_argument(
         "--method",

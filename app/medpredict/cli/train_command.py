@@ -18,6 +18,13 @@ from medpredict.study import wording
 from medpredict.task.definition import Task
 from medpredict.task.toml_file import read_task
 from medpredict.training.fit import train
+from medpredict.training.guards import refuse_worse
+
+_ABOUT_OPTIONS = {
+    "logistic": "For teaching. Any of them gives the textbook regression in place of the default, "
+    "which chooses its own curves and penalties.",
+    "forest": "For teaching and tuning. The defaults suit most cohorts.",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     # Each field of a recipe is an option.
-    for name, algorithm in ALGORITHMS.items():
-        group = parser.add_argument_group(f"options of the algorithm {name}")
-        for field in fields(algorithm.recipe):
+    for name, recipe in ALGORITHMS.items():
+        group = parser.add_argument_group(f"options of the algorithm {name}", _ABOUT_OPTIONS[name])
+        for field in fields(recipe):
             how: dict[str, Any] = {"type": field.type, "metavar": "N"}
             if field.type is bool:
                 how = {"action": argparse.BooleanOptionalAction}
@@ -65,10 +72,10 @@ def run(options: argparse.Namespace) -> int:
 
 def _train(task: Task, options: argparse.Namespace) -> Predictor:
     name = task.name
-    replaced = model_in(options.out, name)
+    replaced = overwritten = model_in(options.out, name)
     if options.data and not replaced and name in BUNDLED:
         replaced = load(name)
-    return train(
+    trained = train(
         task if options.task else name,
         options.data,
         options=_settings(task.algorithm, options),
@@ -77,6 +84,9 @@ def _train(task: Task, options: argparse.Namespace) -> Predictor:
         **saving(options),
         **reading(options),
     )
+    if overwritten and not options.force:
+        refuse_worse(trained, overwritten)
+    return trained
 
 
 def _summary(predictor: Predictor) -> Iterator[str]:
@@ -108,7 +118,7 @@ def _summary(predictor: Predictor) -> Iterator[str]:
 
 
 def _settings(algorithm: str, options: argparse.Namespace) -> dict[str, Any]:
-    given = {f.name: getattr(options, f.name) for f in fields(ALGORITHMS[algorithm].recipe)}
+    given = {f.name: getattr(options, f.name) for f in fields(ALGORITHMS[algorithm])}
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -1,173 +1,189 @@
-"""Draft a task file from a labelled file, with each guess marked."""
+"""Draft a task file from a labelled file. It asks what it must not guess, and lists the rest."""
 
 import io
 import re
-import shlex
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from medpredict.drafting.guess import Guess, guess_feature
-from medpredict.errors import InputError, listed, quoted
+import numpy as np
+
+from medpredict.drafting import naming
+from medpredict.drafting.gaps import settle_gaps
+from medpredict.drafting.guessing import Guess, guess_feature
+from medpredict.drafting.outcome import label_keys
+from medpredict.drafting.visits import patient_column
+from medpredict.errors import InputError, as_flags, quoted
 from medpredict.files.choice import Choice
-from medpredict.files.cohort import read_cohort
+from medpredict.files.cohort import Cohort, read_cohort
 from medpredict.files.header import is_comment
-from medpredict.files.labels import DENIALS, WORDS, count_labels, label_key
 from medpredict.files.layout import Layout, Wanted
+from medpredict.files.patients import names_a_patient
 from medpredict.files.readers.formats import read_file
 from medpredict.files.value_labels import as_category
-from medpredict.files.values import decimal_marks, is_missing, is_number, ungrouped_number
-from medpredict.task.columns import address, find_column, is_bookkeeping
+from medpredict.files.values import decimal_marks, is_missing
+from medpredict.study.participants import too_many_excluded
+from medpredict.task.columns import address, find_column, is_bookkeeping, is_id
 from medpredict.task.definition import Task
-from medpredict.task.feature import RESERVED_NAMES, Feature, TaskError
-from medpredict.task.names import Names, normalise_name, words_of
+from medpredict.task.feature import Feature, TaskError
+from medpredict.task.names import LONGEST_NAME, Names, normalise_name, words_of
 from medpredict.task.toml_file import comment, task_text
+from medpredict.training.leaks import gives_label_away
+from medpredict.validation.figures import auc
+from medpredict.validation.sample import Sample
 
-_NAME_AND_UNIT = re.compile(r"(.*?\w.*?)\s*[(\[]([^()\[\]=]+)[)\]]", re.DOTALL)
+
+class Draft(NamedTuple):
+    text: str  # of the task file; its first comment has the command that trains it
+    decisions: list[str]
 
 
 def draft_task(
     path: Path,
     label_column: str,
     *,
-    positive_label: str | None = None,
+    positive_label: Sequence[str] | None = None,
+    negative_label: Sequence[str] | None = None,
+    group_column: str | None = None,
+    gaps: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
-) -> str:
-    """The text of a task file. Its first comment has the command that trains it on that file."""
+) -> Draft:
+    """It raises an `OpenQuestion` if the file leaves one, and no option answers it."""
     content = path.read_bytes()
     sheets = read_file(io.BytesIO(content), sheet, encoding)
     with closing(Choice(sheets, Wanted(None, others=[label_column]))) as choice:
-        layout, label = choice.layout, find_column(choice.layout.header, label_column)
-        columns = _columns(choice, label)
-    labels = _labels(layout.header[label].strip(), columns[label], positive_label)
-    features, notes, left_out = _features(layout, columns, label)
-    if not features:
-        raise InputError(" ".join(["No column can be a feature.", *left_out[:10]]))
+        layout, columns = choice.layout, _columns(choice)
+    header = [name.strip() for name in layout.header]
+    label = find_column(header, label_column)
+    labels = columns.pop(label)
+    keys, taken = label_keys(header[label], labels, positive_label or (), negative_label or ())
+
+    if group_column is None:
+        patient = patient_column(header, columns, np.unique(labels, return_inverse=True)[1])
+    else:
+        patient = find_column(header, group_column) if group_column else None
+    decisions = [taken, "No column is the patient's id, so each row is a patient."]
+    keys["group_column"] = "" if patient is None else address(header, patient)
+    if patient is not None:
+        people = len(set(columns.pop(patient, labels)))
+        decisions[1] = f"The patient's id is {quoted(header[patient])}, with {people:,} patients."
+
+    features, notes = _features(layout, columns, decisions)
     name = re.sub("[^a-z0-9]+", "-", path.stem.lower())[:64].strip("-") or "model"
-    task = Task(name=name, features=tuple(features), **labels.keys)
-    notes |= labels.notes | {"name": "from the file's name", "algorithm": 'or "forest"'}
 
-    command = ["medpredict", "train", "--task", f"{name}.toml", "--data", str(path)]
-    for flag, value in (("--sheet", sheet), ("--encoding", encoding), ("--out", "my-models")):
-        command += [flag, value] if value else []
-    top = [
-        "A draft. Check each guess, and delete every feature that is not known at the time of the "
-        "prediction, such as the length of follow-up."
+    def task_and_cohort(features: list[Feature]) -> tuple[Task, Cohort]:
+        if not features:
+            raise InputError(" ".join(["No column can be a feature.", *decisions[2:12]]))
+        task = Task(name=name, features=tuple(features), **keys)
+        return task, read_cohort(task, content, training=True, sheet=sheet, encoding=encoding)
+
+    task, cohort = task_and_cohort(features)
+    if late := _known_only_afterwards(task, cohort):
+        decisions += [f"Left out {quoted(name)}: {why}." for name, why in late.items()]
+        task, cohort = task_and_cohort([f for f in features if f.name not in late])
+    task, on_gaps = settle_gaps(task, cohort, gaps)
+    decisions += filter(None, [on_gaps])
+    if cohort.skipped:
+        first, reason = next(iter(cohort.skipped.items()))
+        decisions.append(
+            f"{len(cohort.skipped):,} of the rows cannot be used. Row {first}: {reason}"
+        )
+
+    is_safe_to_skip = bool(cohort.skipped) and not too_many_excluded(cohort, task.labels)
+    options = {"task": f"{name}.toml", "data": path, "sheet": sheet, "encoding": encoding}
+    options |= {"out": "my-models", "skip_bad_rows": is_safe_to_skip}
+    flags = as_flags({name: value for name, value in options.items() if value})
+    lines = [
+        comment(
+            "A draft. Check each guess, and delete every feature that is not known at the time of "
+            f"the prediction. Save this as {name}.toml, then run:"
+        ),
+        "#   medpredict train " + " ".join(flags.splitlines()),
+        "#",
+        *map(comment, decisions),
     ]
-    if skipped := read_cohort(task, content, training=True, sheet=sheet, encoding=encoding).skipped:
-        command.append("--skip-bad-rows")
-        first = min(skipped)
-        top.append(f"{len(skipped):,} of the rows cannot be used. Row {first}: {skipped[first]}")
-    top.append(f"Save this as {name}.toml, then run:")
-    lines = [*map(comment, top), "#   " + " ".join(shlex.join(command).splitlines())]
-    lines += ["#", *map(comment, left_out)] if left_out else []
+    notes |= {"name": "from the file's name", "algorithm": 'or "forest"'}
     guesses = {key: f"guess: {note}" for key, note in notes.items()}
-    return "\n".join([*lines, "", task_text(task, guesses)])
+    return Draft("\n".join([*lines, "", task_text(task, guesses)]), decisions)
 
 
-def _columns(choice: Choice, label: int) -> list[list[str]]:
+def _columns(choice: Choice) -> dict[int, list[str]]:
     """The cells of each column, without comments, misshapen rows and repeats of the header."""
     layout, header = choice.layout, choice.layout.header
     rows = [cells for chunk in choice.chunks() for _, cells in chunk.filled_rows()]
     rows = [layout.fitted(row) for row in rows if not layout.misfit(row)]
     if not rows:
         raise InputError(f"No row can be used. {layout.misfit(layout.first_rows[0][1])}")
-    rows = [row for row in rows if not is_comment(row, len(header))]
-    rows = [row for row in rows if row[label].strip() != header[label].strip()]
-    columns = ([row[column] for row in rows] for column in range(len(header)))
-    return [[cell.strip() for cell in as_category(cells)] for cells in columns]
-
-
-def _labels(header: str, cells: list[str], positive: str | None) -> Guess:
-    counts = count_labels(cells)
-    values = [key for key, _ in counts.most_common() if not is_missing(key)]
-    if len(values) == 1:
-        values += [key for key in DENIALS if key in counts]
-    seen = listed(map(quoted, values), 4) or "nothing"
-    if len(values) != 2:
-        raise InputError(f"The labels must have two values, and {quoted(header)} holds {seen}.")
-
-    if positive is not None:
-        if label_key(positive) not in values:
-            raise InputError(f"No row has the label {quoted(positive)}: the labels are {seen}.")
-        values.sort(key=label_key(positive).__eq__)
-    elif all(map(is_number, values)):
-        values.sort(key=lambda value: ungrouped_number(value) or 0)
-    else:  # if neither word denies or affirms, the rarer one stays second
-        values.sort(key=_sign)
-
-    keys: dict[str, Any] = {"labels": tuple(values), "label_column": header or None}
-    is_code = (is_number(v) or v in chain(*WORDS) or not words_of(v) for v in values)
-    if any(is_code):
-        word = "_".join(words_of(header)) or "event"
-        keys["labels"] = f"no_{word}", word
-        keys["label_spellings"] = tuple((value,) for value in values)
-        keys["one_is_disease"] = values == ["0", "1"] or not any(map(is_number, values))
-    note = f"{quoted(values[1])} means the disease; if not, draft again with --positive-label"
-    return Guess(keys, {"labels": note} if positive is None else {})
-
-
-def _sign(value: str) -> int:
-    """Below 0 for a word that denies, and above 0 for one that affirms."""
-    if value in (*WORDS[0], "-") or {"no", "not", "non", "none"} & {*words_of(value)}:
-        return -1
-    return int(value in (*WORDS[1], "+"))
+    rows = [row for row in rows if row != header and not is_comment(row, len(header))]
+    columns = (as_category([row[column] for row in rows]) for column in range(len(header)))
+    return {column: [cell.strip() for cell in cells] for column, cells in enumerate(columns)}
 
 
 def _features(
-    layout: Layout, columns: list[list[str]], label: int
-) -> tuple[list[Feature], dict[str, str], list[str]]:
-    """The features, the notes on them by key, and a sentence on each column that is left out."""
+    layout: Layout, columns: dict[int, list[str]], decisions: list[str]
+) -> tuple[list[Feature], dict[str, str]]:
+    """The features, and the notes on them by key. It adds to the decisions."""
     header = [name.strip() for name in layout.header]
-    marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(chain(*columns))
-    spelt = Counter(map(normalise_name, header))
-    stems = Counter(normalise_name(_split_unit(name)[0]) for name in header)
-    features, notes, left_out = list[Feature](), dict[str, str](), list[str]()
-    for column, name in enumerate(header):
-        if column == label:
-            continue
-        guess: Guess | str
-        if is_bookkeeping(name):
-            guess = "its name is that of an id, a row number or a result"
-        elif spelt[normalise_name(name)] > 1 or len(name) > 100:
-            guess = "it needs a short name of its own"
-        else:
-            guess = guess_feature(columns[column], marks)
-        if isinstance(guess, Guess):
-            stem, unit = _split_unit(name)
-            if stems[normalise_name(stem)] > 1:
-                stem, unit = name, ""
-            unit = (unit or layout.units.get(column, "")) if "range" in guess.keys else ""
-            feature = _feature(name, stem, "" if is_missing(unit) else unit, guess)
-            try:
-                Names([*features, feature])
-            except TaskError:
-                guess = "its name is too like that of another column"
-            else:
-                features.append(feature)
-                found = guess.notes | {"unit": "from the header"}
-                notes |= {f"features.{feature.name}.{key}": note for key, note in found.items()}
-                continue
-        left_out.append(f"Left out {quoted(address(header, column))}: {guess}.")
-    return features, notes, left_out
-
-
-def _split_unit(header: str) -> tuple[str, str]:
-    parts = _NAME_AND_UNIT.fullmatch(header)
-    return (parts[1], parts[2].strip()) if parts else (header, "")
-
-
-def _feature(header: str, stem: str, unit: str, guess: Guess) -> Feature:
-    # A lone capital inside a word, as in HbA1c, starts no new word.
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", stem).lower()
-    name = "_".join(
-        re.findall(r"[^\W_]+", "".join(c if f"a{c}".isidentifier() else " " for c in spaced))
+    marks = (
+        {layout.decimal_mark} if layout.decimal_mark else decimal_marks(chain(*columns.values()))
     )
-    if not name.isidentifier() or name in RESERVED_NAMES:
-        name = f"value_{name}"
-    name = name[:64]
+    spelt = Counter(map(normalise_name, header))
+    stems = Counter(normalise_name(naming.split_unit(name)[0]) for name in header)
+    features, notes = list[Feature](), dict[str, str]()
+    for column, cells in columns.items():
+        name, shown = header[column], quoted(address(header, column))
+        guess = guess_feature(name, cells, marks)
+        is_code = isinstance(guess, Guess) and "levels" in guess.keys and "id" in words_of(name)
+        if names_a_patient(name) or is_id(name) or (is_bookkeeping(name) and not is_code):
+            guess = "its name is that of an id, a row number or a result"
+        elif spelt[normalise_name(name)] > 1 or len(name) > LONGEST_NAME:
+            guess = "it needs a name of its own"
+        elif naming.names_an_outcome(name) or naming.names_follow_up(name):
+            guess = "by its name, it is known only afterwards"
+        if isinstance(guess, str):
+            decisions.append(f"Left out {shown}: {guess}.")
+            continue
+
+        stem, unit = naming.split_unit(name)
+        if stems[normalise_name(stem)] > 1:
+            stem, unit = name, ""
+        unit = (unit or layout.units.get(column, "")) if "range" in guess.keys else ""
+        feature = _feature(name, stem, "" if is_missing(unit) else unit, guess, features)
+        try:
+            Names([*features, feature])
+        except TaskError:
+            decisions.append(f"Left out {shown}: its name is too like that of another column.")
+            continue
+        features.append(feature)
+        found = guess.notes | {"unit": "from the header"}
+        notes |= {f"features.{feature.name}.{key}": note for key, note in found.items()}
+        if guess.decision:
+            decisions.append(f"In {shown}, {guess.decision}.")
+    return features, notes
+
+
+def _feature(header: str, stem: str, unit: str, guess: Guess, others: list[Feature]) -> Feature:
+    name = naming.feature_name(stem, [other.name for other in others])
     spellings = () if header == name else (header,)
-    return Feature(name=name, unit=unit or None, spellings=spellings, **guess.keys)
+    feature = Feature(name=name, unit=unit or None, spellings=spellings, guessed=True, **guess.keys)
+    title = naming.title_of(stem)
+    return feature if title in ("", feature.label) else replace(feature, title=title)
+
+
+def _known_only_afterwards(task: Task, cohort: Cohort) -> dict[str, str]:
+    """The features whose values show that, each with the reason."""
+    found = {}
+    for feature, values in zip(task.features, cohort.X.T, strict=True):
+        known = ~np.isnan(values)
+        if gives_label_away(values, bool(feature.levels), cohort.y):
+            found[feature.name] = "it gives the label away, so it is surely known only afterwards"
+        elif naming.names_a_duration(feature.label) and known.any():
+            ranking = auc(Sample.of(values[known], cohort.y[known]))
+            if ranking.value < 0.47 or feature.label.casefold() == "time":
+                found[feature.name] = "it looks like the length of follow-up"
+    return found

@@ -31,7 +31,7 @@ from medpredict.files.values import is_missing
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.overlap import rows_are_distinctive
-from medpredict.task.columns import address, find_column
+from medpredict.task.columns import address, find_column, same_name
 from medpredict.task.definition import Task
 from medpredict.validation.sample import representative_rows
 
@@ -148,7 +148,10 @@ def read_cohort(
         labelled = label_columns(layout, task, label_column)
         extras = {name: _find_extra(task, layout, name) for name in extra_columns}
         ids = [find_column(header, group_column)] if group_column else []
-        if group_column is None:
+        if group_column is None and task.group_column is not None:
+            ids = [c for c in layout.other_columns if same_name(header[c], task.group_column)]
+        is_stated = bool(ids)
+        if group_column is None and task.group_column != "" and not is_stated:
             others = (column for column in layout.other_columns if column not in labelled)
             ids = [column for column in others if may_be_a_patient(header[column])]
         wanted = [*labelled, *extras.values(), *ids]
@@ -167,7 +170,7 @@ def read_cohort(
 
     X = X[keep[is_good]]
     kept = {column: np.array(cells[column], object)[keep] for column in (*extras.values(), *ids)}
-    patient = ids[0] if group_column else choose_patient_column(header, {c: cells[c] for c in ids})
+    patient = ids[0] if is_stated else choose_patient_column(header, {c: cells[c] for c in ids})
     used = {*labelled, *extras.values(), patient}
     return Cohort(
         X,

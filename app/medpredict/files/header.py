@@ -1,7 +1,7 @@
 """Find the header by the names that are expected in it, and tell it from data and comments."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from medpredict.errors import InputError, LimitError
@@ -21,14 +21,22 @@ class Vocabulary:
     def __init__(self, spellings: Mapping[str, int]) -> None:
         """`spellings` maps each normalised name to the number of the column that it stands for."""
         self._spellings = spellings
+        self._has_numbers = any(map(str.isdigit, spellings))
         self.size = len(set(spellings.values()))
         self.enough = min(_ENOUGH, self.size)
 
     def count(self, cells: list[str]) -> int:
         """How many of the columns these cells name."""
-        words = (cell for cell in cells[: MOST_COLUMNS + 1] if not is_number(cell))
-        names = (normalise_name(word) for word in words if len(word) <= LONGEST_NAME)
-        return len({self._spellings[name] for name in names if name and name in self._spellings})
+        cells = [cell for cell in cells[: MOST_COLUMNS + 1] if len(cell) <= LONGEST_NAME]
+        named = self._columns(cell for cell in cells if not is_number(cell))
+        # Numbers are names only if each of them names a column of its own.
+        numbers = list(filter(is_number, cells)) if self._has_numbers else []
+        numbered = self._columns(numbers)
+        return len(named | numbered if len(numbered) == len(numbers) else named)
+
+    def _columns(self, cells: Iterable[str]) -> set[int]:
+        names = map(normalise_name, cells)
+        return {self._spellings[name] for name in names if name and name in self._spellings}
 
 
 class Header(NamedTuple):

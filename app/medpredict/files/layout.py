@@ -109,10 +109,8 @@ class Layout:
 
 def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | None) -> Layout:
     task = wanted.task
-    if found is None and task:
-        return _without_header(task, head, wanted.chosen)
     if found is None:
-        raise InputError("The file needs a header that names the columns, and rows below it.")
+        return _without_header(wanted, head)
     header, above, first_rows = found
     if task:
         _refuse_data_above(task, above, header)
@@ -237,7 +235,7 @@ def _with_units(
     return updated
 
 
-def _without_header(task: Task, rows: list[Row], chosen: Mapping[str, str | None]) -> Layout:
+def _without_header(wanted: Wanted, rows: list[Row]) -> Layout:
     """With no header, any row may be data, so only a row of one cell counts as a title."""
     left_out: list[LeftOut] = []
     width = usual_length([row for row in rows if len(row[1]) > 1] or rows)
@@ -251,8 +249,16 @@ def _without_header(task: Task, rows: list[Row], chosen: Mapping[str, str | None
     header = [
         f"column_{column + 1}" for column in range(min(usual_length(first_rows), MOST_COLUMNS))
     ]
-    if chosen:
-        placements = match_columns(task, header, range(len(header)), chosen)
+    task = wanted.task
+    if task is None:
+        if not {*wanted.others} <= {*header}:
+            raise InputError(
+                f"The file has no header, so its columns are called column_1 to {header[-1]}."
+            )
+        return Layout(header, False, {}, first_rows, left_out)
+    if wanted.chosen or {*task.names} <= {*header}:
+        others = range(len(header)) if wanted.chosen else ()
+        placements = match_columns(task, header, others, wanted.chosen)
         return Layout(header, False, placements, first_rows, left_out)
     start, width = _find_by_position(task, first_rows)
     header[start : start + len(task.names)] = task.names

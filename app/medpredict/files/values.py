@@ -26,6 +26,7 @@ _LIMIT_SIGNS = (
     "\N{FULLWIDTH LESS-THAN SIGN}",
     "\N{FULLWIDTH GREATER-THAN SIGN}",
 )
+_ERROR = re.compile(r"#[A-Z/0_¡¿]+[!?]|Err:\d{3}")  # a spreadsheet's, such as #DIV/0!
 _UNGROUPED = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 # With thousands separators, of which the first is captured. `1,200` matches both patterns.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,\s'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -33,6 +34,10 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,\s'’])\d{3}(?:\1\d{3})*(?:(?!\1)[
 
 def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in _MISSING
+
+
+def is_error(cell: str) -> bool:
+    return bool(_ERROR.fullmatch(cell.strip()))
 
 
 def is_limit(cell: str) -> bool:
@@ -181,7 +186,14 @@ class RowParser:
         if feature.levels or not math.isinf(value):
             return feature.refusal(value, placement.unit)
         if text.startswith("="):
-            return f"{feature.name} is an uncalculated formula: recalculate the file and save it."
+            return (
+                f"{feature.name} is an uncalculated formula: turn on automatic calculation, and "
+                "save the file again."
+            )
+        if is_error(text):
+            return (
+                f"{feature.name} is a spreadsheet's error: correct its formula, or empty the cell."
+            )
         if not is_number(text):
             return f"{feature.name} is not a number: give {feature.accepted}."
         if grouped := _GROUPED.fullmatch(text):

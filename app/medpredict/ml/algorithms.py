@@ -1,18 +1,25 @@
-"""The table of algorithms. A task file and a model file name one by its key."""
+"""The algorithms that a task can name, and the estimators that come of them."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+from medpredict.ml.additive import Additive, AdditiveRecipe
 from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.ml.forest import Forest, ForestRecipe
 from medpredict.ml.logistic import Logistic, LogisticRecipe
 
-
-class Algorithm(NamedTuple):
-    recipe: type[Recipe]
-    estimator: type[Estimator]
-
-
-ALGORITHMS = {
-    "logistic": Algorithm(LogisticRecipe, Logistic),
-    "forest": Algorithm(ForestRecipe, Forest),
+# The fields of each recipe are that algorithm's options.
+ALGORITHMS: dict[str, type[Recipe]] = {"logistic": LogisticRecipe, "forest": ForestRecipe}
+# A model file names its estimator by one of these keys.
+ESTIMATORS: dict[str, type[Estimator]] = {
+    "additive": Additive,
+    "logistic": Logistic,
+    "forest": Forest,
 }
+
+
+def recipe_for(algorithm: str, options: Mapping[str, Any]) -> Recipe:
+    """With no option, a logistic regression chooses its own curves. Any option makes it plain."""
+    if algorithm == "logistic" and not options:
+        return AdditiveRecipe()
+    return ALGORITHMS[algorithm](**options)

@@ -30,7 +30,7 @@ class Blanker:
         self._chances = {}  # for each optional feature, the chance of hiding each row's value
         class_sizes = np.maximum(np.bincount(y, minlength=2), 1)
         for f, column in enumerate(columns):
-            if column.optional and least_share:
+            if column.has_neutral_gaps and least_share:
                 missing = np.bincount(y, data.ranks[f] == 0, minlength=2) / class_sizes
                 chance = (max(least_share, *missing) - missing) / np.maximum(1 - missing, 1e-9)
                 self._chances[f] = np.minimum(chance * _STEPS, _STEPS - 1).astype(np.uint16)[y]
@@ -60,7 +60,7 @@ def neutral_odds(
     """
     factors = np.ones(len(columns))
     X = X[:: math.ceil(len(X) / _ROWS_TO_MEASURE)]
-    optional = [f for f, column in enumerate(columns) if column.optional]
+    optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
     risk = predict(X) if optional else np.empty(0)
     for f in optional:
         known = ~np.isnan(X[:, f])

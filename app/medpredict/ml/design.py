@@ -1,8 +1,8 @@
 """The design matrix of a logistic regression, and the way back from its coefficients to features.
 
 Its columns are: each feature standardised; if there are knots, each again as 0.7 max(z, 0); a 0 or
-1 for each level of each category; and the intercept. All but the last are centred, so a missing
-value is a 0 and pulls no coefficient either way.
+1 for each level of each category; a 0 or 1 for each informative gap; and the intercept. The first
+three are centred, so a missing value is a 0 and pulls no coefficient either way.
 """
 
 from collections.abc import Sequence
@@ -10,13 +10,24 @@ from typing import Literal
 
 import numpy as np
 
+from medpredict.errors import LimitError
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.ml.estimator import Column
 
 Transform = Literal["none", "sqrt", "log"]
 
+_MOST_COEFFICIENTS, _MOST_VALUES = 2500, 250_000_000
 _KNOT_SCALE = 0.7  # below 1, so that the penalty holds a bend back more than a slope
 _LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
+
+
+def require_room(rows: int, coefficients: int) -> None:
+    if coefficients > _MOST_COEFFICIENTS or rows * coefficients > _MOST_VALUES:
+        raise LimitError(
+            f"This logistic model would have {coefficients:,} coefficients and {rows:,} rows. It "
+            f"can have {_MOST_COEFFICIENTS:,} coefficients, and {_MOST_VALUES:,} in coefficients "
+            'times rows. Merge levels, drop features, or set algorithm = "forest".'
+        )
 
 
 def transformed(X: Floats, transform: Transform, offset: Floats) -> Floats:
@@ -34,6 +45,7 @@ class Design:
         self, X: Floats, columns: Sequence[Column], transform: Transform, knots: bool
     ) -> None:
         n, d = X.shape
+        require_room(n, d * (1 + knots) + sum(column.levels for column in columns))
         missing = np.isnan(X)
         self._missing = missing if missing.any() else None
         self._known = np.maximum(n - np.count_nonzero(missing, axis=0), 1) if missing.any() else n
@@ -54,10 +66,12 @@ class Design:
 
         self._blocks = [Z, self._knot_columns(Z)] if knots else [Z]
         self._levels = [
-            _indicators(x, column.levels) for x, column in zip(X.T, columns, strict=True)
+            indicators(x, column.levels) for x, column in zip(X.T, columns, strict=True)
         ]
-        indicators = [block for block, _ in self._levels if block.size]
-        self.matrix = np.concatenate([*self._blocks, *indicators, np.ones((n, 1))], axis=1)
+        levels = [block for block, _ in self._levels if block.size]
+        self._informative = np.flatnonzero([column.informative_gaps for column in columns])
+        gaps = missing[:, self._informative]
+        self.matrix = np.concatenate([*self._blocks, *levels, gaps, np.ones((n, 1))], axis=1)
         # The sign that each coefficient must have, or 0 if it is free.
         self.signs = np.zeros(self.matrix.shape[1])
         self.signs[: d * len(self._blocks)] = np.tile(self._directions, len(self._blocks))
@@ -108,6 +122,11 @@ class Design:
             start += len(shares)
         return effects
 
+    def gap_effects(self, coefficients: Floats) -> Floats:
+        effects = np.zeros(len(self.mean))
+        effects[self._informative] = coefficients[-1 - len(self._informative) : -1]
+        return effects
+
     def importances(self, coefficients: Floats) -> Floats:
         """The standard deviation of each contribution, signed by its trend if it is a number's."""
         d = len(self.mean)
@@ -124,7 +143,7 @@ class Design:
         return spread
 
 
-def _indicators(values: Floats, levels: int) -> tuple[Floats, Floats]:
+def indicators(values: Floats, levels: int) -> tuple[Floats, Floats]:
     """A centred column for each level, and the share of the known values that each level has."""
     if not levels:
         return np.empty((0, 0)), np.empty(0)

@@ -21,6 +21,12 @@ class Column(NamedTuple):
     optional: bool = False  # it may be missing when the estimator is used
     direction: int = 0  # 1 if the answer must never fall as it rises, and -1 for the reverse
     levels: int = 0  # for a category, which is then a whole number below this
+    informative_gaps: bool = False  # the estimator may learn from the fact that it is missing
+
+    @property
+    def has_neutral_gaps(self) -> bool:
+        """Whether it may be missing, and that must not move the mean risk."""
+        return self.optional and not self.informative_gaps
 
 
 class Estimator(Protocol):

@@ -21,7 +21,12 @@ from medpredict.errors import InputError
 from medpredict.ml import solvers
 from medpredict.ml.arrays import Floats, Ints, blocks
 from medpredict.ml.design import Design, Transform, transformed
-from medpredict.ml.estimator import Column, Unit, check_option_types
+from medpredict.ml.estimator import Column, Estimator, Unit, check_option_types
+
+GAP_RULE = (
+    "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean risk as "
+    "it is."
+)
 
 _VALUES_IN_CACHE = 16_384
 
@@ -31,10 +36,7 @@ class Logistic:
     algorithm: ClassVar[str] = "logistic regression"
     explanation_unit: ClassVar[Unit] = "log_odds"
     importance_kind: ClassVar[str] = "standardised weight"
-    gap_rule: ClassVar[str] = (
-        "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean "
-        "risk as it is."
-    )
+    gap_rule: ClassVar[str] = GAP_RULE
 
     transform: Transform
     offset: Floats  # [d], added before a log is taken
@@ -116,11 +118,12 @@ class LogisticRecipe:
             design.scale,
             *design.lines(coefficients),
             design.level_effects(coefficients),
-            if_missing=np.zeros(len(columns)),
+            if_missing=design.gap_effects(coefficients),
             intercept=float(coefficients[-1]),
             importances=design.importances(coefficients),
         )
-        return replace(model, if_missing=_neutral_contributions(model, X, columns))
+        neutral = neutral_contributions(model, X, columns)
+        return replace(model, if_missing=model.if_missing + neutral)
 
     def _solve_with_signs(self, design: Design, y: Floats, rng: np.random.Generator) -> Floats:
         """While a slope runs against its feature's direction, hold the worst at 0 and refit."""
@@ -154,13 +157,13 @@ class LogisticRecipe:
         return w
 
 
-def _neutral_contributions(model: Logistic, X: Floats, columns: Sequence[Column]) -> Floats:
+def neutral_contributions(model: Estimator, X: Floats, columns: Sequence[Column]) -> Floats:
     """For each optional feature, the contribution that keeps the mean risk when it is withheld.
 
     It is near 0, but not 0: the risk at the mean log-odds is not the mean of the risks.
     """
     neutral = np.zeros(len(columns))
-    optional = [f for f, column in enumerate(columns) if column.optional]
+    optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
     if optional:
         base, contributions = model.explain(X)
         log_odds = base + contributions.sum(axis=1)

@@ -88,7 +88,15 @@ def _describe_gaps(predictor: "Predictor") -> str:
     optional = [feature.name for feature in predictor.task.features if feature.optional]
     if not optional:
         return "Every feature is required, so a row with a gap is refused."
-    sentences = [f"A row may lack {listed(optional)}.", predictor.estimator.gap_rule]
+    informative = [f.name for f in predictor.task.features if f.missing_is_informative]
+    sentences = [f"A row may lack {listed(optional)}."]
+    if informative:
+        sentences.append(
+            f"The lack of {listed(informative)} moves the risk, as it did in training."
+        )
+    if len(informative) < len(optional):
+        rule = predictor.estimator.gap_rule
+        sentences.append(f"For the others: {rule[0].lower()}{rule[1:]}" if informative else rule)
     if len(optional) < len(predictor.task.features):
         sentences.append("A row that lacks any other feature is refused.")
     return " ".join(sentences)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import ModelFileError
-from medpredict.ml.algorithms import ALGORITHMS
+from medpredict.ml.algorithms import ESTIMATORS
 from medpredict.ml.trees import Trees
 from medpredict.model.overlap import RowFilter
 from medpredict.model.profile import Profile
 from medpredict.model.shifts import Histogram
 
 # The names of these classes' fields are part of the file format.
-_KINDS: dict[str, Any] = {name: algorithm.estimator for name, algorithm in ALGORITHMS.items()}
+_KINDS: dict[str, Any] = dict(ESTIMATORS)
 _KINDS |= {"trees": Trees, "profile": Profile, "histogram": Histogram, "row_filter": RowFilter}
 _KIND_OF = {cls: kind for kind, cls in _KINDS.items()}
 
@@ -39,6 +39,15 @@ def flatten(value: object) -> Any:
     if isinstance(value, np.ndarray):
         return {"dtype": value.dtype.str, "shape": list(value.shape), "bytes": value.tobytes()}
     return list(map(flatten, value)) if isinstance(value, list) else value
+
+
+def simplified(value: Any) -> Any:
+    """With lists for tuples, and Python's numbers for NumPy's."""
+    if isinstance(value, dict):
+        return {simplified(key): simplified(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(simplified, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def rebuild(value: Any) -> Any:

@@ -24,7 +24,7 @@ from medpredict.task.definition import PROSE, Examples, Task
 from medpredict.task.frames import read_rows
 from medpredict.task.warnings import Flagger, diagnostic_note
 
-_UNVERSIONED = (*PROSE, "label_column")  # keys of a task that change no answer
+_UNVERSIONED = (*PROSE, "label_column", "group_column")  # keys of a task that change no answer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,8 +45,8 @@ class Predictor:
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
-        if not self.examples:
-            object.__setattr__(self, "examples", self.task.example_patients())
+        examples = {title: self.task.spelt_out(each) for title, each in self.examples.items()}
+        object.__setattr__(self, "examples", examples or self.task.example_patients())
 
     def __repr__(self) -> str:
         return f"<Predictor {self.name} {self.version}>"

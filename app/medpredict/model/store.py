@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -89,15 +90,22 @@ def to_bytes(predictor: Predictor) -> bytes:
             "probabilities": predictor.predict_matrix(rows).probability.tolist(),
         },
     }
+    content = plain_data.simplified(content)
     file = io.BytesIO()
     joblib.dump({**content, "checksum": plain_data.checksum(content)}, file, protocol=4)
+    # It is read back, so that a file that would not load never replaces one that does.
+    _from_bytes(file.getvalue, Path(f"{predictor.name}{SUFFIX}"))
     return file.getvalue()
 
 
 def read(path: Path) -> Predictor:
+    return _from_bytes(path.read_bytes, path)
+
+
+def _from_bytes(content: Callable[[], bytes], path: Path) -> Predictor:
     cause = None
     try:
-        return _checked(plain_data.unpickle(path.read_bytes()), path)
+        return _checked(plain_data.unpickle(content()), path)
     except (OSError, MemoryError) as error:
         cause = error  # it tells the registry that the file itself may be sound
         reason = getattr(error, "strerror", None) or "it cannot be read"

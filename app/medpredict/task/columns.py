@@ -17,7 +17,7 @@ _ID = re.compile(
     r"(patient|sample|subject|record|study|case|person|participant)(id|no|number|code|#)|id(number|#)?"
     r"|mrn|pid"
 )
-_LABEL_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
+LABEL_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|rows?|rownames?|rowid|rownumber|no|nr|x|obs")
 _LOOKS_LIKE_A_VALUE = re.compile(r"[=:]\s*\d|^\W*\d+(\W|$)")
 _MOST_OPTIONS_SHOWN = 3
@@ -42,9 +42,7 @@ def is_id(name: str) -> bool:
 def label_names(task: Task) -> set[str]:
     """What a label column may be called, normalised."""
     own = [name for name in (task.labels[1], *task.label_spellings[1]) if len(name) > 1]
-    return _LABEL_NAMES | set(
-        map(normalise_name, [task.name, task.label_column or task.name, *own])
-    )
+    return LABEL_NAMES | set(map(normalise_name, [task.name, task.label_column or task.name, *own]))
 
 
 def is_measurement(task: Task, name: str, numbers: Sequence[float | str]) -> bool:

@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from medpredict.errors import InputError, Problem, listed
-from medpredict.ml.algorithms import ALGORITHMS
+from medpredict.ml.algorithms import ALGORITHMS, recipe_for
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.ml.estimator import Column, Recipe
 from medpredict.task.feature import Feature, TaskError
-from medpredict.task.names import Names, normalise_name
+from medpredict.task.names import Names
 
 Examples = dict[str, dict[str, float | str | None]]  # invented patients, by title
 
@@ -34,6 +34,7 @@ class Task:
     labels: tuple[str, str]  # the disease second
     label_spellings: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     label_column: str | None = None
+    group_column: str | None = None
     one_is_disease: bool = True
     algorithm: str = "logistic"
     options: dict[str, Any] = field(default_factory=dict)
@@ -47,7 +48,7 @@ class Task:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", self.name):
             raise TaskError("name", "use up to 64 small letters, digits, - and _, as in a URL.")
-        if len({normalise_name(label) for label in self.labels} - {""}) != 2:
+        if len({label.strip().casefold() for label in self.labels} - {""}) != 2:
             raise TaskError("labels", "give two different words, the disease second.")
         if not 0 < self.sensitivity <= 1:
             raise TaskError("sensitivity", "give a share above 0 and at most 1, such as 0.9.")
@@ -64,7 +65,7 @@ class Task:
         self._check_examples()
 
     def _check_options(self) -> None:
-        known = [option.name for option in fields(ALGORITHMS[self.algorithm].recipe)]
+        known = [option.name for option in fields(ALGORITHMS[self.algorithm])]
         for name in self.options:
             if name not in known:
                 raise TaskError(f"options.{name}", f"{self.algorithm} takes {listed(known)}.")
@@ -97,12 +98,14 @@ class Task:
     def example_patients(self) -> Examples:
         """Its own examples with every feature, or else one patient in the middle of each range."""
         if self.examples:
-            return {
-                title: {name: patient.get(name) for name in self.names}
-                for title, patient in self.examples.items()
-            }
+            return {title: self.spelt_out(patient) for title, patient in self.examples.items()}
         middle = self.ranges.mean(axis=1)
         return {"Example": self.decode(np.where(self._rules.whole[0], np.floor(middle), middle))}
+
+    def spelt_out(self, patient: Mapping[str, Any]) -> dict[str, float | str | None]:
+        """The patient with every feature, and each level as the task spells it."""
+        levels = self.decode(np.array(self.encode(patient), np.float64))
+        return {f.name: (levels if f.levels else patient).get(f.name) for f in self.features}
 
     def with_feature(self, name: str, /, **changes: Any) -> Self:
         features = (replace(f, **changes) if f.name == name else f for f in self.features)
@@ -130,12 +133,19 @@ class Task:
     def columns(self) -> list[Column]:
         """What an algorithm needs to know of each feature."""
         return [
-            Column(f.low, f.high, f.optional, _DIRECTIONS[f.direction], len(f.levels))
+            Column(
+                f.low,
+                f.high,
+                f.optional,
+                _DIRECTIONS[f.direction],
+                len(f.levels),
+                f.missing_is_informative,
+            )
             for f in self.features
         ]
 
     def recipe(self, **options: Any) -> Recipe:
-        return ALGORITHMS[self.algorithm].recipe(**self.options | options)
+        return recipe_for(self.algorithm, self.options | options)
 
     def encode(self, patient: Mapping[str, Any]) -> list[float]:
         """A row of the matrix, from values under the features' own names."""

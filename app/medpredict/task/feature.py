@@ -51,6 +51,7 @@ class Feature:
     optional_in_training: bool = False
     zero_is_missing: bool = False
     missing_codes: tuple[float | str, ...] = ()
+    missing_is_informative: bool = False
     direction: Literal["up", "down"] | None = None
     diagnostic_from: float | None = None
     at_least: str | None = None
@@ -59,6 +60,7 @@ class Feature:
     spellings: tuple[str, ...] = ()
     other_tests: tuple[str, ...] = ()
     grid: tuple[str, str] | None = None
+    guessed: bool = False
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier() or len(self.name) > 64 or self.name[0] == "_":
@@ -67,6 +69,8 @@ class Feature:
             raise self.error("", "requests use that key for something else. Choose another name.")
         if bool(self.range) == bool(self.levels):
             raise self.error("", "give either range, for a number, or levels, for a category.")
+        if self.missing_is_informative and not self.optional:
+            raise self.error("missing_is_informative", "it needs optional = true.")
         if self.levels:
             self._check_category()
         else:
@@ -143,7 +147,8 @@ class Feature:
         """A code for "not measured" is the same in any unit, so it is found first."""
         if factor == 1:
             return values
-        return convert(np.where(np.isin(values, self.blanks), np.nan, values), factor)
+        converted = convert(np.where(np.isin(values, self.blanks), np.nan, values), factor)
+        return np.rint(converted) if self.whole else converted
 
     def shown(self, value: float) -> float | str | None:
         """A value of the matrix as a request would give it."""
@@ -156,14 +161,21 @@ class Feature:
         if math.isnan(value):
             codes = listed(map(_exact, [0] * self.zero_is_missing + [*self.missing_codes]))
             blank = f" ({codes} counts as not measured)" if codes else ""
-            return f"{self.name} is required{blank}: give {self.accepted}."
+            return f"{self.name} is required{blank}: give {self.accepted}.{self._how('optional')}"
         reason = f"{self.name} must be {self.accepted}"
         if declared_unit:
             low, high = (bound / self.other_units[declared_unit] for bound in (self.low, self.high))
             return f"{reason}, which is {low:.4g} to {high:.4g} {declared_unit}."
         if unit := self.likely_unit(value):
             return f"{reason}. If it is in {unit}, name it '{self.name} ({unit})'."
-        return f"{reason}."
+        return f"{reason}.{self._how('levels' if self.levels else 'range')}"
+
+    def _how(self, key: str) -> str:
+        """How to admit a value that only a draft's guess refuses."""
+        advice = (
+            f" If the row is right, change features.{self.name}.{key} in the task, and retrain."
+        )
+        return advice if self.guessed else ""
 
     def likely_unit(self, value: float) -> str | None:
         """Another unit in which a value that is out of range would be in range."""

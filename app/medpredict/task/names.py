@@ -9,7 +9,7 @@ from typing import NamedTuple
 from medpredict.errors import MAX_PROBLEMS, Problem, quoted
 from medpredict.task.feature import Feature
 
-LONGEST_NAME = 100
+LONGEST_NAME = 500  # a questionnaire's export has whole questions as headers
 _NAME_AND_UNIT = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _SIGNS = "%‰#+−±<>≤≥"

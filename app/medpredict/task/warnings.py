@@ -50,6 +50,7 @@ class Flagger:
         pairs = [(f.at_least, f.name) for f in task.features if f.at_least]
         self._lesser = np.array([task.names.index(name) for name, _ in pairs], np.intp)
         self._greater = np.array([task.names.index(name) for _, name in pairs], np.intp)
+        self._informative = np.flatnonzero([f.missing_is_informative for f in task.features])
         self._worded: dict[bytes, RowFlags] = {}
 
         self.warnings = []
@@ -66,6 +67,12 @@ class Flagger:
         for feature in (task.features[index] for index in task.diagnostics):
             code = f"diagnostic_{feature.name}"
             self.warnings.append(InputWarning(code, feature.name, diagnostic_note(feature)))
+        for name in (task.names[index] for index in self._informative):
+            message = (
+                f"{name} was not measured, and that has moved the risk: the model has learnt which "
+                "patients lack it. If it is lacking for another reason, the risk is wrong."
+            )
+            self.warnings.append(InputWarning("informative_gap", name, message))
 
     def flag(self, X: Floats) -> Bools:
         """[n, features + warnings]: which values are missing, then which warnings apply."""
@@ -74,6 +81,8 @@ class Flagger:
             groups.append(X[:, self._greater] < X[:, self._lesser])
         if self._task.diagnostics:
             groups.append(self._task.at_diagnostic_levels(X))
+        if len(self._informative):
+            groups.append(groups[0][:, self._informative])
         return np.concatenate(groups, axis=1)
 
     @cached_property

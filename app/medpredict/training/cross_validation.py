@@ -1,15 +1,16 @@
 """Each row's risk from a model that was fitted without it."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from medpredict.files.cohort import Cohort
 from medpredict.ml import folds
-from medpredict.ml.estimator import Recipe
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.task.definition import Task
+from medpredict.training.progress import progress
 from medpredict.validation import regression
 from medpredict.validation.sample import Sample
 
@@ -28,8 +29,14 @@ def cross_validate(
 
     def run(recipe: Recipe) -> Sample:
         split = folds.assign_folds(cohort.y, cohort.groups, FOLDS, split_rng)
-        fit = partial(recipe.fit, columns=task.columns, rng=fit_rng)
-        risk = folds.out_of_fold(fit, cohort.X, cohort.y, split)
+        with progress("Cross-validating", FOLDS) as bar:
+
+            def fit(X: Floats, y: Ints) -> Estimator:
+                fitted = recipe.fit(X, y, task.columns, fit_rng)
+                bar.update()
+                return fitted
+
+            risk = folds.out_of_fold(fit, cohort.X, cohort.y, split)
         return Sample.of(risk, cohort.y, cohort.patients).where(judged)
 
     recipe = task.recipe()

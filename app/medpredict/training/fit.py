@@ -15,6 +15,7 @@ from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.model.calibration import UNCHANGED, Calibration
 from medpredict.model.history import History
+from medpredict.model.plain_data import simplified
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import Profile
 from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
@@ -26,7 +27,7 @@ from medpredict.training.cross_validation import cross_validate
 from medpredict.training.describe import describe_rows, typical_patients
 from medpredict.training.stability import measure_stability
 from medpredict.training.threshold import ThresholdRule
-from medpredict.validation.performance import measure
+from medpredict.validation.performance import Performance, measure
 from medpredict.validation.sample import Sample, class_weights
 
 
@@ -50,20 +51,24 @@ def train(
     Without `data`, a bundled task is fitted to its bundled rows. `options` are the algorithm's.
     `prevalence` is the population's, for rows that were picked by their outcome.
     The card compares the new model with the one that it `replaces`. Unless `force` is set, labels
-    that look reversed and a model that may be no better than chance raise an `InputError`.
+    that look reversed, a feature that gives them away and a model that may be no better than
+    chance raise an `InputError`.
     """
     if seed < 0:
         raise InputError("The seed must be 0 or more.")
     task, data, provenance = _task_and_data(task, data)
     rule = ThresholdRule.of(sensitivity, threshold, ThresholdRule(task.sensitivity, None))
-    options = {**task.options, **(options or {})}
+    options = simplified({**task.options, **(options or {})})
     task = replace(task, options=options, sensitivity=rule.sensitivity or task.sensitivity)
     cohort = read_cohort(task, data, training=True, **reading)
     if not skip_bad_rows:
         cohort.require_all_rows()
     if not force and not provenance:
         guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
+        guards.refuse_leaks(task, cohort)
     task, notes = guards.keep_agreed_diagnostics(task, cohort)
+    task, on_gaps = guards.keep_learnable_gaps(task, cohort)
+    notes += on_gaps
     # The risks come later: for now, this sample holds only the rows' weights.
     weighted = Sample.of(np.zeros(len(cohort.y)), cohort.y, cohort.patients, prevalence)
     judged, weighted = below_diagnostic_levels(task, cohort, weighted)
@@ -95,7 +100,7 @@ def train(
         "performance": performance,
         "importances": {"kind": estimator.importance_kind, "values": importances},
         "stability": measure_stability(estimator, calibration, recipe, task, cohort, bootstrap_rng),
-        "notes": [*notes, *_notes(task, recipe, cohort, judged)],
+        "notes": [*notes, *_notes(task, recipe, cohort, judged, performance)],
     }
     if replaces is not None:
         try:
@@ -145,11 +150,13 @@ def _task_and_data(
     return replace(bundled_task(task), purpose="", applies_to="", not_for=""), data, None
 
 
-def _notes(task: Task, recipe: Recipe, cohort: Cohort, judged: Cohort) -> Iterator[str]:
+def _notes(
+    task: Task, recipe: Recipe, cohort: Cohort, judged: Cohort, performance: Performance
+) -> Iterator[str]:
     unused = [name for name, x in zip(task.names, cohort.X.T, strict=True) if np.isnan(x).all()]
     if unused:
         yield f"The model does not use {listed(unused)}, which the training rows lack."
-    yield from guards.doubts(judged, len(task.names) - len(unused))
+    yield from guards.doubts(judged, guards.count_parameters(task, cohort), performance)
     if len(judged.y) < len(cohort.y):
         yield f"The figures leave out {len(cohort.y) - len(judged.y):,} rows at a diagnostic level."
     if recipe != task.recipe():

@@ -9,22 +9,25 @@ from medpredict.errors import InputError, Problem, quoted
 from medpredict.files.cohort import Cohort
 from medpredict.files.labels import may_be_positive
 from medpredict.ml.arrays import Floats
+from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.study.circumstances import contradicted_diagnostics
 from medpredict.study.participants import too_many_excluded
 from medpredict.task.definition import Task
+from medpredict.training.leaks import gives_label_away
+from medpredict.training.sample_size import sample_size_note
 from medpredict.validation.checks import (
-    ENOUGH_EVENTS,
     FEWEST_EVENTS,
     USELESS_AUC,
     cautious_auc,
     looks_reversed,
 )
 from medpredict.validation.intervals import Figure
+from medpredict.validation.performance import Performance
 from medpredict.validation.sample import Sample
 
 _MIN_ROWS_OF_A_CLASS = 20
-_EVENTS_A_FEATURE = 10
+_FEWEST_GAPS = 5
 _FORCE = Problem((), "To go on anyway, use", "force", {"force": True})
 
 
@@ -79,6 +82,20 @@ def refuse_reversed_labels(task: Task, cohort: Cohort, risk: Floats | None) -> N
     raise InputError([*problems, _FORCE])
 
 
+def refuse_leaks(task: Task, cohort: Cohort) -> None:
+    if task.name in BUNDLED:  # Their features are known to be measured beforehand.
+        return
+    for feature, values in zip(task.features, cohort.X.T, strict=True):
+        if feature.diagnostic_from is None and gives_label_away(
+            values, bool(feature.levels), cohort.y
+        ):
+            message = (
+                f"Nothing was saved, because {feature.name} gives the label away, so it is "
+                "probably known only afterwards. Delete that feature from the task."
+            )
+            raise InputError([Problem((), message, "leak"), _FORCE])
+
+
 def refuse_many_excluded(task: Task, cohort: Cohort) -> None:
     if reason := too_many_excluded(cohort, task.labels):
         advice = "Correct those rows. Only if the model is not meant for them, skip them with"
@@ -96,6 +113,16 @@ def keep_agreed_diagnostics(task: Task, cohort: Cohort) -> tuple[Task, list[str]
     for name in contradicted:
         task = task.with_feature(name, diagnostic_from=None)
     return task, [f"Dropped the rule for {name}. {why}" for name, why in contradicted.items()]
+
+
+def keep_learnable_gaps(task: Task, cohort: Cohort) -> tuple[Task, list[str]]:
+    """The task without `missing_is_informative` where gaps are too few, and a note on each."""
+    notes = []
+    for feature, gaps in zip(task.features, np.isnan(cohort.X).sum(axis=0), strict=True):
+        if feature.missing_is_informative and min(gaps, len(cohort.y) - gaps) < _FEWEST_GAPS:
+            task = task.with_feature(feature.name, missing_is_informative=False)
+            notes.append(f"A gap in {feature.name} is neutral: these rows cannot show its meaning.")
+    return task, notes
 
 
 def refuse_useless(auc: Figure) -> None:
@@ -118,20 +145,51 @@ def refuse_few_events(sample: Sample) -> None:
         raise InputError([Problem((), message, "few_events"), _FORCE])
 
 
-def doubts(cohort: Cohort, features: int) -> Iterator[str]:
-    """Notes on the size of the sample, given the number of features."""
-    rarer = min(len(np.unique(cohort.groups[cohort.y == label])) for label in (0, 1))
-    wanted = max(ENOUGH_EVENTS, _EVENTS_A_FEATURE * features)
-    if rarer < wanted:
-        yield (
-            f"There are few events: the rarer class has {rarer:,} patients, where {wanted:,} are "
-            "advised. Expect the risks to be unstable."
+def refuse_worse(new: Predictor, old: Predictor) -> None:
+    """`new` has been compared with `old`, which it would overwrite."""
+    comparison = new.history.get("replaces")
+    if comparison is None:
+        return
+    paired = comparison["log_loss_difference"]
+    loss, low, high = paired["value"], paired["low"], paired["high"]
+    if comparison["has_seen_rows"]:  # They flatter the old model, so its own card must speak.
+        is_same_cohort = _rows_hash(old) == _rows_hash(new)
+        loss = _log_loss(new) - _log_loss(old) if is_same_cohort else None
+    if loss is not None and low is not None and high is not None and loss > (high - low) / 2:
+        message = (
+            f"Nothing was saved, because the {old.name} model in that folder is surely better on "
+            f"these rows: its log loss is lower by {loss:.3f}. Keep it, or save to another folder."
         )
-    patients = len(np.unique(cohort.patients))
+        raise InputError([Problem((), message, "worse_model"), _FORCE])
+
+
+def _rows_hash(predictor: Predictor) -> str | None:
+    return predictor.history["data"]["rows_sha256"] if "data" in predictor.history else None
+
+
+def _log_loss(predictor: Predictor) -> float:
+    return predictor.history["performance"]["figures"]["log_loss"]["value"] or 0
+
+
+def count_parameters(task: Task, cohort: Cohort) -> int:
+    """One for each number, each further level and each informative gap. Bends are not counted."""
+    parameters = 0
+    for feature, values in zip(task.features, cohort.X.T, strict=True):
+        seen = len(np.unique(values[~np.isnan(values)]))
+        parameters += max(seen - 1, 0) if feature.levels else seen > 1
+        parameters += feature.missing_is_informative
+    return parameters
+
+
+def doubts(cohort: Cohort, parameters: int, performance: Performance) -> Iterator[str]:
+    """Notes on the size of the sample."""
+    controls, cases = (len(np.unique(cohort.groups[cohort.y == label])) for label in (0, 1))
+    log_loss = performance["figures"]["log_loss"]["value"] or 0
+    if note := sample_size_note(parameters, (controls, cases), log_loss):
+        yield note
+    patients, column = len(np.unique(cohort.patients)), cohort.patient_column
     if patients < len(cohort.y):
-        how = (
-            f"by the column {quoted(cohort.patient_column)}"
-            if cohort.patient_column
-            else "as copies"
-        )
+        how = f"by the column {quoted(column)}" if column else "as copies"
         yield f"The rows are of {patients:,} patients, {how}. Each one's rows stayed in one fold."
+    elif column:
+        yield f"Each row is another patient's, by the column {quoted(column)}."

@@ -78,7 +78,7 @@ def recalibrate(
     how = f"{FOLDS}-fold cross-validation of the update on {sample.describe()}"
     performance = measure([held_out], threshold, f"{how}, with 95% intervals.{rule.caveat}")
 
-    notes += guards.doubts(cohort, features=1)
+    notes += guards.doubts(cohort, 1, performance)
     if prevalence is not None:
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
     elif doubt := question_the_design({}, Checks(sample, threshold), everyone):

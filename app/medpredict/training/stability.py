@@ -7,6 +7,7 @@ from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.model.calibration import Calibration
 from medpredict.model.history import Stability
 from medpredict.task.definition import Task
+from medpredict.training.progress import progress
 
 _ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits
 _FEWEST_REFITS, _MOST_REFITS = 3, 20
@@ -28,7 +29,7 @@ def measure_stability(
     risk = calibration.apply(estimator.log_odds(compared))
     count = int(groups.max()) + 1
     changes = []
-    for _ in range(refits):
+    for _ in progress("Refitting to bootstrap samples", refits):
         draws = np.bincount(rng.integers(count, size=count), minlength=count)
         rows = np.repeat(np.arange(len(y)), draws[groups])
         refit = recipe.fit(X[rows], y[rows], task.columns, rng)

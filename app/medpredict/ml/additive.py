@@ -1,0 +1,225 @@
+"""The default model: a logistic regression in which each number has a curve of its own.
+
+The log-odds are an intercept plus one contribution for each feature. For a number x,
+
+    t = x, held between `low` and `high`; or log(that + offset), if the feature is skewed
+    contribution = sum(slopes[k] * (t held between knots[k] and knots[k + 1])) - centre
+
+so it is a line with up to three bends, and flat beyond the bulk of the training values, where a
+typing error can do no harm. A category contributes the effect of its level.
+
+Straight-line slopes and levels share one penalty. Each feature's bends have their own, and so do
+the levels of a large category. `smoothing.py` chooses them all from the rows.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from medpredict.ml.arrays import Floats, Ints, blocks
+from medpredict.ml.design import indicators, require_room
+from medpredict.ml.estimator import Column, Unit
+from medpredict.ml.logistic import GAP_RULE, neutral_contributions
+from medpredict.ml.smoothing import fit_with_evidence
+from medpredict.ml.solvers import sigmoid
+
+_BENDS = 0.2, 0.5, 0.8  # as quantiles
+_SEGMENTS = len(_BENDS) + 1
+_TAIL = 0.005
+_FENCE = 1.5  # times the distance between the 10% and 90% quantiles, beyond each of them
+_SKEWED = 0.25  # in Kelly's measure, which outliers do not move
+_LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
+_LEVELS_FOR_OWN_PENALTY = 5
+_INDICATOR_SCALE = 1.5  # so that a level is held back about as much as a standardised number
+_VALUES_IN_CACHE = 16_384
+
+
+@dataclass(frozen=True)
+class Additive:
+    algorithm: ClassVar[str] = "penalised additive logistic regression"
+    explanation_unit: ClassVar[Unit] = "log_odds"
+    importance_kind: ClassVar[str] = "spread of the contribution"
+    gap_rule: ClassVar[str] = GAP_RULE
+
+    low: Floats  # [d]
+    high: Floats  # [d]
+    offset: Floats  # [d]; 0 for a feature whose log is not taken
+    knots: Floats  # [segments + 1, d]
+    slopes: Floats  # [segments, d]
+    centre: Floats  # [d]
+    level_effects: list[Floats]  # for each feature; empty for a number
+    if_missing: Floats  # [d], the contribution of a value that was not measured
+    intercept: float
+    importances: Floats  # [d]
+
+    def predict(self, X: Floats) -> Floats:
+        return sigmoid(self.log_odds(X))
+
+    def log_odds(self, X: Floats) -> Floats:
+        # A sum by row, unlike a matrix product, gives a row the same last bit in any batch.
+        total = np.empty(len(X))
+        for rows in blocks(len(X), _VALUES_IN_CACHE // X.shape[1]):
+            np.add.reduce(self.explain(X[rows])[1], axis=1, out=total[rows])
+        return total + self.intercept
+
+    def explain(self, X: Floats) -> tuple[float, Floats]:
+        t = np.minimum(np.maximum(X, self.low, order="C"), self.high)
+        if len(self._logged):
+            t[:, self._logged] = np.log(t[:, self._logged] + self.offset[self._logged])
+        shares = np.zeros(t.shape) - self.centre
+        for start, end, slope in zip(self.knots, self.knots[1:], self.slopes, strict=False):
+            shares += slope * np.minimum(np.maximum(t, start), end)
+        for f in self._categories:
+            shares[:, f] = self.level_effects[f].take(np.nan_to_num(X[:, f]).astype(np.intp))
+        np.copyto(shares, self.if_missing, where=np.isnan(X))
+        return self.intercept, shares
+
+    @cached_property
+    def _logged(self) -> Ints:
+        return np.flatnonzero(self.offset)
+
+    @cached_property
+    def _categories(self) -> list[int]:
+        return [f for f, effects in enumerate(self.level_effects) if len(effects)]
+
+
+class _Term(NamedTuple):
+    """One feature's columns of the design matrix, and the way back from their coefficients."""
+
+    columns: Floats  # [k, n], centred, and 0 where the value is missing
+    is_smooth: list[bool]  # whether each has the feature's own penalty, and not the shared one
+    to_effects: Floats  # [segments or levels, k]
+    bounds: tuple[float, float, float] = (0, 0, 0)  # low, high and offset
+    knots: Floats = np.zeros(_SEGMENTS + 1)
+    means: Floats = np.zeros(_SEGMENTS)  # of each segment's part of t
+
+
+@dataclass(frozen=True)
+class AdditiveRecipe:
+    """It has no options."""
+
+    def fit(
+        self, X: Floats, y: Ints, columns: Sequence[Column], rng: np.random.Generator
+    ) -> Additive:
+        require_room(len(X), sum(column.levels or _SEGMENTS for column in columns))
+        by_feature = np.ascontiguousarray(X.T)
+        terms = [
+            _category(values, column.levels) if column.levels else _number(values)
+            for values, column in zip(by_feature, columns, strict=True)
+        ]
+        ends = np.cumsum([len(term.columns) for term in terms]).tolist()
+        places = list(map(slice, [0, *ends], ends))
+        informative = [f for f, column in enumerate(columns) if column.informative_gaps]
+        gaps = _INDICATOR_SCALE * np.isnan(by_feature[informative])
+        matrix = np.concatenate([*(term.columns for term in terms), gaps, np.ones((1, len(X)))])
+
+        # The penalty of each coefficient: 0 is the shared one, and the intercept has none.
+        penalties = [(f + 1) * own for f, term in enumerate(terms) for own in term.is_smooth]
+        penalties += [0] * len(informative)
+        directed = [f for f, column in enumerate(columns) if column.direction]
+        constraints = np.zeros((len(directed), _SEGMENTS, len(matrix)))
+        for rows, f in zip(constraints, directed, strict=True):
+            rows[:, places[f]] = columns[f].direction * terms[f].to_effects
+        w = fit_with_evidence(
+            matrix, y, np.array(penalties, np.intp), constraints.reshape(-1, len(matrix))
+        )
+
+        effects = [term.to_effects @ w[place] for term, place in zip(terms, places, strict=True)]
+        slopes = np.zeros((_SEGMENTS, len(columns)))
+        for f, column in enumerate(columns):
+            if not column.levels:  # A slope against the direction can only be a rounding error.
+                slopes[:, f] = np.where(effects[f] * column.direction < 0, 0, effects[f])
+        low, high, offset = np.array([term.bounds for term in terms], np.float64).T
+        if_missing = np.zeros(len(columns))
+        if_missing[informative] = _INDICATOR_SCALE * w[ends[-1] : -1]
+        model = Additive(
+            low,
+            high,
+            offset,
+            np.array([term.knots for term in terms]).T.copy(),
+            slopes,
+            centre=(slopes * np.array([term.means for term in terms]).T).sum(axis=0),
+            level_effects=[e[: c.levels] for e, c in zip(effects, columns, strict=True)],
+            if_missing=if_missing,
+            intercept=float(w[-1]),
+            importances=np.zeros(len(columns)),
+        )
+        spread = model.explain(X[:20_000])[1].std(axis=0)
+        neutral = neutral_contributions(model, X, columns)
+        return replace(model, if_missing=if_missing + neutral, importances=spread)
+
+
+def _category(values: Floats, levels: int) -> _Term:
+    columns, shares = indicators(values, levels)
+    is_seen = shares > 0  # A level that was never seen gets the average effect.
+    to_effects = (np.eye(levels) - shares) * is_seen[:, None]
+    is_smooth = [bool(is_seen.sum() >= _LEVELS_FOR_OWN_PENALTY)] * int(is_seen.sum())
+    return _Term(
+        _INDICATOR_SCALE * columns.T[is_seen], is_smooth, _INDICATOR_SCALE * to_effects[:, is_seen]
+    )
+
+
+def _number(values: Floats) -> _Term:
+    is_known = ~np.isnan(values)
+    ordered = np.sort(values[is_known])
+    if not len(ordered) or ordered[0] == ordered[-1]:
+        return _Term(np.empty((0, len(values))), [], np.empty((_SEGMENTS, 0)))
+    low, high, offset = _bounds(ordered)
+    bends = np.clip(_rounded(_quantiles(ordered, *_BENDS), high - low), low, high)
+
+    def transformed(x: Floats) -> Floats:
+        return np.log(np.clip(x, low, high) + offset) if offset else np.clip(x, low, high)
+
+    knots = transformed(np.array([low, *bends, high]))
+    parts = np.clip(transformed(values[is_known]), knots[:-1, None], knots[1:, None])
+    means = parts.mean(axis=1)
+    parts -= means[:, None]
+    to_slopes = _line_and_bends(parts @ parts.T / parts.shape[1], np.diff(knots) > 0)
+    columns = np.zeros((to_slopes.shape[1], len(values)))
+    columns[:, is_known] = to_slopes.T @ parts
+    is_smooth = [at > 0 for at in range(len(columns))]
+    return _Term(columns, is_smooth, to_slopes, (low, high, offset), knots, means)
+
+
+def _line_and_bends(covariance: Floats, has_length: np.ndarray) -> Floats:
+    """The segments' slopes for the standardised line, and for each bend with that line taken out.
+
+    Penalising the bends then draws the curve towards the best line.
+    """
+    line = has_length / math.sqrt(max(covariance.sum(), 1e-300))
+    later = np.flatnonzero(has_length)[1:]
+    bends = (np.arange(_SEGMENTS)[:, None] >= later) * line[:, None]
+    bends -= np.outer(line, line @ covariance @ bends)
+    return np.column_stack([line, bends])
+
+
+def _bounds(ordered: Floats) -> tuple[float, float, float]:
+    """Where the curve goes flat, and the offset of its log, or 0."""
+    lowest, tenth, median, ninth, highest = _quantiles(ordered, _TAIL, 0.1, 0.5, 0.9, 1 - _TAIL)
+    if lowest == highest:
+        lowest, highest = ordered[0], ordered[-1]
+    offset = 0.0
+    if lowest >= 0 and ninth + tenth - 2 * median > _SKEWED * (ninth - tenth):
+        offset = float(f"{_LOG_OFFSET * np.clip(ordered, lowest, highest).mean():.2g}")
+    if tenth < ninth and offset:
+        factor = ((ninth + offset) / (tenth + offset)) ** _FENCE
+        lowest = max(lowest, (tenth + offset) / factor - offset)
+        highest = min(highest, (ninth + offset) * factor - offset)
+    elif tenth < ninth:
+        reach = _FENCE * (ninth - tenth)
+        lowest, highest = max(lowest, tenth - reach), min(highest, ninth + reach)
+    low, high = _rounded(np.array([lowest, highest]), highest - lowest).tolist()
+    return low, high, offset
+
+
+def _quantiles(ordered: Floats, *shares: float) -> Floats:
+    return ordered[np.rint(np.multiply(shares, len(ordered) - 1)).astype(np.intp)]
+
+
+def _rounded(values: Floats, spread: float) -> Floats:
+    """To three digits of the spread, which suits a written equation and quotes no exact value."""
+    return values.round(2 - math.floor(math.log10(spread)))
