@@ -83,7 +83,7 @@ def test_a_draft_keeps_the_measurements_and_trains_unedited(draft):
     text, model = draft("heart.csv")
     age, smoking, _, chol, _ = model.task.features
     assert model.task.names == ("age", "smoking", "stage", "chol", "value_2h_test")
-    assert (age.range, age.whole, age.optional) == ((12, 200), False, False)
+    assert (age.range, age.whole, age.optional) == ((12, 120), False, False)
     assert (smoking.levels, smoking.optional) == (("current", "former", "none"), True)
     assert (chol.unit, chol.optional, model.task.labels) == ("mg/dL", True, ("no_chd", "chd"))
     assert (text.count("# Left out"), "--skip-bad-rows" in text) == (5, False)

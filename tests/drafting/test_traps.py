@@ -193,3 +193,34 @@ def test_a_surely_better_model_is_not_overwritten(rows, draft, capsys, tmp_path,
     assert load("rows", tmp_path / "out").version == version
     assert train_on(later, "--c", "0.002", "--force")[0] == 0
     assert train_on(later)[0] == 0
+
+
+def test_times_and_day_numbers_are_left_out_and_not_known_is_a_gap(rows, draft):
+    rng = np.random.default_rng(0)
+    late = {name: rng.integers(1, 900, N) for name in ("futime", "txtime", "provnum")}
+    rows = rows.assign(
+        **late, diag=rng.integers(8300, 11500, N), pain=rng.choice(["n", "y", "nk"], N)
+    )
+    task, said = draft(rows)
+    assert task.names == ("age", "marker", "pain")
+    assert (task.features[2].levels, task.features[2].missing_codes) == (("n", "y"), ("nk",))
+    assert "Strong by itself: 'age'" in said
+
+
+def test_an_id_that_also_numbers_the_visit_is_asked_about(rows, draft):
+    visits = rows[:50].loc[rows.index[:50].repeat(4)]
+    visits["name"] = [f"S{at // 4:02}_{at % 4 + 1}" for at in range(200)]
+    visits["age"] = visits["marker"] = np.random.default_rng(0).normal(9, 1, 200).round(3)
+    assert "visits of 50 patients" in draft(visits)[1]
+
+
+def test_a_very_good_model_does_not_clear_patients_who_are_probably_ill(rows, draft, fit):
+    rng = np.random.default_rng(0)
+    tests = {name: (9 + 2 * rows.gout + rng.normal(size=N)).round(2) for name in ("a", "b", "c")}
+    assert fit(draft(rows.assign(**tests))[0]).threshold < 0.65
+
+
+def test_the_reference_for_drift_is_not_the_first_visits(rows, draft, fit):
+    task, _ = draft(rows.assign(patient=np.arange(N) // 2, eye=["left", "right"] * (N // 2)))
+    left, right = fit(task).card["features"][-1]["distribution"]["counts"][:2]
+    assert 0.7 < left / right < 1.4

@@ -16,6 +16,7 @@ from medpredict.drafting import naming
 from medpredict.drafting.gaps import settle_gaps
 from medpredict.drafting.guessing import Guess, guess_feature
 from medpredict.drafting.outcome import label_keys
+from medpredict.drafting.trial import name_strong_features, raise_sensitivity
 from medpredict.drafting.visits import patient_column
 from medpredict.errors import InputError, as_flags, quoted
 from medpredict.files.choice import Choice
@@ -35,6 +36,8 @@ from medpredict.task.toml_file import comment, task_text
 from medpredict.training.leaks import gives_label_away
 from medpredict.validation.figures import auc
 from medpredict.validation.sample import Sample
+
+_FOLLOW_UP = "it may be a time that is known only afterwards, as the length of follow-up is"
 
 
 class Draft(NamedTuple):
@@ -83,11 +86,12 @@ def draft_task(
         return task, read_cohort(task, content, training=True, sheet=sheet, encoding=encoding)
 
     task, cohort = task_and_cohort(features)
-    if late := _known_only_afterwards(task, cohort):
+    if late := _known_only_afterwards(task, cohort, header):
         decisions += [f"Left out {quoted(name)}: {why}." for name, why in late.items()]
         task, cohort = task_and_cohort([f for f in features if f.name not in late])
     task, on_gaps = settle_gaps(task, cohort, gaps)
-    decisions += filter(None, [on_gaps])
+    task, on_threshold = raise_sensitivity(task, cohort)
+    decisions += filter(None, [on_gaps, on_threshold, name_strong_features(task, cohort)])
     if cohort.skipped:
         first, reason = next(iter(cohort.skipped.items()))
         decisions.append(
@@ -144,7 +148,7 @@ def _features(
         elif spelt[normalise_name(name)] > 1 or len(name) > LONGEST_NAME:
             guess = "it needs a name of its own"
         elif naming.names_an_outcome(name) or naming.names_follow_up(name):
-            guess = "by its name, it is known only afterwards"
+            guess = "by its name, it may be known only afterwards"
         if isinstance(guess, str):
             decisions.append(f"Left out {shown}: {guess}.")
             continue
@@ -175,15 +179,18 @@ def _feature(header: str, stem: str, unit: str, guess: Guess, others: list[Featu
     return feature if title in ("", feature.label) else replace(feature, title=title)
 
 
-def _known_only_afterwards(task: Task, cohort: Cohort) -> dict[str, str]:
+def _known_only_afterwards(task: Task, cohort: Cohort, header: list[str]) -> dict[str, str]:
     """The features whose values show that, each with the reason."""
-    found = {}
+    found, durations = {}, [f.name for f in task.features if naming.names_a_duration(f.label)]
     for feature, values in zip(task.features, cohort.X.T, strict=True):
         known = ~np.isnan(values)
         if gives_label_away(values, bool(feature.levels), cohort.y):
             found[feature.name] = "it gives the label away, so it is surely known only afterwards"
-        elif naming.names_a_duration(feature.label) and known.any():
+        elif feature.name in durations and known.any():
             ranking = auc(Sample.of(values[known], cohort.y[known]))
             if ranking.value < 0.47 or feature.label.casefold() == "time":
-                found[feature.name] = "it looks like the length of follow-up"
+                found[feature.name] = _FOLLOW_UP
+    # Where one time is known only afterwards, so are the others, such as the time to a treatment.
+    if _FOLLOW_UP in found.values() or any(map(naming.names_follow_up, header)):
+        found = dict.fromkeys(durations, _FOLLOW_UP) | found
     return found

@@ -1,24 +1,21 @@
 """Whether the fact that a value was not measured predicts the outcome enough to matter."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from medpredict.drafting.questions import OpenQuestion
+from medpredict.drafting.trial import try_out
 from medpredict.errors import listed, percent
 from medpredict.files.cohort import Cohort
-from medpredict.ml import folds
 from medpredict.task.definition import Task
 from medpredict.validation.figures import auc
-from medpredict.validation.sample import Sample
 
 CHOICES = "informative", "neutral"
 
 _MATTERS = 0.02  # of AUC
 _FEWEST_GAPS = 10
 _STANDARD_ERRORS = 2.5
-_MOST_ROWS = 5000
 
 
 def settle_gaps(task: Task, cohort: Cohort, answer: str | None) -> tuple[Task, str | None]:
@@ -40,7 +37,7 @@ def settle_gaps(task: Task, cohort: Cohort, answer: str | None) -> tuple[Task, s
     if not names:
         return task, None
     if answer is None:
-        ignoring, using = _auc(task, cohort), _auc(learning, cohort)
+        ignoring, using = (auc(try_out(each, cohort)).value for each in (task, learning))
         if using - ignoring >= _MATTERS:
             _, without, with_it = telling[names[0]]
             raise OpenQuestion(
@@ -55,12 +52,3 @@ def settle_gaps(task: Task, cohort: Cohort, answer: str | None) -> tuple[Task, s
                 "Say so with",
             )
     return task, "Gaps are neutral: the model learns nothing from a value's absence."
-
-
-def _auc(task: Task, cohort: Cohort) -> float:
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(cohort.y))[:_MOST_ROWS]
-    X, y = cohort.X[rows], cohort.y[rows]
-    split = folds.assign_folds(y, cohort.patients[rows], 5, rng)
-    fit = partial(task.recipe().fit, columns=task.columns, rng=rng)
-    return auc(Sample.of(folds.out_of_fold(fit, X, y, split), y)).value

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ _CODED = {
     "center",
     "region",
 }
+_NOT_KNOWN = re.compile(
+    r"nk|n/k|unk|d/?k|not (known|recorded|stated|done|available)|do(n't| not) know|refused", re.I
+)
+_NUMBERS_A_PLACE = re.compile(r"(prov(ider)?|hosp(ital)?|clinic|doctor|site|zip)(num|no|id|code)")
 _FEW_VALUES = 6
 _ROWS_TO_TELL_AN_ID = 30
 _LONGEST_LEVEL = 60
@@ -57,7 +62,10 @@ def guess_feature(header: str, cells: list[str], marks: set[str]) -> Guess | str
         return f"it mixes numbers with words such as {word!r}, which may or may not mean a gap"
     else:
         nones = Counter({cell: n for cell, n in counts.items() if cell.casefold() == "none"})
-        guess, gaps = _category(known + nones), gaps - nones.total()
+        codes = Counter({cell: n for cell, n in known.items() if _NOT_KNOWN.fullmatch(cell)})
+        guess, gaps = _category(known + nones - codes), gaps - nones.total()
+        if codes and isinstance(guess, Guess):
+            guess = _with_codes(guess, sorted(codes), codes.total())
     if isinstance(guess, Guess) and (gaps or "missing_codes" in guess.keys):
         guess.keys["optional"] = True
         guess.notes["optional"] = "some rows lack it"
@@ -68,11 +76,11 @@ def _category(counts: Counter[str]) -> Guess | str:
     levels: dict[str, str] = {}
     for cell, _ in counts.most_common():
         levels.setdefault(cell.casefold(), cell)
-    if len(levels) == 1:
+    if len(levels) < 2:
         return "it has only one value"
     is_many = len(levels) > min(MAX_LEVELS, counts.total() / 2)
     if is_many or max(map(len, levels)) > _LONGEST_LEVEL:
-        return "it looks like free text or an id"
+        return "it has too many values for a category, as free text and ids do"
     keys = {"levels": tuple(levels[key] for key in sorted(levels))}
     return Guess(keys, {"levels": "the values in the file; any other is refused"})
 
@@ -87,6 +95,8 @@ def _number(header: str, cells: list[str], marks: set[str]) -> Guess | str:
     is_whole = not (values % 1).any()
     if is_whole and _looks_like_ids(values):
         return "it looks like a row number or an id"
+    if is_whole and _looks_like_dates(values) and "birth" not in header.casefold():
+        return "it looks like years or day numbers, which can stand for the length of follow-up"
     sentinels = _sentinels(values)
     distinct = np.unique(values[~np.isin(values, sentinels)])
     if len(distinct) < 2:
@@ -94,19 +104,28 @@ def _number(header: str, cells: list[str], marks: set[str]) -> Guess | str:
 
     codes = tuple(f"{value:.15g}" for value in distinct[: MAX_LEVELS + 1])
     is_coded = bool(_CODED & {*words_of(header)}) and len(codes) <= min(MAX_LEVELS, len(values) / 5)
+    if is_whole and not is_coded and _NUMBERS_A_PLACE.fullmatch("".join(words_of(header))):
+        return "it numbers places or carers, and there are too many for a category"
     if is_whole and (len(codes) == 2 or is_coded):
         guess = Guess({"levels": codes}, {"levels": "codes, so a category"})
     else:
         note = "wider than the file; set what is possible"
         if is_whole and len(codes) <= _FEW_VALUES:
             note = f"a number; if these are codes, use levels = [{', '.join(codes)}]"
-        guess = Guess({"range": _range(distinct[0], distinct[-1], is_whole)}, {"range": note})
+        low, high = _range(distinct[0], distinct[-1], is_whole)
+        if words_of(header)[:1] == ["age"] and 60 <= distinct[-1] <= 110:  # so it is in years
+            high = 120
+        guess = Guess({"range": (low, high)}, {"range": note})
     if not sentinels:
         return guess
-    guess.keys["missing_codes"] = tuple(int(x) if x % 1 == 0 else x for x in sentinels)
-    guess.notes["missing_codes"] = "they lie apart from the other values"
-    rows = int(np.isin(values, sentinels).sum())
-    words = listed(f"{code:g}" for code in sentinels)
+    missing = [int(x) if x % 1 == 0 else x for x in sentinels]
+    return _with_codes(guess, missing, int(np.isin(values, sentinels).sum()))
+
+
+def _with_codes(guess: Guess, codes: Sequence[float | str], rows: int) -> Guess:
+    guess.keys["missing_codes"] = tuple(codes)
+    guess.notes["missing_codes"] = "they look like codes for a gap"
+    words = listed(map(str, codes))
     return guess._replace(decision=f"{words} is read as not measured ({rows:,} rows)")
 
 
@@ -155,6 +174,16 @@ def _range(least: float, greatest: float, is_whole: bool) -> tuple[float, float]
         return 0, _round_up(greatest * (3 if greatest > 10 or not is_whole else 2))
     room = min(max((greatest / least) ** 0.75, 1.15), 2.5)
     return _round_down(least / room), _round_up(greatest * room)
+
+
+def _looks_like_dates(values: Floats) -> bool:
+    """Years; or days since 1900, 1960 or 1970, which lie closer together than a count of cells."""
+    if len(np.unique(values)) <= _FEW_VALUES:
+        return False
+    least, greatest = values.min(), values.max()
+    return bool(
+        1900 <= least < greatest <= 2050 or 7000 <= least < greatest <= min(1.6 * least, 50_000)
+    )
 
 
 def _looks_like_ids(values: Floats) -> bool:

@@ -16,13 +16,13 @@ _LONGEST_TITLE = 60
 _OUTCOME = re.compile(
     r"(\w* )?(death|died|dead|deceased|mortality|alive|survived|cens|censor(ed)?|outcome)( \w+)*"
     r"|(fu ?|follow ?up |vital |surv\w* |event |os |final |discharge )?(status|stat|event)"
-    r"|recur|recurrence|relapse|cause of death|discharge( \w+)*"
+    r"|recur|recurrence|relapse|cause of death|discharge( \w+)+"
 )
 _FOLLOW_UP = re.compile(
     r"(\w+ )*(follow ?up|fup?|futime|survival|surv ?(time|t)|los|length of stay|os|dfs|pfs|rfs|efs)"
     r"( \w+)*|(time|days|months|years) (to|until|till) .*"
 )
-_DURATION = re.compile(r"\w{0,4} ?time ?\w{0,6}|days?|months?|t|tte|stop")
+_DURATION = re.compile(r"(?!pro ?time)\w{0,4} ?time ?\w{0,6}|days?|months?|t ?\d?|tte|stop")
 
 
 def split_unit(header: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Which column is the patient. Visits that are split over folds would inflate every figure."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from medpredict.files.values import is_missing, ungrouped_number
 from medpredict.ml.arrays import Ints
 from medpredict.task.columns import address, is_id
 
+_HOW = "Name it, or '' for none, with"
+_VISIT_NUMBER = re.compile(r"(?<=\w)[-_ /][A-Za-z]{0,5}\d{1,2}$")
 _FEWEST_PATIENTS = 20
 _ROWS_A_PATIENT = 1.2, 100  # on average, for a column that may be the patient's
 _SAME_OUTCOME = 0.7  # how much less often equal values differ in outcome than neighbouring ones
@@ -30,6 +33,15 @@ def patient_column(header: Sequence[str], columns: Mapping[int, list[str]], y: I
     for at, cells in columns.items():
         if _repeats(cells) and _marks_people(at, cells, codes, y):
             raise _question(header, at, codes[at])
+    for at, cells in columns.items():
+        stems = [] if _repeats(cells) else [_VISIT_NUMBER.sub("", cell) for cell in cells]
+        if _repeats(stems) and _marks_people(at, stems, codes, y):
+            question = (
+                f"{quoted(address(header, at))} seems to number the visits of {len(set(stems)):,} "
+                "patients. If so, add a column with the patient's id alone. Which column is the "
+                "patient?"
+            )
+            raise OpenQuestion(question, "group_column", [""], _HOW)
     return chosen
 
 
@@ -74,4 +86,4 @@ def _question(header: Sequence[str], at: int, codes: Ints) -> OpenQuestion:
         f"{quoted(name)} has {int(codes.max()) + 1:,} values in {len(codes):,} rows, and may be "
         "the patient's id. Which column is the patient?"
     )
-    return OpenQuestion(question, "group_column", [name, ""], "Name it, or '' for none, with")
+    return OpenQuestion(question, "group_column", [name, ""], _HOW)

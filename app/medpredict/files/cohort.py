@@ -116,6 +116,7 @@ class Cohort:
     def population(self, prevalence: float | None) -> Floats:
         """Rows like an unselected population's: one for each patient, at this prevalence."""
         rows = np.flatnonzero(representative_rows(self.y, prevalence))
+        rows = np.random.default_rng(0).permutation(rows)  # First visits are unlike later ones.
         _, first = np.unique(self.patients[rows], return_index=True)
         return self.X if len(first) == len(self.X) else self.X[rows[first]]
 
