@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from medpredict.model.store import load, save
     from medpredict.settings import Settings
     from medpredict.study.evaluate import evaluate
+    from medpredict.study.given_risks import evaluate_risks
     from medpredict.study.report import report
     from medpredict.training.fit import train
     from medpredict.training.recalibrate import recalibrate
@@ -28,6 +29,7 @@ __all__ = [
     "VerdictError",
     "create_app",
     "evaluate",
+    "evaluate_risks",
     "load",
     "recalibrate",
     "report",
@@ -42,6 +44,7 @@ _MODULES = {
     "Settings": "settings",
     "create_app": "api.app",
     "evaluate": "study.evaluate",
+    "evaluate_risks": "study.given_risks",
     "load": "model.store",
     "recalibrate": "training.recalibrate",
     "report": "study.report",

@@ -42,10 +42,12 @@ def test_every_example_runs_and_both_sides_fit_their_schemas(client):
             if "json" in body:
                 validate(request["application/json"], body["json"])
             query = {"explain": True} if "explain" in str(post.get("parameters")) else {}
+            required = [each for each in post.get("parameters", ()) if each.get("required")]
+            query |= {each["name"]: each["schema"]["examples"][0] for each in required}
             reply = client.post(path, params=query, headers={"Accept": "application/json"}, **body)
             validate(post["responses"]["200"]["content"]["application/json"], reply.json())
             tried += 1
-    assert tried == 18
+    assert tried == 19
 
 
 def test_each_field_has_its_meaning_unit_and_range(client):

@@ -61,6 +61,7 @@ def build_app(state: AppState) -> FastAPI:
     routes = RouterBuilder(app.router, keys)
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
+    evaluation_routes.add_service_routes(routes, state)
     inference_routes.add_service_routes(routes)
     pages.add_routes(routes)
     name_schemas(app)

@@ -26,11 +26,13 @@ class LazyDict(UserDict[str, Any]):
 
 def describe_post(request: Json, reply: Json, query: type[Query] = Query) -> Json:
     """An operation with these bodies, each by media type, and these query parameters."""
-    parameters = []
-    for name, schema in query.model_json_schema()["properties"].items():
+    parameters, whole = [], query.model_json_schema()
+    for name, schema in whole["properties"].items():
         about = schema.pop("description")
         shown = schema["anyOf"][0] if "anyOf" in schema else schema  # a query cannot send null
         parameters.append({"name": name, "in": "query", "description": about, "schema": shown})
+        if name in whole.get("required", ()):
+            parameters[-1]["required"] = True
     body = {"required": True, "content": request}
     return {"parameters": parameters, "requestBody": body, "responses": {"200": {"content": reply}}}
 

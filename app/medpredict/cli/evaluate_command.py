@@ -5,20 +5,20 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 from medpredict.atomic import replacing
 from medpredict.cli.options import (
     add_design,
     add_labels,
-    add_model,
     add_model_dir,
     add_reading,
-    add_threshold,
     load_model,
     reading,
 )
 from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError
+from medpredict.files.risks import Scale
 from medpredict.files.sheet import describe_left_out
 from medpredict.study import wording
 from medpredict.study.evaluate import evaluate
@@ -29,9 +29,17 @@ _MOST_ROWS_LISTED = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
-    parser.add_argument("file", type=Path, help="labelled rows: CSV, a workbook or another table")
+    about = "a model's name or the path of its .joblib file; leave it out with --risk-column"
+    parser.add_argument("model", metavar="MODEL", help=about)
+    about = "labelled rows: CSV, a workbook or another table"
+    # With nargs="?" on either, argparse would refuse an option between the two.
+    parser.add_argument("file", type=Path, metavar="FILE", help=about).required = False
+    parser.usage = "%(prog)s (MODEL | --risk-column COLUMN) FILE [options]"
     add_model_dir(parser)
+    about = "judge the risks in this column, with no model"
+    parser.add_argument("--risk-column", metavar="COLUMN", help=about)
+    about = "how that column is written (default: as its header and cells show)"
+    parser.add_argument("--risk-scale", choices=get_args(Scale), help=about)
     about = "add the figures for each of its subgroups; repeat it for more"
     parser.add_argument("--by", action="append", metavar="COLUMN", help=about)
     parser.add_argument(
@@ -39,30 +47,48 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="OTHER",
         help="compare with a folder's model, a model file, or a bundled model by name",
     )
+    about = "compare with the risks or the score in this column"
+    parser.add_argument("--against-column", metavar="COLUMN", help=about)
+    parser.add_argument("--against-scale", choices=get_args(Scale), help="as --risk-scale")
+    about = "that column's threshold (default: the same, or beside points one that flags as many)"
+    parser.add_argument("--against-threshold", type=float, metavar="T", help=about)
     parser.add_argument("--report", type=Path, metavar="OUT.html", help="write a report with plots")
     parser.add_argument("--json", action="store_true", help="print JSON, with the curves too")
     parser.add_argument("--strict", action="store_true", help="exit with 1 unless the model fits")
-    add_threshold(parser)
+    about = (
+        "predict the disease from this probability on, or from these points of a score (default: "
+        "the model's own, or for a column one that follows from the observed rate)"
+    )
+    parser.add_argument("--threshold", type=float, metavar="T", help=about)
     add_labels(parser)
     add_design(parser)
     add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.file is None:
+        if options.risk_column is None:
+            raise InputError("Give a model and a file, or a file with", risk_column="COLUMN")
+        options.model, options.file = None, Path(options.model)
     if options.report and options.report.exists() and options.report.samefile(options.file):
         raise InputError("The report would replace the input file: choose another name.")
-    model = load_model(options)
+    model = None if options.model is None else load_model(options)
     result = evaluate(
         model,
         options.file,
+        risk_column=options.risk_column,
+        risk_scale=options.risk_scale,
         threshold=options.threshold,
         by=options.by,
         against=options.against,
+        against_column=options.against_column,
+        against_scale=options.against_scale,
+        against_threshold=options.against_threshold,
         **reading(options),
     )
     if options.report:
         with replacing(options.report) as file:
-            file.write(report(result, model.card).encode())
+            file.write(report(result, model.card if model else None).encode())
     print(json.dumps(result, indent=2) if options.json else "\n\n".join(_as_text(result)))
     if options.report:
         print(f"Wrote {options.report}", file=sys.stderr)
@@ -76,9 +102,7 @@ def _as_text(result: Evaluation) -> Iterator[str]:
         yield paragraph(result["advice"])
     if result["next_command"]:
         yield f"Next: {result['next_command']}"
-    yield paragraph(
-        f"{result['model']} {result['model_version']}. {wording.usefulness_note(result)}"
-    )
+    yield paragraph(f"{wording.subject_note(result)} {wording.usefulness_note(result)}")
     yield paragraph(f"{wording.rows_note(result)} {wording.outcome_note(result)}")
     yield table(wording.figures_table(result["figures"]))
     yield table(wording.confusion_table(result))
@@ -94,4 +118,5 @@ def _as_text(result: Evaluation) -> Iterator[str]:
         yield "\n".join(lines)
     if result["left_out"]:
         yield "\n".join(describe_left_out(result["left_out"]))
-    yield "--report OUT.html adds the plots, the patients' characteristics and the longer tables."
+    patients = ", the patients' characteristics" if result["model"] else ""
+    yield f"--report OUT.html adds the plots{patients} and the longer tables."

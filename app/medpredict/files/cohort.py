@@ -75,6 +75,7 @@ class Cohort:
     row_numbers: Ints
     patients: Ints  # a number for each row's patient
     extras: dict[str, Cells]  # the cells of the other columns that were asked for
+    extra_headers: dict[str, str]  # what the file calls those columns
     data: RawInput
     coding: LabelCoding
     patient_column: str | None
@@ -111,6 +112,22 @@ class Cohort:
             row_numbers=self.row_numbers[keep],
             patients=self.patients[keep],
             extras={name: cells[keep] for name, cells in self.extras.items()},
+        )
+
+    def skipping(self, errors: Mapping[int, str]) -> "Cohort":
+        """With more bad rows. `errors` says why each is bad, by its index."""
+        is_bad = np.isin(np.arange(len(self.y)), list(errors))
+        if len(np.unique(self.y[~is_bad])) < 2:
+            raise InputError(
+                f"The usable rows do not hold both classes. Row {self.row_numbers[min(errors)]}: "
+                f"{errors[min(errors)]}"
+            )
+        skipped = self.skipped | {int(self.row_numbers[at]): why for at, why in errors.items()}
+        by_class = np.bincount(self.y[is_bad], minlength=2) + self.skipped_by_class
+        return replace(
+            self.where(~is_bad),
+            skipped=dict(sorted(skipped.items())),
+            skipped_by_class=by_class.tolist(),
         )
 
     def population(self, prevalence: float | None) -> Floats:
@@ -179,6 +196,7 @@ def read_cohort(
         numbers[keep],
         number_patients(None if patient is None else kept[patient].tolist(), X, y[keep]),
         {name: kept[column] for name, column in extras.items()},
+        {name: header[column].strip() or name for name, column in extras.items()},
         data,
         coding,
         patient_column=None if patient is None else address(header, patient),

@@ -9,7 +9,7 @@ import numpy as np
 from medpredict.errors import InputError
 from medpredict.files.layout import Layout
 from medpredict.task.definition import Task
-from medpredict.task.frames import as_array, as_decimals, as_frame, is_null, read_frame
+from medpredict.task.frames import Frame, as_array, as_decimals, as_frame, is_null, read_frame
 
 GIVEN_LABELS = "the given labels"  # the header of the column that they become
 
@@ -25,13 +25,13 @@ class MemoryRows:
         chosen: Mapping[str, str | None],
         set_aside: Sequence[str],
     ) -> None:
-        frame = as_frame(rows, task.names)
+        frame = rows if isinstance(rows, Frame) else as_frame(rows, task.names)
         if not frame.rows:
             raise InputError("There are no rows.")
         self._values = read_frame(task, frame, chosen, set_aside)
         self._arrays, header = frame.arrays, frame.header
         if labels is not None:
-            self._arrays = [*frame.arrays, _aligned(labels, rows, frame.rows)]
+            self._arrays = [*frame.arrays, aligned(labels, rows, frame.rows, "labels")]
             header = [*header, GIVEN_LABELS]
         self.layout = Layout(header, True, self._values.placements, first_rows=[], left_out=[])
 
@@ -51,18 +51,19 @@ class MemoryRows:
         return ["" if is_null(value) else _as_text(value) for value in array.tolist()]
 
 
-def _aligned(labels: Any, rows: Any, count: int) -> np.ndarray:
-    """If both have a pandas index, each label belongs to the row that has its index."""
-    if hasattr(labels, "iloc") and hasattr(rows, "iloc") and not labels.index.equals(rows.index):
-        if not (labels.index.is_unique and rows.index.isin(labels.index).all()):
+def aligned(values: Any, rows: Any, count: int, keyword: str) -> np.ndarray:
+    """If both have a pandas index, each value belongs to the row that has its index."""
+    if hasattr(values, "iloc") and hasattr(rows, "iloc") and not values.index.equals(rows.index):
+        if not (values.index.is_unique and rows.index.isin(values.index).all()):
             raise InputError(
-                "The labels' index does not match the frame's. If they are in the same order all "
-                "the same, pass labels.to_numpy()."
+                f"{keyword}: its index does not match that of the rows. If they are in the same "
+                f"order all the same, pass {keyword}.to_numpy()."
             )
-        labels = labels.loc[rows.index]
-    array = as_array(labels)
+        values = values.loc[rows.index]
+    array = as_array(values)
     if array.shape not in ((count,), (count, 1)):
-        raise InputError("labels must hold one label for each row.")
+        noun = "label" if keyword == "labels" else "value"
+        raise InputError(f"{keyword} must hold one {noun} for each row.")
     return array.ravel()
 
 

@@ -14,6 +14,17 @@ from medpredict.validation.checks import FEWEST_EVENTS, USELESS_AUC, Checks
 
 _UNNAMED_FILE = "labelled-rows.csv"
 _TRAIN = "a model that is trained on these patients may do better."
+_CHECK_CODING = "Check how the outcome was coded, and correct the file or the options."
+_MORE_PATIENTS = "Evaluate it again with more patients."
+_MEND_ROWS = (
+    "Correct the rows that cannot be used, and evaluate again. Remove a row only if the model is "
+    "not meant for that patient, and never because its outcome is unknown."
+)
+_CHECK_ROWS = f"Check that each label belongs to its row. If it does, {_TRAIN}"
+_WERE_THEY_PICKED = (
+    "Were the rows picked by their outcome, as in a case-control study? Then evaluate again with "
+    "--prevalence and the share of the population that has it. If not: "
+)
 
 
 class Advice(NamedTuple):
@@ -35,37 +46,29 @@ class Adviser:
         if "training_overlap" in codes:
             return Advice("Evaluate the model on patients that it has not seen.")
         if "rows_excluded" in codes:
-            return Advice(
-                "Correct the rows that cannot be used, and evaluate again. Remove a row only if "
-                "the model is not meant for that patient, and never because its outcome is unknown."
-            )
+            return Advice(_MEND_ROWS)
         if "poor_ranking" in codes:
-            return Advice(f"Check that each label belongs to its row. If it does, {_TRAIN}")
+            return Advice(_CHECK_ROWS)
         if result["conclusion"] == "fits":
             return Advice("")
         if checks.mean_is_off or checks.slope_is_off or "diagnostic_contradicted" in codes:
             return self._recalibrate(result, checks, codes)
         if result["conclusion"] == "does_not_fit":
             return Advice(f"Recalibration moves all risks alike, and cannot mend this: {_TRAIN}")
-        return Advice("Evaluate it again with more patients.")
+        return Advice(_MORE_PATIENTS)
 
     def _relabel(self) -> Advice:
         task, negative = self._predictor.task, self._cohort.coding["negative"]
         was_chosen = {"positive_label", "negative_label"} & self._options.keys()
         if was_chosen or not all(may_be_positive(task, value) for value in negative):
-            return Advice("Check how the outcome was coded, and correct the file or the options.")
+            return Advice(_CHECK_CODING)
         return Advice(
             f"If {' or '.join(negative)} means {task.labels[1]}, say so.{self._how_to_prepare()}",
             self._command("evaluate", positive_label=negative),
         )
 
     def _recalibrate(self, result: Evaluation, checks: Checks, codes: set[Any]) -> Advice:
-        question = ""
-        if checks.mean_is_off and "prevalence" not in self._options:
-            question = (
-                "Were the rows picked by their outcome, as in a case-control study? Then evaluate "
-                "again with --prevalence and the share of the population that has it. If not: "
-            )
+        question = _question(result, checks)
         if (result["figures"]["auc"]["low"] or 0) < USELESS_AUC:
             return Advice(f"{question}It may rank too poorly to recalibrate, so {_TRAIN}")
         if checks.events < FEWEST_EVENTS:
@@ -107,6 +110,46 @@ class Adviser:
         if not self._cohort.data.name:
             steps += f" For the command, save the rows with their labels as {_UNNAMED_FILE}."
         return steps
+
+
+def advise_on_risks(result: Evaluation, checks: Checks) -> str:
+    """For a column of risks. There is no model to run a command on, so it is all in words."""
+    codes = {finding["code"] for finding in result["findings"]}
+    if "labels_reversed" in codes:
+        return f"{_CHECK_CODING} Check too that a higher value in the column means a higher risk."
+    if "rows_excluded" in codes:
+        return _MEND_ROWS
+    if "poor_ranking" in codes:
+        return _CHECK_ROWS
+    if "ranking_only" in codes:
+        return "To judge its fit, give the risk that the score's authors state for each total."
+    if result["conclusion"] == "fits":
+        return ""
+    if checks.mean_is_off or checks.slope_is_off:
+        return _question(result, checks) + _correction(result, checks, codes)
+    if result["conclusion"] == "does_not_fit":
+        return f"No correction of all the risks alike can mend this: {_TRAIN}"
+    return _MORE_PATIENTS
+
+
+def _correction(result: Evaluation, checks: Checks, codes: set[Any]) -> str:
+    if (result["figures"]["auc"]["low"] or 0) < USELESS_AUC:
+        return f"It may rank too poorly to be corrected, so {_TRAIN}"
+    if checks.events < FEWEST_EVENTS:
+        return "Gather more patients: these are too few to correct the risks on."
+    intercept, slope = checks.correction
+    text = (
+        f"Ask the score's maker to correct it, with an intercept of {intercept:.3f} and a slope of "
+        f"{slope:.3g}: multiply each risk's log-odds by the slope, and add the intercept. Then "
+        "evaluate the new risks on other patients. No risk was changed here."
+    )
+    if "subgroup_miscalibrated" in codes or checks.is_bent:
+        text += f" That will not mend all that was found, so {_TRAIN}"
+    return text
+
+
+def _question(result: Evaluation, checks: Checks) -> str:
+    return _WERE_THEY_PICKED if checks.mean_is_off and result["prevalence"] is None else ""
 
 
 def _not_a_flag(path: str) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from medpredict.files.cohort import Cohort
+from medpredict.ml.arrays import Ints
 from medpredict.model.shifts import Shift
 from medpredict.study.rivals import Overlap
 from medpredict.task.definition import Task
@@ -45,7 +46,7 @@ def describe_shifts(shifts: list[Shift]) -> str:
     return " ".join(messages)
 
 
-def question_the_design(found: dict[Code, str], checks: Checks, cohort: Cohort) -> dict[Code, str]:
+def question_the_design(found: dict[Code, str], checks: Checks, outcomes: Ints) -> dict[Code, str]:
     """For rows with no stated prevalence: too many of the rarer outcome may have been picked.
 
     An exact ratio of controls to cases makes that so likely that the mean risk is not judged.
@@ -54,7 +55,7 @@ def question_the_design(found: dict[Code, str], checks: Checks, cohort: Cohort) 
     is_enriched = checks.mean_is_off and (observed > expected) == (expected < 0.5)
     if not is_enriched or "labels_reversed" in found:
         return found
-    rarer, commoner = sorted(np.bincount(cohort.y).tolist())
+    rarer, commoner = sorted(np.bincount(outcomes).tolist())
     ratio, remainder = divmod(commoner, rarer)
     if not remainder and ratio <= _MOST_CONTROLS_A_CASE and not checks.slope_is_wrong:
         void = "miscalibrated", "slightly_miscalibrated", "no_net_benefit", "imprecise"

@@ -1,115 +1,203 @@
-"""An external validation: how a model does on labelled rows that it has not seen."""
+"""An external validation: how a model, or a column of risks, does on labelled rows."""
 
 import datetime
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from medpredict.errors import InputError, VerdictError
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.files.risks import LABELS, Scale, read_risks, read_without_model
 from medpredict.model.predictor import Predictor, check_threshold
 from medpredict.model.store import load
-from medpredict.study import circumstances, grouping, participants
-from medpredict.study.advice import Adviser
-from medpredict.study.rivals import compare_with_model, is_training_data, overlap_with
-from medpredict.study.schema import DiagnosticRows, Evaluation
+from medpredict.study import circumstances, participants
+from medpredict.study.advice import Adviser, advise_on_risks
+from medpredict.study.judging import Features, judge
+from medpredict.study.rivals import (
+    check_threshold_of,
+    compare_with_column,
+    compare_with_model,
+    is_training_data,
+    overlap_with,
+)
+from medpredict.study.schema import Appraisal, DiagnosticRows, Evaluation
 from medpredict.task.definition import Task
-from medpredict.validation.checks import Checks
-from medpredict.validation.findings import Code, conclude
-from medpredict.validation.performance import assess
+from medpredict.validation.findings import Code
 from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 
 Model = Predictor | str | os.PathLike[str]
 
+_UNKNOWN_ORIGIN = (
+    "We cannot know whether this score was fitted on these rows. If it was, the figures are too "
+    "good."
+)
+
+
+class _Request(NamedTuple):
+    data: Any
+    threshold: float | None
+    by: list[str]
+    extra_columns: list[str]
+    prevalence: float | None
+    reading: ReadOptions
+
 
 def evaluate(
-    model: Model,
-    data: Any,
+    model: Model | None = None,
+    data: Any = None,
     *,
+    risk_column: str | None = None,
+    risk_scale: Scale | None = None,
     threshold: float | None = None,
     by: str | Sequence[str] | None = None,
     against: Model | None = None,
+    against_column: str | None = None,
+    against_scale: Scale | None = None,
+    against_threshold: float | None = None,
     prevalence: float | None = None,
     strict: bool = False,
     **reading: Unpack[ReadOptions],
 ) -> Evaluation:
     """Measure a model on labelled rows: a file's path, a frame, a list of dicts or a 2-D array.
 
-    `by` names columns to make subgroups of. `against` is another model, or a folder that has one of
-    the same name. `prevalence` is the population's, for rows that were picked by their outcome.
-    With `strict`, any conclusion but `fits` raises a `VerdictError`.
+    In place of a model, `risk_column` names a column that holds the risks. `by` names columns to
+    make subgroups of. `against` is another model, or a folder that has one of the same name, and
+    `against_column` is a column of other risks. `prevalence` is the population's, for rows that
+    were picked by their outcome. With `strict`, any conclusion but `fits` raises a `VerdictError`.
     """
-    check_threshold(threshold)
-    predictor = as_predictor(model)
-    task, profile = predictor.task, predictor.profile
-    cutoff = predictor.threshold if threshold is None else threshold
-    by = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
+    if data is None or (model is None) == (risk_column is None):
+        raise InputError("Give the labelled rows, and either a model or", risk_column="COLUMN")
+    if risk_scale is not None and risk_column is None:
+        raise InputError("A model's risks need no scale. That is only for", risk_column="COLUMN")
+    if against_column is None and (against_scale, against_threshold) != (None, None):
+        raise InputError("Name the column to compare with, too:", against_column="COLUMN")
+    if against is not None and against_column is not None:
+        raise InputError("Compare with another model or with a column, not with both.")
+    if against is not None and model is None:
+        raise InputError(
+            "To compare a model with a column, evaluate the model with", against_column=risk_column
+        )
 
-    full_cohort = read_cohort(task, data, training=False, extra_columns=by, **reading)
+    by = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
+    extra_columns = by if against_column is None else [*by, against_column]
+    request = _Request(data, threshold, by, extra_columns, prevalence, reading)
+    if model is None:
+        result, cohort, sample = _evaluate_column(str(risk_column), risk_scale, request)
+    else:
+        result, cohort, sample = _evaluate_model(as_predictor(model), request)
+
+    cutoff = result["threshold"]
+    if against is not None:
+        is_folder = not isinstance(against, Predictor) and Path(against).is_dir()
+        other = load(str(result["model"]), str(against)) if is_folder else as_predictor(against)
+        result["against"] = compare_with_model(cohort, sample, cutoff, other, reading)
+    if against_column is not None:
+        risks = read_risks(cohort, against_column, against_scale, "against_scale")
+        labels = result["labels"]
+        result["against"] = compare_with_column(sample, cutoff, risks, against_threshold, labels)
+    if strict and result["conclusion"] != "fits":
+        raise VerdictError(result)
+    return result
+
+
+def _evaluate_model(predictor: Predictor, request: _Request) -> tuple[Evaluation, Cohort, Sample]:
+    data, threshold, by, extra_columns, prevalence, reading = request
+    check_threshold(threshold)
+    task, profile = predictor.task, predictor.profile
+    full_cohort = read_cohort(task, data, training=False, extra_columns=extra_columns, **reading)
     full_sample = Sample.of(
         predictor.probability(full_cohort.X), full_cohort.y, full_cohort.patients, prevalence
     )
     cohort, sample = below_diagnostic_levels(task, full_cohort, full_sample)
-    asked = [g for name in by for g in grouping.asked_groups(name, cohort.extras[name], sample)]
-    unasked = grouping.unasked_groups(task, cohort.X, sample, asked)
     overlap = overlap_with(predictor, full_cohort)
     shifted = profile.shifts(task, profile.count(full_cohort.population(prevalence)))
-
-    checks = Checks(sample, cutoff, [*asked, *unasked])
-    found = checks.findings()
-    if prevalence is None:
-        found = circumstances.question_the_design(found, checks, full_cohort)
     contradicted = circumstances.contradicted_diagnostics(task, full_cohort)
-    others: dict[Code, str | None] = {
+    known: dict[Code, str | None] = {
         "training_overlap": circumstances.describe_overlap(overlap),
         "rows_excluded": participants.too_many_excluded(full_cohort, task.labels),
         "diagnostic_contradicted": " ".join(contradicted.values()),
         "shifted": circumstances.describe_shifts(shifted or []),
     }
-    found |= {code: message for code, message in others.items() if message}
+    appraisal, checks = judge(
+        sample,
+        predictor.threshold if threshold is None else threshold,
+        caveat=_caveat(predictor, bool(overlap), cohort.patient_column is not None),
+        by={name: cohort.extras[name] for name in by},
+        features=Features(task, cohort.X),
+        known=known,
+        all_outcomes=full_cohort.y,
+    )
+    result = _describe(appraisal, cohort, task.label, task.labels, prevalence)
+    result["model"], result["model_version"] = task.name, predictor.version
+    result["diagnostic"] = _diagnostic_rows(full_sample.where(task.diagnosed(full_cohort.X)))
+    result["is_training_data"] = bool(overlap) and is_training_data(predictor, full_cohort)
+    result["overlap"], result["shifted"] = overlap, shifted
+    result["reference"] = profile.reference if profile.histograms else None
+    result["characteristics"] = participants.characteristics(predictor, cohort.X, sample)
+    options = {**reading, "labels": None, "prevalence": prevalence, "threshold": threshold}
+    advice = Adviser(predictor, cohort, options).advise(result, checks)
+    result["advice"], result["next_command"] = advice
+    return result, cohort, sample
 
-    has_ids = cohort.patient_column is not None
-    result: Evaluation = {
-        **conclude(found),
+
+def _evaluate_column(
+    column: str, scale: Scale | None, request: _Request
+) -> tuple[Evaluation, Cohort, Sample]:
+    data, threshold, by, extra_columns, prevalence, reading = request
+    cohort = read_without_model(data, column, extra_columns, **reading)
+    risks = read_risks(cohort, column, scale, "risk_scale")
+    check_threshold_of(risks, threshold)
+    cohort = cohort.skipping(risks.errors)
+    values = risks.values[risks.is_usable]
+    sample = Sample.of(values, cohort.y, cohort.patients, prevalence, risks.in_points)
+    appraisal, checks = judge(
+        sample,
+        threshold,
+        caveat=_UNKNOWN_ORIGIN,
+        by={name: cohort.extras[name] for name in by},
+        known={"rows_excluded": participants.too_many_excluded(cohort, LABELS)},
+    )
+    result = _describe(appraisal, cohort, risks.reading["column"], LABELS, prevalence)
+    result["risk_column"] = risks.reading
+    result["advice"] = advise_on_risks(result, checks)
+    return result, cohort, sample
+
+
+def _describe(
+    appraisal: Appraisal,
+    cohort: Cohort,
+    title: str,
+    labels: tuple[str, str],
+    prevalence: float | None,
+) -> Evaluation:
+    """All that can be said without a model."""
+    return {
+        **appraisal,  # type: ignore[typeddict-item]
         "advice": "",
         "next_command": None,
-        "model": task.name,
-        "model_version": predictor.version,
-        "title": task.label,
-        "labels": list(task.labels),
+        "model": None,
+        "model_version": None,
+        "title": title,
+        "labels": list(labels),
         "date": datetime.date.today().isoformat(),
         "cohort": cohort.data.name,
         "outcome": cohort.coding,
         "patient_column": cohort.patient_column,
         "prevalence": prevalence,
         "exclusions": participants.exclusions(cohort),
-        "diagnostic": _diagnostic_rows(full_sample.where(task.diagnosed(full_cohort.X))),
-        "is_training_data": bool(overlap) and is_training_data(predictor, full_cohort),
-        "overlap": overlap,
-        "reference": profile.reference if profile.histograms else None,
-        "shifted": shifted,
-        "characteristics": participants.characteristics(predictor, cohort.X, sample),
-        "checked_groups": grouping.describe_unasked(unasked, sample),
+        "diagnostic": {"rows": 0, "positive_rows": 0},
+        "is_training_data": None,
+        "overlap": [],
+        "reference": None,
+        "shifted": None,
+        "characteristics": [],
         "skipped": [{"row": row, "error": error} for row, error in cohort.skipped.items()],
         "left_out": cohort.left_out,
-        **assess(sample, cutoff, _method(predictor, sample, bool(overlap), has_ids, prevalence)),  # type: ignore[typeddict-item]
     }
-    if by:
-        result["subgroups"] = grouping.describe_asked(asked, sample, cutoff)
-    if against is not None:
-        is_folder = not isinstance(against, Predictor) and Path(against).is_dir()
-        other = load(task.name, str(against)) if is_folder else as_predictor(against)
-        result["against"] = compare_with_model(cohort, sample, cutoff, other, reading)
-    options = {**reading, "labels": None, "prevalence": prevalence, "threshold": threshold}
-    advice = Adviser(predictor, cohort, options).advise(result, checks)
-    result["advice"], result["next_command"] = advice
-    if strict and result["conclusion"] != "fits":
-        raise VerdictError(result)
-    return result
 
 
 def as_predictor(model: Model) -> Predictor:
@@ -134,16 +222,11 @@ def _diagnostic_rows(sample: Sample) -> DiagnosticRows:
     return {"rows": len(sample), "positive_rows": None if is_private else int(sample.outcome.sum())}
 
 
-def _method(
-    predictor: Predictor, sample: Sample, has_overlap: bool, has_ids: bool, prevalence: float | None
-) -> str:
-    sentences = [f"Measured on {sample.describe()}, with 95% intervals."]
-    if prevalence is not None:
-        sentences.append(f"The rows are weighted to a prevalence of {100 * prevalence:g}%.")
+def _caveat(predictor: Predictor, has_overlap: bool, has_ids: bool) -> str:
     if has_overlap:
-        sentences.append("The model has seen some of these rows, so the figures are too good.")
-    elif not any(each.use == "trained" for each in predictor.profile.filters):
-        sentences.append("This model cannot tell whether it was trained on some of these rows.")
-    elif has_ids:
-        sentences.append("Other visits of the patients that it was trained on would go unnoticed.")
-    return " ".join(sentences)
+        return "The model has seen some of these rows, so the figures are too good."
+    if not any(each.use == "trained" for each in predictor.profile.filters):
+        return "This model cannot tell whether it was trained on some of these rows."
+    if has_ids:
+        return "Other visits of the patients that it was trained on would go unnoticed."
+    return ""

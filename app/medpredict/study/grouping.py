@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -37,7 +38,7 @@ class GroupCounts(TypedDict):
     patients: int
     positive_rows: int
     observed_rate: float
-    mean_probability: float
+    mean_probability: NotRequired[float]  # not for a score in points
 
 
 class Subgroup(GroupCounts):
@@ -134,9 +135,21 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
             "patients": part.patients,
             "positive_rows": int(part.outcome.sum()),
             "observed_rate": round(part.average(part.outcome), 4),
-            "mean_probability": round(part.average(part.risk), 4),
         }
+        if not sample.in_points:
+            counts["mean_probability"] = round(part.average(part.risk), 4)
         yield counts, part
+
+
+def threshold_that_flags(sample: Sample, share: float) -> float:
+    """The roundest threshold that flags about this share of the rows, and not all if it can."""
+    scores, rank = np.unique(sample.risk, return_inverse=True)
+    if len(scores) == 1:
+        return float(scores[0])
+    flagged = 1 - np.bincount(rank, sample.weight).cumsum()[:-1] / sample.weight.sum()
+    at = int(np.abs(flagged - share).argmin())
+    highest_spared, lowest_flagged = scores[at : at + 2].tolist()
+    return 0.0 - _roundest_below(-lowest_flagged, -highest_spared)
 
 
 def _by_quartile(cells: list[str]) -> tuple[list[str], Ints] | None:

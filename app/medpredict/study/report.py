@@ -9,7 +9,7 @@ from pathlib import Path
 
 from medpredict import __version__
 from medpredict.files.sheet import describe_left_out
-from medpredict.model.card import Card
+from medpredict.model.card import NOTICE, Card
 from medpredict.study import plots, wording
 from medpredict.study.grouping import CheckedGroup
 from medpredict.study.schema import Evaluation
@@ -33,50 +33,71 @@ _METHODS = (
     "prevalence, they come from each figure's influence values, summed by patient. The intercept "
     "is fitted with the slope held at 1. The calibration curve is a logistic regression on a "
     "restricted cubic spline of the log-odds, or on a line with under 30 cases.",
+)
+_METHODS_FOR_POINTS = (
+    "Intervals are Wilson's for proportions and DeLong's for the AUC. With repeat visits or a "
+    "given prevalence, they come from each figure's influence values, summed by patient.",
+)
+_CLOSING = (
     "Groups, bins and thresholds that would describe under 5 patients are pooled or left out. "
-    f"Made by medpredict {__version__}.",
+    f"Made by medpredict {__version__}."
 )
 
 
-def report(result: Evaluation, card: Card) -> str:
-    """The HTML for an evaluation of the model that has this card."""
-    title = escape(f"Validation of the model: {result['title']}")
+def report(result: Evaluation, card: Card | None = None) -> str:
+    """The HTML for an evaluation of the model that has this card, or of a column of risks."""
+    kind = "model" if result["model"] else "column"
+    title = escape(f"Validation of the {kind}: {result['title']}")
+    subject = f"Version {result['model_version']}" if result["model"] else "The risks as given"
     cohort = f", on {result['cohort']}" if result["cohort"] else ""
     subtitle = (
-        f"Version {result['model_version']}{cohort}, at the threshold {result['threshold']:g}. "
-        f"Evaluated on {result['date']}."
+        f"{subject}{cohort}, at the threshold {result['threshold']:g}. "
+        f"Evaluated on {result['date']}. {card['notice'] if card else NOTICE}"
     )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{title}</title><style>{_STYLE}</style></head><body><main><h1>{title}</h1>"
-        f'<p class="quiet">{escape(subtitle)} {escape(card["notice"])}</p>\n'
+        f'<p class="quiet">{escape(subtitle)}</p>\n'
         + "\n".join(_sections(result, card))
         + "</main></body></html>\n"
     )
 
 
-def _sections(result: Evaluation, card: Card) -> Iterator[str]:
+def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
+    in_points = wording.in_points(result)
     yield _verdict(result)
+    if "risk_column" in result:
+        yield _paragraph(wording.subject_note(result))
     yield _paragraph(wording.rows_note(result))
-    yield f'<h2>Calibration, usefulness and ranking</h2><div class="plots">{_plots(result)}</div>'
+    if in_points:
+        yield f'<h2>Ranking</h2><div class="plots">{_roc(result)}</div>'
+    else:
+        yield "<h2>Calibration, usefulness and ranking</h2>"
+        yield f'<div class="plots">{_plots(result)}</div>'
 
-    meanings = ["Meaning", *(meaning for _, meaning in wording.FIGURES.values())]
+    meanings = ["Meaning"]
+    meanings += [text for name, (_, text) in wording.FIGURES.items() if name in result["figures"]]
     figures = zip(wording.figures_table(result["figures"]), meanings, strict=True)
     yield "<h2>Figures</h2>" + _table([[*row, meaning] for row, meaning in figures], "meaning")
-    yield from _groups(result)
+    if not in_points:
+        yield from _groups(result)
+    elif result.get("subgroups"):
+        yield "<h2>Subgroups</h2>" + _table(wording.subgroups_table(result["subgroups"]))
     if "against" in result:
-        yield "<h2>Against another model</h2>"
+        yield f"<h2>Against another {'score' if 'column' in result['against'] else 'model'}</h2>"
         yield _paragraph(wording.comparison_note(result["against"]))
         yield _table(wording.comparison_table(result["against"]))
     yield from _participants(result, card)
     yield "<h2>Decisions at the threshold</h2>" + _table(wording.confusion_table(result))
     yield "<h2>Other thresholds</h2>" + _table(wording.thresholds_table(result))
-    if result["calibration"]:
+    if result.get("calibration"):
         yield "<h2>Calibration by band of risk</h2>" + _table(wording.calibration_table(result))
-    yield f"<h2>The model</h2>{_about(card)}"
-    yield "<h2>Methods</h2>" + "".join(map(_paragraph, _METHODS))
+    if card:
+        yield f"<h2>The model</h2>{_about(card)}"
+    methods = _METHODS_FOR_POINTS if in_points else _METHODS
+    yield "<h2>Methods</h2>" + "".join(map(_paragraph, [*methods, _CLOSING]))
 
 
 def _verdict(result: Evaluation) -> str:
@@ -121,11 +142,13 @@ def _sure_distance(group: CheckedGroup) -> float:
     return max(ratio["low"] or 0, 1 / (ratio["high"] or math.inf))
 
 
-def _participants(result: Evaluation, card: Card) -> Iterator[str]:
+def _participants(result: Evaluation, card: Card | None) -> Iterator[str]:
     yield "<h2>The rows</h2>" + _paragraph(wording.outcome_note(result))
     yield _table(wording.flow_table(result))
     if result["left_out"]:
         yield _list(iter(describe_left_out(result["left_out"])))
+    if not result["model"]:
+        return
     yield "<h2>The patients</h2>"
     if result["prevalence"] is not None:
         yield _paragraph("These are the rows as they were picked, not weighted to the prevalence.")
@@ -133,7 +156,8 @@ def _participants(result: Evaluation, card: Card) -> Iterator[str]:
         yield _table(wording.characteristics_table(result))
     if result["shifted"]:
         yield _list(shift["message"] for shift in result["shifted"])
-    yield _paragraph(f"Missing values. {card['missing_values']}")
+    if card:
+        yield _paragraph(f"Missing values. {card['missing_values']}")
 
 
 def _figure(svg: str, title: str, caption: str) -> str:
@@ -150,9 +174,13 @@ def _plots(result: Evaluation) -> str:
         "The model helps where it is above both treating everyone (dashed) and treating nobody "
         "(black). The dot is its threshold."
     )
-    ranking = "Ranking by chance would follow the dashed line. The dot is the model's threshold."
     decision = _figure(plots.decision_plot(result), "Decision curve", useful)
-    return calibration + decision + _figure(plots.roc_plot(result), "ROC curve", ranking)
+    return calibration + decision + _roc(result)
+
+
+def _roc(result: Evaluation) -> str:
+    caption = "Ranking by chance would follow the dashed line. The dot is the threshold in use."
+    return _figure(plots.roc_plot(result), "ROC curve", caption)
 
 
 def _about(card: Card) -> str:

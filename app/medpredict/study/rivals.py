@@ -1,13 +1,20 @@
 """What a model has already seen of a cohort, and how other risks compare with that model's."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.errors import InputError
+from medpredict.errors import InputError, quoted
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.files.risks import RiskColumn, Risks
 from medpredict.model.history import Rivalry
 from medpredict.model.predictor import Predictor
-from medpredict.validation.comparison import compare
+from medpredict.study.grouping import threshold_that_flags
+from medpredict.validation import figures
+from medpredict.validation.comparison import Comparison, compare
 from medpredict.validation.intervals import Figure, Interval
 from medpredict.validation.sample import Sample
 
@@ -15,6 +22,56 @@ from medpredict.validation.sample import Sample
 class Overlap(TypedDict):
     use: str  # what the model did with those rows
     share: Figure
+
+
+class ColumnRivalry(Comparison, RiskColumn):
+    """These risks less those of a column."""
+
+    threshold: float  # the column's
+    auc: Figure  # the column's
+    unusable_rows: int  # which the comparison leaves out
+
+
+def check_threshold_of(risks: Risks, threshold: float | None) -> None:
+    if threshold is None:
+        return
+    if not math.isfinite(threshold):
+        raise InputError("The threshold must be a number.")
+    if not (risks.in_points or 0 <= threshold <= 1):
+        raise InputError(
+            f"The threshold for {quoted(risks.reading['column'])} must be a probability from 0 to "
+            "1, such as 0.08 for 8%, even if the column holds percentages."
+        )
+
+
+def compare_with_column(
+    sample: Sample,
+    threshold: float,
+    other: Risks,
+    their_threshold: float | None,
+    labels: Sequence[str],
+) -> ColumnRivalry:
+    """The sample less a column's risks, on the rows that have both.
+
+    By default, probabilities share the threshold. Beside points, the column flags as many rows.
+    """
+    check_threshold_of(other, their_threshold)
+    ours = sample.where(other.is_usable)
+    if not ours.has_both_classes:
+        why = other.errors[min(other.errors)]
+        raise InputError(f"The rows that can be compared do not hold both classes. {why}")
+    theirs = replace(ours, risk=other.values[other.is_usable], in_points=other.in_points)
+    if their_threshold is None:
+        their_threshold = threshold
+        if ours.in_points or theirs.in_points:
+            their_threshold = threshold_that_flags(theirs, ours.average(ours.risk >= threshold))
+    return {
+        **other.reading,
+        **compare(ours, threshold, theirs, their_threshold, labels),
+        "threshold": their_threshold,
+        "auc": figures.auc(theirs).as_figure(),
+        "unusable_rows": len(other.errors),
+    }
 
 
 def overlap_with(predictor: Predictor, cohort: Cohort) -> list[Overlap]:

@@ -5,12 +5,13 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from medpredict.files.labels import LabelCoding
+from medpredict.files.risks import RiskColumn
 from medpredict.files.sheet import LeftOut
 from medpredict.model.history import Rivalry
 from medpredict.model.shifts import Shift
 from medpredict.study.grouping import CheckedGroup, Subgroup
 from medpredict.study.participants import Characteristic, Exclusion
-from medpredict.study.rivals import Overlap
+from medpredict.study.rivals import ColumnRivalry, Overlap
 from medpredict.validation.findings import Judgement
 from medpredict.validation.performance import Assessment
 
@@ -27,11 +28,20 @@ class DiagnosticRows(TypedDict):
     positive_rows: int | None  # null if they are 1 to 4 patients
 
 
-class Evaluation(Judgement, Assessment):
+class Appraisal(Judgement, Assessment):
+    """What risks and outcomes show by themselves."""
+
+    threshold_is_default: bool  # neither the caller nor a model gave one
+    checked_groups: list[CheckedGroup]
+    subgroups: NotRequired[list[Subgroup]]
+
+
+class Evaluation(Appraisal):
     advice: str
     next_command: str | None
-    model: str
-    model_version: str
+    model: str | None  # null for a column of risks
+    model_version: str | None
+    risk_column: NotRequired[RiskColumn]
     title: str
     labels: list[str]
     date: str
@@ -42,12 +52,10 @@ class Evaluation(Judgement, Assessment):
     exclusions: list[Exclusion]
     diagnostic: DiagnosticRows
     characteristics: list[Characteristic]
-    is_training_data: bool
+    is_training_data: bool | None  # null for a column of risks, where it cannot be known
     overlap: list[Overlap]
     reference: str | None  # the rows that `shifted` and `characteristics` compare with
     shifted: list[Shift] | None  # null if the model stores no distribution
-    checked_groups: list[CheckedGroup]
-    subgroups: NotRequired[list[Subgroup]]
-    against: NotRequired[Rivalry]
+    against: NotRequired[Rivalry | ColumnRivalry]
     skipped: list[SkippedRow]
     left_out: list[LeftOut]

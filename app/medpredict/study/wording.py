@@ -7,7 +7,9 @@ from medpredict.errors import listed, percent, quoted
 from medpredict.model.history import Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.study.grouping import CheckedGroup, GroupCounts, Subgroup
+from medpredict.study.rivals import ColumnRivalry
 from medpredict.study.schema import Evaluation
+from medpredict.validation.comparison import Comparison
 from medpredict.validation.figures import Scorecard
 from medpredict.validation.intervals import Figure
 
@@ -46,7 +48,7 @@ def by_name(figures: Scorecard) -> Mapping[str, Figure]:
 
 
 def figures_table(figures: Scorecard) -> Grid:
-    found = [(FIGURES[name][0], by_name(figures)[name]) for name in FIGURES]
+    found = [(FIGURES[name][0], by_name(figures)[name]) for name in FIGURES if name in figures]
     return [
         ["", "Value", "95% interval"],
         *([t, number(f["value"]), interval(f)] for t, f in found),
@@ -99,7 +101,8 @@ def calibration_table(result: Evaluation) -> Grid:
 
 
 def thresholds_table(result: Evaluation) -> Grid:
-    names = "sensitivity", "specificity", "ppv", "npv", "net_benefit"
+    wanted = "sensitivity", "specificity", "ppv", "npv", "net_benefit"
+    names = [name for name in wanted if name in result["figures"]]
     rows = [["Threshold", "Flagged", *(FIGURES[name][0] for name in names)]]
     for row in cast(list[dict[str, Any]], result["thresholds"]):
         mark = " (in use)" if row["threshold"] == result["threshold"] else ""
@@ -113,7 +116,8 @@ def group_title(group: GroupCounts) -> str:
 
 
 def subgroups_table(subgroups: list[Subgroup]) -> Grid:
-    names = "auc", "observed_expected", "sensitivity", "specificity"
+    wanted = "auc", "observed_expected", "sensitivity", "specificity"
+    names = [name for name in wanted if name in subgroups[0]["figures"]]
     rows = [["", "Rows", "Cases", *(FIGURES[name][0] for name in names)]]
     for group in subgroups:
         figures = [with_interval(by_name(group["figures"])[name]) for name in names]
@@ -131,7 +135,7 @@ def checked_groups_table(groups: list[CheckedGroup]) -> Grid:
     return rows
 
 
-def comparison_table(comparison: Rivalry) -> Grid:
+def comparison_table(comparison: Comparison) -> Grid:
     rows = [["This model minus the other", "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
         if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
@@ -139,20 +143,44 @@ def comparison_table(comparison: Rivalry) -> Grid:
     return rows
 
 
-def comparison_note(comparison: Rivalry) -> str:
+def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
     def counted(by_label: dict[str, int]) -> str:
         parts = listed(f"{rows:,} labelled {label}" for label, rows in by_label.items() if rows)
         return parts or "none"
 
-    note = (
-        f"Against version {comparison['model_version']}, on {comparison['rows']:,} rows, "
-        f"{comparison['changed_decisions']:,} decisions change. Newly flagged: "
-        f"{counted(comparison['newly_positive'])}. No longer flagged: "
+    changes = (
+        f"on {comparison['rows']:,} rows, {comparison['changed_decisions']:,} decisions change. "
+        f"Newly flagged: {counted(comparison['newly_positive'])}. No longer flagged: "
         f"{counted(comparison['newly_negative'])}."
     )
+    if "column" in comparison:
+        return _column_comparison_note(cast(ColumnRivalry, comparison), changes)
+    note = f"Against version {comparison['model_version']}, {changes}"
     if comparison["has_seen_rows"]:
         note += " That version has seen these rows, so its figures are too good."
     return note
+
+
+def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
+    note = (
+        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g} "
+        f"(--against-threshold), {changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
+        f"cannot know whether it was fitted on these rows. {other['note']}"
+    )
+    if other["unusable_rows"]:
+        note += f" Rows left out for lack of a usable value in it: {other['unusable_rows']:,}."
+    return note
+
+
+def subject_note(result: Evaluation) -> str:
+    """What was evaluated."""
+    if "risk_column" in result:
+        return result["risk_column"]["note"]
+    return f"{result['model']} {result['model_version']}."
+
+
+def in_points(result: Evaluation) -> bool:
+    return "risk_column" in result and result["risk_column"]["scale"] == "points"
 
 
 def outcome_note(result: Evaluation) -> str:
@@ -176,7 +204,12 @@ def usefulness_note(result: Evaluation) -> str:
         f"At the threshold of {threshold:g}, it flags {percent(row['share_positive'])} of the "
         f"patients and {percent(row['sensitivity'] or 0)} of the cases."
     )
-    if row["net_benefit"] is None:
+    if result["threshold_is_default"]:
+        default = "the observed rate, and no harm is concluded from it"
+        if in_points(result):
+            default = "the score that flags about as many patients as had the outcome"
+        note = f"No threshold was given, so the default is {default}. {note}"
+    if row.get("net_benefit") is None:
         return note
     everyone = rate - (1 - rate) * threshold / (1 - threshold)
     return (
@@ -188,19 +221,17 @@ def usefulness_note(result: Evaluation) -> str:
 def rows_note(result: Evaluation) -> str:
     """What was measured, and what was not."""
     ill, apart = result["labels"][1], result["diagnostic"]
-    sentences = [
-        result["method"],
-        f"{result['positive_rows']:,} rows are labelled {ill}. The observed rate is "
-        f"{percent(result['observed_rate'])}, and the mean predicted risk "
-        f"{percent(result['mean_probability'])}.",
-    ]
+    rates = f"The observed rate is {percent(result['observed_rate'])}"
+    if not in_points(result):
+        rates += f", and the mean predicted risk {percent(result['mean_probability'])}"
+    sentences = [result["method"], f"{result['positive_rows']:,} rows are labelled {ill}. {rates}."]
     if apart["rows"]:
         cases = apart["positive_rows"]
         sentences.append(
             f"Rows at a diagnostic level are left out, since a rule decides them: {apart['rows']:,}"
             + ("." if cases is None else f", of which {cases:,} are labelled {ill}.")
         )
-    if result["certain_rows"]:
+    if result.get("certain_rows"):
         sentences.append(
             f"A risk of exactly 0 or 1 has no log-odds, so the calibration intercept, slope and "
             f"curve leave out {result['certain_rows']:,} of the rows."
@@ -209,6 +240,6 @@ def rows_note(result: Evaluation) -> str:
         sentences.append(f"The risks were also checked in {checked:,} groups of the features.")
     if result["skipped"]:
         sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")
-    if result["shifted"] is None:
+    if result["model"] and result["shifted"] is None:
         sentences.append(NO_DISTRIBUTION)
     return " ".join(sentences)

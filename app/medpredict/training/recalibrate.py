@@ -81,7 +81,7 @@ def recalibrate(
     notes += guards.doubts(cohort, 1, performance)
     if prevalence is not None:
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
-    elif doubt := question_the_design({}, Checks(sample, threshold), everyone):
+    elif doubt := question_the_design({}, Checks(sample, threshold), everyone.y):
         notes.append(f"The rows were taken to be a whole cohort. {doubt['design_unclear']}")
     if everyone.skipped:
         notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")

@@ -6,7 +6,7 @@ the finding is `imprecise`.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,13 +46,25 @@ class Group(NamedTuple):
 
 
 class Checks:
-    def __init__(self, sample: Sample, threshold: float, groups: Sequence[Group] = ()) -> None:
+    def __init__(
+        self, sample: Sample, threshold: float | None, groups: Sequence[Group] = ()
+    ) -> None:
+        """With no `threshold`, nobody has said that they act on one, so no harm is looked for."""
         self._sample, self._threshold, self._groups = sample, threshold, groups
-        self.mean = gap(sample)
-        self._ratio = figures.observed_expected(sample)
-        self._slope = regression.line(sample)[1]
         self._auc = cautious_auc(sample)
         self.events = min(sample.patients_by_class)
+
+    @cached_property
+    def mean(self) -> Gap:
+        return gap(self._sample)
+
+    @cached_property
+    def _ratio(self) -> Interval:
+        return figures.observed_expected(self._sample)
+
+    @cached_property
+    def _slope(self) -> Interval:
+        return regression.line(self._sample)[1]
 
     def findings(self) -> dict[Code, str]:
         if looks_reversed(self._auc):  # Every other fault would only follow from it.
@@ -60,6 +72,8 @@ class Checks:
                 "labels_reversed": f"The AUC is {self._auc.value:.2f}, well below chance: the "
                 "cases get the lower risks. Check which label means the disease."
             }
+        if self._sample.in_points:
+            return self._of_points()
         groups_off, groups_in_doubt = self._off_in_groups()
         faults: dict[Code, list[str]] = {
             "poor_ranking": list(self._poor_ranking()),
@@ -74,6 +88,17 @@ class Checks:
             doubts["subgroup_doubtful"] = groups_in_doubt
             doubts["imprecise"] = list(self._imprecision())
         return {code: " ".join(found) for code, found in (faults | doubts).items() if found}
+
+    def _of_points(self) -> dict[Code, str]:
+        found: dict[Code, Iterable[str]] = {
+            "poor_ranking": self._poor_ranking(),
+            "ranking_only": [
+                "Points are not probabilities, so they cannot be compared with how often the "
+                "outcome occurred, and no fit can be shown."
+            ],
+            "few_events": self._few_events(),
+        }
+        return {code: text for code, each in found.items() if (text := " ".join(each))}
 
     @property
     def mean_is_off(self) -> bool:
@@ -100,14 +125,17 @@ class Checks:
         return bool(self._stretches_off(self._recalibrated))
 
     @cached_property
-    def _recalibrated(self) -> Sample:
-        """The sample with its mean risk put right, and its slope too if that is surely off."""
-        sample = self._sample
+    def correction(self) -> tuple[float, float]:
+        """The intercept that puts the mean risk right, and the slope if that is surely off."""
         if self.slope_is_off:
-            intercept, slope = (each.value for each in regression.line(sample))
-        else:
-            intercept, slope = np.nan_to_num(regression.intercept(sample).value), 1
-        return sample.with_risk(sigmoid(intercept + slope * sample.log_odds))
+            intercept, slope = regression.line(self._sample)
+            return intercept.value, slope.value
+        return float(np.nan_to_num(regression.intercept(self._sample).value)), 1
+
+    @cached_property
+    def _recalibrated(self) -> Sample:
+        intercept, slope = self.correction
+        return self._sample.with_risk(sigmoid(intercept + slope * self._sample.log_odds))
 
     def _off_along_the_curve(self) -> list[str]:
         """What the mean and the slope explain is left to their own tolerances."""
@@ -201,7 +229,7 @@ class Checks:
         And sparing the others does harm if theirs is above it.
         """
         sample, threshold = self._sample, self._threshold
-        if not 0 < threshold < 1:
+        if threshold is None or not 0 < threshold < 1:
             return
         flagged = sample.risk >= threshold
         at_threshold = sample.with_risk(np.full(len(sample), threshold))

@@ -1,6 +1,7 @@
 """What a sample shows across all risks and thresholds, at the cutoffs that show no patient."""
 
-from typing import Any
+import math
+from typing import Any, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -13,6 +14,7 @@ from medpredict.validation.privacy import FEWEST_PATIENTS, Cutoffs
 from medpredict.validation.sample import Sample
 
 _ROC_POINTS = 100
+_MOST_SCORES = 30
 _TENTHS = np.arange(1, 10) / 10
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # Multiples of 5% come first, so that they are the last to be withheld.
@@ -47,7 +49,7 @@ class ThresholdRow(TypedDict):
     specificity: float | None
     ppv: float | None
     npv: float | None
-    net_benefit: float | None
+    net_benefit: NotRequired[float | None]  # not for a score in points
 
 
 class DecisionPoint(TypedDict):
@@ -107,14 +109,26 @@ def calibration_curve(sample: Sample) -> list[CurvePoint]:
 
 def threshold_table(sample: Sample, own: float, cutoffs: Cutoffs) -> list[ThresholdRow]:
     table: list[Any] = []
-    for threshold in cutoffs.allow([own, *_THRESHOLDS]):
+    others = _round_scores(sample) if sample.in_points else _THRESHOLDS
+    for threshold in cutoffs.allow([own, *others]):
         flagged = sample.risk >= threshold
         values = {"share_positive": sample.average(flagged)}
         for name, (hits, among) in decision_shares(sample, flagged).items():
             values[name] = sample.average(hits, among)
-        values["net_benefit"] = sample.average(benefits(sample, flagged, threshold))
+        if not sample.in_points:
+            values["net_benefit"] = sample.average(benefits(sample, flagged, threshold))
         table.append({"threshold": threshold} | {name: rounded(x) for name, x in values.items()})
     return table
+
+
+def _round_scores(sample: Sample) -> list[float]:
+    """Each value of a coarse score. Otherwise its deciles, rounded so that none is a patient's."""
+    scores = np.unique(sample.risk)
+    if len(scores) > _MOST_SCORES:
+        deciles = np.quantile(sample.risk, _TENTHS, method="lower")
+        spread = np.ptp(deciles) or np.ptp(scores)
+        scores = deciles.round(1 - math.floor(math.log10(spread)))
+    return list(map(float, scores))
 
 
 def decision_curve(sample: Sample, cutoffs: Cutoffs) -> list[DecisionPoint]:

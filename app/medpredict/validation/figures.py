@@ -16,15 +16,18 @@ _UNSEEN_SHARE = 0.15  # Set by simulation for a coverage of 95%. All of it would
 
 
 class Scorecard(TypedDict):
-    """Those that depend on a threshold are at the model's. A card of format 1 has the first 7."""
+    """Those that depend on a threshold are at the model's. A card of format 1 has the first 7.
+
+    A score in points has only the AUC and the shares of its decisions.
+    """
 
     accuracy: Figure
     sensitivity: Figure
     specificity: Figure
-    accuracy_at_half: Figure
+    accuracy_at_half: NotRequired[Figure]
     auc: Figure
-    log_loss: Figure
-    brier: Figure
+    log_loss: NotRequired[Figure]
+    brier: NotRequired[Figure]
     ppv: NotRequired[Figure]
     npv: NotRequired[Figure]
     calibration_intercept: NotRequired[Figure]
@@ -47,12 +50,16 @@ def figures_of(runs: Sequence[Sample], threshold: float) -> Scorecard:
 def _intervals(sample: Sample, threshold: float) -> dict[str, Interval]:
     flagged = sample.risk >= threshold
     shares = decision_shares(sample, flagged)
-    return {
+    of_ranking = {
         "accuracy": accuracy(sample, flagged),
         **{name: proportion(sample, *rows) for name, rows in shares.items()},
+        "auc": auc(sample),
+    }
+    if sample.in_points:
+        return of_ranking
+    return of_ranking | {
         "net_benefit": mean(sample, benefits(sample, flagged, threshold)),
         "accuracy_at_half": accuracy(sample, sample.risk >= 0.5),
-        "auc": auc(sample),
         "log_loss": mean(sample, log_losses(sample), low=0),
         "brier": brier(sample),
         "scaled_brier": scaled_brier(sample),

@@ -1,6 +1,7 @@
 """The figures and curves together: the few that a card keeps, and all that an evaluation shows."""
 
 from collections.abc import Sequence
+from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -18,18 +19,24 @@ class Performance(TypedDict):
     calibration: list[curves.RiskBin]
 
 
-class Assessment(Performance):
+class Assessment(TypedDict):
+    """A score in points lacks the keys that are not required, since they need probabilities."""
+
+    method: str
+    figures: Scorecard
     threshold: float
     rows: int
     patients: int
     positive_rows: int
-    certain_rows: int  # with a risk of exactly 0 or 1, which the calibration line leaves out
     observed_rate: float  # weighted to the prevalence, if one is given
-    mean_probability: float
     confusion_matrix: dict[str, int]
-    calibration_curve: list[curves.CurvePoint]
     thresholds: list[curves.ThresholdRow]
-    decision_curve: list[curves.DecisionPoint]
+    roc: list[curves.RocPoint]
+    certain_rows: NotRequired[int]  # with a risk of exactly 0 or 1, which has no log-odds
+    mean_probability: NotRequired[float]
+    calibration: NotRequired[list[curves.RiskBin]]
+    calibration_curve: NotRequired[list[curves.CurvePoint]]
+    decision_curve: NotRequired[list[curves.DecisionPoint]]
 
 
 def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performance:
@@ -49,22 +56,27 @@ def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performanc
 def assess(sample: Sample, threshold: float, method: str) -> Assessment:
     cells = "true_negative", "false_positive", "false_negative", "true_positive"
     counts = np.bincount(2 * sample.outcome + (sample.risk >= threshold), minlength=4)
-    # Each call below uses up cutoffs, so the tables come first and the ROC curve last.
-    cutoffs = Cutoffs(sample, threshold)
-    return {
+    result: Assessment = {
         "threshold": threshold,
         "rows": len(sample),
         "patients": sample.patients,
         "positive_rows": int(sample.outcome.sum()),
-        "certain_rows": int(sample.is_certain.sum()),
         "observed_rate": round(sample.average(sample.outcome), 6),
-        "mean_probability": round(sample.average(sample.risk), 6),
         "confusion_matrix": dict(zip(cells, counts.tolist(), strict=True)),
         "method": method,
         "figures": figures_of([sample], threshold),
-        "calibration": curves.risk_bins(sample, cutoffs),
-        "calibration_curve": curves.calibration_curve(sample),
-        "thresholds": curves.threshold_table(sample, threshold, cutoffs),
-        "decision_curve": curves.decision_curve(sample, cutoffs),
-        "roc": curves.roc_curve(sample, cutoffs),
+        "thresholds": [],
+        "roc": [],
     }
+    # Each call below uses up cutoffs, so the tables come first and the ROC curve last.
+    cutoffs = Cutoffs(sample, threshold)
+    if not sample.in_points:
+        result["certain_rows"] = int(sample.is_certain.sum())
+        result["mean_probability"] = round(sample.average(sample.risk), 6)
+        result["calibration"] = curves.risk_bins(sample, cutoffs)
+        result["calibration_curve"] = curves.calibration_curve(sample)
+    result["thresholds"] = curves.threshold_table(sample, threshold, cutoffs)
+    if not sample.in_points:
+        result["decision_curve"] = curves.decision_curve(sample, cutoffs)
+    result["roc"] = curves.roc_curve(sample, cutoffs)
+    return result

@@ -39,6 +39,7 @@ class Sample:
     patient: Ints  # a number from 0, which one patient's rows share
     has_repeats: bool = False  # whether any patient of the study has several rows
     quotas: Quotas | None = None  # of the whole study, also in a part of it
+    in_points: bool = False  # whether `risk` is only a score, which ranks but is no probability
 
     @classmethod
     def of(
@@ -47,16 +48,17 @@ class Sample:
         outcome: Ints,
         patient: Ints | None = None,
         prevalence: float | None = None,
+        in_points: bool = False,
     ) -> Self:
         """With a `prevalence`, the rows were drawn by outcome from a population that has it."""
         patient = np.arange(len(outcome)) if patient is None else patient
         has_repeats = bool(np.bincount(patient).max() > 1)
         if prevalence is None:
-            return cls(risk, outcome, np.ones(len(outcome)), patient, has_repeats)
+            return cls(risk, outcome, np.ones(len(outcome)), patient, has_repeats, None, in_points)
         rows = np.array([np.bincount(patient, outcome == label) for label in (0, 1)])
         sizes = rows.sum(axis=1)
         quotas = Quotas(class_weights(outcome, prevalence), sizes, rows / sizes[:, None])
-        return cls(risk, outcome, quotas.weights[outcome], patient, has_repeats, quotas)
+        return cls(risk, outcome, quotas.weights[outcome], patient, has_repeats, quotas, in_points)
 
     def __len__(self) -> int:
         return len(self.outcome)

@@ -1,0 +1,76 @@
+"""Judge risks against outcomes. It needs no model and no file, so any risks can come this way."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from medpredict.files.cohort import Cells
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.study import grouping
+from medpredict.study.circumstances import question_the_design
+from medpredict.study.schema import Appraisal
+from medpredict.task.definition import Task
+from medpredict.validation.checks import Checks
+from medpredict.validation.findings import Code, conclude
+from medpredict.validation.performance import assess
+from medpredict.validation.sample import Sample
+
+
+class Features(NamedTuple):
+    task: Task
+    X: Floats
+
+
+def judge(
+    sample: Sample,
+    threshold: float | None,
+    *,
+    caveat: str = "",
+    by: Mapping[str, Cells] | None = None,
+    features: Features | None = None,
+    known: Mapping[Code, str | None] | None = None,
+    all_outcomes: Ints | None = None,
+) -> tuple[Appraisal, Checks]:
+    """The verdict and the figures, and the checks that advice can draw on.
+
+    With no `threshold`, a default gives the figures, and is not checked for harm. `caveat` ends the
+    account of the method. `by` has the cells to make subgroups of, and the groups of `features` are
+    checked unasked. `known` are findings that the sample cannot show. `all_outcomes` are those of
+    the whole study, if the sample is only a part of it.
+    """
+    by = by or {}
+    asked = [g for name, cells in by.items() for g in grouping.asked_groups(name, cells, sample)]
+    unasked = grouping.unasked_groups(*features, sample, asked) if features else []
+    checks = Checks(sample, threshold, [*asked, *unasked])
+    found = checks.findings()
+    if not (sample.quotas or sample.in_points):
+        outcomes = sample.outcome if all_outcomes is None else all_outcomes
+        found = question_the_design(found, checks, outcomes)
+    found |= {code: message for code, message in (known or {}).items() if message}
+
+    cutoff = _default_threshold(sample) if threshold is None else threshold
+    result: Appraisal = {
+        **conclude(found),
+        **assess(sample, cutoff, f"{_method(sample)} {caveat}".strip()),  # type: ignore[typeddict-item]
+        "threshold_is_default": threshold is None,
+        "checked_groups": grouping.describe_unasked(unasked, sample),
+    }
+    if by:
+        result["subgroups"] = grouping.describe_asked(asked, sample, cutoff)
+    return result, checks
+
+
+def _default_threshold(sample: Sample) -> float:
+    rate = sample.average(sample.outcome)
+    if sample.in_points:
+        return grouping.threshold_that_flags(sample, rate)
+    return float(np.format_float_positional(rate, precision=3, fractional=False))
+
+
+def _method(sample: Sample) -> str:
+    method = f"Measured on {sample.describe()}, with 95% intervals."
+    if sample.quotas:
+        prevalence = sample.average(sample.outcome)
+        method += f" The rows are weighted to a prevalence of {100 * prevalence:g}%."
+    return method
