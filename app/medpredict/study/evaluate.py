@@ -15,7 +15,7 @@ from medpredict.model.predictor import Predictor, check_threshold
 from medpredict.model.store import load
 from medpredict.study import circumstances, participants
 from medpredict.study.advice import Adviser, advise_on_risks
-from medpredict.study.judging import Features, judge
+from medpredict.study.judging import TaskMatrix, judge
 from medpredict.study.rivals import (
     check_threshold_of,
     compare_with_column,
@@ -127,7 +127,7 @@ def _evaluate_model(predictor: Predictor, request: _Request) -> tuple[Evaluation
         predictor.threshold if threshold is None else threshold,
         caveat=_caveat(predictor, bool(overlap), cohort.patient_column is not None),
         by={name: cohort.extras[name] for name in by},
-        features=Features(task, cohort.X),
+        features=TaskMatrix(task, cohort.X),
         known=known,
         all_outcomes=full_cohort.y,
     )

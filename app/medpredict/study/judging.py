@@ -17,7 +17,7 @@ from medpredict.validation.performance import assess
 from medpredict.validation.sample import Sample
 
 
-class Features(NamedTuple):
+class TaskMatrix(NamedTuple):
     task: Task
     X: Floats
 
@@ -28,7 +28,7 @@ def judge(
     *,
     caveat: str = "",
     by: Mapping[str, Cells] | None = None,
-    features: Features | None = None,
+    features: TaskMatrix | None = None,
     known: Mapping[Code, str | None] | None = None,
     all_outcomes: Ints | None = None,
 ) -> tuple[Appraisal, Checks]:
