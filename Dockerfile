@@ -5,7 +5,9 @@ FROM ${BASE_IMAGE} AS build
 # pip lives in an environment of its own, which stays behind in this stage.
 RUN python3 -m venv /tools && python3 -m venv --without-pip /opt/medpredict
 WORKDIR /src
-COPY requirements/runtime.txt ./
+# With PACKAGES=onnx, the image can also serve ONNX models.
+ARG PACKAGES=runtime
+COPY requirements/${PACKAGES}.txt runtime.txt
 RUN /tools/bin/pip --python /opt/medpredict/bin/python install --no-cache-dir -r runtime.txt
 COPY pyproject.toml README.md ./
 COPY models models

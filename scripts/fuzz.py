@@ -1,4 +1,4 @@
-"""Feed damaged files to the table reader and the model loader, and damaged requests to a server.
+"""Feed damaged files to the table reader and the model loader, and damaged equations and requests.
 
 Only our own errors may come out.
 
@@ -11,12 +11,14 @@ import gzip
 import io
 import pickle
 import random
+import re
 import socket
 import sys
 import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ from medpredict.files.writers.xlsx_writer import XlsxWriter
 from medpredict.model.plain_data import checksum
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, load
+from medpredict.task.toml_file import read_task
 from scripts.formats import FORMATS
 from scripts.launch import medpredict
 from scripts.tasks import TASKS
@@ -111,6 +114,25 @@ def fuzz_models(seed: int, cases: int) -> Counter[str]:
         return _run(partial(case, Path(folder, "model")), seed, cases)
 
 
+def fuzz_expressions(seed: int, cases: int) -> Counter[str]:
+    task = read_task(BUNDLED_MODELS.parent / "docs/examples/framingham.toml")
+    words = re.findall(r"\S+", "** / ( ) 0 9e299 not if else == 'yes' missing(age) sex [ . , - log(")
+
+    def case(rng: random.Random) -> None:
+        step = rng.choice(list(task.equation))
+        parts = task.equation[step].split(" ")
+        for _ in range(rng.choice([1, 1, 3])):
+            parts[rng.randrange(len(parts))] = rng.choice([*words, *parts])
+        text = " ".join(parts).encode()
+        text = damage(text, rng) if rng.random() < 0.3 else text
+        changed = replace(task, equation=task.equation | {step: text.decode(errors="replace")})
+        assert changed.formula
+        answers = Predictor(changed, changed.formula, 0.5).predict_matrix(task.ranges.T, True)
+        assert (np.abs(answers.probability - 0.5) <= 0.5).all()
+
+    return _run(case, seed, cases)
+
+
 def fuzz_http(seed: int, cases: int) -> Counter[str]:
     """Damaged requests to a server on loopback. It must never answer 500, log a fault or stop."""
     body = b'{"features": [4, 155, 76, 32, null, 34.2, 0.6, 45]}'
@@ -187,5 +209,6 @@ if __name__ == "__main__":
     print("files:", dict(fuzz_files(seed, cases)))
     for name in FORMATS:
         print(f"{name}:", dict(fuzz_format(name, seed, cases // 250)))
+    print("equations:", dict(fuzz_expressions(seed, cases // 5)))
     print("models:", dict(fuzz_models(seed, cases // 5)))
     print("requests:", dict(fuzz_http(seed, cases // 10)))

@@ -7,6 +7,7 @@ from medpredict.errors import InputError, MedpredictError, ModelFileError, Verdi
 
 if TYPE_CHECKING:
     from medpredict.api.app import create_app
+    from medpredict.building.assembly import build
     from medpredict.model.predictor import Predictor
     from medpredict.model.results import Predictions
     from medpredict.model.store import load, save
@@ -27,6 +28,7 @@ __all__ = [
     "Predictor",
     "Settings",
     "VerdictError",
+    "build",
     "create_app",
     "evaluate",
     "evaluate_risks",
@@ -42,6 +44,7 @@ _MODULES = {
     "Predictions": "model.results",
     "Predictor": "model.predictor",
     "Settings": "settings",
+    "build": "building.assembly",
     "create_app": "api.app",
     "evaluate": "study.evaluate",
     "evaluate_risks": "study.given_risks",

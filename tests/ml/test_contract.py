@@ -2,14 +2,18 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
+import onnx
 import pytest
 from scipy.special import expit
+from skl2onnx import to_onnx
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 
-from medpredict import load, save, train
+from medpredict import build, load, save, train
 from medpredict.model.calibration import Calibration
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -47,9 +51,30 @@ def fit(kind, d=None, seed=0):
     return train(task, X[:, :d], labels=y, options=options, seed=seed)
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def model(request):
-    return fit(request.param)
+def brought(kind, folder):
+    """The model that `draw` uses, as an equation, or a model from scikit-learn, as ONNX."""
+    features = tuple(replace(f, if_missing=1) if f.optional else f for f in FEATURES)
+    examples = {"one": {"signed": 1, "constant": 1}}
+    task = partial(Task, name="made-up", labels=("no", "yes"), features=features, examples=examples)
+    if kind == "equation":
+        text = "2 * signed + log(often_missing + .01) - never_missing + (category == 1) * constant"
+        return build(
+            task(threshold=0.5, equation={"log_odds": text}, expected_risks={"one": "0.88"})
+        )
+    X, y = draw(500, seed=0)
+    trees = ExtraTreesClassifier(20, min_samples_leaf=5, random_state=0).fit(
+        np.nan_to_num(X, nan=1), y
+    )
+    onnx.save(to_onnx(trees, X[:1].astype(np.float32)), folder / "model.onnx")
+    risks = {"one": f"{trees.predict_proba(np.ones((1, 5)))[0, 1]:.5f}"}
+    return build(task(threshold=0.5, onnx=str(folder / "model.onnx"), expected_risks=risks))
+
+
+@pytest.fixture(scope="module", params=[*KINDS, "equation", "onnx"])
+def model(request, tmp_path_factory):
+    if request.param in KINDS:
+        return fit(request.param)
+    return brought(request.param, tmp_path_factory.mktemp("brought"))
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +133,9 @@ def test_the_same_seed_gives_the_same_model(kind):
     assert fit(kind).version == fit(kind).version
 
 
-def test_a_feature_that_never_varies_has_no_importance(model):
-    importances = np.abs(model.estimator.importances)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_feature_that_never_varies_has_no_importance(kind):
+    importances = np.abs(fit(kind).estimator.importances)
     assert (importances.argmax(), importances[3]) == (0, pytest.approx(0, abs=1e-9))
 
 

@@ -19,6 +19,8 @@ _COMMANDS = {
     "serve": "Serve the models over HTTP.",
     "task": "Print a model's task file, or draft one from your labelled rows.",
     "train": "Fit a model to the bundled rows or to your own, and save it.",
+    "build": "Make a model of a published equation or an ONNX file, and save it.",
+    "equation": "Print a logistic model's equation, as a task file for `build`.",
     "score": "Score a CSV file or a workbook.",
     "evaluate": "Validate a model on your own labelled rows.",
     "recalibrate": "Adapt a model's risks and threshold to your own labelled rows.",

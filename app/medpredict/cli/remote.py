@@ -143,7 +143,7 @@ def _profile_of(card: Mapping[str, Any]) -> Profile:
         np.array(ranges, np.float64),
         histograms,
         filters=[],
-        reference=reference_after(card.get("lineage", [])),
+        reference=reference_after(card.get("lineage", []), is_built="origin" in card),
     )
 
 

@@ -1,14 +1,13 @@
 """`medpredict task`."""
 
 import argparse
-import io
 import sys
 from pathlib import Path
 from typing import Any
 
 from medpredict.bundled import BUNDLED, bundled_task
 from medpredict.cli.options import LABEL_OPTIONS, add_labels, add_model_dir, load_model
-from medpredict.cli.terminal import paragraph
+from medpredict.cli.terminal import paragraph, print_toml
 from medpredict.drafting import gaps
 from medpredict.drafting.compose import Draft, draft_task
 from medpredict.drafting.questions import OpenQuestion
@@ -43,9 +42,7 @@ def run(options: argparse.Namespace) -> int:
         print(*(paragraph(decision, "- ") for decision in decisions), sep="\n", file=sys.stderr)
     else:
         raise InputError("Say which column holds the labels with", label_column="NAME")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # TOML is UTF-8, whatever the locale
-    print(text, end="")
+    print_toml(text)
     return 0
 
 

@@ -1,5 +1,7 @@
 """Results as text for a terminal."""
 
+import io
+import sys
 import textwrap
 from collections.abc import Sequence
 
@@ -18,3 +20,9 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return "\n".join(map("  ".join, lines))
+
+
+def print_toml(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # TOML is UTF-8, whatever the locale
+    print(text, end="")

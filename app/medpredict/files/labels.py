@@ -104,8 +104,8 @@ def _codes_or_labels(
         return cells
     if named := {label_key(value) for values in stated for value in values}:
         return with_labels(cells) if named & set(pairs.values()) else cells
-    by_word = _known_meanings(task, pairs.values())
-    by_code = ({"0": 0, "1": 1} if task.one_is_disease else {}) | _known_meanings(task, pairs)
+    by_word = known_meanings(task, pairs.values())
+    by_code = ({"0": 0, "1": 1} if task.one_is_disease else {}) | known_meanings(task, pairs)
     meanings = [(by_code[code], by_word.get(pairs[code])) for code in pairs if code in by_code]
     agree = all(of_word in (None, of_code) for of_code, of_word in meanings)
     return cells if agree and len(meanings) > max(1, len(by_word)) else with_labels(cells)
@@ -132,7 +132,7 @@ def why_unlabelled(task: Task, cell: str) -> str:
 
 def may_be_positive(task: Task, value: str) -> bool:
     """Whether a user may say that this value means the disease, which a word like `no` cannot."""
-    return _known_meanings(task, [label_key(value)]).get(label_key(value)) != 0
+    return known_meanings(task, [label_key(value)]).get(label_key(value)) != 0
 
 
 def _divides_like(y: Ints, cells: list[str]) -> bool:
@@ -155,7 +155,7 @@ def label_key(cell: str) -> str:
     return cell.strip().casefold() if number is None else f"{number:g}"
 
 
-def _known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
+def known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
     """The class of each of these values that is a usual word, or one of the task's own."""
     own = [(task.labels[label], *task.label_spellings[label]) for label in (0, 1)]
     words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *WORDS[label])}
@@ -169,7 +169,7 @@ def _meanings(
     task: Task, column: str, counts: Counter[str], stated: tuple[list[str], list[str]]
 ) -> dict[str, int]:
     """The class of each value that has one. Rows with any other value are bad rows."""
-    known = _known_meanings(task, counts)
+    known = known_meanings(task, counts)
     given = [key for key, _ in counts.most_common() if not is_missing(key)]
     seen = ", ".join(map(quoted, given[:4])) or "nothing"
 

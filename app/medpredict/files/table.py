@@ -113,6 +113,8 @@ class Table:
         reasons = [
             self.parser.refusal(f, cells, values[f]) for f in faulty[:_MOST_FAULTS_DESCRIBED]
         ]
+        if not reasons:  # An equation needs a feature that has no column.
+            return self.task.features[faults.argmax()].refusal(values[faults.argmax()])
         more = len(faulty) - len(reasons)
         return " ".join(reasons) + (f" And {more} more." if more else "")
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from medpredict.ml.additive import Additive, AdditiveRecipe
+from medpredict.ml.equation import Equation
 from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.ml.forest import Forest, ForestRecipe
 from medpredict.ml.logistic import Logistic, LogisticRecipe
+from medpredict.ml.onnx_model import OnnxModel
 
 # The fields of each recipe are that algorithm's options.
 ALGORITHMS: dict[str, type[Recipe]] = {"logistic": LogisticRecipe, "forest": ForestRecipe}
@@ -15,6 +17,8 @@ ESTIMATORS: dict[str, type[Estimator]] = {
     "additive": Additive,
     "logistic": Logistic,
     "forest": Forest,
+    "equation": Equation,
+    "onnx": OnnxModel,
 }
 
 

@@ -30,16 +30,13 @@ class Column(NamedTuple):
 
 
 class Estimator(Protocol):
-    """A fitted model. It is a dataclass of arrays and plain values, so that it can be saved."""
+    """A model's arithmetic: a dataclass of arrays and plain values, so that it can be saved."""
 
     algorithm: ClassVar[str]
-    explanation_unit: ClassVar[Unit]
-    importance_kind: ClassVar[str]
     gap_rule: ClassVar[str]  # what it does with a missing value, for the card
 
     @property
-    def importances(self) -> Floats:
-        """How much each feature matters, [d]."""
+    def explanation_unit(self) -> Unit: ...
 
     def predict(self, X: Floats) -> Floats:
         """The probability of class 1, [n]. A row gets the same bits in any batch."""
@@ -51,6 +48,16 @@ class Estimator(Protocol):
         """A base and contributions [n, d] that add up to the answer, in `explanation_unit`."""
 
 
+class Fitted(Estimator, Protocol):
+    """An estimator that was fitted here."""
+
+    importance_kind: ClassVar[str]
+
+    @property
+    def importances(self) -> Floats:
+        """How much each feature matters, [d]."""
+
+
 class Recipe(Protocol):
     """An algorithm's options. It is a dataclass, and each field is an option of `train`."""
 
@@ -58,7 +65,7 @@ class Recipe(Protocol):
 
     def fit(
         self, X: Floats, y: Ints, columns: Sequence[Column], rng: np.random.Generator
-    ) -> Estimator: ...
+    ) -> Fitted: ...
 
 
 def check_option_types(recipe: Recipe) -> None:

@@ -94,9 +94,18 @@ def _describe_gaps(predictor: "Predictor") -> str:
         sentences.append(
             f"The lack of {listed(informative)} moves the risk, as it did in training."
         )
-    if len(informative) < len(optional):
+    filled = [
+        f"{f.name} counts as {f.if_missing}"
+        for f in predictor.task.features
+        if f.if_missing is not None
+    ]
+    if filled:
+        sentences.append(f"If it is missing, {listed(filled, 30)}.")
+    if len(informative) + len(filled) < len(optional):
         rule = predictor.estimator.gap_rule
-        sentences.append(f"For the others: {rule[0].lower()}{rule[1:]}" if informative else rule)
+        sentences.append(
+            f"For the others: {rule[0].lower()}{rule[1:]}" if informative or filled else rule
+        )
     if len(optional) < len(predictor.task.features):
         sentences.append("A row that lacks any other feature is refused.")
     return " ".join(sentences)

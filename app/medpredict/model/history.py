@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from medpredict.validation.comparison import Comparison
 from medpredict.validation.figures import Scorecard
+from medpredict.validation.intervals import Figure
 from medpredict.validation.performance import Performance
 
 
@@ -42,6 +43,13 @@ class Importances(TypedDict):
     values: dict[str, float]
 
 
+class OddsRatio(TypedDict):
+    feature: str
+    value: float | str | None  # null for "not measured"
+    against: float | str | None
+    odds_ratio: Figure
+
+
 class Stability(TypedDict):
     """How far a patient's risk moves when the model is fitted again to a bootstrap sample."""
 
@@ -70,11 +78,13 @@ class LineageStep(TypedDict):
 
 
 class Measurements(TypedDict, total=False):
-    """The part of a history that a card has only if the model was fitted or recalibrated here."""
+    """The part of a history that a card has only if it is known."""
 
+    origin: str  # of a model that was not fitted here
     data: RowsUsed
     performance: Performance
     importances: Importances
+    odds_ratios: list[OddsRatio]  # of a logistic model, each with the other features held still
     stability: Stability
     replaces: Rivalry
     lineage: list[LineageStep]  # the oldest step first

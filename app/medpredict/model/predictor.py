@@ -24,7 +24,13 @@ from medpredict.task.definition import PROSE, Examples, Task
 from medpredict.task.frames import read_rows
 from medpredict.task.warnings import Flagger, diagnostic_note
 
-_UNVERSIONED = (*PROSE, "label_column", "group_column")  # keys of a task that change no answer
+_UNVERSIONED = (
+    *PROSE,
+    "source",
+    "onnx",
+    "label_column",
+    "group_column",
+)  # keys of a task that change no answer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -176,6 +182,8 @@ def _as_bytes(part: Any) -> Iterator[bytes]:
     elif isinstance(part, list):
         for item in part:
             yield from _as_bytes(item)
+    elif isinstance(part, bytes):
+        yield part
     elif isinstance(part, str | None):
         yield repr(part).encode()
     else:

@@ -14,6 +14,7 @@ from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
 _ROWS_TO_DESCRIBE_A_POPULATION = 100
+_BUILT = "the rows that it was built with"
 _RECALIBRATED = "the rows that it was recalibrated on"
 
 
@@ -30,6 +31,13 @@ class Profile:
         ranges = np.array(list(map(_rounded_range, task.features, X.T)))
         histograms = _histograms(task, X if population is None else population)
         return cls(ranges, histograms, _filters(X, "trained"))
+
+    @classmethod
+    def of_users(cls, task: Task, X: Floats) -> "Profile":
+        """For a model that was fitted elsewhere, from rows like those that it will see."""
+        own = cls.of(task, X)
+        ranges = np.where(np.isnan(own.ranges), task.ranges, own.ranges)
+        return cls(ranges, own.histograms, [], _BUILT)
 
     def recalibrated_on(self, task: Task, X: Floats, population: Floats) -> "Profile":
         """The model is now meant for this population, so drift is measured from here."""
@@ -60,10 +68,11 @@ class Profile:
 NO_PROFILE = Profile(np.empty((0, 2)), histograms=[], filters=[])  # for a model that saw no rows
 
 
-def reference_after(lineage: Sequence[LineageStep]) -> str:
+def reference_after(lineage: Sequence[LineageStep], is_built: bool = False) -> str:
     """A profile's `reference`, for a model of which only the card is known."""
     is_replaced = any(step["cohort"]["rows"] >= _ROWS_TO_DESCRIBE_A_POPULATION for step in lineage)
-    return _RECALIBRATED if is_replaced else NO_PROFILE.reference
+    first = _BUILT if is_built else NO_PROFILE.reference
+    return _RECALIBRATED if is_replaced else first
 
 
 def _rounded_range(feature: Feature, values: Floats) -> tuple[float, float]:

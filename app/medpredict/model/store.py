@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.atomic import replacing
-from medpredict.errors import ModelFileError, listed
+from medpredict.errors import InputError, ModelFileError, listed
 from medpredict.model import plain_data
 from medpredict.model.calibration import Calibration
 from medpredict.model.migration import MIGRATIONS
@@ -111,6 +111,8 @@ def _from_bytes(content: Callable[[], bytes], path: Path) -> Predictor:
         reason = getattr(error, "strerror", None) or "it cannot be read"
     except ModelFileError as error:
         reason = str(error)
+    except InputError as error:  # such as an extra that is not installed
+        reason = str(error).removesuffix(".")
     except Exception:  # A file that is not ours can fail in any way, at any step.
         reason = "it is cut short, damaged, or not a medpredict model file"
     raise ModelFileError(f"Cannot load {path}: {reason}.") from cause
@@ -144,6 +146,6 @@ def _checked(content: dict[str, Any], path: Path) -> Predictor:
 
     known = content["known_answer"]
     answers = predictor.predict_matrix(np.array(known["rows"])).probability
-    if not np.abs(answers - known["probabilities"]).max() < 1e-9:
+    if not np.abs(answers - known["probabilities"]).max() < (1e-5 if predictor.task.onnx else 1e-9):
         raise ModelFileError("it does not give the answer that it gave when it was saved")
     return predictor

@@ -25,6 +25,9 @@ def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
             values = _grid(feature, low, high)
             rows = np.tile(row, (len(values), 1))
             rows[:, at] = values
+            if predictor.task.equation:  # It may have no risk for some of them.
+                has_risk = ~predictor.task.faults(rows).any(axis=1)
+                values, rows = values[has_risk], rows[has_risk]
             curves[feature.name] = {
                 "values": list(map(feature.shown, values.tolist())),
                 "probability": predictor.probability(rows).tolist(),

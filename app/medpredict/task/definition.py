@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -13,6 +13,7 @@ import numpy as np
 from medpredict.errors import InputError, Problem, listed
 from medpredict.ml.algorithms import ALGORITHMS, recipe_for
 from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.equation import Equation
 from medpredict.ml.estimator import Column, Recipe
 from medpredict.task.feature import Feature, TaskError
 from medpredict.task.names import Names
@@ -42,8 +43,13 @@ class Task:
     purpose: str = ""
     applies_to: str = ""
     not_for: str = ""
+    source: str = ""
+    threshold: float | None = None
+    onnx: str | None = None
+    equation: dict[str, str] = field(default_factory=dict)
     features: tuple[Feature, ...]
     examples: dict[str, dict[str, float | str]] = field(default_factory=dict)
+    expected_risks: dict[str, str] = field(default_factory=dict)  # as written, so with their digits
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", self.name):
@@ -62,6 +68,7 @@ class Task:
                 raise feature.error("at_least", "it must name another feature that is a number.")
         _ = self.name_table  # it refuses a spelling that two features share
         self._check_options()
+        self._check_own_model()
         self._check_examples()
 
     def _check_options(self) -> None:
@@ -74,11 +81,32 @@ class Task:
         except InputError as error:
             raise TaskError("options", str(error)) from None
 
+    def _check_own_model(self) -> None:
+        if not self.brings_model:
+            filled = [
+                f"features.{f.name}.if_missing" for f in self.features if f.if_missing is not None
+            ]
+            given = [key for key in ("threshold", "expected_risks") if getattr(self, key)]
+            for key in (*given, *filled):
+                raise TaskError(key, "it goes with [equation] or onnx, and not with training.")
+            return
+        if self.equation and self.onnx:
+            raise TaskError("onnx", "give either onnx or [equation].")
+        if self.threshold is None or not 0 <= self.threshold <= 1:
+            raise TaskError("threshold", "give the risk from which to flag a patient, such as 0.2.")
+        if not self.expected_risks:
+            raise TaskError("expected_risks", "give the risk of at least one worked example.")
+        for title, risk in self.expected_risks.items():
+            if title not in self.examples:
+                raise TaskError(f"expected_risks.{title}", "no example has that title.")
+            if not re.fullmatch(r"0\.\d+|1\.0+|[1-9](\.\d+)?[eE]-0*[1-9]\d?", risk):
+                raise TaskError(f"expected_risks.{title}", "give a probability, such as 0.105.")
+
     def _check_examples(self) -> None:
         for title, example in self.examples.items():
             if unknown := example.keys() - self.names:
                 raise TaskError(f"examples.{title}.{min(unknown)}", "there is no such feature.")
-            X = self.mark_missing(np.array([self.encode(example)]))
+            X = self.example_rows([title])
             if problem := next(self.problems(X, self.faults(X)), None):
                 raise TaskError(f"examples.{title}", problem.msg)
 
@@ -93,14 +121,45 @@ class Task:
         features = {feature.name: _given_fields(feature) for feature in self.features}
         for feature in features.values():
             del feature["name"]
-        return {**_given_fields(self), "features": features}
+        keys = _given_fields(self)
+        if self.brings_model:
+            del keys["algorithm"]
+        return {**keys, "features": features}
 
     def example_patients(self) -> Examples:
         """Its own examples with every feature, or else one patient in the middle of each range."""
         if self.examples:
             return {title: self.spelt_out(patient) for title, patient in self.examples.items()}
+        return {"Example": self.decode(self.middle)}
+
+    def example_rows(self, titles: Iterable[str]) -> Floats:
+        rows = [self.encode(self.examples[title]) for title in titles]
+        return self.mark_missing(np.array(rows, np.float64))
+
+    @property
+    def middle(self) -> Floats:
+        """A patient in the middle of each range."""
         middle = self.ranges.mean(axis=1)
-        return {"Example": self.decode(np.where(self._rules.whole[0], np.floor(middle), middle))}
+        return np.asarray(np.where(self._rules.whole[0], np.floor(middle), middle))
+
+    @property
+    def brings_model(self) -> bool:
+        """Whether it is for `build`, and not for `train`."""
+        return bool(self.equation or self.onnx)
+
+    @property
+    def fills(self) -> Floats:
+        return np.array([feature.fill for feature in self.features], np.float64)
+
+    @cached_property
+    def formula(self) -> Equation | None:
+        if not self.equation:
+            return None
+        levels = [list(feature.levels) for feature in self.features]
+        steps = list(self.equation), list(self.equation.values())
+        first = self.example_rows(self.examples)[0]
+        reference = np.where(np.isinf(first), self.middle, first)  # that example will be refused
+        return Equation(*steps, list(self.names), levels, self.fills, reference)
 
     def spelt_out(self, patient: Mapping[str, Any]) -> dict[str, float | str | None]:
         """The patient with every feature, and each level as the task spells it."""
@@ -149,15 +208,7 @@ class Task:
 
     def encode(self, patient: Mapping[str, Any]) -> list[float]:
         """A row of the matrix, from values under the features' own names."""
-
-        def number(feature: Feature, value: Any) -> float:
-            if value is None:
-                return math.nan
-            if feature.levels:
-                return feature.level_number(value)
-            return value if isinstance(value, int | float) else math.inf
-
-        return [number(feature, patient.get(feature.name)) for feature in self.features]
+        return [feature.encode(patient.get(feature.name)) for feature in self.features]
 
     def decode(self, row: Floats) -> dict[str, float | str | None]:
         return {f.name: f.shown(x) for f, x in zip(self.features, row.tolist(), strict=True)}
@@ -176,6 +227,10 @@ class Task:
         faults |= rules.high < X
         if rules.has_whole:
             faults |= (np.floor(X) < X) & rules.whole
+        if self.equation and self.formula:  # A row also fails if it gets no probability.
+            sound = np.flatnonzero(~faults.any(axis=1))
+            rows, features = self.formula.undefined(X[sound])
+            faults[sound[rows], features] = True
         return faults
 
     def problems(self, X: Floats, faults: Bools) -> Iterator[Problem]:

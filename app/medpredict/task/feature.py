@@ -52,6 +52,7 @@ class Feature:
     zero_is_missing: bool = False
     missing_codes: tuple[float | str, ...] = ()
     missing_is_informative: bool = False
+    if_missing: float | str | None = None
     direction: Literal["up", "down"] | None = None
     diagnostic_from: float | None = None
     at_least: str | None = None
@@ -71,6 +72,8 @@ class Feature:
             raise self.error("", "give either range, for a number, or levels, for a category.")
         if self.missing_is_informative and not self.optional:
             raise self.error("missing_is_informative", "it needs optional = true.")
+        if self.if_missing is not None and not (self.optional and self._admits(self.fill)):
+            raise self.error("if_missing", f"it needs optional = true, and {self.accepted}.")
         if self.levels:
             self._check_category()
         else:
@@ -126,6 +129,24 @@ class Feature:
         kind = "a whole number" if self.whole else "a number"
         return f"{kind} from {self.low:.12g} to {self.high:.12g} {self.unit or ''}".rstrip()
 
+    @property
+    def fill(self) -> float:
+        """The value of the matrix that stands in for a gap, or NaN."""
+        return self.encode(self.if_missing)
+
+    def encode(self, value: object) -> float:
+        """A value of the matrix. It is infinite for one of the wrong kind."""
+        if value is None:
+            return math.nan
+        if self.levels:
+            return self.level_number(value)
+        return value if isinstance(value, int | float) else math.inf
+
+    def _admits(self, value: float) -> bool:
+        if math.isnan(value):
+            return self.optional
+        return self.low <= value <= self.high and not (self.whole and value % 1)
+
     def level_number(self, value: object) -> float:
         """The index of the level that a word, a code or a boolean spells, or else infinity.
 
@@ -158,6 +179,8 @@ class Feature:
 
     def refusal(self, value: float, declared_unit: str | None = None) -> str:
         """Why a value that `Task.faults` marked is refused. It never repeats the value."""
+        if self._admits(value):
+            return f"The equation gives no probability for this {self.name} with the other values."
         if math.isnan(value):
             codes = listed(map(_exact, [0] * self.zero_is_missing + [*self.missing_codes]))
             blank = f" ({codes} counts as not measured)" if codes else ""

@@ -21,6 +21,7 @@ _FEATURE_KEYS = [each.name for each in fields(Feature) if each.name != "name"]
 _SHAPES = {
     "labels": 'give two words, the disease second, such as ["no_disease", "disease"].',
     "label_spellings": 'give a list of words for each label, such as [["B"], ["M"]].',
+    "equation": 'give each step as text in quotes, such as risk = "0.1 * age".',
     "range": "give two numbers, such as [18, 110].",
     "grid": 'give a row and a column, such as ["Radius", "Mean"].',
 }
@@ -48,6 +49,9 @@ def parse_task(text: str) -> Task:
         raise TaskError("features", "give each feature a table of its own, such as [features.age].")
 
     _codes_to_words(data, "labels", "label_spellings")
+    if isinstance(data.get("expected_risks"), dict):  # 0.10 says more than 0.1
+        written = tomllib.loads(text, parse_float=str)["expected_risks"]
+        data["expected_risks"] = {title: str(risk) for title, risk in written.items()}
     errors = list(_unknown_keys(data, _TASK_KEYS, ""))
     for name, feature in features.items():
         _codes_to_words(feature, "levels")
@@ -117,17 +121,21 @@ def task_text(
             yield f"\n[{tomlkit.key(place).as_string()}]"
         for key, value in table.items():
             path = ".".join([*place, key])
-            line = f"{tomlkit.key(key).as_string()} = {_inline(value)}"
+            written = value if place == ("expected_risks",) else _inline(value)
+            line = f"{tomlkit.key(key).as_string()} = {written}"
             if notes and path in notes:
                 line += f"  {comment(notes[path])}"
             yield f"# {line}" if path in commented_out else line
 
     data = task.to_dict()
     tables = {kind: data.pop(kind, {}) for kind in ("features", "examples")}
+    equation, risks = data.pop("equation", {}), data.pop("expected_risks", {})
     text = list(lines(data))
+    text += lines(equation, "equation") if equation else []
     for kind, named in tables.items():
         for name, table in named.items():
             text += lines(table, kind, name)
+    text += lines(risks, "expected_risks") if risks else []
     return "\n".join(text) + "\n"
 
 

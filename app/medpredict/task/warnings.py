@@ -57,7 +57,9 @@ class Flagger:
         for feature, (low, high) in zip(task.features, training_ranges.tolist(), strict=True):
             seen = "" if feature.levels else f" ({low:g} to {high:g})"
             message = (
-                f"{feature.name} is outside the range seen in training{seen}, "
+                f"{feature.name} is outside the range of the rows that it was built with{seen}."
+                if task.brings_model
+                else f"{feature.name} is outside the range seen in training{seen}, "
                 "so the model has learnt little of such values."
             )
             self.warnings.append(InputWarning("outside_training_range", feature.name, message))

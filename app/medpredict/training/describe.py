@@ -37,11 +37,11 @@ def typical_patients(task: Task, cohort: Cohort) -> Examples:
     examples = {}
     for title, label in (("Higher risk", 1), ("Lower risk", 0)):
         pairs = zip(task.features, cohort.X[cohort.y == label].T, strict=True)
-        examples[title] = task.decode(np.array([_typical(*pair) for pair in pairs]))
+        examples[title] = task.decode(np.array([typical_value(*pair) for pair in pairs]))
     return examples
 
 
-def _typical(feature: Feature, values: Floats) -> float:
+def typical_value(feature: Feature, values: Floats) -> float:
     known = values[~np.isnan(values)]
     if not len(known):
         return math.nan if feature.optional else feature.low

@@ -11,6 +11,8 @@ import numpy as np
 from medpredict.bundled import BUNDLED, Provenance, bundled_rows, bundled_task
 from medpredict.errors import InputError, listed
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.ml.additive import Additive
+from medpredict.ml.logistic import Logistic
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.model.calibration import UNCHANGED, Calibration
@@ -25,6 +27,7 @@ from medpredict.task.toml_file import read_task
 from medpredict.training import guards
 from medpredict.training.cross_validation import cross_validate
 from medpredict.training.describe import describe_rows, typical_patients
+from medpredict.training.odds_ratios import odds_ratios
 from medpredict.training.stability import measure_stability
 from medpredict.training.threshold import ThresholdRule
 from medpredict.validation.performance import Performance, measure
@@ -102,6 +105,8 @@ def train(
         "stability": measure_stability(estimator, calibration, recipe, task, cohort, bootstrap_rng),
         "notes": [*notes, *_notes(task, recipe, cohort, judged, performance)],
     }
+    if isinstance(estimator, Additive | Logistic):
+        history["odds_ratios"] = odds_ratios(task, cohort, estimator)
     if replaces is not None:
         try:
             history["replaces"] = compare_with_model(
@@ -136,6 +141,8 @@ def _task_and_data(
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
         task = read_task(task)
     if isinstance(task, Task):
+        if task.brings_model:
+            raise InputError("The task has a model of its own, so it is for `medpredict build`.")
         if data is None:
             raise InputError("A task of your own needs labelled rows. Give them with", data="FILE")
         return task, data, None

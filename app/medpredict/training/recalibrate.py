@@ -18,6 +18,7 @@ from medpredict.study.rivals import overlap_with
 from medpredict.training import guards
 from medpredict.training.cross_validation import FOLDS
 from medpredict.training.describe import describe_rows
+from medpredict.training.odds_ratios import rescaled
 from medpredict.training.threshold import ThresholdRule
 from medpredict.validation import regression
 from medpredict.validation.checks import Checks
@@ -104,6 +105,8 @@ def recalibrate(
         "lineage": [*parent.history.get("lineage", []), step],
     }
     history.pop("replaces", None)
+    if "odds_ratios" in history:
+        history["odds_ratios"] = rescaled(history["odds_ratios"], update.slope)
     profile = parent.profile.recalibrated_on(task, everyone.X, everyone.population(prevalence))
     return replace(child, threshold=threshold, profile=profile, history=history)
 

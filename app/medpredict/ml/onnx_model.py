@@ -1,0 +1,104 @@
+"""A model that was fitted elsewhere, and is run by ONNX Runtime."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from medpredict.errors import InputError
+from medpredict.ml.arrays import Floats, blocks
+from medpredict.ml.equation import SMALLEST_RISK
+from medpredict.ml.estimator import Unit
+from medpredict.ml.expressions import as_numbers, level_values
+from medpredict.ml.onnx_graph import Graph, open_graph
+from medpredict.ml.solvers import logit
+from medpredict.ml.walks import explain_by_walks
+
+DTYPES: dict[str, Any] = {
+    "tensor(float)": np.float32,
+    "tensor(double)": np.float64,
+    "tensor(int64)": np.int64,
+    "tensor(int32)": np.int32,
+    "tensor(string)": object,
+}
+
+_ROWS_AT_ONCE = 4096
+_ROUNDING = 1e-5  # of single precision, by which a sum of leaves can pass 0 or 1
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    algorithm: ClassVar[str] = "ONNX model"
+    explanation_unit: ClassVar[Unit] = "probability"
+    gap_rule: ClassVar[str] = "The ONNX model decides what a missing value counts as."
+
+    content: bytes
+    inputs: list[list[int]]  # the features that each input of the graph takes
+    output: str
+    column: int  # of the output, which has the risk of the disease
+    levels: list[list[str]]  # for each feature; empty for a number
+    fills: Floats  # [d], the value in place of a gap, or NaN
+    reference: Floats  # [d], the patient that explanations start from
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be pickled, so a copy opens its own."""
+        return OnnxModel, tuple(getattr(self, each.name) for each in fields(self))
+
+    def predict(self, X: Floats) -> Floats:
+        risk = self._risk(X)
+        if np.isnan(risk).any():
+            raise InputError("The ONNX model gives no probability for these values.", "no_risk")
+        return risk
+
+    def log_odds(self, X: Floats) -> Floats:
+        return logit(self.predict(X), SMALLEST_RISK)
+
+    def explain(self, X: Floats) -> tuple[float, Floats]:
+        return explain_by_walks(self._risk, self.reference, X)
+
+    def outputs(self, name: str, X: Floats) -> Floats:
+        """All columns of one output, for at least one row."""
+        if self._has_fills:
+            X = np.where(np.isnan(X), self.fills, X)
+        feed = {}
+        for input_name, dtype, shape, features, tables in self._feeds:
+            values = X[:, features].astype(object if dtype is object else np.float64, copy=False)
+            for at, table in tables.items():
+                values[:, at] = level_values(table, X[:, features[at]])
+            feed[input_name] = values.astype(dtype, order="C").reshape(shape)
+        try:
+            result: Floats = self.graph.session.run([name], feed)[0].reshape(len(X), -1)
+        except Exception:  # Its message can quote a patient's value.
+            raise InputError("The ONNX model fails on these values.", "no_risk") from None
+        return result
+
+    @cached_property
+    def graph(self) -> Graph:
+        return open_graph(self.content)
+
+    def _risk(self, X: Floats) -> Floats:
+        risk = np.empty(len(X))
+        for rows in blocks(len(X), _ROWS_AT_ONCE):
+            risk[rows] = self.outputs(self.output, X[rows])[:, self.column]
+        risk[np.abs(risk - 0.5) > 0.5 + _ROUNDING] = np.nan
+        return np.minimum(np.maximum(risk, 0), 1)
+
+    @cached_property
+    def _has_fills(self) -> bool:
+        return not np.isnan(self.fills).all()
+
+    @cached_property
+    def _feeds(self) -> list[tuple[Any, ...]]:
+        """Each input's name, type, shape and features, and what their levels are sent as."""
+        feeds = []
+        for each, features in zip(self.graph.session.get_inputs(), self.inputs, strict=True):
+            dtype, levels = DTYPES[each.type], [self.levels[feature] for feature in features]
+            tables = {
+                at: np.array([*words, ""], object) if dtype is object else as_numbers(words)
+                for at, words in enumerate(levels)
+                if words
+            }
+            shape = (-1,) if len(each.shape) == 1 else (-1, len(features))
+            feeds.append((each.name, dtype, shape, np.array(features), tables))
+        return feeds

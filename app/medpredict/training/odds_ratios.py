@@ -1,0 +1,117 @@
+"""A logistic model's odds ratios, as a paper would print them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from medpredict.files.cohort import Cohort
+from medpredict.ml.additive import Additive
+from medpredict.ml.arrays import Floats
+from medpredict.ml.logistic import Logistic
+from medpredict.model.history import OddsRatio
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
+from medpredict.validation.intervals import Z
+
+
+def odds_ratios(task: Task, cohort: Cohort, model: Additive | Logistic) -> list[OddsRatio]:
+    contrasts = [
+        (at, value, against)
+        for at, feature in enumerate(task.features)
+        for value, against in _contrasts(feature, cohort.X[:, at])
+    ]
+    if not contrasts:
+        return []
+    # For each contrast, two patients who differ in that feature only.
+    features, values, references = map(np.array, zip(*contrasts, strict=True))
+    first, second = np.full((2, len(contrasts), len(task.names)), np.nan)
+    first[np.arange(len(contrasts)), features] = values
+    second[np.arange(len(contrasts)), features] = references
+
+    logs = model.log_odds(first) - model.log_odds(second)
+    differences = _basis(task, model, first) - _basis(task, model, second)
+    covariance = _covariance(_basis(task, model, cohort.X), model.predict(cohort.X), cohort)
+    margins = Z * np.sqrt(((differences @ covariance) * differences).sum(axis=1))
+    return [
+        {
+            "feature": task.names[at],
+            "value": task.features[at].shown(value),
+            "against": task.features[at].shown(against),
+            "odds_ratio": {"value": _ratio(log), "low": _ratio(log - margin), "high": _ratio(log + margin)},
+        }
+        for (at, value, against), log, margin in zip(contrasts, logs, margins, strict=True)
+    ]
+
+
+def _basis(task: Task, model: Additive | Logistic, X: Floats) -> Floats:
+    """A column for each part of a line, each level and each gap. The model is linear in these."""
+    none, ones = np.zeros(X.shape[1]), np.ones(X.shape[1])
+    parts: list[Additive | Logistic]
+    if isinstance(model, Additive):
+        parts = [replace(model, slopes=np.outer(one, ones)) for one in np.eye(len(model.slopes))]
+    else:
+        parts = [replace(model, weights=ones, knot_weights=none)]
+        parts += [replace(model, weights=none, knot_weights=ones)] * bool(model.knot_weights.any())
+    is_number = [not feature.levels for feature in task.features]
+    lines = [part.explain(X)[1][:, is_number] for part in parts]
+    levels = [x[:, None] == np.arange(len(f.levels)) for f, x in zip(task.features, X.T, strict=True)]
+    gaps = np.isnan(X[:, [f.optional or f.optional_in_training for f in task.features]])
+    return np.concatenate([*lines, *levels, gaps], axis=1)
+
+
+def _covariance(basis: Floats, risk: Floats, cohort: Cohort) -> Floats:
+    """Of the coefficients, under a weak prior that keeps it finite if the classes separate."""
+    weights = risk * (1 - risk)
+    centred = basis - np.average(basis, axis=0, weights=weights)  # this takes out the intercept
+    prior = np.diag(np.where(np.ptp(basis, axis=0) > 0, basis.var(axis=0), 1))
+    covariance = np.linalg.inv((centred.T * weights) @ centred + prior)
+    if len(np.unique(cohort.patients)) == len(risk):
+        return covariance
+    scores = np.zeros((cohort.patients.max() + 1, basis.shape[1]))
+    np.add.at(scores, cohort.patients, centred * (cohort.y - risk)[:, None])
+    return np.asarray(covariance @ (scores.T @ scores + prior) @ covariance)
+
+
+def rescaled(ratios: list[OddsRatio], slope: float) -> list[OddsRatio]:
+    """After a recalibration, which multiplies all log-odds by its slope."""
+
+    def power(ratio: float | None) -> float | None:
+        return _ratio(slope * math.log(ratio)) if ratio else ratio
+
+    return [
+        {
+            **each,
+            "odds_ratio": {
+                "value": power(old["value"]),
+                "low": power(old["low"]),
+                "high": power(old["high"]),
+            },
+        }
+        for each in ratios
+        for old in [each["odds_ratio"]]
+    ]
+
+
+def _contrasts(feature: Feature, values: Floats) -> Iterator[tuple[float, float]]:
+    """Each level against the commonest; or a number's upper quartile against its lower one."""
+    known = values[~np.isnan(values)]
+    if not len(known) or known.min() == known.max():
+        return
+    if feature.levels:
+        counts = np.bincount(known.astype(np.intp))
+        usual = float(counts.argmax())
+        yield from ((float(level), usual) for level in counts.nonzero()[0] if level != usual)
+    else:
+        ends = np.quantile(known, [0.25, 0.75], method="nearest")
+        ends = ends if ends[0] < ends[1] else np.array([known.min(), known.max()])
+        # Rounded, so that neither is one patient's exact value.
+        usual, high = ends.round(1 - math.floor(math.log10(ends[1] - ends[0]))).tolist()
+        yield high, usual
+    if feature.missing_is_informative:
+        yield math.nan, usual
+
+
+def _ratio(log: float) -> float:
+    return float(f"{math.exp(min(log, 700)):.4g}")

@@ -1,0 +1,245 @@
+"""Equations in and out, against Python's own arithmetic and published examples."""
+
+import io
+import json
+import math
+from dataclasses import replace
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+from medpredict import InputError, build, load, recalibrate, save, train
+from medpredict.building.writing_out import as_equation
+from medpredict.bundled import bundled_rows
+from medpredict.model.calibration import Calibration
+from medpredict.task.toml_file import parse_task, task_text
+from scripts.fuzz import fuzz_expressions
+from tests.drafting.test_drafts import HEART, cohort
+from tests.helpers import ROOT, command, from_csv, in_process, run
+
+FRAMINGHAM = ROOT / "docs/examples/framingham.toml"
+PUBLISHED = [FRAMINGHAM, *sorted(Path(__file__).with_name("published").iterdir())]
+EVERY_FEATURE = "0 * (x + z + stage + (kind == 'a'))"
+TASK = """
+name = "made-up"
+labels = ["no", "yes"]
+threshold = 0.5
+[features]
+x = {range = [-5, 5]}
+z = {range = [0, 9], optional = true, if_missing = 4}
+stage = {levels = [2, 5, 7]}
+kind = {levels = ["a", "B"]}
+[examples]
+one = {x = 1, z = 2, stage = 5, kind = "B"}
+[expected_risks]
+one = %s
+[equation]
+"""
+
+
+def made(expression, expected=None):
+    """A model whose log-odds are the expression."""
+    text = f'{TASK}log_odds = """{expression} + {EVERY_FEATURE}"""'
+    if expected is None:
+        task = parse_task(text % 0.5)
+        expected = f"{task.formula.predict(task.example_rows(['one']))[0]:.9f}"
+    return build(parse_task(text % expected))
+
+
+@pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.stem)
+def test_a_published_equation_gives_its_published_examples(path):
+    model = build(path)
+    assert "performance" not in model.card
+    for title, risk in model.task.expected_risks.items():
+        given = model.predict(model.examples[title]).probability[0]
+        assert f"{given:.{len(risk) - 2}f}" == risk
+
+
+def test_a_mistyped_coefficient_is_refused_and_an_unchecked_one_is_named():
+    text = FRAMINGHAM.read_text()
+    with pytest.raises(InputError, match=r"A smoker of 61: the model gives 0\.129.*not 0\.1048"):
+        build(parse_task(text.replace("2.32888", "2.38288")))
+    [note] = [note for note in build(FRAMINGHAM).card["notes"] if "No worked example" in note]
+    assert "2.82263 (women), 0.69154 (women), 1.93303 (men) and 0.65451 (men)." in note
+
+
+def test_a_trailing_zero_counts_as_a_digit():
+    assert made("0.1", "0.5").threshold == 0.5
+    with pytest.raises(InputError, match=r"not 0\.50"):
+        made("0.1", "0.50")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "-x ** 2 / 7 + +z - 2 ** -x / 9",
+        "log(z + 1) - log10(z + 1) + exp(x / 5) - sqrt(z) + abs(x)",
+        "min(x, z, 1) - max(x, 0) ** 3 / 50",
+        "(0 < x <= 2) + (z != 3) + (x >= z) - (not x > 1)",
+        "(x > 0 and z > 4 and stage == 7) - (x > 3 or kind != 'a')",
+        "(0.3 * stage if kind == 'B' else -1 if x < 0 else x)",
+    ],
+)
+def test_an_expression_means_what_it_does_in_python(expression):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.integers(-5, 6, 200), "z": rng.integers(10, size=200)})
+    rows = rows.assign(stage=rng.choice([2, 5, 7], 200), kind=rng.choice(["a", "B"], 200))
+    patients = rows.to_dict("records")
+    oracle = [1 / (1 + math.exp(-eval(expression, dict(vars(math)), row))) for row in patients]
+    assert made(expression).predict(patients).probability == pytest.approx(oracle, rel=1e-12)
+
+
+def test_a_gap_gets_its_stand_in_and_can_be_tested_for():
+    result = made("z - 3 * missing(z)").predict({"x": 0, "stage": 2, "kind": "a"})
+    assert (result.probability[0], result.missing) == (
+        pytest.approx(1 / (1 + math.exp(-1))),
+        [["z"]],
+    )
+
+
+def test_a_gap_is_never_read_as_false():
+    text = TASK.replace(", if_missing = 4", "") % 0.5
+    with pytest.raises(InputError, match=r"features\.z\.optional: the equation has no risk"):
+        build(parse_task(text + "log_odds = \"(z > 3) + 0 * (x + stage + (kind == 'a'))\""))
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("__import__('os').system('true')", "at character 1, .* cannot hold this"),
+        ("x.real", "cannot hold this"),
+        ("[x for x in z]", "cannot hold this"),
+        ("1 +\n 2 * weight", "at character 6 of line 2, 'weight': it is no feature"),
+        ("ln(x)", "log is the natural one"),
+        ("(x ^ 2)", r"with \*\*"),
+        ("2 x", "cannot be read"),
+        ("kind * 2", "compare a category with a level"),
+        ("(kind == 'c')", "the levels of kind are a and B"),
+        ("(stage == 3)", "the levels of stage are"),
+        ("1+" * 4000 + "1", "Split it"),
+        ("1+" * 6000 + "1", "10,000 characters"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_error_names_the_step_and_the_place(expression, message):
+    with pytest.raises(InputError, match=f"^equation.log_odds: .*{message}"):
+        made(expression, "0.5")
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        (f'lost = "x"\nlog_odds = "{EVERY_FEATURE}"', "lost: no later step uses it"),
+        ('log_odds = "x + z + stage"', "no step uses the feature kind"),
+        (f'score = "{EVERY_FEATURE}"', "must be called risk or log_odds"),
+    ],
+)
+def test_a_forgotten_term_is_refused(steps, message):
+    with pytest.raises(InputError, match=message):
+        parse_task(TASK % 0.5 + steps)
+
+
+def test_damaged_expressions_raise_only_our_errors():
+    assert set(fuzz_expressions(0, 300)) == {"read", "refused"}
+
+
+def test_a_row_with_no_probability_fails_by_itself(tmp_path):
+    model = made("log(z) / 4 + 1 / x")
+    save(model, tmp_path / "made-up.joblib")
+    usual = {"x": 1, "z": 2, "stage": 5, "kind": "a"}
+    rows = [usual, usual | {"z": 0}, usual | {"x": 0}, usual]
+    reasons = [
+        f"The equation gives no probability for this {x} with the other values." for x in "zx"
+    ]
+    expected = [None, *reasons, None]
+    assert model.predict(rows, partial=True).errors == dict(enumerate(reasons, 1))
+
+    pd.DataFrame(rows).to_csv(tmp_path / "rows.csv", index=False)
+    text = run("score", "made-up", tmp_path / "rows.csv", "--model-dir", tmp_path).stdout
+    assert [row["error"] or None for row in from_csv(text)] == expected
+    with in_process(model_dir=tmp_path) as client:
+        answers = client.post("/predict/made-up/batch?partial=true", json=rows).json()
+        assert [each.get("error") for each in answers["predictions"]] == expected
+        assert client.post("/predict/made-up", json=rows[1]).status_code == 422
+        curve = client.post("/predict/made-up/what-if", json=usual).json()["curves"]["z"]
+        assert (curve["values"][0] > 0, None in curve["probability"]) == (True, False)
+        assert "NaN" not in json.dumps(client.post("/predict/made-up?explain=1", json=usual).json())
+
+
+def test_explanations_are_the_shapley_values_where_features_interact_in_pairs():
+    model = made("x * z / 9 + stage * (kind == 'a') / 3 + x ** 2 / 9")
+    row, start = np.array([3.0, 7, 2, 1]), model.estimator.reference
+    shapley = np.zeros(4)
+    for order in permutations(range(4)):
+        walk = [np.where(np.isin(range(4), order[:step]), row, start) for step in range(5)]
+        shapley[list(order)] += np.diff(model.estimator.log_odds(np.array(walk))) / 24
+    explanation = model.predict_matrix(row[None], explain=True).explanation
+    assert explanation.contributions[0] == pytest.approx(shapley)
+
+
+def own(**options):
+    rows = cohort()
+    rows["Chol (mg/dL)"] = (rows["Chol (mg/dL)"] / 220) ** 4 * 100 + 50  # so that it is skewed
+    text = HEART.replace("features.stage", "features.class") + "missing_is_informative = true"
+    rows = rows.rename(columns={"stage": "class"})
+    return train(parse_task(text), rows, options=options), rows
+
+
+def recalibrated():
+    model, rows = own()
+    return recalibrate(model, rows[:300], method="slope"), rows
+
+
+def recalibrated_equation():
+    model = replace(build(FRAMINGHAM), calibration=Calibration(0.3, 0.8))
+    return model, list(model.examples.values())
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda: (load("breast-cancer"), pd.read_csv(io.BytesIO(bundled_rows("breast-cancer")))),
+        own,
+        lambda: own(transform="sqrt", knots=True),
+        recalibrated,
+        recalibrated_equation,
+    ],
+)
+def test_an_equation_that_is_written_out_builds_back_to_the_same_risks(case):
+    model, rows = case()
+    copy = build(parse_task(task_text(as_equation(model))))
+    extremes = model.task.ranges.T
+    for X in (model.predict(rows).X, extremes):
+        risks = [each.predict_matrix(X).probability for each in (model, copy)]
+        assert risks[0] == pytest.approx(risks[1], abs=1e-9)
+    assert copy.threshold == model.threshold
+
+
+def test_the_commands_go_out_and_in_again(capsys, tmp_path):
+    status, text, _ = command(capsys, "equation", "breast-cancer")
+    (tmp_path / "task.toml").write_text(text)
+    assert (
+        command(capsys, "build", "--task", tmp_path / "task.toml", "--out", tmp_path)[0]
+        == status
+        == 0
+    )
+    assert load("breast-cancer").version in load("breast-cancer", tmp_path).card["origin"]
+    assert "Only a logistic model" in command(capsys, "equation", "diabetes")[2]
+
+
+def test_odds_ratios_agree_with_maximum_likelihood():
+    rows = cohort(3000).dropna(subset="smoking")
+    model = train(parse_task(HEART), rows, options={"c": 1e6})
+    fit = smf.logit("CHD ~ Age + smoking + C(stage)", rows).fit(disp=0)
+    age = next(each for each in model.card["odds_ratios"] if each["feature"] == "age")
+    expected = np.exp(
+        (age["value"] - age["against"]) * np.array([fit.params.Age, *fit.conf_int().loc["Age"]])
+    )
+    assert age["odds_ratio"]["value"] == pytest.approx(expected[0], rel=0.02)
+    assert [age["odds_ratio"][end] for end in ("low", "high")] == pytest.approx(
+        expected[1:], rel=0.04
+    )
