@@ -116,7 +116,9 @@ def fuzz_models(seed: int, cases: int) -> Counter[str]:
 
 def fuzz_expressions(seed: int, cases: int) -> Counter[str]:
     task = read_task(BUNDLED_MODELS.parent / "docs/examples/framingham.toml")
-    words = re.findall(r"\S+", "** / ( ) 0 9e299 not if else == 'yes' missing(age) sex [ . , - log(")
+    words = re.findall(
+        r"\S+", "** / ( ) 0 9e299 not if else == 'yes' missing(age) sex [ . , - log("
+    )
 
     def case(rng: random.Random) -> None:
         step = rng.choice(list(task.equation))

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from medpredict import InputError, build, load, recalibrate, save, train
+from medpredict import InputError, build, evaluate, load, recalibrate, report, save, train
 from medpredict.building.writing_out import as_equation
 from medpredict.bundled import bundled_rows
 from medpredict.model.calibration import Calibration
@@ -239,6 +239,7 @@ def test_odds_ratios_agree_with_maximum_likelihood():
     expected = np.exp(
         (age["value"] - age["against"]) * np.array([fit.params.Age, *fit.conf_int().loc["Age"]])
     )
+    assert f"<td>{age['odds_ratio']['value']:.3g}</td>" in report(evaluate(model, rows), model.card)
     assert age["odds_ratio"]["value"] == pytest.approx(expected[0], rel=0.02)
     assert [age["odds_ratio"][end] for end in ("low", "high")] == pytest.approx(
         expected[1:], rel=0.04

@@ -38,6 +38,10 @@ _METHODS_FOR_POINTS = (
     "Intervals are Wilson's for proportions and DeLong's for the AUC. With repeat visits or a "
     "given prevalence, they come from each figure's influence values, summed by patient.",
 )
+_ODDS_RATIOS = (
+    "These odds ratios are the model's own, from the rows that it was trained on, each with the "
+    "other features held still. They are penalised, and show association, not cause."
+)
 _CLOSING = (
     "Groups, bins and thresholds that would describe under 5 patients are pooled or left out. "
     f"Made by medpredict {__version__}."
@@ -96,6 +100,8 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
         yield "<h2>Calibration by band of risk</h2>" + _table(wording.calibration_table(result))
     if card:
         yield f"<h2>The model</h2>{_about(card)}"
+    if card and card.get("odds_ratios"):
+        yield _paragraph(_ODDS_RATIOS) + _table(wording.odds_ratios_table(card))
     methods = _METHODS_FOR_POINTS if in_points else _METHODS
     yield "<h2>Methods</h2>" + "".join(map(_paragraph, [*methods, _CLOSING]))
 
@@ -189,8 +195,10 @@ def _about(card: Card) -> str:
         "Purpose": card["purpose"],
         "Applies to": card["applies_to"],
         "Not for": card["not_for"],
-        "Algorithm": f"A {card['algorithm']['name']} on {features}.",
+        "Algorithm": f"{card['algorithm']['name']}, on {features}",
     }
+    if "origin" in card:
+        facts["Origin"] = card["origin"]
     if data := card.get("data"):
         facts["Trained on"] = f"{data['rows']:,} rows. {data['origin']} {data['credit'] or ''}"
     for step in card.get("lineage", []):

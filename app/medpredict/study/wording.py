@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from medpredict.errors import listed, percent, quoted
+from medpredict.model.card import Card
 from medpredict.model.history import Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.study.grouping import CheckedGroup, GroupCounts, Subgroup
@@ -243,3 +244,20 @@ def rows_note(result: Evaluation) -> str:
     if result["model"] and result["shifted"] is None:
         sentences.append(NO_DISTRIBUTION)
     return " ".join(sentences)
+
+
+def odds_ratios_table(card: Card) -> Grid:
+    features = {feature["name"]: feature for feature in card["features"]}
+
+    def shown(value: float | str | None) -> str:
+        return f"{value:g}" if isinstance(value, float) else str(value or "not measured")
+
+    rows = [["", "Compared", "Odds ratio", "95% interval"]]
+    for each in card["odds_ratios"]:
+        feature, ratio = features[each["feature"]], each["odds_ratio"]
+        compared = (
+            f"{shown(each['value'])} against {shown(each['against'])} {feature['unit'] or ''}"
+        )
+        interval = f"{ratio['low']:.3g} to {ratio['high']:.3g}"
+        rows.append([feature["title"], compared.strip(), f"{ratio['value']:.3g}", interval])
+    return rows

@@ -12,9 +12,9 @@ from medpredict.bundled import BUNDLED, Provenance, bundled_rows, bundled_task
 from medpredict.errors import InputError, listed
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
 from medpredict.ml.additive import Additive
-from medpredict.ml.logistic import Logistic
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
+from medpredict.ml.logistic import Logistic
 from medpredict.model.calibration import UNCHANGED, Calibration
 from medpredict.model.history import History
 from medpredict.model.plain_data import simplified

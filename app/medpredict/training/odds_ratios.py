@@ -39,7 +39,11 @@ def odds_ratios(task: Task, cohort: Cohort, model: Additive | Logistic) -> list[
             "feature": task.names[at],
             "value": task.features[at].shown(value),
             "against": task.features[at].shown(against),
-            "odds_ratio": {"value": _ratio(log), "low": _ratio(log - margin), "high": _ratio(log + margin)},
+            "odds_ratio": {
+                "value": _ratio(log),
+                "low": _ratio(log - margin),
+                "high": _ratio(log + margin),
+            },
         }
         for (at, value, against), log, margin in zip(contrasts, logs, margins, strict=True)
     ]
@@ -56,7 +60,9 @@ def _basis(task: Task, model: Additive | Logistic, X: Floats) -> Floats:
         parts += [replace(model, weights=none, knot_weights=ones)] * bool(model.knot_weights.any())
     is_number = [not feature.levels for feature in task.features]
     lines = [part.explain(X)[1][:, is_number] for part in parts]
-    levels = [x[:, None] == np.arange(len(f.levels)) for f, x in zip(task.features, X.T, strict=True)]
+    levels = [
+        x[:, None] == np.arange(len(f.levels)) for f, x in zip(task.features, X.T, strict=True)
+    ]
     gaps = np.isnan(X[:, [f.optional or f.optional_in_training for f in task.features]])
     return np.concatenate([*lines, *levels, gaps], axis=1)
 
