@@ -5,7 +5,7 @@ It prints the table of docs/validation.md. Each run checks 8 groups.
 
 import argparse
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import product
 from typing import Any, Literal, NamedTuple
@@ -14,21 +14,23 @@ import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import shift_to_mean, sigmoid
+from medpredict.validation.censoring import Censoring
 from medpredict.validation.checks import Checks, Group
 from medpredict.validation.figures import figures_of
 from medpredict.validation.findings import conclude
 from medpredict.validation.sample import Sample
 
-Design = Literal["cohort", "visits", "case-control"]
+Design = Literal["cohort", "visits", "case-control", "censored"]
 Fault = Literal["none", "slope", "mean", "group"]
 
 SIZES = 20, 50, 100, 200, 400, 1000, 5000, 50_000
 PREVALENCES = 0.02, 0.1, 0.3, 0.5
-DESIGNS: tuple[Design, ...] = "cohort", "visits", "case-control"
+DESIGNS: tuple[Design, ...] = "cohort", "visits", "case-control", "censored"
 
 _SPREAD = 1.3  # of the true log-odds, which gives an AUC of about 0.8
 _VISITS = 5  # on average
 _GROUP = 2000
+_CENSORED = 0.4
 
 
 class Study(NamedTuple):
@@ -48,8 +50,19 @@ class Study(NamedTuple):
             own, visit = rng.normal(size=self.rows)[patient], rng.normal(size=self.rows)
             z = _centre(self.prevalence) + _SPREAD * (0.96 * own + 0.28 * visit)
             y = (rng.random(self.rows)[patient] < sigmoid(z)).astype(np.intp)
+        if self.design == "censored":
+            return self._censored(z, y, rng)
         given = self.prevalence if self.design == "case-control" else None
         return Sample.of(self._risk(z), y, patient, given)
+
+    def _censored(self, z: Floats, y: Ints, rng: np.random.Generator) -> Sample:
+        """Events come evenly up to a horizon of 1, and 40% leave before their outcome is known."""
+        ends = np.where(y, rng.random(self.rows), 1)
+        leaves = rng.random(self.rows) * (1 - self.prevalence / 2) / _CENSORED
+        has_left = leaves < ends
+        censoring = Censoring(np.minimum(ends, leaves), has_left, np.zeros(self.rows, np.intp))
+        risk = self._risk(z)
+        return Sample.of(risk, y * ~has_left).censored(censoring.by_risk(risk))
 
     def _cases_and_controls(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
         grid = _centre(self.prevalence) + _SPREAD * np.linspace(-6, 6, 4001)
@@ -79,7 +92,7 @@ class Study(NamedTuple):
         rng, counts = np.random.default_rng([seed, self.rows]), Counter[str]()
         while counts["runs"] < runs:
             sample = self.draw(rng)
-            if sample.has_both_classes:
+            if sample.has_both_classes and sample.can_be_judged:
                 found = Checks(sample, self.prevalence, self._groups(sample, rng)).findings()
                 counts.update(["runs", conclude(found)["conclusion"], *found])
         return counts
@@ -148,26 +161,28 @@ def _coverage(design: Design, runs: int) -> str:
     return "; ".join([span, *outside])
 
 
-def table(runs: int) -> Iterator[tuple[str, str]]:
-    for design in DESIGNS:
+def table(runs: int, designs: Sequence[Design]) -> Iterator[tuple[str, str]]:
+    for design in designs:
         studies = [Study(rows, p, design) for rows in SIZES for p in PREVALENCES]
         yield f"A perfect model, {design}", _worst(studies, "does_not_fit", runs, max)
-    for design in DESIGNS:
+    for design in designs:
         study = Study(5000 * (_VISITS if design == "visits" else 1), 0.3, design)
         yield f"The same on 5,000 patients, {design}", _worst([study], "fits", runs, min)
     faults: dict[Fault, str] = {"slope": "Slope 0.65", "mean": "Observed/expected 1.4"}
     for fault, title in faults.items():
-        studies = [Study(rows, p, "cohort", fault) for rows in SIZES for p in PREVALENCES]
+        studies = [Study(rows, p, designs[0], fault) for rows in SIZES for p in PREVALENCES]
         yield title, _worst(studies, "fits", runs, max)
     for p in (0.02, 0.05, 0.1, 0.3, 0.5):
-        found = _worst([Study(4000, p, "cohort", "group")], "subgroup_miscalibrated", runs, min)
+        found = _worst([Study(4000, p, designs[0], "group")], "subgroup_miscalibrated", runs, min)
         yield "Off by 1.5 in a group of 2,000", found
-    for design in DESIGNS:
+    for design in designs:
         yield f"Coverage, {design}", _coverage(design, runs)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="of each study (default: 1000)")
-    for line in table(parser.parse_args().runs):
+    parser.add_argument("--design", dest="designs", action="append", choices=DESIGNS)
+    options = parser.parse_args()
+    for line in table(options.runs, options.designs or DESIGNS):
         print("|", " | ".join(line), "|", flush=True)

@@ -10,6 +10,7 @@ from typing import get_args
 from medpredict.atomic import replacing
 from medpredict.cli.options import (
     add_design,
+    add_follow_up,
     add_labels,
     add_model_dir,
     add_reading,
@@ -24,6 +25,7 @@ from medpredict.study import wording
 from medpredict.study.evaluate import evaluate
 from medpredict.study.report import report
 from medpredict.study.schema import Evaluation
+from medpredict.study.served import Pick
 
 _MOST_ROWS_LISTED = 5
 
@@ -40,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--risk-column", metavar="COLUMN", help=about)
     about = "how that column is written (default: as its header and cells show)"
     parser.add_argument("--risk-scale", choices=get_args(Scale), help=about)
-    about = "add the figures for each of its subgroups; repeat it for more"
+    about = "add its subgroups, or with COLUMN:month, :quarter or :year its periods; repeatable"
     parser.add_argument("--by", action="append", metavar="COLUMN", help=about)
     parser.add_argument(
         "--against",
@@ -52,6 +54,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--against-scale", choices=get_args(Scale), help="as --risk-scale")
     about = "that column's threshold (default: the same, or beside points one that flags as many)"
     parser.add_argument("--against-threshold", type=float, metavar="T", help=about)
+    about = "judge the risks that were served, from these logs; FILE then has ids and outcomes"
+    parser.add_argument("--audit", nargs="+", action="extend", metavar="LOG", help=about)
+    about = "which of a patient's predictions to take (default: first)"
+    parser.add_argument("--audit-pick", choices=get_args(Pick), default="first", help=about)
+    about = "the version to judge (default: the log's only one, or the model's)"
+    parser.add_argument("--audit-version", metavar="V", help=about)
     parser.add_argument("--report", type=Path, metavar="OUT.html", help="write a report with plots")
     parser.add_argument("--json", action="store_true", help="print JSON, with the curves too")
     parser.add_argument("--strict", action="store_true", help="exit with 1 unless the model fits")
@@ -62,6 +70,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=float, metavar="T", help=about)
     add_labels(parser)
     add_design(parser)
+    add_follow_up(parser)
     add_reading(parser)
 
 
@@ -84,6 +93,9 @@ def run(options: argparse.Namespace) -> int:
         against_column=options.against_column,
         against_scale=options.against_scale,
         against_threshold=options.against_threshold,
+        audit=options.audit,
+        audit_pick=options.audit_pick,
+        audit_version=options.audit_version,
         **reading(options),
     )
     if options.report:
@@ -118,5 +130,5 @@ def _as_text(result: Evaluation) -> Iterator[str]:
         yield "\n".join(lines)
     if result["left_out"]:
         yield "\n".join(describe_left_out(result["left_out"]))
-    patients = ", the patients' characteristics" if result["model"] else ""
+    patients = ", the patients' characteristics" if result["characteristics"] else ""
     yield f"--report OUT.html adds the plots{patients} and the longer tables."

@@ -10,6 +10,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.task.columns import parse_choices
 
+_FOLLOW_UP_OPTIONS = "time_column", "horizon", "competing_label"
 LABEL_OPTIONS = "positive_label", "negative_label", "label_column"
 
 
@@ -80,7 +81,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def reading(options: argparse.Namespace) -> dict[str, Any]:
     """The options of `add_reading`, and any of `add_labels` and `add_design`, as keywords."""
-    names = "sheet", "encoding", *LABEL_OPTIONS, "group_column", "prevalence"
+    names = "sheet", "encoding", *LABEL_OPTIONS, "group_column", "prevalence", *_FOLLOW_UP_OPTIONS
     given = {name: value for name, value in vars(options).items() if name in names}
     return {**given, "columns": parse_choices(options.column)}
 
@@ -90,6 +91,15 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
         about = f"a label that means {meaning}; repeat it for more"
         parser.add_argument(flag, action="append", metavar="V", help=about)
     parser.add_argument("--label-column", metavar="NAME", help="the column that holds the labels")
+
+
+def add_follow_up(parser: argparse.ArgumentParser) -> None:
+    about = "the length of follow-up; the label then says how that ended"
+    parser.add_argument("--time-column", metavar="NAME", help=about)
+    about = "the risk is of the event within this time, in that column's unit"
+    parser.add_argument("--horizon", type=float, metavar="H", help=about)
+    about = "the label of an event, such as another death, that rules the outcome out"
+    parser.add_argument("--competing-label", action="append", metavar="L", help=about)
 
 
 def add_design(parser: argparse.ArgumentParser) -> None:

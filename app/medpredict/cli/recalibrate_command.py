@@ -7,6 +7,7 @@ from typing import get_args
 
 from medpredict.cli.options import (
     add_design,
+    add_follow_up,
     add_labels,
     add_model,
     add_model_dir,
@@ -38,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_saving(parser)
     add_labels(parser)
     add_design(parser)
+    add_follow_up(parser)
     add_reading(parser)
 
 

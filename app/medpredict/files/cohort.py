@@ -8,13 +8,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from medpredict.errors import InputError, Problem
+from medpredict.errors import InputError, Problem, quoted
+from medpredict.files.follow_up import FollowUp, check_follow_up, competing_rows, read_follow_up
 from medpredict.files.in_memory import GIVEN_LABELS, MemoryRows
 from medpredict.files.labels import (
     UNLABELLED,
@@ -33,7 +35,7 @@ from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.overlap import rows_are_distinctive
 from medpredict.task.columns import address, find_column, same_name
 from medpredict.task.definition import Task
-from medpredict.validation.sample import representative_rows
+from medpredict.validation.sample import Sample, representative_rows
 
 Cells = NDArray[np.object_]
 
@@ -46,6 +48,9 @@ class ReadOptions(TypedDict, total=False):
     positive_label: object  # a value, or a list of them
     negative_label: object
     group_column: str | None  # the patient's id; an empty name means that there is none
+    time_column: str | None  # the length of follow-up; the label then says how that ended
+    horizon: float | None
+    competing_label: object
     sheet: str | None
     encoding: str | None
     columns: Mapping[str, str | None] | None
@@ -85,6 +90,14 @@ class Cohort:
     stray_labels: int  # rows whose label is filled in, but means neither class
     blank_labels: int
     left_out: list[LeftOut]
+    follow_up: FollowUp | None = None  # with it, `y` is the outcome by the horizon
+
+    def sample(self, risk: Floats, prevalence: float | None, in_points: bool = False) -> Sample:
+        sample = Sample.of(risk, self.y, self.patients, prevalence, in_points)
+        if self.follow_up and prevalence is not None:
+            raise InputError("Follow-up is for a whole cohort, so it cannot go with a prevalence.")
+        censoring = self.follow_up.censoring() if self.follow_up else None
+        return sample.censored(censoring and censoring.by_risk(risk))
 
     @property
     def sha256(self) -> str | None:
@@ -104,7 +117,7 @@ class Cohort:
             return self.patients
         return merge_groups(group_repeats(self.X), self.patients)
 
-    def where(self, keep: Bools) -> "Cohort":
+    def where(self, keep: Bools | Ints) -> "Cohort":
         return replace(
             self,
             X=self.X[keep],
@@ -112,6 +125,7 @@ class Cohort:
             row_numbers=self.row_numbers[keep],
             patients=self.patients[keep],
             extras={name: cells[keep] for name, cells in self.extras.items()},
+            follow_up=self.follow_up and self.follow_up.where(keep),
         )
 
     def skipping(self, errors: Mapping[int, str]) -> "Cohort":
@@ -160,6 +174,9 @@ def read_cohort(
     data, labels = RawInput.of(data), options.get("labels")
     label_column = options.get("label_column") if labels is None else GIVEN_LABELS
     group_column = options.get("group_column")
+    time_column, competing = options.get("time_column"), _as_words(options.get("competing_label"))
+    check_follow_up(time_column, options.get("horizon"), competing)
+    extra_columns = [*extra_columns, *filter(None, [time_column])]
     set_aside = list(filter(None, (label_column, group_column, *extra_columns)))
     with _open(task, data, set_aside, options) as table:
         layout, header = table.layout, table.layout.header
@@ -176,15 +193,31 @@ def read_cohort(
         X, numbers, cells, skipped = _read_rows(table, wanted, training, data.cancelled)
 
     stated = _as_words(options.get("negative_label")), _as_words(options.get("positive_label"))
-    y, coding = read_labels(task, [(header[c], cells[c]) for c in labelled], stated)
+    is_competing = competing_rows(header[labelled[0]], cells[labelled[0]], competing)
+    y, plain = np.zeros(len(numbers), np.intp), (~is_competing).tolist()
+    columns = [(header[c], list(compress(cells[c], plain))) for c in labelled]
+    y[~is_competing], coding = read_labels(task, columns, stated)
+    follow_up = None
+    if time_column:
+        times, horizon = cells[extras[time_column]], options.get("horizon") or 0
+        follow_up = read_follow_up(time_column, horizon, times, is_competing | (y == 1))
+        unread = numbers[np.isnan(follow_up.time)].tolist()
+        why = f"{quoted(time_column)} must be a length of follow-up, from 0."
+        X = X[~np.isin(numbers[~np.isin(numbers, list(skipped))], unread)]
+        skipped = dict.fromkeys(unread, why) | skipped
+        y[(y == 1) & (follow_up.time > horizon)] = 0
     is_good = ~np.isin(numbers, list(skipped))
     skipped_by_class = [int((y[~is_good] == label).sum()) for label in (0, 1)]
     unlabelled = {at: cells[labelled[0]][at] for at in np.flatnonzero(is_good & (y == UNLABELLED))}
-    skipped |= {int(numbers[at]): why_unlabelled(task, cell) for at, cell in unlabelled.items()}
+    skipped |= {
+        int(numbers[at]): why_unlabelled(task, cell, bool(follow_up))
+        for at, cell in unlabelled.items()
+    }
     keep = is_good & (y != UNLABELLED)
     for label, name in enumerate(task.labels):
         if not (y[keep] == label).any():
-            raise InputError(f"No usable row is labelled {name}: both classes are needed.")
+            when = " by the horizon" if follow_up else ""
+            raise InputError(f"No usable row is labelled {name}{when}: both classes are needed.")
 
     X = X[keep[is_good]]
     kept = {column: np.array(cells[column], object)[keep] for column in (*extras.values(), *ids)}
@@ -206,6 +239,7 @@ def read_cohort(
         stray_labels=sum(not is_missing(cell) for cell in unlabelled.values()),
         blank_labels=sum(map(is_missing, unlabelled.values())),
         left_out=table.left_out if isinstance(table, Table) else [],
+        follow_up=follow_up and follow_up.where(keep),
     )
 
 

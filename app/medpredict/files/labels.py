@@ -121,9 +121,14 @@ def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
     return {"column": name, "positive": positive, "negative": negative}
 
 
-def why_unlabelled(task: Task, cell: str) -> str:
+def why_unlabelled(task: Task, cell: str, has_follow_up: bool) -> str:
     if is_missing(cell):
         return "The label is empty."
+    if has_follow_up:
+        return (
+            f"The label {quoted(cell.strip())} is unknown. Give it with --positive-label if it is "
+            "the event, --competing-label if it rules that out, or else --negative-label."
+        )
     return (
         f"The label {quoted(cell.strip())} means neither {' nor '.join(task.labels)}. If it does "
         "mean one, say which with --positive-label or --negative-label."

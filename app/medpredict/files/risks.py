@@ -53,7 +53,7 @@ class Risks(NamedTuple):
         return ~np.isin(np.arange(len(self.values)), list(self.errors))
 
 
-class _StandIn(Task):
+class StandIn(Task):
     """It finds the column, and refuses no value: that must wait until the scale is known."""
 
     def mark_missing(self, X: Floats) -> Floats:
@@ -73,7 +73,7 @@ def read_without_model(
     if options.get("columns"):
         raise InputError("A column of risks has no features, so no columns can be chosen for them.")
     feature = Feature(name=_FEATURE, title=column, range=(0, 1))
-    task = _StandIn(name="outcome", labels=LABELS, features=(feature,))
+    task = StandIn(name="outcome", labels=LABELS, features=(feature,))
     options["columns"] = {_FEATURE: column}
     extras = [column, *extra_columns]
     return read_cohort(task, data, training=False, extra_columns=extras, **options)

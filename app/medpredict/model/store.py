@@ -112,7 +112,7 @@ def _from_bytes(content: Callable[[], bytes], path: Path) -> Predictor:
     except ModelFileError as error:
         reason = str(error)
     except InputError as error:  # such as an extra that is not installed
-        reason = str(error).removesuffix(".")
+        reason = f"it is damaged, or cannot be used here. {error}".removesuffix(".")
     except Exception:  # A file that is not ours can fail in any way, at any step.
         reason = "it is cut short, damaged, or not a medpredict model file"
     raise ModelFileError(f"Cannot load {path}: {reason}.") from cause

@@ -132,6 +132,23 @@ def advise_on_risks(result: Evaluation, checks: Checks) -> str:
     return _MORE_PATIENTS
 
 
+def advise_on_served(result: Evaluation, checks: Checks) -> str:
+    """For an audit log, which need not hold the measurements that a command would need."""
+    codes = {finding["code"] for finding in result["findings"]}
+    if "rows_excluded" in codes:
+        return "Find the outcomes that are lacking or cannot be read, and evaluate again."
+    if result["conclusion"] == "does_not_fit" and "poor_ranking" not in codes:
+        return (
+            "Find out what has changed: the patients, a measurement, or how outcomes are recorded. "
+            "Then evaluate and recalibrate the model on a file of recent patients' measurements."
+        )
+    return (
+        _MORE_PATIENTS
+        if result["conclusion"] == "inconclusive"
+        else advise_on_risks(result, checks)
+    )
+
+
 def _correction(result: Evaluation, checks: Checks, codes: set[Any]) -> str:
     if (result["figures"]["auc"]["low"] or 0) < USELESS_AUC:
         return f"It may rank too poorly to be corrected, so {_TRAIN}"
@@ -149,7 +166,8 @@ def _correction(result: Evaluation, checks: Checks, codes: set[Any]) -> str:
 
 
 def _question(result: Evaluation, checks: Checks) -> str:
-    return _WERE_THEY_PICKED if checks.mean_is_off and result["prevalence"] is None else ""
+    is_open = result["prevalence"] is None and "follow_up" not in result
+    return _WERE_THEY_PICKED if checks.mean_is_off and is_open else ""
 
 
 def _not_a_flag(path: str) -> str:

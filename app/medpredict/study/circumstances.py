@@ -11,7 +11,6 @@ from medpredict.validation.checks import Checks
 from medpredict.validation.evidence import SURE, gap
 from medpredict.validation.findings import Code
 from medpredict.validation.privacy import FEWEST_PATIENTS
-from medpredict.validation.sample import Sample
 
 _WRONG_LABELS = 0.05  # the share of rows at a diagnostic level that may be put down to slips
 _MOST_CONTROLS_A_CASE = 5
@@ -20,14 +19,15 @@ _MOST_SHIFTS_NAMED = 3
 
 def contradicted_diagnostics(task: Task, cohort: Cohort) -> dict[str, str]:
     """By feature, each diagnostic rule that the labels surely contradict, and how."""
-    labels = Sample.of(np.full(len(cohort.y), 1 - _WRONG_LABELS), cohort.y, cohort.patients)
+    labels = cohort.sample(np.full(len(cohort.y), 1 - _WRONG_LABELS), None)
     found = {}
     for index, rows in zip(task.diagnostics, task.at_diagnostic_levels(cohort.X).T, strict=True):
         feature, part = task.features[index], labels.where(rows)
         if part.patients >= FEWEST_PATIENTS and gap(part).z < -SURE:
+            healthy = int((part.is_known & ~part.is_case).sum())
             found[feature.name] = (
                 f"The rule is that {feature.name} of {feature.diagnostic_from:g} or more is "
-                f"diagnostic, but {int((~part.is_case).sum()):,} of the {len(part):,} such rows "
+                f"diagnostic, but {healthy:,} of the {len(part):,} such rows "
                 f"are labelled {task.labels[0]}."
             )
     return found

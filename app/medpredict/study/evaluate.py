@@ -2,19 +2,23 @@
 
 import datetime
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack, get_args
 
 import numpy as np
 
 from medpredict.errors import InputError, VerdictError
-from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.files.cohort import Cells, Cohort, ReadOptions, read_cohort
+from medpredict.files.dates import split_period
+from medpredict.files.outcomes import id_header, read_outcomes
 from medpredict.files.risks import LABELS, Scale, read_risks, read_without_model
 from medpredict.model.predictor import Predictor, check_threshold
 from medpredict.model.store import load
 from medpredict.study import circumstances, participants
-from medpredict.study.advice import Adviser, advise_on_risks
+from medpredict.study.advice import Adviser, advise_on_risks, advise_on_served
 from medpredict.study.judging import TaskMatrix, judge
 from medpredict.study.rivals import (
     check_threshold_of,
@@ -24,6 +28,7 @@ from medpredict.study.rivals import (
     overlap_with,
 )
 from medpredict.study.schema import Appraisal, DiagnosticRows, Evaluation
+from medpredict.study.served import Logs, Pick, Served, read_served
 from medpredict.task.definition import Task
 from medpredict.validation.findings import Code
 from medpredict.validation.privacy import FEWEST_PATIENTS
@@ -31,6 +36,7 @@ from medpredict.validation.sample import Sample
 
 Model = Predictor | str | os.PathLike[str]
 
+_TIME = "time"  # with an audit log, the name of each prediction's date
 _UNKNOWN_ORIGIN = (
     "We cannot know whether this score was fitted on these rows. If it was, the figures are too "
     "good."
@@ -59,6 +65,9 @@ def evaluate(
     against_scale: Scale | None = None,
     against_threshold: float | None = None,
     prevalence: float | None = None,
+    audit: str | os.PathLike[str] | Logs | None = None,
+    audit_pick: Pick = "first",
+    audit_version: str | None = None,
     strict: bool = False,
     **reading: Unpack[ReadOptions],
 ) -> Evaluation:
@@ -68,6 +77,9 @@ def evaluate(
     make subgroups of. `against` is another model, or a folder that has one of the same name, and
     `against_column` is a column of other risks. `prevalence` is the population's, for rows that
     were picked by their outcome. With `strict`, any conclusion but `fits` raises a `VerdictError`.
+
+    With `audit`, which is one log or several, the risks are those that were served, and the rows
+    need only ids and labels. With `time_column` and `horizon`, the label says how follow-up ended.
     """
     if data is None or (model is None) == (risk_column is None):
         raise InputError("Give the labelled rows, and either a model or", risk_column="COLUMN")
@@ -83,9 +95,15 @@ def evaluate(
         )
 
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by or ()))
-    extra_columns = by if against_column is None else [*by, against_column]
+    extra_columns = [*(split_period(name)[0] for name in by), *filter(None, [against_column])]
     request = _Request(data, threshold, by, extra_columns, prevalence, reading)
-    if model is None:
+    if audit is not None:
+        if model is None or against is not None or audit_pick not in get_args(Pick):
+            raise InputError("An audit log goes with one model, and a pick of first, last or all.")
+        logs = [audit] if isinstance(audit, str | os.PathLike) else audit
+        served = partial(read_served, logs, version=audit_version, pick=audit_pick)
+        result, cohort, sample = _evaluate_served(as_predictor(model), served, request)
+    elif model is None:
         result, cohort, sample = _evaluate_column(str(risk_column), risk_scale, request)
     else:
         result, cohort, sample = _evaluate_model(as_predictor(model), request)
@@ -109,9 +127,7 @@ def _evaluate_model(predictor: Predictor, request: _Request) -> tuple[Evaluation
     check_threshold(threshold)
     task, profile = predictor.task, predictor.profile
     full_cohort = read_cohort(task, data, training=False, extra_columns=extra_columns, **reading)
-    full_sample = Sample.of(
-        predictor.probability(full_cohort.X), full_cohort.y, full_cohort.patients, prevalence
-    )
+    full_sample = full_cohort.sample(predictor.probability(full_cohort.X), prevalence)
     cohort, sample = below_diagnostic_levels(task, full_cohort, full_sample)
     overlap = overlap_with(predictor, full_cohort)
     shifted = profile.shifts(task, profile.count(full_cohort.population(prevalence)))
@@ -126,7 +142,7 @@ def _evaluate_model(predictor: Predictor, request: _Request) -> tuple[Evaluation
         sample,
         predictor.threshold if threshold is None else threshold,
         caveat=_caveat(predictor, bool(overlap), cohort.patient_column is not None),
-        by={name: cohort.extras[name] for name in by},
+        by=_cells_of(by, cohort),
         features=TaskMatrix(task, cohort.X),
         known=known,
         all_outcomes=full_cohort.y,
@@ -153,18 +169,57 @@ def _evaluate_column(
     check_threshold_of(risks, threshold)
     cohort = cohort.skipping(risks.errors)
     values = risks.values[risks.is_usable]
-    sample = Sample.of(values, cohort.y, cohort.patients, prevalence, risks.in_points)
+    sample = cohort.sample(values, prevalence, risks.in_points)
     appraisal, checks = judge(
         sample,
         threshold,
         caveat=_UNKNOWN_ORIGIN,
-        by={name: cohort.extras[name] for name in by},
+        by=_cells_of(by, cohort),
         known={"rows_excluded": participants.too_many_excluded(cohort, LABELS)},
     )
     result = _describe(appraisal, cohort, risks.reading["column"], LABELS, prevalence)
     result["risk_column"] = risks.reading
     result["advice"] = advise_on_risks(result, checks)
     return result, cohort, sample
+
+
+def _evaluate_served(
+    predictor: Predictor, read: Callable[..., Served], request: _Request
+) -> tuple[Evaluation, Cohort, Sample]:
+    data, threshold, by, extra_columns, prevalence, reading = request
+    check_threshold(threshold)
+    task, in_file = predictor.task, [name for name in extra_columns if name != _TIME]
+    outcomes, ids = read_outcomes(task, data, in_file, **reading)
+    served = read(model=task.name, own_version=predictor.version, ids=ids)
+    is_rule = (served.risk == 1) & bool(task.diagnostics)
+    cohort = outcomes.where(served.rows[~is_rule])
+    days = np.array(served.days, object)[~is_rule]
+    cohort = replace(
+        cohort, extras={**cohort.extras, _TIME: days}, patient_column=id_header(cohort)
+    )
+    if len(np.unique(cohort.y)) < 2:
+        raise InputError("The patients who are in the log do not hold both classes.")
+    sample = cohort.sample(served.risk[~is_rule], prevalence)
+    excluded = participants.too_many_excluded(outcomes, task.labels)
+    appraisal, checks = judge(
+        sample,
+        served.threshold if threshold is None else threshold,
+        by=_cells_of(by, cohort),
+        known={"rows_excluded": excluded or (served.bias if prevalence is None else None)},
+    )
+    result = _describe(appraisal, cohort, task.label, task.labels, prevalence)
+    result["model"], result["model_version"], result["audit"] = (
+        task.name,
+        served.version,
+        served.join,
+    )
+    result["diagnostic"] = {"rows": int(is_rule.sum()), "positive_rows": None}
+    result["advice"] = advise_on_served(result, checks)
+    return result, cohort, sample
+
+
+def _cells_of(by: list[str], cohort: Cohort) -> dict[str, Cells]:
+    return {name: cohort.extras[split_period(name)[0]] for name in by}
 
 
 def _describe(
@@ -175,7 +230,9 @@ def _describe(
     prevalence: float | None,
 ) -> Evaluation:
     """All that can be said without a model."""
+    follow_up = {"follow_up": cohort.follow_up.counts(cohort.y)} if cohort.follow_up else {}
     return {
+        **follow_up,
         **appraisal,  # type: ignore[typeddict-item]
         "advice": "",
         "next_command": None,

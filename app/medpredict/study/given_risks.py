@@ -20,6 +20,9 @@ def evaluate_risks(
     by: Any = None,
     patients: Any = None,
     prevalence: float | None = None,
+    times: Any = None,
+    horizon: float | None = None,
+    competing_label: object = None,
     against: Any = None,
     against_scale: Scale | None = None,
     against_threshold: float | None = None,
@@ -29,8 +32,9 @@ def evaluate_risks(
 ) -> Evaluation:
     """Measure risks from any source against labels, with no model.
 
-    `labels`, the ids in `patients` and the other risks in `against` have one value for each risk.
-    So has `by`, or else it is a dict or a frame of such columns. The rest is as in `evaluate`.
+    `labels`, the ids in `patients`, the `times` of follow-up and the other risks in `against` have
+    one value for each risk. So has `by`, or else it is a dict or a frame of such columns.
+    The rest is as in `evaluate`.
     """
     shape = as_array(risks).shape
     if not shape or shape[1:] not in ((), (1,)):
@@ -48,6 +52,7 @@ def evaluate_risks(
     risk_column = add(risks, "risks")
     against_column = None if against is None else add(against, "against")
     group_column = "" if patients is None else add(patients, "patients")
+    time_column = None if times is None else add(times, "times")
     by_columns = [add(values, "by", name) for name, values in _columns_of(by)]
     return evaluate(
         data=Frame(header, arrays, rows, len(header)),
@@ -63,6 +68,9 @@ def evaluate_risks(
         against_threshold=against_threshold,
         positive_label=positive_label,
         negative_label=negative_label,
+        time_column=time_column,
+        horizon=horizon,
+        competing_label=competing_label,
         strict=strict,
     )
 

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, quoted
 from medpredict.files.cohort import Cells
+from medpredict.files.dates import as_periods, split_period
 from medpredict.files.values import decimal_marks, is_missing, read_numbers
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.task.definition import Task
@@ -50,14 +51,19 @@ class CheckedGroup(GroupCounts):
 
 
 def asked_groups(column: str, cells: Cells, sample: Sample) -> list[Group]:
-    """One for each value of a column, or for each quartile of a number."""
+    """One for each value of a column, or for each quartile of a number, or for each period."""
+    header, period = split_period(column)
+    if period:
+        names, codes = _by_value(as_periods(header, cells.tolist(), period))
+        return [Group(column, *each) for each in split(sample, names, codes).items()]
     names, codes = _by_quartile(cells.tolist()) or _by_value(cells.tolist())
     sizes = np.bincount(codes)
     is_an_id = len(names) > _MOST_CODES and sizes.max() < FEWEST_PATIENTS
     if is_an_id or np.count_nonzero(sizes >= FEWEST_PATIENTS) > _MOST_GROUPS:
         raise InputError(
             f"The column {quoted(column)} has {len(names):,} values. Subgroups need a number, "
-            f"or at most {_MOST_GROUPS} values with {FEWEST_PATIENTS} patients or more."
+            f"or at most {_MOST_GROUPS} values with {FEWEST_PATIENTS} patients or more. For dates, "
+            f"give {column}:month, :quarter or :year."
         )
     return [Group(column, *each) for each in split(sample, names, codes).items()]
 
@@ -137,7 +143,7 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
             "observed_rate": round(part.average(part.outcome), 4),
         }
         if not sample.in_points:
-            counts["mean_probability"] = round(part.average(part.risk), 4)
+            counts["mean_probability"] = round(part.mean_risk, 4)
         yield counts, part
 
 

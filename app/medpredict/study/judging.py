@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medpredict.errors import listed
 from medpredict.files.cohort import Cells
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.study import grouping
 from medpredict.study.circumstances import question_the_design
 from medpredict.study.schema import Appraisal
 from medpredict.task.definition import Task
-from medpredict.validation.checks import Checks
+from medpredict.validation.checks import Checks, Group
 from medpredict.validation.findings import Code, conclude
 from medpredict.validation.performance import assess
 from medpredict.validation.sample import Sample
@@ -42,9 +43,14 @@ def judge(
     by = by or {}
     asked = [g for name, cells in by.items() for g in grouping.asked_groups(name, cells, sample)]
     unasked = grouping.unasked_groups(*features, sample, asked) if features else []
+    if sample.censoring:
+        caveat = f"{_on_censoring(sample, asked)} {caveat}"
+        asked, unasked = (
+            [g for g in each if sample.where(g.rows).can_be_judged] for each in (asked, unasked)
+        )
     checks = Checks(sample, threshold, [*asked, *unasked])
     found = checks.findings()
-    if not (sample.quotas or sample.in_points):
+    if not (sample.quotas or sample.in_points or sample.censoring):
         outcomes = sample.outcome if all_outcomes is None else all_outcomes
         found = question_the_design(found, checks, outcomes)
     found |= {code: message for code, message in (known or {}).items() if message}
@@ -59,6 +65,15 @@ def judge(
     if by:
         result["subgroups"] = grouping.describe_asked(asked, sample, cutoff)
     return result, checks
+
+
+def _on_censoring(sample: Sample, asked: list[Group]) -> str:
+    sentences = ["Patients who stayed are weighted to stand in for those who left."]
+    if sample.censoring and sample.censoring.stratum.any():
+        sentences.append("Leaving depends on the risk, so they stand in for those of a like risk.")
+    if short := [f"{g.column} {g.name}" for g in asked if not sample.where(g.rows).can_be_judged]:
+        sentences.append(f"Too few were followed to the horizon to judge {listed(short)}.")
+    return " ".join(sentences)
 
 
 def _default_threshold(sample: Sample) -> float:

@@ -1,7 +1,7 @@
 """An evaluation's plots, as SVG. Their colours and lines are in report.css."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from medpredict.study.schema import Evaluation
@@ -28,12 +28,17 @@ class _Plot:
     def dot(self, x: float, y: float) -> None:
         self._marks.append(f'<circle cx="{self._across(x):.1f}" cy="{self._down(y):.1f}" r="4"/>')
 
-    def svg(self, title: str, x_title: str, y_title: str) -> str:
+    def svg(
+        self, title: str, x_title: str, y_title: str, names: Mapping[float, str] | None = None
+    ) -> str:
+        """`names` replace the numbers along the bottom."""
         axes = []
-        for x in _ticks(*self._x):
+        for x, name in (names or {x: f"{x:g}" for x in _ticks(*self._x)}).items():
             at = _LEFT + self._across(x)
             axes.append(f'<path class="grid" d="M{at:.1f} {_TOP}v{_SIDE}"/>')
-            axes.append(f'<text x="{at:.1f}" y="{_TOP + _SIDE + 15}" class="middle">{x:g}</text>')
+            axes.append(
+                f'<text x="{at:.1f}" y="{_TOP + _SIDE + 15}" class="middle">{escape(name)}</text>'
+            )
         for y in _ticks(*self._y):
             at = _TOP + self._down(y)
             axes.append(f'<path class="grid" d="M{_LEFT} {at:.1f}h{_SIDE}"/>')
@@ -91,6 +96,20 @@ def roc_plot(result: Evaluation) -> str:
     )
     plot.dot(1 - (figures["specificity"]["value"] or 0), figures["sensitivity"]["value"] or 0)
     return plot.svg("ROC curve", "1 − specificity", "Sensitivity")
+
+
+def trend_plot(course: Mapping[str, Figure], title: str, guide: float) -> str:
+    """A figure in each period. An interval that leaves the square is cut off."""
+    values = [guide, *(figure["value"] or guide for figure in course.values())]
+    top = 1 if guide < 1 else 1.3 * max(values)
+    plot = _Plot(len(course), top, max(min(values) - 0.2 * top, 0))
+    plot.draw("guide", [(0, guide), (len(course), guide)])
+    for at, figure in enumerate(course.values()):
+        if figure["value"] is not None:
+            plot.draw("model", [(at + 0.5, figure["low"] or 0), (at + 0.5, figure["high"] or top)])
+            plot.dot(at + 0.5, figure["value"])
+    names = [(at + 0.5, name) for at, name in enumerate(course)][:: math.ceil(len(course) / 4)]
+    return plot.svg(f"{title} over time", "Period", title, dict(names))
 
 
 def forest_plot(ratios: Sequence[tuple[str, Figure]]) -> str:

@@ -5,9 +5,12 @@ import hashlib
 import math
 from collections.abc import Iterator
 from html import escape
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from medpredict import __version__
+from medpredict.files.dates import split_period
 from medpredict.files.sheet import describe_left_out
 from medpredict.model.card import NOTICE, Card
 from medpredict.study import plots, wording
@@ -32,7 +35,8 @@ _METHODS = (
     "intercept and slope, and by the delta method for the rest. With repeat visits or a given "
     "prevalence, they come from each figure's influence values, summed by patient. The intercept "
     "is fitted with the slope held at 1. The calibration curve is a logistic regression on a "
-    "restricted cubic spline of the log-odds, or on a line with under 30 cases.",
+    "restricted cubic spline of the log-odds, or on a line with under 30 cases. With censored "
+    "follow-up, rows are weighted by the inverse of the Kaplan-Meier chance of staying.",
 )
 _METHODS_FOR_POINTS = (
     "Intervals are Wilson's for proportions and DeLong's for the AUC. With repeat visits or a "
@@ -50,6 +54,8 @@ _CLOSING = (
 
 def report(result: Evaluation, card: Card | None = None) -> str:
     """The HTML for an evaluation of the model that has this card, or of a column of risks."""
+    if card and card["model_version"] != result["model_version"]:  # an audit log's may be older
+        card = None
     kind = "model" if result["model"] else "column"
     title = escape(f"Validation of the {kind}: {result['title']}")
     subject = f"Version {result['model_version']}" if result["model"] else "The risks as given"
@@ -72,7 +78,7 @@ def report(result: Evaluation, card: Card | None = None) -> str:
 def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     in_points = wording.in_points(result)
     yield _verdict(result)
-    if "risk_column" in result:
+    if "risk_column" in result or "audit" in result:
         yield _paragraph(wording.subject_note(result))
     yield _paragraph(wording.rows_note(result))
     if in_points:
@@ -85,6 +91,7 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     meanings += [text for name, (_, text) in wording.FIGURES.items() if name in result["figures"]]
     figures = zip(wording.figures_table(result["figures"]), meanings, strict=True)
     yield "<h2>Figures</h2>" + _table([[*row, meaning] for row, meaning in figures], "meaning")
+    yield from _over_time(result)
     if not in_points:
         yield from _groups(result)
     elif result.get("subgroups"):
@@ -117,6 +124,20 @@ def _verdict(result: Evaluation) -> str:
     if result["next_command"]:
         parts.append(f"<p>Next: <code>{escape(result['next_command'])}</code></p>")
     return f'<div class="verdict {_TONES[result["conclusion"]]}">{"".join(parts)}</div>'
+
+
+def _over_time(result: Evaluation) -> Iterator[str]:
+    for column, groups in groupby(result.get("subgroups", []), itemgetter("column")):
+        periods = [group for group in groups if group["group"][:4].isdecimal()]
+        if split_period(column)[1] and periods:
+            figures = []
+            for name, guide in (("auc", 0.5), ("observed_expected", 1)):
+                title, meaning = wording.FIGURES[name]
+                if name in result["figures"]:
+                    course = {g["group"]: wording.by_name(g["figures"])[name] for g in periods}
+                    svg = plots.trend_plot(course, title, guide)
+                    figures.append(_figure(svg, title, f"{meaning} The lines are 95% intervals."))
+            yield f'<h2>Over time: {escape(column)}</h2><div class="plots">{"".join(figures)}</div>'
 
 
 def _groups(result: Evaluation) -> Iterator[str]:
@@ -153,7 +174,7 @@ def _participants(result: Evaluation, card: Card | None) -> Iterator[str]:
     yield _table(wording.flow_table(result))
     if result["left_out"]:
         yield _list(iter(describe_left_out(result["left_out"])))
-    if not result["model"]:
+    if not result["model"] or "audit" in result:
         return
     yield "<h2>The patients</h2>"
     if result["prevalence"] is not None:

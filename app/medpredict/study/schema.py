@@ -4,6 +4,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
+from medpredict.files.follow_up import FollowUpCounts
 from medpredict.files.labels import LabelCoding
 from medpredict.files.risks import RiskColumn
 from medpredict.files.sheet import LeftOut
@@ -12,6 +13,7 @@ from medpredict.model.shifts import Shift
 from medpredict.study.grouping import CheckedGroup, Subgroup
 from medpredict.study.participants import Characteristic, Exclusion
 from medpredict.study.rivals import ColumnRivalry, Overlap
+from medpredict.study.served import Join
 from medpredict.validation.findings import Judgement
 from medpredict.validation.performance import Assessment
 
@@ -42,6 +44,8 @@ class Evaluation(Appraisal):
     model: str | None  # null for a column of risks
     model_version: str | None
     risk_column: NotRequired[RiskColumn]
+    audit: NotRequired[Join]
+    follow_up: NotRequired[FollowUpCounts]
     title: str
     labels: list[str]
     date: str

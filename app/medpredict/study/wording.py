@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from medpredict.errors import listed, percent, quoted
+from medpredict.files.follow_up import FollowUpCounts
 from medpredict.model.card import Card
 from medpredict.model.history import Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
@@ -70,6 +71,8 @@ def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
 def flow_table(result: Evaluation) -> Grid:
     apart, excluded = result["diagnostic"]["rows"], result["exclusions"]
     counts = [("Rows read", result["rows"] + apart + len(result["skipped"]))]
+    if "audit" in result:  # Its note has the counts of the join.
+        counts.clear()
     counts += [(f"Left out: {each['reason']}", each["rows"]) for each in excluded]
     if apart:
         counts.append(("Left out: at a diagnostic level, where a rule gives the answer.", apart))
@@ -177,7 +180,17 @@ def subject_note(result: Evaluation) -> str:
     """What was evaluated."""
     if "risk_column" in result:
         return result["risk_column"]["note"]
+    if "audit" in result:
+        return result["audit"]["note"]
     return f"{result['model']} {result['model_version']}."
+
+
+def follow_up_note(counts: FollowUpCounts) -> str:
+    return (
+        f"The outcome is the event by {counts['horizon']:g} in {quoted(counts['time_column'])}. Of "
+        f"the other rows, {counts['followed_rows']:,} were followed that long, "
+        f"{counts['competing_rows']:,} had a competing event, and {counts['censored_rows']:,} left."
+    )
 
 
 def in_points(result: Evaluation) -> bool:
@@ -226,6 +239,8 @@ def rows_note(result: Evaluation) -> str:
     if not in_points(result):
         rates += f", and the mean predicted risk {percent(result['mean_probability'])}"
     sentences = [result["method"], f"{result['positive_rows']:,} rows are labelled {ill}. {rates}."]
+    if "follow_up" in result:
+        sentences.append(follow_up_note(result["follow_up"]))
     if apart["rows"]:
         cases = apart["positive_rows"]
         sentences.append(
@@ -241,7 +256,7 @@ def rows_note(result: Evaluation) -> str:
         sentences.append(f"The risks were also checked in {checked:,} groups of the features.")
     if result["skipped"]:
         sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")
-    if result["model"] and result["shifted"] is None:
+    if result["model"] and result["shifted"] is None and "audit" not in result:
         sentences.append(NO_DISTRIBUTION)
     return " ".join(sentences)
 

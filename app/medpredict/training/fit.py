@@ -57,6 +57,8 @@ def train(
     that look reversed, a feature that gives them away and a model that may be no better than
     chance raise an `InputError`.
     """
+    if reading.get("time_column"):
+        raise InputError("Training takes no follow-up times. `evaluate` and `recalibrate` do.")
     if seed < 0:
         raise InputError("The seed must be 0 or more.")
     task, data, provenance = _task_and_data(task, data)

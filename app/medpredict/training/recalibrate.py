@@ -15,6 +15,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.study.circumstances import question_the_design
 from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.study.rivals import overlap_with
+from medpredict.study.wording import follow_up_note
 from medpredict.training import guards
 from medpredict.training.cross_validation import FOLDS
 from medpredict.training.describe import describe_rows
@@ -64,7 +65,7 @@ def recalibrate(
         guards.refuse_many_excluded(parent.task, everyone)
     task, notes = guards.keep_agreed_diagnostics(parent.task, everyone)
     child = replace(parent, task=task)
-    whole = Sample.of(child.probability(everyone.X), everyone.y, everyone.patients, prevalence)
+    whole = everyone.sample(child.probability(everyone.X), prevalence)
     cohort, sample = below_diagnostic_levels(task, everyone, whole)
     if not force:
         guards.refuse_reversed_labels(task, cohort, sample.risk)
@@ -84,6 +85,8 @@ def recalibrate(
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
     elif doubt := question_the_design({}, Checks(sample, threshold), everyone.y):
         notes.append(f"The rows were taken to be a whole cohort. {doubt['design_unclear']}")
+    if cohort.follow_up:
+        notes.append(follow_up_note(cohort.follow_up.counts(cohort.y)))
     if everyone.skipped:
         notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")
     if any(each["use"] == "trained" for each in overlap_with(parent, everyone)):

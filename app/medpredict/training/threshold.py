@@ -34,9 +34,12 @@ class ThresholdRule(NamedTuple):
         """The given one, or the highest cutoff, to 3 digits, that reaches the sensitivity."""
         if self.sensitivity is None:
             return float(self.threshold or 0)
-        risks = np.sort(np.concatenate([run.risk[run.is_case] for run in runs]))
-        missed = int(len(risks) * (1 - self.sensitivity) + 1e-9)
-        lowest = float(risks[min(missed, len(risks) - 1)])
+        risks = np.concatenate([run.risk[run.is_case] for run in runs])
+        weights = np.concatenate([run.weight[run.is_case] for run in runs])
+        order = np.argsort(risks)
+        shares = weights[order].cumsum() / weights.sum()
+        missed = shares.searchsorted(1 - self.sensitivity + 1e-12, "right")
+        lowest = float(risks[order[min(missed, len(risks) - 1)]])
         scale = 10 ** max(3, 2 - math.floor(math.log10(max(lowest, 1e-12))))
         return float(math.floor(lowest * scale) / scale)
 

@@ -37,7 +37,7 @@ def compare(
         return figures.mean(ours, differences, among).as_figure()
 
     def by_label(rows: Bools) -> dict[str, int]:
-        counts = np.bincount(ours.outcome[rows], minlength=2)
+        counts = np.bincount(ours.outcome[rows & ours.is_known], minlength=2)
         return dict(zip(labels, counts.tolist(), strict=True))
 
     our_auc, their_auc = figures.concordance(ours), figures.concordance(theirs)

@@ -90,12 +90,12 @@ def risk_bins(sample: Sample, cutoffs: Cutoffs) -> list[RiskBin]:
     band = np.searchsorted(edges, sample.risk, "right")
     return [
         {
-            "predicted": round(sample.average(sample.risk, rows), 4),
+            "predicted": round(sample.at_entry.average(sample.risk, rows), 4),
             "observed": round(sample.average(sample.outcome, rows), 4),
             "rows": int(rows.sum()),
         }
         for rows in (band == each for each in np.unique(band))
-        if sample.count_patients(rows) >= FEWEST_PATIENTS
+        if sample.count_patients(rows & sample.is_known) >= FEWEST_PATIENTS
     ]
 
 
@@ -112,7 +112,7 @@ def threshold_table(sample: Sample, own: float, cutoffs: Cutoffs) -> list[Thresh
     others = _round_scores(sample) if sample.in_points else _THRESHOLDS
     for threshold in cutoffs.allow([own, *others]):
         flagged = sample.risk >= threshold
-        values = {"share_positive": sample.average(flagged)}
+        values = {"share_positive": sample.at_entry.average(flagged)}
         for name, (hits, among) in decision_shares(sample, flagged).items():
             values[name] = sample.average(hits, among)
         if not sample.in_points:

@@ -36,15 +36,15 @@ class Gap(NamedTuple):
 
 
 def gap(sample: Sample) -> Gap:
-    observed, expected = sample.average(sample.outcome), sample.average(sample.risk)
-    z = _standard_errors(sample.as_drawn())
+    observed, expected = sample.average(sample.outcome), sample.mean_risk
+    z = _standard_errors(sample.as_drawn()) if sample.can_be_judged else 0
     # With weights, a few heavy rows can point the other way, and then nothing is sure.
     return Gap(observed, expected, z if z * (observed - expected) > 0 else 0)
 
 
 def _standard_errors(sample: Sample) -> float:
     observed, least = sample.average(sample.outcome), _FEWEST_EXPECTED / len(sample)
-    expected = min(max(sample.average(sample.risk), least), 1 - least)
+    expected = min(max(sample.mean_risk, least), 1 - least)
     # So many independent rows, all with the mean risk, would be as precise as this sample.
     variance = _variance_if_right(sample)
     rows = expected * (1 - expected) / variance if variance else sample.patients
@@ -59,6 +59,8 @@ def sure_among(checks: int, false_alarms: float) -> float:
 
 def _variance_if_right(sample: Sample) -> float:
     """Of the observed share minus the mean risk, if the risks were right."""
+    if sample.censoring:
+        return _variance_if_right(sample.at_entry) * _cost_of_censoring(sample)
     share = sample.weight / sample.weight.sum()
     of_rows = share**2 * sample.risk * (1 - sample.risk)
     residuals = share * (sample.outcome - sample.risk)
@@ -76,6 +78,20 @@ def _variance_if_right(sample: Sample) -> float:
     highest = np.square(np.bincount(sample.patient, np.sqrt(of_rows))).sum()
     doubt = _doubt(sample)
     return float(doubt * highest + (1 - doubt) * measured)
+
+
+def _cost_of_censoring(sample: Sample) -> float:
+    """A factor on that variance. With few events, it is drawn towards its highest value."""
+    risk, entry = sample.risk, sample.at_entry
+    of_rows = max(entry.average(risk * (1 - risk)), 1e-300)
+    heaviest = float(sample.weight.max())
+    highest = heaviest + (heaviest - 1) * float(risk.var()) / of_rows
+    if not sample.has_both_classes:
+        return highest
+    influence, rate = sample.mean(sample.outcome).influence, sample.average(sample.outcome)
+    added = max(len(sample) * float(influence @ influence) / (rate * (1 - rate)) - 1, 0)
+    measured = 1 + added * sample.mean_risk * (1 - sample.mean_risk) / of_rows
+    return _doubt(sample) * highest + (1 - _doubt(sample)) * measured
 
 
 def _doubt(sample: Sample) -> float:

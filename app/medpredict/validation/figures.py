@@ -91,7 +91,7 @@ def mean(
 
 def proportion(sample: Sample, hits: Bools, among: Bools | None = None) -> Interval:
     """Wilson's interval, for as many independent rows as would be as precise as these."""
-    rows = len(sample) if among is None else int(np.count_nonzero(among))
+    rows = int(np.count_nonzero(sample.is_known if among is None else sample.is_known & among))
     if not rows:
         return UNKNOWN
     if sample.is_simple:
@@ -100,7 +100,8 @@ def proportion(sample: Sample, hits: Bools, among: Bools | None = None) -> Inter
     variance = sample.variance(influence)
     if variance > 1e-20:
         return wilson(share, max(share * (1 - share) / variance, 1))
-    return wilson(min(share, 1), (sample if among is None else sample.where(among)).patients)
+    counted = sample.is_known if among is None else sample.is_known & among
+    return wilson(min(share, 1), sample.count_patients(counted))
 
 
 def accuracy(sample: Sample, flagged: Bools) -> Interval:
@@ -177,11 +178,12 @@ def scaled_brier(sample: Sample) -> Interval:
 
 def observed_expected(sample: Sample) -> Interval:
     """The cases found, over the cases predicted. Its interval is normal on the log scale."""
-    observed, expected = sample.average(sample.outcome), sample.average(sample.risk)
+    observed, expected = sample.average(sample.outcome), sample.mean_risk
     if not (observed and expected):
         return UNKNOWN
     ratio = observed / expected
-    influence = sample.mean((sample.outcome - ratio * sample.risk) / observed).influence
+    influence = sample.mean(sample.outcome / observed).influence
+    influence = influence - sample.at_entry.mean(sample.risk / expected).influence
     return Interval(*np.exp(sample.interval(Mean(math.log(ratio), influence))).tolist())
 
 

@@ -55,7 +55,8 @@ def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performanc
 
 def assess(sample: Sample, threshold: float, method: str) -> Assessment:
     cells = "true_negative", "false_positive", "false_negative", "true_positive"
-    counts = np.bincount(2 * sample.outcome + (sample.risk >= threshold), minlength=4)
+    cell = 2 * sample.outcome + (sample.risk >= threshold)
+    counts = np.bincount(cell[sample.is_known], minlength=4)
     result: Assessment = {
         "threshold": threshold,
         "rows": len(sample),
@@ -72,7 +73,7 @@ def assess(sample: Sample, threshold: float, method: str) -> Assessment:
     cutoffs = Cutoffs(sample, threshold)
     if not sample.in_points:
         result["certain_rows"] = int(sample.is_certain.sum())
-        result["mean_probability"] = round(sample.average(sample.risk), 6)
+        result["mean_probability"] = round(sample.mean_risk, 6)
         result["calibration"] = curves.risk_bins(sample, cutoffs)
         result["calibration_curve"] = curves.calibration_curve(sample)
     result["thresholds"] = curves.threshold_table(sample, threshold, cutoffs)

@@ -114,4 +114,5 @@ def _covariance(sample: Sample, X: Floats, fitted: Floats) -> Floats:
     # A heavy row pulls the fit towards itself, which hides part of its residual (HC3).
     leverage = (weighted * (inverse @ X.T)).sum(axis=0)
     residuals = (sample.outcome - fitted) / np.maximum(1 - leverage, 0.05)
-    return sample.covariance(inverse @ (X.T * (weight * residuals)))
+    influence = inverse @ (X.T * (weight * residuals))
+    return sample.covariance(np.array(list(map(sample.adjusted, influence))))

@@ -15,6 +15,7 @@ import numpy as np
 from medpredict.errors import InputError
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.solvers import logit
+from medpredict.validation.censoring import Censoring
 from medpredict.validation.intervals import Interval, normal, widening
 
 
@@ -40,6 +41,7 @@ class Sample:
     has_repeats: bool = False  # whether any patient of the study has several rows
     quotas: Quotas | None = None  # of the whole study, also in a part of it
     in_points: bool = False  # whether `risk` is only a score, which ranks but is no probability
+    censoring: Censoring | None = None  # if some patients left before their outcome was known
 
     @classmethod
     def of(
@@ -63,14 +65,38 @@ class Sample:
     def __len__(self) -> int:
         return len(self.outcome)
 
+    def censored(self, censoring: Censoring | None) -> Self:
+        if censoring is None:
+            return self
+        return replace(self, censoring=censoring, weight=censoring.weights)
+
+    @cached_property
+    def at_entry(self) -> "Sample":
+        """With the patients who left, for what needs no outcome, such as the mean risk."""
+        return replace(self, censoring=None, weight=np.ones(len(self))) if self.censoring else self
+
     def where(self, rows: Bools | Ints) -> Self:
-        return replace(
+        part = replace(
             self,
             risk=self.risk[rows],
             outcome=self.outcome[rows],
             weight=self.weight[rows],
             patient=self.patient[rows],
         )
+        return part.censored(self.censoring and self.censoring.where(rows))
+
+    @property
+    def can_be_judged(self) -> bool:
+        return not self.censoring or self.censoring.is_followed
+
+    @property
+    def mean_risk(self) -> float:
+        return self.at_entry.average(self.risk)
+
+    @cached_property
+    def is_known(self) -> Bools:
+        """Whether each row's outcome is. One that is not has the outcome 0, and no weight."""
+        return self.weight > 0
 
     def with_risk(self, risk: Floats) -> Self:
         return replace(self, risk=risk)
@@ -102,7 +128,7 @@ class Sample:
     @cached_property
     def patients_by_class(self) -> tuple[int, int]:
         """Those with a row that is not a case, and those with one that is."""
-        return self.count_patients(~self.is_case), self.count_patients(self.is_case)
+        return self.count_patients(self.is_known & ~self.is_case), self.count_patients(self.is_case)
 
     def describe(self) -> str:
         repeats = f" of {self.patients:,} patients" if self.patients < len(self) else ""
@@ -114,7 +140,7 @@ class Sample:
 
     @property
     def has_both_classes(self) -> bool:
-        return bool(self.is_case.any() and not self.is_case.all())
+        return bool(self.is_case.any() and not self.is_case[self.is_known].all())
 
     @cached_property
     def is_simple(self) -> bool:
@@ -136,7 +162,10 @@ class Sample:
             return Mean(value, np.where(weight > 0, 0.5, 0.0))
         scale = math.sqrt(rows / (rows - 1)) / weight.sum()  # with Bessel's correction
         deviations: Floats = np.subtract(values, value)
-        return Mean(value, deviations * weight * scale)
+        return Mean(value, self.adjusted(deviations * weight * scale))
+
+    def adjusted(self, influence: Floats) -> Floats:
+        return self.censoring.adjusted(influence) if self.censoring else influence
 
     def covariance(self, influence: Floats) -> Floats:
         """Of k figures, from their influence values [k, n]."""

@@ -28,12 +28,24 @@ class StudyQuery(ReadQuery):
     label_column: str | None = Field(default=None, description="The column of the labels.")
     positive_label: list[str] = Field(default=[], description="A label that means the disease.")
     negative_label: list[str] = Field(default=[], description="A label that means its absence.")
-    by: list[str] = Field(default=[], description="A column to make subgroups of. Repeat for more.")
+    by: list[str] = Field(
+        default=[],
+        description="A column to make subgroups of, or `COLUMN:month`, `:quarter` or `:year`.",
+    )
     group_column: str | None = Field(
         default=None, description="The patient's id (default: an id column; empty for none)."
     )
     prevalence: Probability | None = Field(
         default=None, description="For rows picked by outcome: the population's share with it."
+    )
+    time_column: str | None = Field(
+        default=None, description="The length of follow-up. The label then says how that ended."
+    )
+    horizon: FiniteFloat | None = Field(
+        default=None, description="The risk is of the event within this time, in that unit."
+    )
+    competing_label: list[str] = Field(
+        default=[], description="The label of an event that rules the outcome out."
     )
     against_column: str | None = Field(
         default=None, description="A column of other risks, or of a score, to compare with."

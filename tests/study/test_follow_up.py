@@ -1,0 +1,141 @@
+"""Censored follow-up, against scikit-survival, dcurves and the truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from dcurves import dca
+from scipy.special import expit
+from sksurv.metrics import brier_score, cumulative_dynamic_auc
+from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
+from sksurv.util import Surv
+
+from medpredict import InputError, evaluate, evaluate_risks, recalibrate, report
+from tests.helpers import in_process
+from tests.study.cohorts import MODEL, cohort, findings, line
+
+OPTIONS = {"time_column": "years", "horizon": 5}
+
+
+def followed(rows=6000, competing=0.0, leaving=lambda frame: 11, seed=0, **options):
+    """The marker is the log-odds of the event within 5 years. The label 2 is another death."""
+    frame, rng = cohort(rows, seed=seed, **options), np.random.default_rng(seed + 1)
+    dies = (frame.outcome == 0) & (rng.random(rows) < competing)
+    ends = np.where((frame.outcome == 1) | dies, 5 * rng.random(rows), 5 + rng.exponential(9, rows))
+    leaves = leaving(frame) * rng.random(rows)
+    label = np.where(leaves < ends, 0, np.where(dies, 2, 1))
+    return frame.assign(years=np.minimum(ends, leaves), outcome=label)
+
+
+def value(result, name):
+    return result["figures"][name]["value"]
+
+
+def test_the_figures_are_those_of_scikit_survival_and_dcurves():
+    rows = followed().assign(risk=lambda frame: expit(frame.marker))
+    result = evaluate(MODEL, rows.drop(columns="risk"), **OPTIONS)
+    y = Surv.from_arrays(rows.outcome == 1, rows.years)
+    times, survival, band = kaplan_meier_estimator(y["event"], y["time"], conf_type="log-log")
+    at = times.searchsorted(5) - 1
+    assert result["observed_rate"] == pytest.approx(1 - survival[at], abs=1e-6)
+    assert result["mean_probability"] == pytest.approx(rows.risk.mean(), abs=1e-6)
+    auc = cumulative_dynamic_auc(y, y, rows.risk, [5])[0][0]
+    assert value(result, "auc") == pytest.approx(auc, abs=1e-4)
+    assert value(result, "brier") == pytest.approx(
+        brier_score(y, y, 1 - rows.risk, 5)[1][0], abs=1e-4
+    )
+    curve = dca(rows, "outcome", ["risk"], thresholds=[0.3], time=5, time_to_outcome_col="years")
+    benefit = curve[curve.model == "risk"].net_benefit.item()
+    assert value(result, "net_benefit") == pytest.approx(benefit, abs=0.004)
+    assert result["conclusion"] == "fits"
+
+    # With one risk for all, the interval of observed/expected is Greenwood's.
+    flat = evaluate_risks(np.full(len(rows), 0.3), rows.outcome, times=rows.years, horizon=5)
+    ratio = flat["figures"]["observed_expected"]
+    assert 0.3 * (ratio["high"] - ratio["low"]) == pytest.approx(np.ptp(band[:, at]), rel=0.01)
+
+
+def test_a_competing_event_gives_the_aalen_johansen_estimate():
+    rows = followed(competing=0.3).round({"years": 1})  # so with ties
+    result = evaluate(MODEL, rows, competing_label=2, **OPTIONS)
+    times, incidence = cumulative_incidence_competing_risks(rows.outcome, rows.years)
+    expected = incidence[1, times.searchsorted(5, "right") - 1]
+    assert result["observed_rate"] == pytest.approx(expected, abs=1e-6)
+    assert result["follow_up"]["competing_rows"] == (rows.outcome == 2).sum()
+    assert (
+        sum(result["confusion_matrix"].values()) == len(rows) - result["follow_up"]["censored_rows"]
+    )
+    unsaid = evaluate(MODEL, rows, positive_label=1, **OPTIONS)
+    assert "--competing-label" in findings(unsaid)["rows_excluded"]
+
+
+def test_it_allows_for_the_sick_leaving_sooner():
+    rows = followed(20_000, leaving=lambda frame: 5.5 + 40 * expit(-3 * frame.marker - 4))
+    result = evaluate(MODEL, rows, **OPTIONS)
+    assert value(result, "observed_expected") == pytest.approx(1, abs=0.03)
+    assert "Leaving depends on the risk" in result["method"]
+
+
+def test_a_period_is_weighted_by_itself_and_left_out_if_it_is_too_recent():
+    years = np.repeat([2015, 2020, 2025], 3000)
+    rows = followed(9000, leaving=lambda _: np.select([years == 2015, years == 2020], [90, 6], 2))
+    result = evaluate(
+        MODEL, rows.assign(seen=[f"{y}-06-30" for y in years]), by="seen:year", **OPTIONS
+    )
+    ratios = {g["group"]: value(g, "observed_expected") for g in result["subgroups"]}
+    assert ratios == pytest.approx({"2015": 1, "2020": 1}, abs=0.08)
+    assert "to judge seen:year 2025" in result["method"]
+    assert "Over time: seen:year" in report(result)
+
+
+def test_the_suggested_recalibration_keeps_the_follow_up():
+    rows = followed(truth=line(0.7))
+    assert "--time-column years --horizon 5" in evaluate(MODEL, rows, **OPTIONS)["next_command"]
+    child = recalibrate(MODEL, rows, **OPTIONS)
+    assert child.calibration.intercept == pytest.approx(0.7, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"horizon": 1825}, "in that column's unit"),
+        ({"horizon": None}, "within what time"),
+        ({"time_column": None}, "length of follow-up"),
+        ({"time_column": "sex"}, "as a number"),
+        ({"competing_label": 7}, "has the label '7'"),
+        ({"prevalence": 0.1}, "cannot go with a prevalence"),
+    ],
+)
+def test_options_that_cannot_be_right_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(MODEL, followed(500), **OPTIONS | options)
+
+
+def test_the_route_takes_the_options_and_a_bad_time_is_a_bad_row():
+    rows = followed(800, competing=0.2).assign(risk=lambda frame: expit(frame.marker))
+    rows.loc[3, "years"] = -1
+    with in_process() as client:
+        query = OPTIONS | {"risk_column": "risk", "competing_label": 2}
+        result = client.post("/evaluate", params=query, content=rows.to_csv(index=False)).json()
+    assert [each["row"] for each in result["skipped"]] == [5]
+    assert (
+        result["figures"]
+        == evaluate(MODEL, rows.drop(columns="risk"), competing_label=2, **OPTIONS)["figures"]
+    )
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M", "%d/%m/%Y", "%m/%d/%Y", "%d%b%Y", "%Y%m%d", "%B %d, %Y", None]
+)
+def test_dates_in_any_clear_form_give_the_same_quarters(form):
+    days = pd.Series(pd.date_range("2026-01-01", periods=365).repeat(2))
+    result = evaluate(
+        MODEL, cohort(730).assign(seen=days.dt.strftime(form) if form else days), by="seen:quarter"
+    )
+    sizes = {group["group"]: group["rows"] for group in result["subgroups"]}
+    assert sizes == {"2026-Q1": 180, "2026-Q2": 182, "2026-Q3": 184, "2026-Q4": 184}
+
+
+@pytest.mark.parametrize(("day", "message"), [("01/02/2026", "ambiguous"), ("46023", "no date")])
+def test_an_unclear_date_gets_a_message(day, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(MODEL, cohort(200).assign(seen=day), by="seen:month")

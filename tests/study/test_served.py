@@ -1,0 +1,119 @@
+"""Judging what a real server answered, from its audit log and a file of outcomes."""
+
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
+
+from medpredict import InputError, evaluate, save
+from scripts.launch import medpredict
+from tests.helpers import command
+from tests.study.cohorts import MODEL, cohort, findings
+
+N = 12_000
+
+
+@pytest.fixture(scope="module")
+def year(tmp_path_factory):
+    """The lines of two workers. Only their times are changed, to spread them over a year."""
+    folder = tmp_path_factory.mktemp("year")
+    save(MODEL, folder / "sepsis.joblib")
+    rows = cohort(N).drop(columns=["outcome", "lactate"]).assign(id=[f"{at:06}" for at in range(N)])
+    records = rows.to_dict("records")
+    with medpredict("--workers", "2", model_dir=folder, audit_log=folder / "audit.log") as server:
+        for start in range(0, N, 500):
+            body, headers = records[start : start + 500], {"connection": "close"}
+            server.client.post(
+                "/predict/sepsis/batch", json=body, headers=headers
+            ).raise_for_status()
+        server.client.post("/predict/sepsis", json={"marker": 0, "sex": "male"})
+        server.client.post("/predict/sepsis", json={"marker": 0})
+    lines = [json.loads(line) for line in (folder / "audit.log").read_text().splitlines()]
+    times = pd.date_range("2026-01-01", "2026-12-31 23:00", periods=N, tz="UTC")
+    for line in (line for line in lines if line.get("id")):
+        line["time"] = times[int(line["id"])].isoformat(timespec="milliseconds")
+    return folder, rows.assign(risk=expit(rows.marker), quarter=times.quarter), lines
+
+
+def write(path, lines):
+    text = "".join(json.dumps(line) + "\n" for line in lines).encode()
+    path.write_bytes(gzip.compress(text, 1) if path.suffix == ".gz" else text)
+    return path
+
+
+def outcomes(rows, decay=0):
+    truth = expit(logit(rows.risk) + decay * (rows.quarter >= 3))
+    is_ill = np.random.default_rng(1).random(len(rows)) < truth
+    return pd.DataFrame({"Patient ID": rows.id, "outcome": np.where(is_ill, "ill", "well")})
+
+
+@pytest.mark.parametrize("decay", [0, 0.7])
+def test_a_decay_is_found_in_its_quarter_and_a_steady_year_fits(year, tmp_path, capsys, decay):
+    folder, rows, lines = year
+    logs = (
+        write(tmp_path / "audit.log", lines[5000:]),
+        write(tmp_path / "audit.log.1.gz", lines[:5000]),
+    )
+    known = outcomes(rows, decay)
+    known[100:].to_csv(tmp_path / "outcomes.csv", index=False)
+    arguments = "sepsis", tmp_path / "outcomes.csv", "--model-dir", folder, "--audit", *logs
+    options = "--by", "time:quarter", "--json", "--report", tmp_path / "report.html"
+    result = json.loads(command(capsys, "evaluate", *arguments, *options)[1])
+
+    auc = roc_auc_score(known.outcome[100:] == "ill", rows.risk[100:])
+    assert result["figures"]["auc"]["value"] == pytest.approx(auc, abs=1e-6)
+    join = result["audit"]
+    assert (join["patients_without_outcome"], join["predictions_without_id"]) == (100, 1)
+    message = findings(result).get("subgroup_miscalibrated", "")
+    assert [f"2026-Q{q}" in message for q in "1234"] == [False, False, bool(decay), bool(decay)]
+    assert result["conclusion"] == ("does_not_fit" if decay else "fits")
+    assert "AUC over time" in (tmp_path / "report.html").read_text()
+
+
+def test_it_takes_the_first_prediction_and_keeps_versions_apart(year, tmp_path):
+    _, rows, lines = year
+    lines, known = lines[:2000], outcomes(rows)[:2500]
+    later = [each | {"time": "2027-02-01T00:00:00.000+00:00", "probability": 0.5} for each in lines]
+    other = [each | {"model_version": "other", "probability": 0.25} for each in lines[:900]]
+    log = write(tmp_path / "audit.log", later + other + lines)
+    log.write_bytes(log.read_bytes() + b'{"time": "2026')
+
+    def mean(**options):
+        result = evaluate(MODEL, known, audit=log, **options)
+        return result["mean_probability"], result["rows"], result["patients"]
+
+    first = rows.risk[:2000].mean()
+    assert mean() == pytest.approx((first, 2000, 2000), abs=1e-6)
+    assert mean(audit_pick="last") == (0.5, 2000, 2000)
+    assert mean(audit_pick="all") == pytest.approx(((first + 0.5) / 2, 4000, 2000), abs=1e-6)
+    assert mean(audit_version="other") == (0.25, 900, 900)
+    join = evaluate(MODEL, known, audit=log)["audit"]
+    assert (join["outcomes_without_prediction"], join["unreadable_lines"]) == (500, 1)
+
+
+def test_outcomes_of_mostly_the_sick_cannot_judge_the_model(year, tmp_path):
+    _, rows, lines = year
+    known = outcomes(rows)
+    known = known[(known.outcome == "ill") | (known.index % 4 == 0)]
+    result = evaluate(MODEL, known, audit=write(tmp_path / "audit.log", lines))
+    assert (result["conclusion"], "unlike the rest" in findings(result)["rows_excluded"]) == (
+        "not_valid",
+        True,
+    )
+
+
+def test_ids_that_cannot_be_joined_get_a_message(year, tmp_path):
+    _, rows, lines = year
+    known, log = outcomes(rows)[:900], write(tmp_path / "audit.log", lines[:900])
+    with pytest.raises(InputError, match="leading zeros"):
+        evaluate(MODEL, known.assign(**{"Patient ID": range(900)}), audit=log)
+    renamed = known.rename(columns={"Patient ID": "Fall"})
+    with pytest.raises(InputError, match="group_column"):
+        evaluate(MODEL, renamed, audit=log)
+    twice = pd.concat([renamed, renamed[:5], renamed[5:6].replace({"ill": "well", "well": "ill"})])
+    result = evaluate(MODEL, twice, audit=log, group_column="Fall")
+    assert (result["rows"], len(result["skipped"]), result["patient_column"]) == (899, 2, "Fall")
