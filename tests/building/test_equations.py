@@ -116,6 +116,7 @@ def test_a_gap_is_never_read_as_false():
         ("1 +\n 2 * weight", "at character 6 of line 2, 'weight': it is no feature"),
         ("ln(x)", "log is the natural one"),
         ("(x ^ 2)", r"with \*\*"),
+        ("0,5 * x", "Write decimals with a point"),
         ("2 x", "cannot be read"),
         ("kind * 2", "compare a category with a level"),
         ("(kind == 'c')", "the levels of kind are a and B"),

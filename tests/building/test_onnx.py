@@ -15,11 +15,13 @@ from skl2onnx import to_onnx
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from medpredict import InputError, build, evaluate, load, recalibrate
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
 from scripts.launch import medpredict
 from tests.helpers import command, from_csv, run
 
@@ -135,7 +137,7 @@ def test_it_gives_its_own_risks_through_every_interface(library, tmp_path, capsy
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"flipped": True}, "class 'healthy', and not of disease"),
+        ({"flipped": True}, "class 'healthy', and nothing says"),
         ({"change": ("age = 80", "age = 70")}, "the model gives"),
         ({"change": ('"former"', '"Former"')}, "does not know 'Former'"),
         ({"change": ("chol = ", "ldl = ")}, "input 'chol' is no feature"),
@@ -147,6 +149,34 @@ def test_it_gives_its_own_risks_through_every_interface(library, tmp_path, capsy
 def test_a_task_that_does_not_fit_the_graph_is_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         build(write(tmp_path, **options))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "classes", "example", "message"),
+    [
+        (LogisticRegression(), (1, 0), [1, 0], "class '0', and nothing says"),
+        (LogisticRegression(), ("lived", "other"), [1, 0], "nothing says"),
+        (LogisticRegression(), (0, 1), [1, 1], "a and b are in the graph's order"),
+        (LinearRegression(), (0, 1), [1, 0], "must be a classifier"),
+    ],
+)
+def test_what_an_example_cannot_show_is_asked_for(tmp_path, estimator, classes, example, message):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2)).astype(np.float32)
+    estimator.fit(X, np.array(classes)[(rng.random(200) < expit(X[:, 0])).astype(int)])
+    onnx.save(to_onnx(estimator, X[:1]), tmp_path / "model.onnx")
+    risk = np.max(getattr(estimator, "predict_proba", estimator.predict)([example]))
+    task = Task(
+        name="made-up",
+        labels=("healthy", "disease"),
+        threshold=0.5,
+        onnx=str(tmp_path / "model.onnx"),
+        features=tuple(Feature(name=name, range=(-9, 9)) for name in "ab"),
+        examples={"one": dict(zip("ab", example, strict=True))},
+        expected_risks={"one": f"{risk:.4f}"},
+    )
+    with pytest.raises(InputError, match=message):
+        build(task)
 
 
 def test_a_graph_cannot_reach_outside_itself(tmp_path):

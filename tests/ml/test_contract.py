@@ -54,19 +54,19 @@ def fit(kind, d=None, seed=0):
 def brought(kind, folder):
     """The model that `draw` uses, as an equation, or a model from scikit-learn, as ONNX."""
     features = tuple(replace(f, if_missing=1) if f.optional else f for f in FEATURES)
-    examples = {"one": {"signed": 1, "constant": 1}}
+    examples = {"one": {"signed": 2, "often_missing": 3, "never_missing": 4, "constant": 5}}
     task = partial(Task, name="made-up", labels=("no", "yes"), features=features, examples=examples)
     if kind == "equation":
         text = "2 * signed + log(often_missing + .01) - never_missing + (category == 1) * constant"
         return build(
-            task(threshold=0.5, equation={"log_odds": text}, expected_risks={"one": "0.88"})
+            task(threshold=0.5, equation={"log_odds": text}, expected_risks={"one": "0.998"})
         )
     X, y = draw(500, seed=0)
     trees = ExtraTreesClassifier(20, min_samples_leaf=5, random_state=0).fit(
         np.nan_to_num(X, nan=1), y
     )
     onnx.save(to_onnx(trees, X[:1].astype(np.float32)), folder / "model.onnx")
-    risks = {"one": f"{trees.predict_proba(np.ones((1, 5)))[0, 1]:.5f}"}
+    risks = {"one": f"{trees.predict_proba([[2, 3, 4, 5, 1]])[0, 1]:.5f}"}
     return build(task(threshold=0.5, onnx=str(folder / "model.onnx"), expected_risks=risks))
 
 

@@ -228,3 +228,14 @@ def test_series_patients_and_prevalence():
 def test_bad_input_is_named(risks, said):
     with pytest.raises(InputError, match=said):
         evaluate_risks(risks, Y)
+
+
+def test_capped_risks_codes_for_no_score_and_a_reversed_rival_do_not_pass_in_silence():
+    rng = np.random.default_rng(0)
+    risk = rng.uniform(0.02, 0.7, 900)
+    y = rng.random(900) < risk
+    capped = [">30%" if each > 0.3 else f"{each:.1%}" for each in risk]
+    assert evaluate_risks(capped, y)["conclusion"] == "not_valid"
+    with pytest.raises(InputError, match="-1 is the only value below 0"):
+        evaluate_risks(np.where(np.arange(900) % 6, (7 * risk).round(), -1), y)
+    assert "wrong way round" in report(evaluate_risks(risk, y, against=1 - risk))

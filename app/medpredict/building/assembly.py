@@ -68,7 +68,7 @@ def build(task: str | os.PathLike[str] | Task, data: Any = None, **reading: Any)
     ]
     notes.append(f"Explanations compare a patient with {who}: {listed(shown, 12)}.")
     origin = (
-        "An equation that was typed in" if task.formula else f"The file {Path(str(task.onnx)).name}"
+        "The equation of a task file" if task.formula else f"The file {Path(str(task.onnx)).name}"
     )
     history: History = {"origin": f"{origin}. {task.source}".strip(), "notes": notes}
     estimator = replace(estimator, reference=reference)

@@ -1,5 +1,6 @@
 """Find which feature each input of an ONNX graph takes, and which output is the disease."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from medpredict.building.verification import meets, mismatch
-from medpredict.errors import listed, quoted
+from medpredict.errors import InputError, listed, quoted
 from medpredict.files.labels import known_meanings, label_key
-from medpredict.ml.expressions import as_numbers
+from medpredict.ml.arrays import Floats
+from medpredict.ml.expressions import as_numbers, level_values
 from medpredict.ml.onnx_graph import Graph, open_graph
 from medpredict.ml.onnx_model import DTYPES, OnnxModel
 from medpredict.task.definition import Task
@@ -17,6 +19,7 @@ from medpredict.task.feature import Feature, TaskError
 from medpredict.task.names import Match
 
 _MOST_BYTES = 100 * 2**20
+_TRIAL_ROWS = 200
 
 
 def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
@@ -50,20 +53,57 @@ def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
     note = f"The risk is the graph's output {quoted(output)}"
     if outputs[output].shape[1] == len(graph.classes) == 2:
         taken = graph.classes[column]
-        _refuse_healthy_class(task, taken, graph.classes[1 - column])
+        _require_disease(task, taken, graph.classes[1 - column])
         note += f", for its class {quoted(taken)}"
-    return replace(model, output=output, column=column), [f"{note}."]
+    model = replace(model, output=output, column=column)
+    _require_probabilities(task, model)
+    if len(model.inputs) == 1:
+        _require_distinct_values(task, model, X)
+    return model, [f"{note}."]
 
 
-def _refuse_healthy_class(task: Task, taken: str, other: str) -> None:
-    meanings = known_meanings(task, [label_key(taken), label_key(other)])
-    if meanings.get(label_key(taken)) == 0 or meanings.get(label_key(other)) == 1:
+def _require_disease(task: Task, taken: str, other: str) -> None:
+    """Either class's probability would meet an example, so the class's own name must say it."""
+    keys = label_key(taken), label_key(other)
+    meanings = {"0": 0, "1": 1} if task.one_is_disease and {*keys} == {"0", "1"} else {}
+    meanings |= known_meanings(task, keys)
+    if (meanings.get(keys[0]), meanings.get(keys[1])) not in ((1, 0), (1, None), (None, 0)):
         raise TaskError(
             "expected_risks",
-            f"they are those of the graph's class {quoted(taken)}, and not of {task.labels[1]}. "
-            f"Give the risks of {quoted(other)}. Or, if {quoted(taken)} does mean the disease, say "
-            f'so with label_spellings = [["{other}"], ["{taken}"]].',
+            f"they are those of the graph's class {quoted(taken)}, and nothing says that this is "
+            f"{task.labels[1]}. If it is, add label_spellings = {json.dumps([[other], [taken]])}. "
+            f"If not, give the risks of {quoted(other)}.",
         )
+
+
+def _require_distinct_values(task: Task, model: OnnxModel, X: Floats) -> None:
+    """In a matrix, two features that are equal in every example could be swapped unnoticed."""
+    first_with: dict[bytes, str] = {}
+    for name, values in zip(task.names, _as_numbers(model, X).T, strict=True):
+        if (twin := first_with.setdefault(values.tobytes(), name)) != name:
+            reason = f"nothing shows that {twin} and {name} are in the graph's order."
+            raise TaskError("expected_risks", f"{reason} Add an example in which they differ.")
+
+
+def _as_numbers(model: OnnxModel, X: Floats) -> Floats:
+    X = np.where(np.isnan(X), model.fills, X)
+    for at, levels in enumerate(model.levels):
+        if levels and (table := as_numbers(levels)) is not None:
+            X[:, at] = level_values(table, X[:, at])
+    return X
+
+
+def _require_probabilities(task: Task, model: OnnxModel) -> None:
+    low, high = task.ranges.T
+    X = np.where(np.random.default_rng(0).random((_TRIAL_ROWS, len(low))) < 0.5, low, high)
+    try:
+        model.predict(X)
+    except InputError:
+        raise TaskError(
+            "onnx",
+            "for some values that the task accepts, it fails or gives a number outside 0 to 1. It "
+            "must be a classifier that gives probabilities.",
+        ) from None
 
 
 def _match_inputs(task: Task, graph: Graph) -> list[list[int]]:

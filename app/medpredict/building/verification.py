@@ -28,10 +28,12 @@ def meets(task: Task, risk: Floats) -> Bools:
 def mismatch(task: Task, risk: Floats) -> TaskError:
     at = int(meets(task, risk).argmin())
     title, expected = list(task.expected_risks.items())[at]
+    has_gap = task.onnx and np.isnan(task.example_rows([title])).any()
+    hint = " An exported model may treat a gap differently from the original." if has_gap else ""
     return TaskError(
         f"expected_risks.{title}",
         f"the model gives {risk[at]:.{max(len(expected), 6)}g}, and not {expected}. Check the "
-        "model, and the example's values, units and order, against their source.",
+        f"model, and the example's values, units and order, against their source.{hint}",
     )
 
 

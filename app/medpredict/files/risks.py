@@ -104,9 +104,11 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     is_percent = has_sign | (scale == "percent")
     values = np.where(is_percent, np.round(numbers / 100, 15), numbers)
     flag = "--" + option.replace("_", "-")
+    are_limits = np.array(list(map(is_limit, digits)))
     faults = {
         "is empty.": np.isnan(numbers),
         "is not a number.": np.isinf(numbers),
+        "is only a limit, and not the risk itself.": are_limits & (scale != "points"),
         f"lacks the % sign of the others. If it is a percentage too, give {flag} percent.": (
             needs_sign
         ),
@@ -121,8 +123,8 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
         note += f" If it holds percentages, put % in its header, or give {flag} percent."
     if scale == "probability" and has_sign.any():
         note += f" Cells with a % sign were divided by 100: {has_sign.sum():,}."
-    if limits := sum(map(is_limit, digits)):
-        note += f" Cells with a sign such as < were read as that limit: {limits:,}."
+    if scale == "points" and are_limits.any():
+        note += f" Cells with < or > were read as that limit: {are_limits.sum():,}."
     return Risks(values, errors, {"column": header, "scale": scale, "note": note})
 
 
@@ -153,6 +155,13 @@ def _find_scale(header: str, numbers: Floats, option: str) -> tuple[Scale, str]:
     are_slips = len(outside) <= max(0.02 * len(numbers), min(10, 0.05 * len(numbers)))
     if len(fractions) and (are_codes or are_slips):
         return "probability", "all but a few of its distinct values lie in that range"
+    if np.unique(numbers[numbers < 0]).tolist() in ([-1], [-9]):
+        raise InputError(
+            f"In {quoted(header)}, {numbers.min():g} is the only value below 0. If it means no "
+            "score, empty those cells. If it is a score, give",
+            "unknown_scale",
+            **{option: "points"},
+        )
     return "points", "it has values outside 0 to 1, and no sign of being percentages"
 
 

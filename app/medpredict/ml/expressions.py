@@ -23,6 +23,7 @@ LAST_STEPS = "risk", "log_odds"
 
 _LONGEST_STEP = 10_000  # characters
 _MOST_OPERATIONS = 30_000
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
 
 
 def _finite(function: np.ufunc, *values: Floats) -> Floats:
@@ -159,6 +160,7 @@ class _Compiler:
         self.used_features: set[int] = set()
 
     def add_step(self, name: str, text: str, is_last: bool) -> None:
+        text = text.translate(_TYPESET)
         self._step, self._text = name, text
         if name_in_text(name) != name or not name.isidentifier():
             raise _error(name, "a step's name is a letter, then letters, digits and _.")
@@ -206,6 +208,8 @@ class _Compiler:
                 return self._apply(_choose, *map(self._value, (test, if_true, if_false)))
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(node, name, arguments)
+            case ast.Tuple([_, second, *_]):
+                raise self._fault(second, "a comma comes before it. Write decimals with a point.")
         raise self._fault(node, "an equation cannot hold this.")
 
     def _named(self, node: ast.expr, name: str) -> int:

@@ -171,6 +171,8 @@ def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
         f"(--against-threshold), {changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
+    if (other["auc"]["high"] or 1) < 0.5:
+        note += " It ranks the wrong way round, as a chance of survival would, so this is no match."
     if other["unusable_rows"]:
         note += f" Rows left out for lack of a usable value in it: {other['unusable_rows']:,}."
     return note
