@@ -114,7 +114,7 @@ def test_the_route_takes_the_options_and_a_bad_time_is_a_bad_row():
     rows = followed(800, competing=0.2).assign(risk=lambda frame: expit(frame.marker))
     rows.loc[3, "years"] = -1
     with in_process() as client:
-        query = OPTIONS | {"risk_column": "risk", "competing_label": 2}
+        query = OPTIONS | {"risk_column": "risk", "competing_label": 2, "threshold": 0.3}
         result = client.post("/evaluate", params=query, content=rows.to_csv(index=False)).json()
     assert [each["row"] for each in result["skipped"]] == [5]
     assert (

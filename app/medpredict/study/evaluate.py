@@ -232,8 +232,8 @@ def _describe(
     """All that can be said without a model."""
     follow_up = {"follow_up": cohort.follow_up.counts(cohort.y)} if cohort.follow_up else {}
     return {
-        **follow_up,
-        **appraisal,  # type: ignore[typeddict-item]
+        **follow_up,  # type: ignore[typeddict-item]
+        **appraisal,
         "advice": "",
         "next_command": None,
         "model": None,
