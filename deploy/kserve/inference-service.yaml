@@ -13,6 +13,10 @@ spec:
         ports:
           - { containerPort: 8000, protocol: TCP }
         env:
+          # The pod does not start until this Secret exists. See docs/deployment.md.
+          - name: MEDPREDICT_API_KEYS
+            valueFrom:
+              secretKeyRef: { name: medpredict, key: api-keys }
           - { name: PROTOCOL, value: v2 }
           - { name: MEDPREDICT_DRAIN_DELAY, value: "5" }
           # For your own models. KServe mounts the folder read-only at /mnt/models.
@@ -32,6 +36,7 @@ spec:
           limits: { cpu: "1", memory: 1Gi }
         securityContext:
           runAsNonRoot: true
+          seccompProfile: { type: RuntimeDefault }
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: { drop: [ALL] }

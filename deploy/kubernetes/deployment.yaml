@@ -29,6 +29,10 @@ spec:
           ports:
             - { name: http, containerPort: 8000 }
           env:
+            # The pod does not start until this Secret exists. See docs/deployment.md.
+            - name: MEDPREDICT_API_KEYS
+              valueFrom:
+                secretKeyRef: { name: medpredict, key: api-keys }
             # Keep serving after SIGTERM, until every proxy has heard that the pod is going.
             - { name: MEDPREDICT_DRAIN_DELAY, value: "5" }
             - { name: MEDPREDICT_SHUTDOWN_TIMEOUT, value: "20" }

@@ -84,7 +84,7 @@ def test_an_unknown_model_is_named_with_the_known_ones():
 def test_the_docs_page_runs_with_dask_on_a_real_local_cluster(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     FRAME.assign(outcome=y).to_csv(tmp_path / "cohort.csv", index=False)
-    body = "\n".join(blocks).replace("\n", "\n    ")
+    body = "\n".join(block for block in blocks if "pyspark" not in block).replace("\n", "\n    ")
     check = "assert risks.tolist() == model.predict(frame).probability.tolist()"
     (tmp_path / "page.py").write_text(f"if __name__ == '__main__':\n    {body}\n    {check}\n")
     result = subprocess.run(

@@ -20,7 +20,9 @@ MANIFESTS = {path.name: yaml.safe_load(path.read_text()) for path in FOLDER.glob
 KUSTOMIZATION = MANIFESTS.pop("kustomization.yaml")
 POD = MANIFESTS["deployment.yaml"]["spec"]["template"]["spec"]
 SETTINGS = {
-    e["name"].removeprefix("MEDPREDICT_").lower(): e["value"] for e in POD["containers"][0]["env"]
+    e["name"].removeprefix("MEDPREDICT_").lower(): e["value"]
+    for e in POD["containers"][0]["env"]
+    if "value" in e
 }
 KSERVE_FILE = ROOT / "deploy" / "kserve" / "inference-service.yaml"
 KSERVE = yaml.safe_load(KSERVE_FILE.read_text())["spec"]["predictor"]
@@ -41,6 +43,14 @@ REPLICAS = """
 def test_manifests_fit_their_schemas(name):
     assert name in KUSTOMIZATION["resources"]
     assert kubernetes_validate.validate(MANIFESTS[name], "1.33", strict=True)
+
+
+@pytest.mark.parametrize("pod", [POD, KSERVE], ids=["kubernetes", "kserve"])
+def test_a_pod_needs_its_keys_from_the_documented_secret(pod):
+    source = {"secretKeyRef": {"name": "medpredict", "key": "api-keys"}}
+    assert {"name": "MEDPREDICT_API_KEYS", "valueFrom": source} in pod["containers"][0]["env"]
+    command = "kubectl create secret generic medpredict --from-literal=api-keys="
+    assert command in (ROOT / "docs/deployment.md").read_text()
 
 
 def test_the_grace_period_covers_the_drain():
