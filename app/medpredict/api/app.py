@@ -10,7 +10,7 @@ from medpredict.api import form, pages, status
 from medpredict.api.http.auth import ApiKeys
 from medpredict.api.http.middleware import RequestMiddleware
 from medpredict.api.http.refusals import handle_http_exception
-from medpredict.api.openapi import name_schemas
+from medpredict.api.openapi import name_schemas, serve_document
 from medpredict.api.predict import json_routes
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
@@ -36,6 +36,7 @@ def build_app(state: AppState) -> FastAPI:
         version=__version__,
         description=_ABOUT,
         lifespan=state.lifespan,
+        openapi_url=None,
         docs_url=None,
         redoc_url=None,
         servers=[{"url": "."}],  # a relative URL works behind any path prefix
@@ -58,6 +59,7 @@ def build_app(state: AppState) -> FastAPI:
         RequestMiddleware, state.metrics, state.settings.access_log, state.refresh_if_stale
     )
 
+    serve_document(app)
     routes = RouterBuilder(app.router, keys)
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
@@ -78,8 +80,9 @@ def _follow_models(router: APIRouter, state: AppState, keys: ApiKeys) -> None:
     def rebuild() -> None:
         # Every route is added again, even if a model was only removed. FastAPI, and any app that
         # includes this router, notices a change only when a route is added.
-        for route in added:
-            router.routes.remove(route)
+        # The list is replaced, because a thread may be building the OpenAPI document from it.
+        outdated = set(map(id, added))
+        router.routes = [route for route in router.routes if id(route) not in outdated]
         start = len(router.routes)
         for predictor in state.predictors.values():
             for module in _MODEL_ROUTES:

@@ -1,11 +1,13 @@
 """OpenAPI for the endpoints that read and write their own bodies, which FastAPI cannot infer."""
 
+import asyncio
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-from fastapi import FastAPI
+import orjson
+from fastapi import FastAPI, Request, Response
 from pydantic import TypeAdapter
 
 from medpredict.api.http.query import Query
@@ -62,7 +64,10 @@ def name_schemas(app: FastAPI) -> None:
     generate = app.openapi
 
     def openapi() -> Json:
+        previous = app.openapi_schema
         document = generate()
+        if document is previous:  # FastAPI keeps it until the routes change
+            return document
 
         def hoist(node: Json) -> Json:
             if node.get("type") != "object" or "properties" not in node or "title" not in node:
@@ -74,6 +79,23 @@ def name_schemas(app: FastAPI) -> None:
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]  # the way that FastAPI's docs extend it
+
+
+def serve_document(app: FastAPI) -> None:
+    """FastAPI's own route builds the document on the event loop: for 100 models, for seconds."""
+    lock = asyncio.Lock()
+    encoded: Json | None = None
+    content = b""
+
+    async def openapi(_: Request) -> Response:
+        nonlocal encoded, content
+        async with lock:  # callers that arrive together share one build
+            document = await asyncio.to_thread(app.openapi)
+            if document is not encoded:
+                encoded, content = document, orjson.dumps(document)
+        return Response(content, media_type="application/json")
+
+    app.add_route("/openapi.json", openapi, include_in_schema=False)
 
 
 def _map_nodes(replace: Callable[[Json], Any], tree: Any) -> Any:

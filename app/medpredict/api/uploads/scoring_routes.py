@@ -20,9 +20,11 @@ from medpredict.api.predict.answers import reply_type
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.uploads.json_replies import WITH_SUMMARY, JsonWriter, Summary, validation_of
+from medpredict.api.uploads.likely_models import likely_tasks
 from medpredict.api.uploads.receiving import ReadQuery, Upload, read_upload, upload_content
 from medpredict.errors import InputError, Problem
 from medpredict.files.cohort import RawInput
+from medpredict.files.readers.formats import read_file
 from medpredict.files.scoring import Totals, Writer, blocks_to_score
 from medpredict.files.sheet import LeftOut
 from medpredict.files.table import Block, Table
@@ -115,11 +117,22 @@ class _ScoringJob:
     def _intended_model(self, upload: Upload) -> str | None:
         """Another model that can read the file, if no header names a feature of this one."""
         find_feature = self._predictor.task.name_table.find
-        for name, other in self._state.predictors.items():
-            with suppress(InputError), self._table(other.task, upload) as table:
+        for task in self._likely_tasks(upload):
+            with suppress(InputError), self._table(task, upload) as table:
                 if not table.layout.has_header or not any(map(find_feature, table.layout.header)):
-                    return name
+                    return task.name
         return None
+
+    def _likely_tasks(self, upload: Upload) -> list[Task]:
+        options = upload.options(self._query)
+        limit = self._state.settings.file_limits["max_unpacked_bytes"]
+        file = io.BytesIO(upload.content)
+        others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
+        try:
+            sheets = read_file(file, options["sheet"], options["encoding"], limit, is_upload=True)
+            return likely_tasks(sheets, others)
+        except InputError:  # the first refusal is the one to report
+            return []
 
     def _table(self, task: Task, upload: Upload) -> Table:
         limits = self._state.settings.file_limits
