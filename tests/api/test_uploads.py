@@ -170,3 +170,19 @@ def test_the_warnings_column(client):
 def test_the_accept_header_chooses_the_reply(client, accept, kind):
     reply = client.post(FILE, content=LINE, headers={"Accept": accept})
     assert reply.headers["Content-Type"].startswith(kind)
+
+
+@pytest.mark.parametrize(
+    "lines", [["application/json,"], [", ,application/json"], ["image/png", "application/json"]]
+)
+def test_accept_may_have_empty_elements_and_several_lines(client, lines):
+    reply = client.post(FILE, content=LINE, headers=[("Accept", line) for line in lines])
+    assert reply.headers["Content-Type"] == "application/json"
+
+
+def test_only_the_disposition_names_a_part(client):
+    def send(field, content_type):
+        return client.post(FILE, files={field: ("a.csv", f"{HEADER}\n{LINE}", content_type)})
+
+    assert send("file", 'text/csv; name="a.csv"').status_code == 200
+    assert send("other", 'text/csv; name="file"').status_code == 422

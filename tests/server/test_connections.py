@@ -273,6 +273,26 @@ def test_every_post_route_inflates_up_to_its_limit(client, coding, compress):
         )
 
 
+def test_a_gzip_body_may_have_several_members_which_share_the_limit(client):
+    def send(*members):
+        return client.post(FILE, content=b"".join(members), headers={"Content-Encoding": "gzip"})
+
+    parts = [f"{HEADER}\n".encode(), b"", f"{LINE}\n".encode() * 3000, LINE.encode()]
+    members = [gzip.compress(part, compresslevel=0) for part in parts]
+    assert send(*members).content == client.post(FILE, content=b"".join(parts)).content
+    assert send(*members, b"stray bytes").status_code == 422
+    assert send(*members, members[-1][:-1]).status_code == 422
+    assert send(gzip.compress(b" " * 1_000_000) * 70).status_code == 413
+    assert send(*members, members[1] * 10_000).status_code == 413
+
+
+@pytest.mark.parametrize("target", [b"/health", b"/health?a=/", b"", b"?a=/"])
+def test_the_target_may_be_an_absolute_url(server, target):
+    url = server.url.encode() + target
+    with connect(server, LAST.replace(b"/health", url)) as peer:
+        assert statuses(until_closed(peer)) == [200]
+
+
 def test_cors_is_off_until_origins_are_set_and_then_covers_errors(client):
     ours, other = {"Origin": "https://a.example"}, {"Origin": "https://b.example"}
     allowed = "Access-Control-Allow-Origin"

@@ -5,6 +5,7 @@ httptools has no limits of its own. The limits on a body are in `api/http/traffi
 
 import asyncio
 import math
+import re
 from time import monotonic
 from typing import Any
 
@@ -22,6 +23,7 @@ _PIECE_BYTES = 4096  # parsed at a time, which bounds the pipelined requests tha
 _ACTIVE_BYTES = 4096  # an upload counts as active when one read brings this much
 _CHECK_SECONDS = 0.5
 _SPARE_DESCRIPTORS = 100  # for model files, logs, pipes and replies that wait in files
+_EMPTY_PATH = re.compile(rb"^\w+://[^/?]+(?=\?|$)")  # an absolute URL such as http://host
 
 
 def connection_limit(settings: Settings) -> int:
@@ -106,6 +108,8 @@ class LimitedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
         self._check_head()
+        if not self.url.startswith(b"/"):
+            self.url = _EMPTY_PATH.sub(rb"\g<0>/", self.url)  # uvicorn needs a path
         if not self.parser.should_upgrade():
             self._is_idle = False
             self._read_deadline = math.inf

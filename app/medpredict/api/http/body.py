@@ -20,6 +20,8 @@ HAS_ARRIVED = "medpredict.body_has_arrived"  # our server sets this key once it 
 
 _SMALL_BYTES = 16 << 10
 _CODINGS = (b"gzip", b"x-gzip", b"deflate")
+_MAX_MEMBERS = 10_000
+_PIECE_BYTES = 16 << 10  # inflated at a time, because zlib copies whatever follows a member
 
 
 class Body:
@@ -98,16 +100,27 @@ class Body:
     def _inflate(self, body: bytes) -> bytes:
         if not self._is_compressed:
             return body
+        source, inflated = io.BytesIO(body), io.BytesIO()
+        for _ in range(_MAX_MEMBERS):  # gzip allows several, one after another
+            self._inflate_member(source, inflated)
+            if source.tell() == len(body):
+                return inflated.getvalue()
+        raise LimitError(f"The body has over {_MAX_MEMBERS:,} gzip members. Compress it as one.")
+
+    def _inflate_member(self, source: io.BytesIO, inflated: io.BytesIO) -> None:
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # reads both gzip's and zlib's header
-        try:
-            body = inflater.decompress(body, self._limit + 1)
-        except zlib.error:
-            raise InputError("The body is not in the Content-Encoding that it declares.") from None
-        if len(body) > self._limit:
-            raise self._too_long()
-        if not inflater.eof or inflater.unused_data:
-            raise InputError("The compressed body is cut short, or has bytes after its end.")
-        return body
+        while not inflater.eof:
+            piece = source.read(_PIECE_BYTES)
+            if not piece:
+                raise InputError("The compressed body is cut short, or has bytes after its end.")
+            try:
+                inflated.write(inflater.decompress(piece, self._limit + 1 - inflated.tell()))
+            except zlib.error:
+                message = "The body, or its end, is not in the Content-Encoding that it declares."
+                raise InputError(message) from None
+            if inflated.tell() > self._limit:
+                raise self._too_long()
+        source.seek(-len(inflater.unused_data), io.SEEK_CUR)
 
     def _too_long(self) -> LimitError:
         mebibytes = self._limit / 2**20

@@ -89,7 +89,8 @@ def negotiate(request: Request, *offered: str) -> str:
 
     With no preference, or no mention of anything that is offered, it is the first one offered.
     """
-    accept = request.headers.get("accept", "").lower()[:500] or "*/*"
+    ranges = ",".join(request.headers.getlist("accept")).lower()[:500].split(",")
+    accept = ",".join(each for each in ranges if "/" in each or "*" in each) or "*/*"
     try:
         quality = {kind: mimeparse.quality(kind, accept) for kind in offered}
     except ValueError:

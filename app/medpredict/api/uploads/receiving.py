@@ -58,17 +58,26 @@ def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]
     Starlette's form parser would write a big file to disk. python-multipart's FormParser has a
     reference cycle, which would keep the file in memory until the next garbage collection.
     """
-    headers: list[bytes] = []
-    content, ends = io.BytesIO(), []
+    names: list[bytes] = []
+    values: list[bytes] = []
+    content, begins, ends = io.BytesIO(), [], []
 
     def begin_part() -> None:
-        if headers:
+        begins.append(True)
+        if len(begins) > 1:
             raise InputError("Send one multipart field, named file. Options go in the query.")
-        headers.append(b"")
+
+    def add_name(data: bytes, start: int, end: int) -> None:
+        names.append(data[start:end].lower())
+        values.append(b"")
+
+    def set_value(data: bytes, start: int, end: int) -> None:
+        values[-1] = data[start:end]
 
     callbacks: Any = {
         "on_part_begin": begin_part,
-        "on_header_value": lambda data, start, end: headers.append(data[start:end]),
+        "on_header_field": add_name,
+        "on_header_value": set_value,
         "on_part_data": lambda data, start, end: content.write(memoryview(data)[start:end]),
         "on_end": lambda: ends.append(True),
     }
@@ -76,10 +85,12 @@ def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]
         MultipartParser(boundary, callbacks).write(body)
     if not (ends and boundary):
         raise InputError("The multipart body is malformed or cut short.")
-    parameters = {k: v for header in headers for k, v in parse_options_header(header)[1].items()}
-    if parameters.get(b"name") != b"file":
+    headers = dict(zip(names, values, strict=True))
+    _, disposition = parse_options_header(headers.get(b"content-disposition"))
+    _, of_type = parse_options_header(headers.get(b"content-type"))
+    if disposition.get(b"name") != b"file":
         raise InputError("The multipart body has no field named file.")
-    return content.getvalue(), parameters
+    return content.getvalue(), of_type | disposition
 
 
 def upload_content(rows: list[list[Any]]) -> Json:
