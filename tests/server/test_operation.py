@@ -135,6 +135,19 @@ def test_workers_add_up_their_metrics_and_a_dead_one_is_replaced(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_starved_worker_is_waited_for_and_replaced_at_once_if_it_dies():
+    with medpredict(workers=2) as server:
+        starved = server.workers[0]
+        starved.suspend()
+        try:
+            time.sleep(6.5)  # uvicorn's own default would kill it after 5 seconds
+            assert starved in server.workers
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                starved.kill()
+        eventually(lambda: f'"worker": {starved.pid}' in server.log)
+
+
 def test_neither_sighup_nor_trouble_with_the_metrics_folder_disturbs_the_workers(tmp_path):
     command = [sys.executable, "-m", "medpredict", "serve", "--port", "{port}", "--workers", 2]
     with launch(command, {"TMPDIR": tmp_path}) as server:

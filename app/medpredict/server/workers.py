@@ -29,6 +29,10 @@ from medpredict.settings import Settings
 
 log = logging.getLogger(__name__)
 
+# A worker that leaves a ping unanswered for this long is replaced. It cannot answer until it has
+# imported its modules, which on a starved host takes longer than uvicorn's default of 5 seconds.
+_SECONDS_TO_ANSWER = 120
+
 
 def serve(settings: Settings) -> None:
     configure_logs()
@@ -58,6 +62,9 @@ class _Supervisor(Multiprocess):
 
     def keep_subprocess_alive(self) -> None:
         before = list(self.processes)
+        for worker in before:
+            # With our copy of the worker's end of the pipe closed, its death ends a ping at once.
+            worker.child_conn.close()
         super().keep_subprocess_alive()
         for worker in before:
             if worker not in self.processes:
@@ -132,6 +139,7 @@ def _config(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Confi
         server_header=False,
         proxy_headers=False,
         ws="none",
+        timeout_worker_healthcheck=_SECONDS_TO_ANSWER,
         timeout_lame_duck=settings.drain_delay,
         timeout_graceful_shutdown=settings.shutdown_timeout,
     )
