@@ -24,6 +24,27 @@ tests:
           - exp_labels: { severity: warning, model: a, version: "1", feature: glucose }
             exp_annotations: { summary: glucose of a is distributed unlike in training. }
 
+  - name: two features move as far, but only one further than chance can take it
+    interval: 1m
+    input_series:
+      - { series: 'medpredict_drift_rows_total{model="a",version="1"}', values: 0+100x60 }
+      - { series: 'medpredict_drift_values_total{model="a",version="1",feature="age",bin="40"}', values: 0+70x60 }
+      - { series: 'medpredict_drift_values_total{model="a",version="1",feature="age",bin="inf"}', values: 0+30x60 }
+      - { series: 'medpredict_training_share{model="a",version="1",feature="age",bin="40"}', values: 0.5+0x60 }
+      - { series: 'medpredict_training_share{model="a",version="1",feature="age",bin="inf"}', values: 0.5+0x60 }
+      - { series: 'medpredict_chance_distance{model="a",version="1",feature="age"}', values: 0.27+0x60 }
+      - { series: 'medpredict_drift_values_total{model="a",version="1",feature="bmi",bin="40"}', values: 0+70x60 }
+      - { series: 'medpredict_drift_values_total{model="a",version="1",feature="bmi",bin="inf"}', values: 0+30x60 }
+      - { series: 'medpredict_training_share{model="a",version="1",feature="bmi",bin="40"}', values: 0.5+0x60 }
+      - { series: 'medpredict_training_share{model="a",version="1",feature="bmi",bin="inf"}', values: 0.5+0x60 }
+      - { series: 'medpredict_chance_distance{model="a",version="1",feature="bmi"}', values: 0.17+0x60 }
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: MedpredictInputDrift
+        exp_alerts:
+          - exp_labels: { severity: warning, model: a, version: "1", feature: bmi }
+            exp_annotations: { summary: bmi of a is distributed unlike in training. }
+
   - name: one route refuses a fifth, and another next to nothing
     interval: 1m
     input_series:

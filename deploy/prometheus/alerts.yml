@@ -12,9 +12,11 @@ groups:
             - max by (model, version, feature, bin) (medpredict_training_share)
           )) / 2
 
+      # A model that was trained or recalibrated on few rows is far from any sample by chance.
       - alert: MedpredictInputDrift
         expr: |
           medpredict:feature_distance:6h > 0.15
+          unless medpredict:feature_distance:6h <= max by (model, version, feature) (medpredict_chance_distance)
           or max by (model, version, feature) (medpredict_feature_shifted) == 1
         for: 15m
         labels: { severity: warning }

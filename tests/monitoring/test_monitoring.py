@@ -3,7 +3,9 @@
 import json
 import stat
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -11,6 +13,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from medpredict.bundled.simulate import simulate
+from medpredict.model.store import load
+from medpredict.monitoring.drift import DriftCounter
 from medpredict.monitoring.metrics import Metrics
 from medpredict.monitoring.prometheus import render
 from scripts.launch import launch, medpredict
@@ -72,6 +76,62 @@ def test_the_counts_move_in_steps_and_start_again_with_a_new_version(model_dir, 
         (model_dir / "diabetes.joblib").write_bytes(other_model.read_bytes())
         eventually(lambda: client.get(DRIFT).json()["model_version"] != drift["model_version"])
         assert client.get(DRIFT).json()["rows"] == 0
+
+
+def test_a_dead_workers_drift_counts_last_until_a_swap_and_do_not_come_back(model_dir, other_model):
+    path = model_dir / "diabetes.joblib"
+    with medpredict(workers=2, model_dir=model_dir) as server:
+
+        def put_in_service(content):
+            path.write_bytes(content)
+            version = load(path).version
+            eventually(lambda: metric(server.client, "model_info", version=version) == 2)
+
+        original = path.read_bytes()
+        eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2, seconds=60)
+        server.client.post(f"{ONE}/batch", json=listed(FASTING))
+        eventually(lambda: httpx.get(server.url + DRIFT).json()["rows"] == 400)
+        server.client.get(DRIFT, headers={"Connection": "close"})
+        dead = server.workers
+        for worker in dead:
+            worker.kill()
+        eventually(lambda: not any(worker.is_running() for worker in dead))
+        eventually(lambda: metric(server.client, "model_info", model="diabetes") == 2, seconds=60)
+        assert server.client.get(DRIFT).json()["rows"] == 400
+
+        put_in_service(other_model.read_bytes())
+        put_in_service(original)
+        assert server.client.get(DRIFT).json()["rows"] == 0
+        assert metric(server.client, "predictions_total") == 400
+
+
+def alert_fires(model, rows):
+    """The rule of alerts.yml, worked out from the series that a scrape would give."""
+    counter = DriftCounter(model)
+    counter.add(rows)
+    counts = counter.counters()
+    gauges, distances = counter.gauges(counts), Counter()
+    for (name, *labels), count in counts.items():
+        if name == "drift_values":
+            share = gauges["training_share", *labels]
+            distances[tuple(labels[:-1])] += abs(count / len(rows) - share) / 2
+    return any(
+        distance > max(0.15, gauges["chance_distance", *labels])
+        or gauges["feature_shifted", *labels]
+        for labels, distance in distances.items()
+    )
+
+
+def test_after_a_recalibration_on_100_rows_only_real_drift_raises_the_alert():
+    model, population = load("diabetes"), DIABETES.mark_missing(simulate(120_000, seed=2)[0])
+    false_alarms = found = 0
+    for rows in population.reshape(200, 600, -1):
+        profile = model.profile.recalibrated_on(DIABETES, rows[:100], rows[:100])
+        adapted = replace(model, profile=profile)
+        false_alarms += alert_fires(adapted, rows[100:])
+        found += alert_fires(adapted, rows[100:] * [1, 0.8, 1, 1, 1, 1, 1, 1])
+    assert false_alarms <= 10
+    assert found >= 190
 
 
 def test_a_model_of_format_1_says_that_it_cannot_tell():

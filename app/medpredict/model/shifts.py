@@ -7,6 +7,7 @@ and certainty alone on a million. Bonferroni's correction allows for the number 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -101,6 +102,19 @@ def find_shifts(
             effect = round(float(effect), 3)
             shifts.append(Shift(feature=feature.name, kind=kind, effect=effect, message=message))
     return sorted(shifts, key=lambda shift: -shift["effect"])
+
+
+def chance_distance(histogram: Histogram, rows: int, d: int) -> float:
+    """The share of rows in other bins that chance rarely exceeds, for any of `d` features.
+
+    Both the histogram and the new rows are samples. By Cauchy's inequality, their total variation
+    distance is at most half the root of Pearson's chi-square times (1/n + 1/m).
+    """
+    freedom = max(int(np.count_nonzero(histogram.counts)) - 1, 1)
+    variance = 2 / (9 * freedom)
+    z = NormalDist().inv_cdf(1 - _MOVE_ALPHA / d)
+    chi_square = freedom * (1 - variance + z * math.sqrt(variance)) ** 3  # Wilson and Hilferty
+    return math.sqrt(chi_square * (1 / histogram.counts.sum() + 1 / rows)) / 2
 
 
 class _Change(NamedTuple):

@@ -1,16 +1,22 @@
 """Count the values that each model in service is given, in the bins of its training rows."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
-from medpredict.model.shifts import Shift
+from medpredict.model.shifts import Histogram, Shift, chance_distance
 from medpredict.monitoring.sharing import Counts, Series
 
 # Rows are counted at least this many at a time, so that polling shows no single patient's values.
 STEP = 50
+_ROWS_TO_ALERT = 500  # the fewest that the rule in deploy/prometheus/alerts.yml judges
+
+
+def is_outdated(series: Series, versions: Container[str]) -> bool:
+    """Whether it is a drift count of a version that is not one of these."""
+    return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
 
 
 class DriftCounter:
@@ -43,21 +49,24 @@ class DriftCounter:
         return totals["drift_rows", *self._labels], shifts
 
     def gauges(self, totals: Counts) -> dict[Series, float]:
-        """The training rows' share of each bin, and whether each feature has shifted."""
+        """The training rows' share of each bin, its noise, and whether each feature has shifted."""
         shifted = {shift["feature"] for shift in self.judge(totals)[1] or ()}
         gauges: dict[Series, float] = {}
-        for feature, names, counts in self._histograms:
+        for feature, names, histogram in self._histograms:
+            counts = histogram.counts
             if not counts[:-1].any():  # the feature was never measured in training
                 continue
+            by_chance = chance_distance(histogram, _ROWS_TO_ALERT, len(self._histograms))
+            gauges["chance_distance", *self._labels, feature] = by_chance
             gauges["feature_shifted", *self._labels, feature] = float(feature in shifted)
             for name, share in zip(names, counts / counts.sum(), strict=True):
                 gauges["training_share", *self._labels, feature, name] = share
         return gauges
 
 
-def _named_histograms(predictor: Predictor) -> Iterator[tuple[str, list[str], Ints]]:
+def _named_histograms(predictor: Predictor) -> Iterator[tuple[str, list[str], Histogram]]:
     """Each feature's name, its bins' names (levels or upper edges), and their training counts."""
     features, histograms = predictor.task.features, predictor.profile.histograms
     for feature, histogram in zip(features, histograms, strict=False):  # a model may have none
         names = feature.levels or [f"{edge:.15g}" for edge in histogram.edges.tolist()]
-        yield feature.name, [*names, "(missing)"], histogram.counts
+        yield feature.name, [*names, "(missing)"], histogram

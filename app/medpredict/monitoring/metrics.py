@@ -10,7 +10,7 @@ import numpy as np
 
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
-from medpredict.monitoring.drift import DriftCounter
+from medpredict.monitoring.drift import DriftCounter, is_outdated
 from medpredict.monitoring.sharing import Counts, Series, SharedFolder
 from medpredict.validation.curves import tenth_of
 
@@ -65,6 +65,11 @@ class Metrics:
             for name, predictor in predictors.items():
                 self._gauges["model_info", name, predictor.version] = 1
                 self._counters["reload_failures", name] += 0  # so that an alert sees the first
+        if self.shared:
+            # A dead worker cannot restart its own drift counts, and a rollback would revive them.
+            versions = {predictor.version for predictor in predictors.values()}
+            continuing = versions & old.keys() if old else versions
+            self.shared.drop_from_dead(lambda series: is_outdated(series, continuing))
 
     def share(self) -> None:
         """Let the other workers see this one's counts."""

@@ -31,6 +31,7 @@ _COUNTERS = {
 _GAUGES = {
     "model_info": ("Workers that serve this version", *_VERSION),
     "training_share": ("The share of training rows in each bin", *_BIN),
+    "chance_distance": ("How far chance can move 500 rows from training", *_VERSION, "feature"),
     "feature_shifted": ("1 if the feature has shifted, over all rows so far", *_VERSION, "feature"),
 }
 

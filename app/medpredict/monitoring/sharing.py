@@ -11,7 +11,9 @@ chosen for the whole process by an environment variable, which `create_app` must
 import logging
 import os
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import orjson
@@ -34,9 +36,7 @@ class SharedFolder:
         try:
             if content != self._written or not self._path.exists():
                 self._folder.mkdir(mode=0o700, exist_ok=True)
-                draft = self._path.with_suffix(".part")
-                draft.write_bytes(content)
-                draft.replace(self._path)
+                _replace(self._path, content)
         except OSError as error:
             if not self._is_failing:
                 log.warning("cannot share metrics", extra={"error": error.strerror})
@@ -51,13 +51,31 @@ class SharedFolder:
             for path in set(self._folder.glob("*.json")) - {self._path}:
                 with suppress(OSError, ValueError):
                     counters, gauges = orjson.loads(path.read_bytes())
-                    if _is_alive(int(path.stem.partition("-")[0])):
+                    if _is_alive(path):
                         counters += gauges
                     total.update({tuple(series): value for series, value in counters})
         return total
 
+    def drop_from_dead(self, is_unwanted: Callable[[Series], bool]) -> None:
+        """Remove these counters from the files of the workers that have died."""
+        with suppress(OSError, ValueError):
+            for path in filterfalse(_is_alive, self._folder.glob("*.json")):
+                with suppress(OSError, ValueError):
+                    counters, _ = orjson.loads(path.read_bytes())
+                    kept = [each for each in counters if not is_unwanted(tuple(each[0]))]
+                    _replace(path, orjson.dumps([kept, []]))
 
-def _is_alive(pid: int) -> bool:
+
+def _replace(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, even if several workers write at once."""
+    draft = path.with_suffix(f".{os.getpid()}.part")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def _is_alive(path: Path) -> bool:
+    """Whether the worker that owns this file is running."""
+    pid = int(path.stem.partition("-")[0])
     try:
         if os.name == "posix":  # on Windows, this would end the process
             os.kill(pid, 0)
