@@ -1,19 +1,23 @@
 """Send a server on loopback the most that it allows, all at once, and watch /health and memory.
 
-The server is capped at 1 GiB (Linux only). The run fails if a request gets no clear answer, if
-/health takes a second, or if the server and its children together pass the cap. Then,
-with 1,024 descriptors, it meets connections that misbehave, and an ordinary upload must succeed.
+The server is capped at 1 GiB (Linux only), and keeps an audit log. The run fails if a request gets
+no clear answer, if /health takes a second, or if the server and its children together pass 800 MB.
+The same follows for a model of 500 features. Then, with 1,024 descriptors, it meets connections
+that misbehave, and an ordinary upload must succeed.
 """
 
 import io
 import resource
+import shutil
 import socket
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import httpx
 import openpyxl
@@ -21,49 +25,63 @@ import orjson
 import psutil
 
 from medpredict.bundled.simulate import simulate_csv
+from medpredict.model.store import BUNDLED_MODELS, save
 from medpredict.settings import Settings
+from medpredict.task.definition import Task
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
-from scripts.tasks import TASKS
+from scripts.tasks import TASKS, wide_model
 
 CAP = 1 << 30
-TASK, LIMITS = TASKS["breast-cancer"], Settings()
+MOST_MEGABYTES = 800
+LIMITS = Settings()
 
 
-def largest_requests() -> dict[str, tuple[str, bytes]]:
-    row = [feature.high for feature in TASK.features]  # thirty warnings a row: the longest replies
-    line = ",".join(map(str, row)).ljust(LIMITS.max_file_bytes // LIMITS.max_file_rows - 2)
-    text = "\n".join([",".join(TASK.names), *[line] * LIMITS.max_file_rows]).encode()
-    instances = [dict(zip(TASK.names, row, strict=True))] * LIMITS.max_batch_rows
+def largest_requests(task: Task) -> dict[str, tuple[str, bytes]]:
+    width, route = len(task.names), f"/predict/{task.name}"
+    file_rows = min(LIMITS.max_file_rows, LIMITS.max_file_values // width)
+    row = [feature.high for feature in task.features]  # a warning each: the longest replies
+
+    cells = ",".join(f"{value:g}" for value in row)
+    header = ",".join(["label", *task.names])
+    room = (LIMITS.max_file_bytes - len(header)) // file_rows - 1
+    lines = [f"{label},{cells}".ljust(room) for label in task.labels] * (file_rows // 2)
+    text = "\n".join([header, *lines]).encode()
+
+    instances = [row] * LIMITS.batch_rows_for(width)
     batch = orjson.dumps({"instances": instances}).ljust(LIMITS.max_batch_bytes)
 
     book, packed = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
-    for cells in [TASK.names, *[row] * 110_000]:  # just under the limit when unpacked
-        sheet.append(cells)
+    for values in [task.names, *[row] * (3_300_000 // width)]:  # just under the limit when unpacked
+        sheet.append(values)
     book.save(packed)
     return {
-        "CSV": ("file", text),
-        "workbook": ("file", packed.getvalue()),
-        "batch": ("batch?explain=true", batch),
+        "CSV": (f"{route}/file", text),
+        "workbook": (f"{route}/file", packed.getvalue()),
+        "batch": (f"{route}/batch?explain=true", batch),
+        "evaluation": (f"/evaluate/{task.name}", text),
     }
 
 
-def big_requests() -> bool:
-    requests, is_sound = largest_requests(), True
+def big_requests(task: Task, models: Path, audit_log: Path) -> bool:
+    requests, is_sound = largest_requests(task), True
     rounds = {name: [request] * 20 for name, request in requests.items()}
-    rounds["mixed"] = [*requests.values()] * 7
-    with medpredict() as server, ThreadPoolExecutor(32) as pool:
+    rounds["mixed"] = [*requests.values()] * 5
+    with (
+        medpredict(model_dir=models, audit_log=audit_log) as server,
+        ThreadPoolExecutor(32) as pool,
+    ):
         server.family[0].rlimit(psutil.RLIMIT_DATA, (CAP, CAP))
 
         def send(path: str, body: bytes | Iterable[bytes]) -> int:
-            url = f"/predict/{TASK.name}/{path}"
-            with server.client.stream("POST", url, content=body) as reply:
+            with server.client.stream("POST", path, content=body) as reply:
                 for _ in reply.iter_raw():
                     pass
                 return reply.status_code
 
         for name, batch in rounds.items():
-            jobs = [pool.submit(send, "file", (bytes(1_000_000) for _ in range(1000)))]
+            endless = (bytes(1_000_000) for _ in range(1000))
+            jobs = [pool.submit(send, f"/predict/{task.name}/file", endless)]
             jobs += [pool.submit(send, *request) for request in batch]
             slowest = memory = 0.0
             while not all(job.done() for job in jobs):
@@ -72,8 +90,9 @@ def big_requests() -> bool:
                 memory = max(memory, server.megabytes())
                 time.sleep(0.02)
             statuses = dict(Counter(job.result() for job in jobs))
-            print(f"{name}: {statuses}; slowest /health {slowest:.2f} s; at most {memory:.0f} MB")
-            is_sound &= set(statuses) <= {200, 413, 503} and slowest < 1 and memory < CAP / 1e6
+            print(f"{task.name}, {name}: {statuses}; /health {slowest:.2f} s; {memory:.0f} MB")
+            is_sound &= set(statuses) <= {200, 413, 503} and slowest < 1 and memory < MOST_MEGABYTES
+            audit_log.unlink(missing_ok=True)  # a round can write gigabytes
     return is_sound
 
 
@@ -94,7 +113,7 @@ def misbehave(server: Server, count: int, first: bytes, again: bytes, seconds: f
             time.sleep(0.001 if len(again) > 1 else 0.5)
 
 
-def bad_connections(seconds: float = 12) -> bool:
+def bad_connections(audit_log: Path, seconds: float = 12) -> bool:
     upload = b"POST /predict/diabetes/file HTTP/1.1\r\nHost: x\r\nContent-Length: 60000000\r\n\r\n"
     health = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
     kinds = {
@@ -107,7 +126,10 @@ def bad_connections(seconds: float = 12) -> bool:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
     command = ["sh", "-c", f"ulimit -n 1024 && exec {MEDPREDICT} serve --port {{port}}"]
     file, is_sound = simulate_csv(20_000, seed=1), True
-    with launch(command) as server, ThreadPoolExecutor(1) as pool:
+    with (
+        launch(command, {"MEDPREDICT_AUDIT_LOG": audit_log}) as server,
+        ThreadPoolExecutor(1) as pool,
+    ):
         # Each request of this client opens a connection of its own.
         newcomer = httpx.Client(base_url=server.url, headers={"Connection": "close"})
         for name, kind in kinds.items():
@@ -122,9 +144,19 @@ def bad_connections(seconds: float = 12) -> bool:
                 memory = max(memory, server.megabytes())
             job.result()
             print(f"{name}: uploads {dict(statuses)}; /health {slowest:.2f} s; {memory:.0f} MB")
-            is_sound &= set(statuses) == {200} and slowest < 1 and memory < CAP / 1e6
+            is_sound &= set(statuses) == {200} and slowest < 1 and memory < MOST_MEGABYTES
     return is_sound
 
 
+def overload() -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        models = shutil.copytree(BUNDLED_MODELS, Path(scratch, "models"))
+        wide, audit_log = wide_model(), Path(scratch, "audit.log")
+        save(wide, models / "wide.joblib")
+        tasks = TASKS["breast-cancer"], wide.task
+        results = [big_requests(task, models, audit_log) for task in tasks]
+        return all([*results, bad_connections(audit_log)])
+
+
 if __name__ == "__main__":
-    sys.exit(not all([big_requests(), bad_connections()]))
+    sys.exit(not overload())

@@ -25,7 +25,7 @@ TASK = TASKS["diabetes"]
 
 class Outcome(NamedTuple):
     failed: int
-    wrong: int
+    wrong: int  # answers, and lines too many or too few in the audit log
     versions: dict[str, int]  # right answers, by the version that they named
     megabytes: list[int]  # before each swap
 
@@ -60,6 +60,7 @@ def soak(seconds: float, swaps: int, connections: int) -> Outcome:
                 seen["failed"] += 1
                 connection.close()
                 continue
+            seen["rows"] += size
             answers = [answer["probability"] for answer in reply.get("predictions", [reply])]
             seen[version if answers == expected[version][at : at + size] else "wrong"] += 1
         return seen
@@ -67,7 +68,11 @@ def soak(seconds: float, swaps: int, connections: int) -> Outcome:
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(BUNDLED_MODELS, Path(scratch, "models"))
         path, megabytes = folder / "diabetes.joblib", []
-        with medpredict(model_dir=folder) as server, ThreadPoolExecutor(connections) as pool:
+        audit_log = Path(scratch, "audit.log")
+        with (
+            medpredict(model_dir=folder, audit_log=audit_log) as server,
+            ThreadPoolExecutor(connections) as pool,
+        ):
             deadline = time.monotonic() + seconds
             callers = [
                 pool.submit(keep_asking, server.port, deadline, n) for n in range(connections)
@@ -80,7 +85,11 @@ def soak(seconds: float, swaps: int, connections: int) -> Outcome:
                 else:
                     save(models[left % len(models)], path)
             seen = sum((caller.result() for caller in callers), Counter[str]())
-    return Outcome(seen.pop("failed", 0), seen.pop("wrong", 0), dict(seen), megabytes)
+        with audit_log.open("rb") as lines:
+            unlogged = seen.pop("rows", 0) - sum("probability" in orjson.loads(x) for x in lines)
+    return Outcome(
+        seen.pop("failed", 0), seen.pop("wrong", 0) + abs(unlogged), dict(seen), megabytes
+    )
 
 
 if __name__ == "__main__":

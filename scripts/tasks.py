@@ -7,6 +7,8 @@ import numpy as np
 from medpredict.bundled import BUNDLED, bundled_rows, bundled_task
 from medpredict.files.cohort import read_cohort
 from medpredict.ml.arrays import Floats, Ints
+from medpredict.model.predictor import Predictor
+from medpredict.model.profile import Profile
 from medpredict.task.definition import Task
 
 TASKS = {name: bundled_task(name) for name in BUNDLED}
@@ -20,6 +22,16 @@ def example(task: Task, title: str) -> list[float | str | None]:
 def training_rows(task: Task) -> tuple[Floats, Ints]:
     cohort = read_cohort(task, bundled_rows(task.name), training=True)
     return cohort.X, cohort.y
+
+
+def wide_model() -> Predictor:
+    """As many features as a task can have, all optional, and fitted far inside their ranges."""
+    features = {f"marker_{n:03}": {"range": [0, 9], "optional": True} for n in range(500)}
+    definition = {"name": "wide", "labels": ["well", "ill"], "algorithm": "forest"}
+    task = Task.from_dict(definition | {"features": features})
+    X = np.random.default_rng(0).uniform(1, 2, (100, len(features)))
+    y = np.arange(len(X)) % 2
+    return Predictor(task, fit(task, X, y, trees=5), 0.5, profile=Profile.of(task, X))
 
 
 def fit(task: Task, X: Floats, y: Ints, seed: int = 0, **options: Any) -> Any:

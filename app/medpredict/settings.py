@@ -32,14 +32,18 @@ class Settings(BaseSettings):
     access_log: bool = False
     audit_log: Path | None = None
     audit_inputs: bool = False
+    audit_timeout: Seconds = 3
 
     max_single_bytes: PositiveInt = 64 << 10
     max_batch_bytes: PositiveInt = 16 << 20
     max_batch_rows: PositiveInt = 10_000
+    max_batch_values: PositiveInt = 1_000_000
     max_file_bytes: PositiveInt = 64 << 20
     max_file_rows: PositiveInt = 250_000
+    max_file_values: PositiveInt = 8_000_000
     max_unpacked_bytes: PositiveInt = MAX_UNPACKED_BYTES
     max_explain_rows: PositiveInt = 10_000
+    max_reply_bytes: PositiveInt = 256 << 20
     max_big_requests: PositiveInt = 4
     queue_timeout: Seconds = 5
     body_timeout: Seconds = 30
@@ -56,9 +60,19 @@ class Settings(BaseSettings):
         """As a `Table` takes them."""
         return {
             "max_rows": self.max_file_rows,
+            "max_values": self.max_file_values,
             "max_unpacked_bytes": self.max_unpacked_bytes,
             "is_upload": True,
         }
+
+    @property
+    def max_bytes_in_transit(self) -> int:
+        """Half of what full queues of the largest bodies would take, but room for one of each."""
+        return max(self.max_big_requests, 2) * (self.max_file_bytes + self.max_batch_bytes) // 2
+
+    def batch_rows_for(self, features: int) -> int:
+        """A row counts as one value for each feature, whether or not it was measured."""
+        return min(self.max_batch_rows, max(self.max_batch_values // features, 1))
 
     @field_validator("api_keys", mode="before")
     @classmethod

@@ -215,7 +215,7 @@ def test_at_the_limit_on_connections_the_stalest_one_makes_way():
 
 
 def test_stalled_uploads_that_fill_the_memory_for_bodies_make_way():
-    limits = {"max_big_requests": 2, "max_file_bytes": 1_000_000, "max_batch_bytes": 1}
+    limits = {"max_big_requests": 4, "max_file_bytes": 1_000_000, "max_batch_bytes": 1}
     with medpredict(**limits) as server, ExitStack() as stack:
         request = post(FILE, b"1" * 950_000, length=999_999)
         stalled = [stack.enter_context(connect(server, request)) for _ in range(2)]
@@ -233,7 +233,7 @@ def test_a_long_job_stops_at_its_next_block(event):
         max_explain_rows=rows, shutdown_timeout=1, max_big_requests=1, queue_timeout=0.1
     ) as server:
         with connect(server, request + HEALTH) as peer:  # a pipelined request changes nothing
-            eventually(lambda: metric(server.client, "predictions_total"))
+            eventually(lambda: server.client.post(FILE, content=LINE).status_code == 503)
             assert server.client.post(FILE, content=LINE).headers["Retry-After"] == "1"
             if event == "SIGTERM":
                 server.process.terminate()
@@ -241,7 +241,8 @@ def test_a_long_job_stops_at_its_next_block(event):
                 assert server.process.wait(3) == 0
                 return
         eventually(lambda: metric(server.client, "requests_total", route=FILE, status="499"))
-        assert server.client.post(FILE, content=LINE).is_success
+        # The queue has one thread, which the whole job would keep for over ten seconds.
+        assert server.client.post(FILE, content=LINE, timeout=3).is_success
         assert metric(server.client, "predictions_total") < rows / 2
         assert '"error"' not in server.log
 

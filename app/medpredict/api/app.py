@@ -56,7 +56,11 @@ def build_app(state: AppState) -> FastAPI:
             expose_headers=["*"],
         )
     app.add_middleware(
-        RequestMiddleware, state.metrics, state.settings.access_log, state.refresh_if_stale
+        RequestMiddleware,
+        state.metrics,
+        state.settings.access_log,
+        state.refresh_if_stale,
+        state.recorder.refused,
     )
 
     serve_document(app)
@@ -64,7 +68,7 @@ def build_app(state: AppState) -> FastAPI:
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
     evaluation_routes.add_service_routes(routes, state)
-    inference_routes.add_service_routes(routes)
+    inference_routes.add_service_routes(routes, state)
     pages.add_routes(routes)
     name_schemas(app)
     return app

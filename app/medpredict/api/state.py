@@ -3,24 +3,20 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any
-
-from starlette.requests import Request
 
 from medpredict.api.batcher import MicroBatcher
-from medpredict.api.http.middleware import context_of
 from medpredict.api.http.queue import WorkQueue
 from medpredict.api.http.traffic import TrafficLimiter
+from medpredict.api.recording import Recorder
 from medpredict.api.registry import Registry
 from medpredict.errors import LimitError
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
-from medpredict.monitoring.audit import AuditLog
 from medpredict.monitoring.metrics import Metrics
 from medpredict.settings import Settings
 
@@ -35,11 +31,9 @@ class AppState:
         self.settings = settings
         self.registry = Registry(settings.model_dir)
         self.metrics = Metrics(metrics_folder)
-        self.audit = (
-            AuditLog(settings.audit_log, settings.audit_inputs) if settings.audit_log else None
-        )
+        self.recorder = Recorder(settings, self.metrics)
         self.batcher = MicroBatcher(self.predict)
-        capacity = settings.max_big_requests * (settings.max_file_bytes + settings.max_batch_bytes)
+        capacity = settings.max_bytes_in_transit
         self.traffic = TrafficLimiter(capacity, settings.body_timeout, settings.min_body_rate)
         # There are two queues, so that a batch of milliseconds does not wait behind a long file.
         self.batch_queue = WorkQueue(settings.max_big_requests, settings.queue_timeout)
@@ -58,20 +52,10 @@ class AppState:
         self.metrics.count_predictions(predictor, predictions)
         return predictions
 
-    def record(
-        self,
-        request: Request,
-        predictions: Predictions,
-        rows: int,
-        patients: Iterable[tuple[int, Mapping[str, Any]]],
-    ) -> None:
-        """Log the answers before they are sent. `patients` is read only by the audit log."""
-        context = context_of(request.scope)
-        context.model_version = predictions.model_version
-        context.rows_answered += rows
-        if self.audit:
-            origin = {"request_id": context.id, "caller": context.caller}
-            self.audit.record(origin, predictions, patients)
+    async def check_ready(self) -> None:
+        """A worker does not start without a model, and never drops its last one."""
+        if self.recorder.audit:
+            await self.recorder.audit.check()
 
     def check_explained(self, rows: int) -> None:
         limit = self.settings.max_explain_rows
@@ -111,6 +95,8 @@ class AppState:
             await asyncio.wait(tasks)
             self._stale_at = monotonic()
             self.metrics.share()
+            if self.recorder.audit:
+                await self.recorder.audit.drain()
 
     async def _watch_folder(self) -> None:
         while True:

@@ -21,6 +21,8 @@ from medpredict.model.shifts import NO_DISTRIBUTION, Shift
 from medpredict.monitoring.drift import STEP
 from medpredict.monitoring.sharing import Counts, Series
 
+NOT_READY = {503: "The audit log cannot be written"}
+
 
 class Health(TypedDict):
     status: Literal["ok"]
@@ -61,7 +63,7 @@ def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
         return {"status": "ok"}
 
     async def ready() -> Readiness:
-        # A worker does not start without a model, and never drops its last one.
+        await state.check_ready()
         return {"status": "ready", "models": list(state.predictors)}
 
     async def metrics() -> Response:
@@ -76,7 +78,7 @@ def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
 
     routes.add("GET", "/models", models, "Names and versions of the models")
     routes.add("GET", "/health", health, "The process is alive", needs_key=False)
-    routes.add("GET", "/ready", ready, "Every model is loaded", needs_key=False)
+    routes.add("GET", "/ready", ready, "Predictions can be given", dict, NOT_READY, needs_key=False)
     routes.add("GET", "/metrics", metrics, "Prometheus metrics", response_class=PlainTextResponse)
 
 

@@ -1,10 +1,10 @@
-"""Score on a running service. Only the features are sent: ids and notes stay on this machine."""
+"""Score on a running service. Only the features are sent, and the ids if the user asks."""
 
 import ipaddress
 import re
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -49,11 +49,14 @@ class RemoteModel:
     def close(self) -> None:
         self._client.close()
 
-    def predict_matrix(self, X: Floats, explain: bool, threshold: float | None) -> Predictions:
+    def predict_matrix(
+        self, X: Floats, explain: bool, threshold: float | None, ids: Sequence[str] = ()
+    ) -> Predictions:
         query = {"explain": explain} | ({} if threshold is None else {"threshold": threshold})
         answers: list[dict[str, Any]] = []
         while len(answers) < len(X):
-            answers += self._answers(X[len(answers) : len(answers) + self._batch_size], query)
+            part = slice(len(answers), len(answers) + self._batch_size)
+            answers += self._answers(X[part], ids[part], query)
         return Predictions(
             self.task,
             X,
@@ -74,10 +77,11 @@ class RemoteModel:
         contributions = np.array(values).reshape(-1, len(names))
         return Explanation(names, units, np.array(bases), contributions, notes)
 
-    def _answers(self, X: Floats, query: dict[str, Any]) -> list[dict[str, Any]]:
+    def _answers(
+        self, X: Floats, ids: Sequence[str], query: dict[str, Any]
+    ) -> list[dict[str, Any]]:
         """The answers for these rows, or none if they must be sent in smaller batches."""
-        has_words = any(feature.levels for feature in self.task.features)
-        instances = list(map(self.task.decode, X)) if has_words else np.ascontiguousarray(X)
+        instances = self._instances(X, ids)
         body = orjson.dumps({"instances": instances}, option=orjson.OPT_SERIALIZE_NUMPY)
         path = f"/predict/{self.task.name}/batch"
         response = self._request("POST", path, content=body, params=query)
@@ -91,6 +95,12 @@ class RemoteModel:
             raise MedpredictError(_REPLACED)
         answers: list[dict[str, Any]] = reply["predictions"]
         return answers
+
+    def _instances(self, X: Floats, ids: Sequence[str]) -> Floats | list[dict[str, Any]]:
+        if ids:
+            return [self.task.decode(row) | {"id": id} for row, id in zip(X, ids, strict=True)]
+        has_words = any(feature.levels for feature in self.task.features)
+        return list(map(self.task.decode, X)) if has_words else np.ascontiguousarray(X)
 
     def _json(self, response: httpx.Response) -> dict[str, Any]:
         if response.status_code == 401:

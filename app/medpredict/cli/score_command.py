@@ -25,7 +25,7 @@ from medpredict.errors import InputError
 from medpredict.extras import require_extra
 from medpredict.files.scoring import Totals, Writer, blocks_to_score
 from medpredict.files.sheet import column_of, describe_left_out
-from medpredict.files.table import Table
+from medpredict.files.table import Block, Table
 from medpredict.files.writers.csv_writer import CsvWriter
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
@@ -75,6 +75,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("MEDPREDICT_API_KEY") or first_key,
         help="for --url (default: MEDPREDICT_API_KEY, or the first of MEDPREDICT_API_KEYS)",
     )
+    parser.add_argument(
+        "--send-ids",
+        action="store_true",
+        help="for --url: send the file's id column too, for the service's audit log",
+    )
     parser.add_argument("--explain", action="store_true", help="add each feature's contribution")
     add_threshold(parser)
     add_reading(parser)
@@ -89,6 +94,8 @@ def run(options: argparse.Namespace) -> int:
         file = stack.enter_context(io.BufferedReader(raw))
         _check_output(file, options.output)
         table = stack.enter_context(Table(model.task, file, **reading(options)))
+        if options.send_ids and table.layout.id_column is None:
+            raise InputError("--send-ids needs a column of ids, with a name such as patient_id.")
         out = (
             stack.enter_context(replacing(options.output)) if options.output else sys.stdout.buffer
         )
@@ -97,9 +104,7 @@ def run(options: argparse.Namespace) -> int:
 
         with _writer(options, table, out, stack) as writer:
             for block in blocks_to_score(table):
-                predictions = model.predict_matrix(
-                    block.X, explain=options.explain, threshold=options.threshold
-                ).with_limits(block.limits)
+                predictions = _predict(model, options, table, block).with_limits(block.limits)
                 totals.add(block, predictions)
                 writer.write(block, predictions)
                 next(progress, None)
@@ -111,10 +116,21 @@ def run(options: argparse.Namespace) -> int:
 
 def _model(options: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
     if not options.url:
+        if options.send_ids:
+            raise InputError("--send-ids needs --url: without it, nothing is sent.")
         return load_model(options)
     from medpredict.cli.remote import RemoteModel  # httpx is slow to import
 
     return stack.enter_context(closing(RemoteModel(options.url, options.api_key, options.model)))
+
+
+def _predict(
+    model: "Predictor | RemoteModel", options: argparse.Namespace, table: Table, block: Block
+) -> Predictions:
+    if isinstance(model, Predictor) or not options.send_ids:
+        return model.predict_matrix(block.X, options.explain, options.threshold)
+    ids = [id for at, id in enumerate(table.ids_of(block) or ()) if at not in block.errors]
+    return model.predict_matrix(block.X, options.explain, options.threshold, ids)
 
 
 def _writer(options: argparse.Namespace, table: Table, out: IO[bytes], stack: ExitStack) -> Writer:

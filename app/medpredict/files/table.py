@@ -1,6 +1,7 @@
 """The whole pipe for a task: a file in, blocks of checked rows out, in bounded memory."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import IO, Self
 
 import numpy as np
 
-from medpredict.errors import InputError
+from medpredict.errors import InputError, LimitError
 from medpredict.files import MAX_UNPACKED_BYTES
 from medpredict.files.choice import Choice, too_many_rows
 from medpredict.files.layout import Wanted
@@ -16,10 +17,11 @@ from medpredict.files.readers.formats import read_file
 from medpredict.files.screening import RowScreen
 from medpredict.files.sheet import Chunk, Row
 from medpredict.files.values import RowParser, is_missing
-from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.arrays import Bools, Floats, blocks
 from medpredict.task.definition import Task
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
+_VALUES_AT_ONCE = 1 << 17
 
 
 @dataclass
@@ -27,7 +29,6 @@ class Block:
     chunk: Chunk  # each row is as wide as the header
     X: Floats  # the rows that have no error, in order
     errors: dict[int, str] = field(default_factory=dict)  # by the row's index in the chunk
-    refused: dict[str, int] = field(default_factory=dict)  # how many values, by feature
     limits: Bools | None = None  # which values of X were written like `<0.5`, if any were
 
     @property
@@ -46,6 +47,7 @@ class Table:
         columns: Mapping[str, str | None] | None = None,
         set_aside: Sequence[str] = (),
         max_rows: int | None = None,
+        max_values: int | None = None,
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
         is_upload: bool = False,
     ) -> None:
@@ -53,7 +55,8 @@ class Table:
         sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload)
         wanted = Wanted(task, columns or {}, set_aside)
         self._choice = choice = Choice(sheets, wanted, max_rows)
-        self.task, self._max_rows = task, max_rows
+        self.task, self._max_rows, self._max_values = task, max_rows, max_values
+        self.refused = Counter[str]()  # how many values so far, by feature
         self.source, self.layout, self.left_out = choice.sheet, choice.layout, choice.left_out
         self.parser = RowParser(task, self.layout.placements, self.layout.marks)
         self._screen = RowScreen(task, wanted, choice)
@@ -68,13 +71,14 @@ class Table:
         self, *, training: bool = False, cancelled: threading.Event | None = None
     ) -> Iterator[Block]:
         count = 0
-        for chunk in self._choice.chunks():
+        for chunk in self._chunks():
             if cancelled and cancelled.is_set():
                 raise CancelledError
             block = self._read_quickly(chunk, training) or self._read_cells(chunk, training)
             count += len(block.row_numbers)
             if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
                 raise too_many_rows(self._max_rows)
+            self._check_values(count)
             if block.row_numbers:
                 yield block
         if not count:
@@ -83,6 +87,24 @@ class Table:
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
         return None if column is None else block.chunk.column(column)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """A reader bounds a chunk's cells, but a task can have many more features than columns."""
+        most_rows = _VALUES_AT_ONCE // len(self.task.features)
+        for chunk in self._choice.chunks():
+            if len(chunk.row_numbers) <= most_rows:
+                yield chunk
+            else:
+                yield from (Chunk(chunk.rows[part]) for part in blocks(len(chunk.rows), most_rows))
+
+    def _check_values(self, rows: int) -> None:
+        features = len(self.task.features)
+        if self._max_values and rows * features > self._max_values:
+            raise LimitError(
+                f"For a model of {features} features, a file can have at most "
+                f"{self._max_values // features:,} rows. Split it, or use the `medpredict` "
+                "command, which takes any number."
+            )
 
     def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
         """A chunk in which every row has valid numbers needs no screening."""
@@ -104,7 +126,8 @@ class Table:
             self._apply_formats(rows)
         good = np.delete(X, list(errors), 0)
         limits = self.parser.limits([row[1] for at, row in enumerate(rows) if at not in errors])
-        return Block(Chunk(rows), good, errors, self.task.count_faults(faults), limits)
+        self.refused.update(self.task.count_faults(faults))
+        return Block(Chunk(rows), good, errors, limits)
 
     def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
         if all(is_missing(cells[column]) for column in self.layout.feature_columns):

@@ -99,11 +99,11 @@ class Metrics:
     def _count_pending(self) -> None:
         with self._lock:
             self._pending_rows = 0
-            by_predictor = defaultdict(list)
+            alike = defaultdict(list)  # a file that gives limits has a flagger with more warnings
             while self._pending:
                 predictor, predictions = self._pending.popleft()
-                by_predictor[predictor].append(predictions)
-            for predictor, parts in by_predictor.items():
+                alike[predictor, predictions.flagger].append(predictions)
+            for (predictor, _), parts in alike.items():
                 self._count_rows(predictor, parts)
 
     def _count_rows(self, predictor: Predictor, parts: list[Predictions]) -> None:
@@ -117,7 +117,7 @@ class Metrics:
         series: list[Series] = [("predictions", model, label) for label in task.labels]
         series += [("probabilities", model, band) for band in _BANDS]
         series += [("missing_values", model, name) for name in task.names]
-        series += [("warnings", model, w.feature, w.code) for w in predictor.flagger.warnings]
+        series += [("warnings", model, w.feature, w.code) for w in parts[0].flagger.warnings]
         counts = (
             np.bincount(positive, minlength=2),
             np.bincount(tenth_of(probability), minlength=10),

@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -28,6 +28,7 @@ class RequestContext:
     caller: str | None = None  # a fingerprint of the API key
     model_version: str | None = None
     rows_answered = 0
+    reasons: Sequence[str] = ()  # the codes of the problems, if it was refused
 
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -46,12 +47,18 @@ def context_of(scope: Scope) -> RequestContext:
     return context
 
 
+def _route_of(scope: Scope) -> str:
+    """The route's pattern. The URL itself could hold a patient's values."""
+    return getattr(scope.get("route"), "path", "other")
+
+
 @dataclass
 class RequestMiddleware:
     app: ASGIApp
     metrics: Metrics
     access_log: bool
     refresh_models: Callable[[], Awaitable[None]]
+    audit_refusal: Callable[[Scope, str, int], Awaitable[None]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -66,6 +73,8 @@ class RequestMiddleware:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                if status >= 400:
+                    await self.audit_refusal(scope, _route_of(scope), status)
                 request_id = b"x-request-id", context.id.encode()
                 message["headers"] = [*message.get("headers", ()), request_id]
             await send(message)
@@ -74,12 +83,12 @@ class RequestMiddleware:
             await self.app(scope, receive, send_with_id)
         except ClientDisconnect:
             status = CLIENT_GONE
+            await self.audit_refusal(scope, _route_of(scope), status)
         finally:
             self._record(scope, context, status, perf_counter() - started)
 
     def _record(self, scope: Scope, context: RequestContext, status: int, seconds: float) -> None:
-        # This is the route's pattern. The URL itself could hold a patient's values.
-        route = getattr(scope.get("route"), "path", "other")
+        route = _route_of(scope)
         self.metrics.count_request(route, status, seconds)
         if self.access_log:
             fields = {"method": scope["method"], "route": route, "status": status}

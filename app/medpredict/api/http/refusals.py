@@ -63,6 +63,7 @@ def as_query(options: Options) -> str:
 
 def error_response(error: BaseException, request: Request, path: str) -> Response | None:
     """The reply for an error, or None if the app's exception handlers should deal with it."""
+    context_of(request.scope).reasons = _reasons(error)
     match error:
         case LimitError():
             return _response(path, 413, error.problems)
@@ -90,6 +91,17 @@ async def handle_http_exception(request: Request, error: Any) -> Response:
     kind, message = _BY_STATUS.get(error.status_code, ("http_error", str(error.detail)))
     path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
     return _response(path, error.status_code, [Problem((), message, kind)], error.headers)
+
+
+def _reasons(error: BaseException) -> list[str]:
+    match error:
+        case InputError():
+            return [problem.type for problem in error.problems]
+        case HttpError():
+            return [error.problem.type]
+        case UnavailableError():
+            return [error.type]
+    return []
 
 
 def _has_handler(error: Exception, request: Request) -> bool:

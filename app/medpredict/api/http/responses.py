@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import IO
+from typing import IO, Any
 
 import mimeparse
 from starlette.requests import ClientDisconnect, Request
@@ -13,12 +13,13 @@ from starlette.types import Receive, Scope, Send
 
 from medpredict.api.http.refusals import HttpError
 from medpredict.api.http.traffic import TrafficLimiter, Transfer
-from medpredict.errors import UnavailableError
+from medpredict.errors import LimitError, UnavailableError
 
 JSON = "application/json"
 
 _REPLY_IN_MEMORY = 24 << 20  # a longer reply is kept in an anonymous temporary file
 _CHUNK = 256 << 10
+_NO_ROOM = "The service has no room for a reply this long. Split the request, or retry."
 _JSON_HEADER = b"content-type", JSON.encode()
 
 
@@ -32,16 +33,41 @@ class JsonReply(Response):
         self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_HEADER]
 
 
+class Spool(tempfile.SpooledTemporaryFile[bytes]):
+    """Text of a limited size that waits to be sent: in memory, or in an unnamed temporary file."""
+
+    def __init__(self, what: str, limit: int, in_memory: int) -> None:
+        super().__init__(in_memory)
+        self._what, self._limit = what, limit
+        self._written = 0
+
+    def write(self, text: Any) -> int:
+        self._written += len(text)
+        # The position is slow to ask for, and is less only if a writer has gone back.
+        if self._written > self._limit and self.tell() + len(text) > self._limit:
+            raise LimitError(
+                f"{self._what} would take over {self._limit:,} bytes. Send fewer rows."
+            )
+        try:
+            return super().write(text)
+        except OSError:
+            raise UnavailableError(_NO_ROOM, "no_room") from None
+
+
 @contextmanager
-def spooled_reply() -> Iterator[IO[bytes]]:
+def spooled_reply(limit: int) -> Iterator[IO[bytes]]:
     """A file to write a big reply in. It stays open for `BigResponse`, unless the block fails."""
     with ExitStack() as on_failure:
         try:
-            yield on_failure.enter_context(tempfile.SpooledTemporaryFile(_REPLY_IN_MEMORY))
+            yield on_failure.enter_context(Spool("The reply", limit, _REPLY_IN_MEMORY))
         except OSError:
-            message = "The service has no room for a reply this long. Split the request, or retry."
-            raise UnavailableError(message, "no_room") from None
+            raise UnavailableError(_NO_ROOM, "no_room") from None
         on_failure.pop_all()
+
+
+def json_reply(content: bytes, traffic: TrafficLimiter) -> Response:
+    """Even a small request can get a reply that is long enough to count against the limits."""
+    return JsonReply(content) if len(content) <= _CHUNK else BigResponse(content, traffic)
 
 
 class BigResponse(Response):
@@ -61,6 +87,10 @@ class BigResponse(Response):
         headers = {**(headers or {}), "content-length": str(self._size)}
         super().__init__(headers=headers, media_type=media_type)
 
+    def close(self) -> None:
+        """Free a reply that will not be sent."""
+        self._file.close()
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._file.seek(0)
         try:
@@ -78,6 +108,8 @@ class BigResponse(Response):
                     has_more = self._file.tell() < self._size
                     await send({"type": "http.response.body", "body": chunk, "more_body": has_more})
                     transfer.advance(len(chunk))
+                    if has_more and await Request(scope, receive).is_disconnected():
+                        raise ClientDisconnect
         except (TimeoutError, UnavailableError):
             raise ClientDisconnect from None
         if self.background:

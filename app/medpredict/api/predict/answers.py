@@ -13,7 +13,7 @@ from medpredict.model.results import Predictions
 from medpredict.task.definition import Task
 from medpredict.task.warnings import InputWarning
 
-_ANSWERS_AT_ONCE = 250
+_VALUES_AT_ONCE = 10_000
 # A single reply starts with these keys, in this order.
 _FIRST_KEYS = dict.fromkeys(("model", "model_version", "prediction", "probability"))
 
@@ -81,7 +81,7 @@ def reply_opening(predictions: Predictions) -> bytes:
 
 
 def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) -> None:
-    """Write the reply in pieces, because with explanations and warnings it can come to 70 MB."""
+    """Write the reply in pieces, because each value can add a warning of some 200 bytes."""
     answers = predictions.records.copy()
     for index, problems in sorted(batch.failures.items()):
         answers.insert(index, {"error": " ".join(problem.msg for problem in problems)})
@@ -89,7 +89,7 @@ def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) ->
         if id is not None:
             answers[index] = {"id": as_sent(id), **answers[index]}
     out.write(reply_opening(predictions))
-    for part in blocks(len(answers), _ANSWERS_AT_ONCE):
+    for part in blocks(len(answers), _VALUES_AT_ONCE // len(predictions.task.names)):
         if part.start:
             out.write(b",")
         out.write(orjson.dumps(answers[part])[1:-1])  # without its brackets

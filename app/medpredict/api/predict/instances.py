@@ -103,7 +103,9 @@ class InstanceReader:
             message = "There is no instance: send at least one."
             raise InputError([Problem(("body", "instances"), message, "too_short")])
         if len(instances) > max_rows:
-            raise LimitError(f"A batch can have at most {max_rows:,} instances. Split it.")
+            raise LimitError(
+                f"For this model, a batch can have at most {max_rows:,} instances. Split it."
+            )
         return instances
 
     def _read_together(self, instances: list[Any]) -> tuple[list[FeatureValues], list[Id]]:

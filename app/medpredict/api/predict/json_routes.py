@@ -3,7 +3,8 @@
 import asyncio
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 from time import thread_time
 from typing import Any
 
@@ -14,12 +15,14 @@ from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
 from medpredict.api.http.body import Body
 from medpredict.api.http.query import BatchQuery, PredictQuery, Q, Query, parse_query
 from medpredict.api.http.queue import Checkpoint
-from medpredict.api.http.responses import BigResponse, JsonReply, spooled_reply
+from medpredict.api.http.responses import BigResponse, JsonReply, json_reply, spooled_reply
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict import answers
 from medpredict.api.predict.answers import as_sent, reply_type
 from medpredict.api.predict.instances import InstanceReader, ParsedBatch, in_body
 from medpredict.api.predict.patient_types import Id
+from medpredict.api.predict.sizes import is_light
+from medpredict.api.recording import AddAnswers
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.errors import InputError, Problem
@@ -27,6 +30,7 @@ from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.what_if import Curve, what_if
+from medpredict.monitoring.audit import Patient
 
 _QUICK_SECONDS = 0.001
 
@@ -88,38 +92,41 @@ class _JsonEndpoints:
                 )
             except InputError as error:
                 raise self._refusal(in_body(error.problems)) from None
-        state.record(request, predictions, 1, [(index, {"id": as_sent(id)})])
-        return JsonReply(answers.encode_single(predictions, index, id))
+        reply = answers.encode_single(predictions, index, id)
+        await state.recorder.answered(request, predictions, 1, [(index, {"id": as_sent(id)})])
+        return JsonReply(reply)
 
     async def batch(self, request: Request) -> Response:
         state, predictor = self._state, self._predictor
         query, query_problems = _read_query(request, BatchQuery)
 
         def answer(content: bytes) -> tuple[Predictions, ParsedBatch]:
-            batch = self.reader.batch(content, state.settings.max_batch_rows, query.partial)
+            max_rows = state.settings.batch_rows_for(len(predictor.task.names))
+            batch = self.reader.batch(content, max_rows, query.partial)
             self._count_refused(batch.problems)
             if query_problems or (batch.failures and not query.partial):
                 raise InputError([*query_problems, *batch.problems])
             if query.explain:
                 state.check_explained(len(batch.X))
-            predictions = state.predict(predictor, batch.X, query.explain, query.threshold)
-            good = (at for at in range(len(batch.ids)) if at not in batch.failures)
-            patients = ({"id": as_sent(batch.ids[at]), "row": at} for at in good)
-            state.record(request, predictions, len(batch.X), enumerate(patients))
-            return predictions, batch
+            return predictor.predict_matrix(batch.X, query.explain, query.threshold), batch
 
-        def answer_in_queue(content: bytes, _: Checkpoint) -> Response:
+        def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
             predictions, batch = answer(content)
-            with spooled_reply() as out:
+            add(predictions, _patients(batch))
+            with spooled_reply(state.settings.max_reply_bytes) as out:
                 answers.write_batch(out, predictions, batch)
             return BigResponse(out, state.traffic)
 
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
-        if query.explain or not body.is_small:
-            return await body.process(state.batch_queue, answer_in_queue)
+        if query.explain or not is_light(request, body, predictor.task):
+            queue = state.batch_queue
+            return await state.recorder.run(request, predictor, body, queue, answer_in_queue)
+        predictions, batch = answer(await body.read())
         reply = io.BytesIO()
-        answers.write_batch(reply, *answer(await body.read()))
-        return JsonReply(reply.getvalue())
+        answers.write_batch(reply, predictions, batch)
+        state.metrics.count_predictions(predictor, predictions)
+        await state.recorder.answered(request, predictions, len(predictions), _patients(batch))
+        return json_reply(reply.getvalue(), state.traffic)
 
     async def what_if(self, request: Request) -> Response:
         _, row, _ = await self._read_patient(request, Query)
@@ -131,7 +138,7 @@ class _JsonEndpoints:
             reply = answers.heading(own) | {"probability": own.probability.item(), "curves": curves}
             return orjson.dumps(reply)
 
-        return JsonReply(await self._state.batch_queue.run(work))
+        return json_reply(await self._state.batch_queue.run(work), self._state.traffic)
 
     def _explain(self, X: Floats, threshold: float | None) -> Predictions:
         """Explain one row in a thread, and note whether the next can join a batch instead.
@@ -172,6 +179,12 @@ class _JsonEndpoints:
         refused = (p for p in problems if p.type in ("missing", "out_of_range"))
         by_feature = Counter(str(problem.loc[-1]) for problem in refused)
         self._state.metrics.count_refused(self._predictor.name, by_feature)
+
+
+def _patients(batch: ParsedBatch) -> Iterator[Patient]:
+    indexes = count()
+    for row, id in enumerate(batch.ids):
+        yield None if row in batch.failures else next(indexes), {"id": as_sent(id), "row": row}
 
 
 def _read_query(request: Request, model: type[Q]) -> tuple[Q, list[Problem]]:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import IO, Annotated, Any, NotRequired
 from urllib.parse import quote
 
@@ -17,6 +18,7 @@ from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.responses import JSON, BigResponse, negotiate, spooled_reply
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.predict.answers import reply_type
+from medpredict.api.recording import AddAnswers
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.uploads.json_replies import WITH_SUMMARY, JsonWriter, Summary, validation_of
@@ -32,6 +34,7 @@ from medpredict.files.writers.csv_writer import CsvWriter
 from medpredict.files.writers.xlsx_writer import XLSX, XlsxWriter
 from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Shift
+from medpredict.monitoring.audit import Patient
 from medpredict.task.definition import Task
 
 CSV = "text/csv"
@@ -53,7 +56,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     async def score_file(request: Request) -> Response:
         job = _ScoringJob(state, predictor, request)
         body = Body(request, state.settings.max_file_bytes, state.traffic)
-        return await body.process(state.file_queue, job.run)
+        return await state.recorder.run(request, predictor, body, state.file_queue, job.run)
 
     def describe() -> Json:
         row = Annotated[int, Field(description="As a spreadsheet numbers it, counting the header")]
@@ -91,11 +94,15 @@ class _ScoringJob:
         self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
         self._totals = Totals(predictor.profile)
 
-    def run(self, body: bytes, checkpoint: Checkpoint) -> Response:
+    def run(self, body: bytes, checkpoint: Checkpoint, add: AddAnswers) -> Response:
         upload = read_upload(self._request, body, self._query)
-        with self._open(upload) as table, spooled_reply() as out:
+        limit = self._state.settings.max_reply_bytes
+        with self._open(upload) as table, spooled_reply(limit) as out:
             summary = Summary(table, self._totals) if self._media_type == WITH_SUMMARY else None
-            self._write(table, out, summary, checkpoint)
+            try:
+                self._write(table, out, summary, checkpoint, add)
+            finally:
+                self._state.metrics.count_refused(self._predictor.name, table.refused)
             headers = self._headers(table)
             if summary:
                 content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
@@ -139,7 +146,12 @@ class _ScoringJob:
         return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
 
     def _write(
-        self, table: Table, out: IO[bytes], summary: Summary | None, checkpoint: Checkpoint
+        self,
+        table: Table,
+        out: IO[bytes],
+        summary: Summary | None,
+        checkpoint: Checkpoint,
+        add: AddAnswers,
     ) -> None:
         state, query = self._state, self._query
         with self._writer(table, out) as writer:
@@ -147,13 +159,11 @@ class _ScoringJob:
                 checkpoint()
                 if query.explain:
                     state.check_explained(self._totals.scored + len(block.X))
-                predictions = state.predict(
-                    self._predictor, block.X, query.explain, query.threshold
+                predictions = self._predictor.predict_matrix(
+                    block.X, query.explain, query.threshold
                 ).with_limits(block.limits)
                 self._totals.add(block, predictions)
-                state.metrics.count_refused(self._predictor.name, block.refused)
-                patients = enumerate(_identities(table, block))
-                state.record(self._request, predictions, len(predictions), patients)
+                add(predictions, _patients(table, block))
                 writer.write(block, predictions)
                 if summary:
                     summary.add(block, predictions)
@@ -191,9 +201,8 @@ class _ScoringJob:
         return headers
 
 
-def _identities(table: Table, block: Block) -> Iterator[dict[str, Any]]:
-    """The id and number of each scored row, for the audit log."""
-    ids = table.ids_of(block)
-    for index, number in enumerate(block.row_numbers):
-        if index not in block.errors:
-            yield {"id": ids[index] if ids else None, "row": number}
+def _patients(table: Table, block: Block) -> Iterator[Patient]:
+    ids, indexes = table.ids_of(block), count()
+    for at, number in enumerate(block.row_numbers):
+        identity = {"id": ids[at] if ids else None, "row": number}
+        yield None if at in block.errors else next(indexes), identity

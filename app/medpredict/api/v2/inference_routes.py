@@ -1,5 +1,6 @@
 """The protocol's endpoints."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,17 +11,24 @@ from typing_extensions import TypedDict
 from medpredict import __version__
 from medpredict.api.http.body import Body
 from medpredict.api.http.middleware import context_of
+from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.refusals import HttpError
 from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.predict.sizes import is_light
+from medpredict.api.recording import AddAnswers
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
+from medpredict.api.status import NOT_READY
 from medpredict.api.v2.outputs import OUTPUTS, InferenceResponse, encode
 from medpredict.api.v2.tensors import InferenceRequest, decode
-from medpredict.errors import InputError
+from medpredict.errors import InputError, LimitError
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
-from medpredict.model.results import RowError
+from medpredict.model.results import Predictions, RowError
+from medpredict.monitoring.audit import Patient
 from medpredict.task.feature import Feature
+
+_LONGEST_AUDITED_ID = 256  # The line of each row repeats it.
 
 
 class ServerMetadata(TypedDict):
@@ -48,7 +56,7 @@ class ModelReadiness(TypedDict):
     ready: bool
 
 
-def add_service_routes(routes: RouterBuilder) -> None:
+def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
     async def server() -> ServerMetadata:
         return {"name": "medpredict", "version": __version__, "extensions": ["binary_tensor_data"]}
 
@@ -56,9 +64,15 @@ def add_service_routes(routes: RouterBuilder) -> None:
         # The protocol's text and KServe's client disagree on which key readiness has: give both.
         return {"live": True, "ready": True}
 
+    async def ready() -> dict[str, bool]:
+        await state.check_ready()
+        return await health()
+
     routes.add("GET", "/v2", server, "Server metadata")
     routes.add("GET", "/v2/health/live", health, "Server liveness", needs_key=False)
-    routes.add("GET", "/v2/health/ready", health, "Server readiness", needs_key=False)
+    routes.add(
+        "GET", "/v2/health/ready", ready, "Server readiness", dict, NOT_READY, needs_key=False
+    )
 
 
 def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
@@ -75,6 +89,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         refusals = {} if path == base else {404: "That version is not in service"}
         options: Json = {"refusals": refusals, "describe": partial(dict, parameters=parameters)}
         routes.add("GET", path, endpoints.metadata, "Model metadata", **options)
+        options["refusals"] = refusals | NOT_READY
         routes.add(
             "GET", f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options
         )
@@ -100,6 +115,10 @@ def _example(predictor: Predictor) -> dict[str, Any]:
     return {"inputs": inputs}
 
 
+def _patients(inference: InferenceRequest, rows: int) -> Iterator[Patient]:
+    return ((row, {"id": inference.id, "row": row}) for row in range(rows))
+
+
 class _InferenceEndpoints:
     def __init__(self, state: AppState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
@@ -120,6 +139,7 @@ class _InferenceEndpoints:
 
     async def ready(self, request: Request) -> ModelReadiness:
         self._check_version(request)
+        await self._state.check_ready()
         return {"name": self._predictor.name, "ready": True}
 
     async def infer(self, request: Request) -> Response:
@@ -130,29 +150,43 @@ class _InferenceEndpoints:
         json_length = context_of(request.scope).headers.get(b"inference-header-content-length")
 
         def read(content: bytes) -> tuple[InferenceRequest, Floats]:
-            return decode(predictor.task, content, json_length, state.settings.max_batch_rows)
+            max_rows = state.settings.batch_rows_for(len(predictor.task.names))
+            inference, X = decode(predictor.task, content, json_length, max_rows)
+            if state.recorder.audit and len(inference.id or "") > _LONGEST_AUDITED_ID:
+                raise LimitError(f"The id can have at most {_LONGEST_AUDITED_ID} characters.")
+            return inference, X
 
-        def answer(inference: InferenceRequest, X: Floats) -> Response:
-            try:
-                predictions = state.predict(predictor, X, False, inference.threshold)
-            except RowError as error:
-                state.metrics.count_refused(predictor.name, error.counts)
-                raise
-            patients = ({"id": inference.id, "row": row} for row in range(len(X)))
-            state.record(request, predictions, len(X), enumerate(patients))
-            return encode(inference, predictions)
+        def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
+            inference, X = read(content)
+            predictions = self._predict(inference, X)
+            add(predictions, _patients(inference, len(X)))
+            return encode(inference, predictions, state.traffic)
 
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
-        if not body.is_small:
-            return await body.process(state.batch_queue, lambda content, _: answer(*read(content)))
+        if not is_light(request, body, predictor.task):
+            queue = state.batch_queue
+            return await state.recorder.run(request, predictor, body, queue, answer_in_queue)
         inference, X = read(await body.read())
         if len(X) == 1:
-            with suppress(InputError):  # `answer` then refuses the row, in this protocol's words
+            with suppress(InputError):  # `_predict` then refuses the row, in this protocol's words
                 row, threshold = X[0].tolist(), inference.threshold
                 predictions, index = await state.batcher.predict(predictor, row, False, threshold)
-                state.record(request, predictions, 1, [(index, {"id": inference.id, "row": 0})])
-                return encode(inference, predictions, slice(index, index + 1))
-        return answer(inference, X)
+                reply = encode(inference, predictions, state.traffic, slice(index, index + 1))
+                patient = index, {"id": inference.id, "row": 0}
+                await state.recorder.answered(request, predictions, 1, [patient])
+                return reply
+        predictions = self._predict(inference, X)
+        reply = encode(inference, predictions, state.traffic)
+        state.metrics.count_predictions(predictor, predictions)
+        await state.recorder.answered(request, predictions, len(X), _patients(inference, len(X)))
+        return reply
+
+    def _predict(self, inference: InferenceRequest, X: Floats) -> Predictions:
+        try:
+            return self._predictor.predict_matrix(X, False, inference.threshold)
+        except RowError as error:
+            self._state.metrics.count_refused(self._predictor.name, error.counts)
+            raise
 
     def _check_version(self, request: Request) -> None:
         if request.path_params.get("version") not in (None, self._predictor.version):

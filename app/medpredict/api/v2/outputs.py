@@ -7,7 +7,8 @@ import orjson
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
-from medpredict.api.http.responses import JsonReply
+from medpredict.api.http.responses import BigResponse, json_reply
+from medpredict.api.http.traffic import TrafficLimiter
 from medpredict.api.v2.tensors import InferenceRequest
 from medpredict.model.results import Predictions
 
@@ -32,7 +33,10 @@ class InferenceResponse(TypedDict):
 
 
 def encode(
-    request: InferenceRequest, predictions: Predictions, rows: slice = slice(None)
+    request: InferenceRequest,
+    predictions: Predictions,
+    traffic: TrafficLimiter,
+    rows: slice = slice(None),
 ) -> Response:
     """The reply for these rows of the predictions."""
     outputs, binary_parts = [], []
@@ -57,9 +61,10 @@ def encode(
     }
     json = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
     if not binary_parts:
-        return JsonReply(json)
+        return json_reply(json, traffic)
     headers = {"Inference-Header-Content-Length": str(len(json))}
-    return Response(b"".join([json, *binary_parts]), 200, headers, "application/octet-stream")
+    content = b"".join([json, *binary_parts])
+    return BigResponse(content, traffic, "application/octet-stream", headers)
 
 
 def _wanted(request: InferenceRequest) -> dict[str, bool]:

@@ -134,7 +134,7 @@ def _read_tensor(tensor: InferenceInput, binary: io.BytesIO, max_rows: int) -> n
         if tensor.data is not None or len(data) != size or len(values) != count:
             raise InputError(f"The binary data of {name} does not match its shape and datatype.")
     if tensor.shape[0] > max_rows:
-        raise LimitError(f"A request can have at most {max_rows:,} rows. Split it.")
+        raise LimitError(f"For this model, a request can have at most {max_rows:,} rows. Split it.")
     return values.reshape(tensor.shape)
 
 

@@ -1,0 +1,107 @@
+"""What answers and refusals leave in the metrics and the audit log."""
+
+import io
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Scope
+
+from medpredict.api.http.body import Body
+from medpredict.api.http.middleware import context_of
+from medpredict.api.http.queue import Checkpoint, WorkQueue
+from medpredict.api.http.responses import BigResponse, Spool
+from medpredict.errors import UnavailableError
+from medpredict.model.predictor import Predictor
+from medpredict.model.results import Predictions
+from medpredict.monitoring.appender import Appender
+from medpredict.monitoring.audit import Fields, Patient, prediction_lines, refusal_line
+from medpredict.monitoring.metrics import Metrics
+from medpredict.settings import Settings
+
+# A job calls this with each block of its answers. The patients are read only for the audit log.
+AddAnswers = Callable[[Predictions, Iterable[Patient]], None]
+Job = Callable[[bytes, Checkpoint, AddAnswers], Response]
+
+_LINES_IN_MEMORY = 4 << 20
+_PREDICTING_ROUTES = re.compile(r"/predict/([^/]+)(?:/batch|/file)?|/v2/models/([^/]+)/.*infer")
+
+
+class Recorder:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        path = settings.audit_log
+        self.audit = Appender(path, settings.audit_timeout) if path else None
+
+    async def answered(
+        self, request: Request, predictions: Predictions, rows: int, patients: Iterable[Patient]
+    ) -> None:
+        """Record a few answers, as the last step before they are sent."""
+        if self.audit:
+            lines = b"".join(self._lines(request, predictions, patients))
+            await self.audit.write(io.BytesIO(lines), partial(_require_caller, request))
+        context = context_of(request.scope)
+        context.model_version = predictions.model_version
+        context.rows_answered = rows
+
+    async def run(
+        self, request: Request, predictor: Predictor, body: Body, queue: WorkQueue, job: Job
+    ) -> Response:
+        """Queue a job of many answers. None is counted or logged unless the job completes."""
+        context = context_of(request.scope)
+        context.model_version = predictor.version
+
+        def work(lines: IO[bytes], content: bytes, checkpoint: Checkpoint) -> tuple[Response, int]:
+            blocks: list[Predictions] = []
+
+            def add(predictions: Predictions, patients: Iterable[Patient]) -> None:
+                blocks.append(replace(predictions, explanation=None))  # a copy with arrays only
+                if self.audit:
+                    for line in self._lines(request, predictions, patients):
+                        lines.write(line)
+
+            response = job(content, checkpoint, add)
+            for predictions in blocks:
+                self._metrics.count_predictions(predictor, predictions)
+            return response, sum(map(len, blocks))
+
+        limit = self._settings.max_reply_bytes
+        with Spool("The audit log's lines", limit, _LINES_IN_MEMORY) as lines:
+            response, rows = await body.process(queue, partial(work, lines))
+            try:
+                if self.audit:
+                    await self.audit.write(lines, partial(_require_caller, request))
+            except BaseException:
+                if isinstance(response, BigResponse):
+                    response.close()
+                raise
+        context.rows_answered = rows
+        return response
+
+    async def refused(self, scope: Scope, route: str, status: int) -> None:
+        """Log a request for predictions that did not get them. It is refused even if this fails."""
+        if self.audit and scope["method"] == "POST" and (to := _PREDICTING_ROUTES.fullmatch(route)):
+            line = refusal_line(_origin(scope), to[1] or to[2], status, context_of(scope).reasons)
+            with suppress(UnavailableError):
+                await self.audit.write(io.BytesIO(line))
+
+    def _lines(
+        self, request: Request, predictions: Predictions, patients: Iterable[Patient]
+    ) -> Iterable[bytes]:
+        origin = _origin(request.scope)
+        return prediction_lines(origin, predictions, patients, self._settings.audit_inputs)
+
+
+def _origin(scope: Scope) -> Fields:
+    context = context_of(scope)
+    return {"request_id": context.id, "caller": context.caller}
+
+
+async def _require_caller(request: Request) -> None:
+    if await request.is_disconnected():
+        raise ClientDisconnect
