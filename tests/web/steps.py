@@ -26,20 +26,25 @@ def upload(page, data, name="rows.csv"):
     page.set_input_files("#file", {"name": name, "mimeType": "text/plain", "buffer": data})
 
 
-def download(page, text="Download the scored file"):
+def choose(page, label, option):
+    page.get_by_label(label).select_option(label=option)
+
+
+def apply(page):
+    press(page, "Apply")
+    expect(page.locator("#apply")).to_be_enabled()
+
+
+def download(page, text):
     with page.expect_download() as started:
-        page.get_by_text(text).click()
+        page.get_by_role("button", name=text).click()
     return started.value.suggested_filename, started.value.path().read_bytes()
 
 
-def serious_faults(page):
+def faults(page):
     """What axe finds, and whether the page is wider than its window."""
     node_program("tsc")  # axe is installed with it
     page.evaluate((ROOT / "tests/clients/node_modules/axe-core/axe.min.js").read_text())
-    found = page.evaluate("axe.run({ iframes: false, preload: false })")["violations"]
-    faults = [
-        (v["id"], v["nodes"][0]["html"]) for v in found if v["impact"] in ("serious", "critical")
-    ]
-    return faults + ["too wide"] * page.evaluate(
-        "document.documentElement.scrollWidth > innerWidth"
-    )
+    violations = page.evaluate("axe.run({ preload: false })")["violations"]
+    is_too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
+    return [(v["id"], v["nodes"][0]["html"]) for v in violations] + ["too wide"] * is_too_wide

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from medpredict import load, save, train
+from medpredict import build, load, save, train
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from scripts.launch import medpredict
 from scripts.tasks import example, training_rows
-from tests.helpers import BREAST, HEADER, LINE, PATIENT, as_csv, metric
-from tests.web.steps import paste, press, serious_faults, visit
+from tests.helpers import BREAST, HEADER, LINE, PATIENT, ROOT, as_csv, metric
+from tests.web.steps import faults, paste, press, visit
 
 RISK = load("diabetes").predict(PATIENT).probability[0]
 HIGHER = "\t".join(map(str, example(BREAST, "Higher risk")))
@@ -26,7 +26,7 @@ def test_by_keyboard_alone_hit_errors_correct_them_and_switch_a_unit(page, serve
     page.keyboard.press("Enter")
     expect(page.locator("#error-glucose")).to_contain_text("If it is in mmol/L, choose that unit")
     expect(page.locator("#error-blood_pressure")).to_contain_text("For example, 76")
-    expect(page.locator("#error-bmi")).to_contain_text("BMI is not a number")
+    expect(page.locator("#error-bmi")).to_contain_text("BMI must be a number")
     expect(page.locator("#field-glucose")).to_be_focused()
 
     page.keyboard.press("Tab")
@@ -45,26 +45,29 @@ def test_by_keyboard_alone_hit_errors_correct_them_and_switch_a_unit(page, serve
     expect(page.locator("#probability, #what-if figure")).to_have_count(0)
     page.keyboard.press("Enter")
     expect(page.locator("#probability")).to_have_text("100%")
+    expect(page.locator("#meaning")).to_contain_text("meets the diagnostic criterion")
 
 
-def test_the_last_patients_answer_never_survives_a_paste(page, server):
+def test_a_paste_ends_the_last_answer_and_a_refused_one_keeps_the_values(page, server):
     visit(page, server.url, "breast-cancer")
     press(page, "Lower risk")
-    expect(page.locator(".verdict .label")).to_have_text(re.compile(r"Below [\d.]+%, so: benign"))
+    expect(page.locator("#meaning")).to_contain_text("this one is not flagged")
     assert not re.search(r"log.odds|−0\.0\b|min leaf 0", page.inner_text("main"), re.IGNORECASE)
     paste(page, f"842302\tM\t{HIGHER.replace('.', ',')}\t\r\n")
-    expect(page.locator(".verdict .label")).to_contain_text("so: malignant")
+    expect(page.locator("#meaning")).to_contain_text("a reason to look closer, not a diagnosis")
+    expect(page.locator(".verdict .label")).to_contain_text("chance of “malignant”")
+    kept = page.locator("#field-mean_radius").input_value()
 
     page.set_viewport_size({"width": 360, "height": 640})
     for text, cause in (
-        ("\t".join(BREAST.names), "header but no rows"),
-        ("1\t2\t3", "3 columns"),
+        ("\t".join(BREAST.names), "Copy 30 cells"),
+        ("1\t2\t3", "Copy 30 cells"),
         (f"{HIGHER}\n{HIGHER}", "one patient"),
     ):
         paste(page, text)
         expect(page.locator("#result .bad")).to_contain_text(cause)
         expect(page.locator("#result .bad")).to_be_in_viewport()
-        expect(page.locator("#field-mean_radius")).to_have_value("")
+        expect(page.locator("#field-mean_radius")).to_have_value(kept)
 
 
 def test_a_pasted_header_quotes_and_units(page, server):
@@ -90,8 +93,10 @@ def test_values_are_kept_across_models_and_the_address_is_followed(page, server)
     page.locator("#field-mean_radius").fill("15,1")
     page.evaluate("location.hash = 'diabetes'")
     expect(page.locator("#field-age")).to_be_visible()
-    page.get_by_label("Breast cancer").check(force=True)
+    page.get_by_text("Breast cancer", exact=True).click()
     expect(page.locator("#field-mean_radius")).to_have_value("15,1")
+    page.go_back()
+    expect(page.locator("#field-age")).to_be_visible()
 
 
 def test_a_risk_just_below_the_threshold_does_not_read_as_equal_to_it(page, server):
@@ -137,20 +142,102 @@ def test_a_users_own_model_gets_choices_and_its_text_stays_text(page, tmp_path):
         expect(page.locator("#field-sex")).to_have_value("male")
         expect(page.locator("#what-if .bars li")).to_have_count(2)
         expect(page.locator("main img")).to_have_count(0)
-        assert serious_faults(page) == []
+        assert faults(page) == []
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize(("width", "model"), [(360, "breast-cancer"), (1280, "diabetes")])
-def test_axe_finds_no_serious_fault(page, server, scheme, width, model):
+def test_axe_finds_no_fault(page, server, scheme, width, model):
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     visit(page, server.url, model)
     press(page, "Predict")
     expect(page.locator("#result .bad")).to_be_visible()
-    assert serious_faults(page) == []
+    assert faults(page) == []
     press(page, "Higher risk")
     expect(page.locator("#probability")).to_be_visible()
-    assert serious_faults(page) == []
+    assert faults(page) == []
     if width == 360:  # each of the 30 fields keeps its heading
         assert page.locator(".grid label:visible").count() == 30
+
+
+def test_a_paste_keeps_the_chosen_unit_and_a_lone_value_goes_into_its_field(page, server):
+    visit(page, server.url, "diabetes")
+    page.locator("#unit-glucose").select_option("mmol/L")
+    paste(page, LINE.replace("155", "8.6025").replace(",", "\t"))
+    expect(page.locator("#probability")).to_have_text(f"{RISK:.1%}")
+    page.locator("#field-pregnancies").clear()
+    paste(page, "76 mm Hg")
+    expect(page.locator("#field-pregnancies")).to_have_value("76 mm Hg")
+    page.route("**/read", lambda route: route.abort())
+    paste(page, LINE)
+    expect(page.locator("#result")).to_contain_text("cannot be reached")
+    expect(page.locator("#field-glucose")).to_have_value("8.6025")
+
+
+def test_messages_use_the_unit_on_screen_and_its_hinted_bounds_are_accepted(page, server):
+    page.set_viewport_size({"width": 360, "height": 640})
+    visit(page, server.url, "diabetes")
+    press(page, "Lower risk")
+    page.locator("#unit-glucose").select_option("mmol/L")
+    press(page, "Predict")
+    hint = page.inner_text("#range-glucose")
+    expect(page.locator("#error-glucose")).to_contain_text(f"{hint} mmol/L. If it is in mg/dL")
+    expect(page.locator("label[for=field-glucose]")).to_be_in_viewport()
+    page.locator("#field-diabetes_pedigree_function").fill("1,222")
+    for bound in hint.split(" to "):
+        page.locator("#field-glucose").fill(bound)
+        press(page, "Predict")
+        expect(page.locator("#probability")).to_be_visible()
+
+
+def test_charts_give_exact_values_with_round_ticks_on_one_scale(page, server):
+    visit(page, server.url, "diabetes")
+    paste(page, LINE)
+    chart = page.get_by_role("slider", name="Risk against Pregnancies")
+    expect(chart).to_have_attribute("aria-valuetext", f"Risk {RISK:.1%} at 4")
+    chart.press("ArrowRight")
+    risk = load("diabetes").predict(PATIENT | {"pregnancies": 5}).probability[0]
+    expect(chart.locator("+ .readout")).to_have_text(f"Risk {risk:.1%} at 5")
+    chart.hover(position={"x": 1, "y": 50})
+    expect(chart.locator("+ .readout")).to_contain_text("at 0")
+    assert chart.locator(".tick").all_text_contents() == ["0", "5", "10", "15", "20"]
+    charts = page.locator("#what-if svg").all()
+    assert len({tuple(each.locator(".end").all_text_contents()) for each in charts}) == 1
+    expect(page.locator("#card")).to_contain_text("When it does not flag, it is right in")
+
+
+def test_invented_examples_do_not_count_towards_drift(client):
+    def rows():
+        return client.get("/models/diabetes/drift").json()["rows"]
+
+    before, examples = rows(), list(load("diabetes").examples.values())
+    client.post("/predict/diabetes/batch", json=examples * 200)
+    assert rows() <= before + 50  # which other tests may have left waiting
+    client.post("/predict/diabetes/batch", json=[examples[0] | {"age": 46}] * 200)
+    assert rows() >= before + 200
+
+
+def test_an_equation_looks_finished_and_each_example_in_the_docs_gives_its_risk(page, tmp_path):
+    model = build(ROOT / "docs/examples/framingham.toml")
+    save(model, tmp_path / "cvd.joblib")
+    with medpredict(model_dir=tmp_path) as server:
+        visit(page, server.url, "cvd")
+        press(page, "A smoker of 61")
+        headline = "10.5% chance of “Cardiovascular disease within 10 years”"
+        expect(page.locator(".verdict .label")).to_contain_text(headline)
+        expect(page.locator("#what-if .bars .guide")).to_have_count(8)
+        for words in ("D'Agostino", "has not been measured here", "2.32888"):
+            expect(page.locator("#card")).to_contain_text(words)
+        assert not re.search("undefined|null|NaN|training", page.text_content("#card"))
+        assert (page.locator("#card :is(dd, .plots):empty").count(), faults(page)) == (0, [])
+
+        for path, item in server.client.get("/openapi.json").json()["paths"].items():
+            content = item.get("post", {}).get("requestBody", {}).get("content", {})
+            url = path.replace("{version}", model.version)
+            bodies = content.get("application/json", {}).get("examples", {}).values()
+            replies = [server.client.post(url, json=body["value"]) for body in bodies]
+            if "text/csv" in content and path.startswith("/predict"):
+                replies.append(server.client.post(path, content=content["text/csv"]["example"]))
+            for reply in replies:
+                assert re.search(r"0\.1048|0\.1562", reply.text), path

@@ -2,6 +2,7 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -11,7 +12,7 @@ from medpredict.bundled.simulate import simulate_csv
 from scripts.launch import medpredict
 from tests.clients.nginx import behind_nginx
 from tests.helpers import LINE, eventually
-from tests.web.steps import press, serious_faults, upload, visit
+from tests.web.steps import faults, press, upload, visit
 
 PREDICT = "**/predict/diabetes?*"
 
@@ -98,7 +99,7 @@ def test_keys_behind_a_path_prefix(page, tmp_path):
             page.locator("#key").fill(key)
             page.keyboard.press("Enter")
             expect(page.locator("#key-error")).to_contain_text(complaint)
-        assert serious_faults(page) == []
+        assert faults(page) == []
         page.locator("#key").fill("secret")
         page.keyboard.press("Enter")
         press(page, "Higher risk")
@@ -107,3 +108,52 @@ def test_keys_behind_a_path_prefix(page, tmp_path):
         expect(page.locator(".tiles")).to_contain_text("1 scored")
         page.goto(f"{proxy.url}/risk/docs")
         expect(page.get_by_role("button", name="Authorize", exact=True)).to_be_visible()
+
+
+def look_again(page):
+    page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+def test_it_follows_a_corrected_a_changed_and_a_removed_model(page, model_dir):
+    model, file = load("diabetes"), model_dir / "diabetes.joblib"
+    with medpredict(model_dir=model_dir) as server:
+
+        def replace_with(new, sign):
+            save(new, file)
+            eventually(lambda: sign in server.client.get("/models/diabetes").text)
+            look_again(page)
+
+        visit(page, server.url, "diabetes")
+        press(page, "Higher risk")
+        page.locator("#unit-glucose").select_option("mmol/L")
+        replace_with(
+            replace(model, history=model.history | {"purpose": "Corrected."}), "Corrected."
+        )
+        expect(page.locator("#purpose")).to_contain_text("Corrected.")
+
+        fewer_units = replace(model, task=model.task.with_feature("glucose", other_units={}))
+        replace_with(fewer_units, fewer_units.version)
+        expect(page.locator("#notice")).to_contain_text("has a new version")
+        expect(page.locator("#field-glucose")).to_have_value("")
+        expect(page.locator("#field-age")).to_have_value("45")
+
+        file.unlink()
+        eventually(lambda: "diabetes" not in server.client.get("/models").text)
+        look_again(page)
+        expect(page.locator("#notice")).to_contain_text("has no model “Diabetes” now")
+
+
+def test_the_end_of_an_outage_and_a_slow_switch(page, server):
+    visit(page, server.url, "diabetes")
+    page.route("**/models**", lambda route: route.abort())
+    page.route("**/models/**", lambda route: route.abort())
+    press(page, "Higher risk")
+    expect(page.locator("#result")).to_contain_text("cannot be reached")
+    page.unroute_all()
+    look_again(page)
+    expect(page.locator("#result")).to_contain_text("Fill in the measurements")
+
+    page.route("**/models/breast-cancer", lambda route: None)
+    page.get_by_text("Breast cancer", exact=True).click()
+    expect(page.locator("#notice")).to_contain_text("Loading")
+    expect(page.get_by_label("Diabetes", exact=True)).to_be_checked()

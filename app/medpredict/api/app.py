@@ -14,11 +14,19 @@ from medpredict.api.openapi import name_schemas, serve_document
 from medpredict.api.predict import json_routes
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
-from medpredict.api.uploads import evaluation_routes, scoring_routes
+from medpredict.api.uploads import evaluation_routes, outline_routes, scoring_routes
 from medpredict.api.v2 import inference_routes
 from medpredict.settings import Settings, read_settings
 
-_MODEL_ROUTES = json_routes, scoring_routes, form, evaluation_routes, status, inference_routes
+_MODEL_ROUTES = (
+    json_routes,
+    scoring_routes,
+    outline_routes,
+    form,
+    evaluation_routes,
+    status,
+    inference_routes,
+)
 _ABOUT = (
     "Checked, explained risk predictions. `probability` is always that of the disease. For "
     "research and teaching: this is not a medical device."

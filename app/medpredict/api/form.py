@@ -1,4 +1,4 @@
-"""`/models/{model}/read` parses what is typed or pasted into the page, by the rules for files."""
+"""For the page's form: `/models/{model}/form` has its units, and `/read` parses its text."""
 
 import orjson
 from fastapi import Request, Response
@@ -12,12 +12,12 @@ from medpredict.api.http.strict_json import parse_json
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.errors import InputError
-from medpredict.files.one_row import read_typed, split_pasted
+from medpredict.files.one_row import accepted_in, read_typed, split_pasted
 from medpredict.model.predictor import Predictor
 
 
 class FormInput(BaseModel):
-    """Either a pasted row, or the text of each field with the units that were chosen."""
+    """A pasted row or the text of each field, with the units that were chosen."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
@@ -34,7 +34,8 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
             entry = FormInput.model_validate(parse_json(content))
         except ValidationError as error:
             raise InputError(problems_of(error, ("body",))) from None
-        cells, units = split_pasted(task, entry.text) if entry.text else (entry.cells, entry.units)
+        cells, stated = split_pasted(task, entry.text) if entry.text else (entry.cells, {})
+        units = entry.units | stated
         example = next(iter(predictor.examples.values()))
         values, problems = read_typed(task, cells, units, example)
         read = {"cells": cells, "units": units, "values": values, "problems": problems}
@@ -44,4 +45,15 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         body = Body(request, state.settings.max_single_bytes, state.traffic)
         return JsonReply(await body.process(state.batch_queue, work))
 
+    async def form() -> Response:
+        features = {
+            f.name: {
+                "otherUnits": f.other_units,
+                "ranges": {unit: accepted_in(f, unit) for unit in ("", *f.other_units)},
+            }
+            for f in task.features
+        }
+        return JsonReply(orjson.dumps({"features": features, "equation": task.equation}))
+
+    routes.add("GET", f"/models/{task.name}/form", form, include_in_schema=False)
     routes.add("POST", f"/models/{task.name}/read", read, include_in_schema=False)

@@ -26,7 +26,7 @@ def add_routes(routes: RouterBuilder) -> None:
     async def page() -> Response:
         from medpredict.study.report import STYLE_SOURCE  # slow to import
 
-        # The page shows the validation report in a frame, which inherits the page's policy.
+        # A report that the page opens in a new tab inherits the page's policy.
         return _html("index.html", _POLICY.replace("style-src", f"style-src {STYLE_SOURCE}"))
 
     async def docs() -> Response:

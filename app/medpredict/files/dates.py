@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from medpredict.errors import InputError, quoted
-from medpredict.files.values import is_missing
+from medpredict.files.values import is_missing, is_number
 
 PERIODS = "month", "quarter", "year"
 
@@ -43,6 +43,12 @@ def as_periods(column: str, cells: Sequence[str], period: str) -> list[str]:
                 f"the month comes first in {quoted(differing[0])}. Write each date as 2026-03-31."
             )
     return [best[day_of[cell]] if cell in day_of else "" for cell in cells]
+
+
+def looks_like_dates(cells: Sequence[str]) -> bool:
+    days = [_TIME_OF_DAY.sub("", cell).strip() for cell in cells[:20] if not is_missing(cell)]
+    days = [day for day in days if _PACKED.match(day) or not is_number(day)]
+    return any(len(_read(days, form, "year")) > len(set(days)) / 2 for form in _FORMS)
 
 
 def _read(days: list[str], form: str, period: str) -> dict[str, str]:

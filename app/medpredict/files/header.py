@@ -20,7 +20,7 @@ class Vocabulary:
 
     def __init__(self, spellings: Mapping[str, int]) -> None:
         """`spellings` maps each normalised name to the number of the column that it stands for."""
-        self._spellings = spellings
+        self.spellings = spellings
         self._has_numbers = any(map(str.isdigit, spellings))
         self.size = len(set(spellings.values()))
         self.enough = min(_ENOUGH, self.size)
@@ -36,7 +36,7 @@ class Vocabulary:
 
     def _columns(self, cells: Iterable[str]) -> set[int]:
         names = map(normalise_name, cells)
-        return {self._spellings[name] for name in names if name and name in self._spellings}
+        return {self.spellings[name] for name in names if name and name in self.spellings}
 
 
 class Header(NamedTuple):

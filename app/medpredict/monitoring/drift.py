@@ -11,6 +11,7 @@ from medpredict.monitoring.sharing import Counts, Series
 
 # Rows are counted at least this many at a time, so that polling shows no single patient's values.
 STEP = 50
+_RARELY = 0.02  # the share of patients in all of an example's bins
 _ROWS_TO_ALERT = 500  # the fewest that the rule in deploy/prometheus/alerts.yml judges
 
 
@@ -27,11 +28,17 @@ class DriftCounter:
         self._bins = [(feature, name) for feature, names, _ in self._histograms for name in names]
         self._rows, self._counts = 0, np.zeros(len(self._bins), np.int64)
         self._held: list[Floats] = []
+        self._examples = list(_telling_examples(predictor))
 
     def add(self, X: Floats) -> None:
         self._held.append(X)
         if sum(map(len, self._held)) >= STEP:
             X, self._held = np.concatenate(self._held), []
+            for example in self._examples:
+                X = _without(example, X)
+            if len(X) < STEP:
+                self._held = [X]
+                return
             self._rows += len(X)
             self._counts += self.predictor.profile.count(X)
 
@@ -62,6 +69,26 @@ class DriftCounter:
             for name, share in zip(names, counts / counts.sum(), strict=True):
                 gauges["training_share", *self._labels, feature, name] = share
         return gauges
+
+
+def _telling_examples(predictor: Predictor) -> Iterator[Floats]:
+    """The invented patients that a real one would rarely equal. They are not counted."""
+    task, histograms = predictor.task, predictor.profile.histograms
+    for example in predictor.examples.values():
+        row = task.mark_missing(np.array([task.encode(example)], np.float64))[0]
+        pairs = zip(histograms, row[:, None], strict=False)
+        if np.prod([h.count(x) @ h.counts / h.counts.sum() for h, x in pairs]) < _RARELY:
+            yield row
+
+
+def _without(example: Floats, X: Floats) -> Floats:
+    rows = np.arange(len(X))
+    for column, value in enumerate(example):
+        values = X[rows, column]
+        rows = rows[np.isnan(values) if np.isnan(value) else values == value]
+        if not len(rows):
+            return X
+    return np.delete(X, rows, axis=0)
 
 
 def _named_histograms(predictor: Predictor) -> Iterator[tuple[str, list[str], Histogram]]:

@@ -72,7 +72,7 @@ class Feature:
             raise self.error("", "give either range, for a number, or levels, for a category.")
         if self.missing_is_informative and not self.optional:
             raise self.error("missing_is_informative", "it needs optional = true.")
-        if self.if_missing is not None and not (self.optional and self._admits(self.fill)):
+        if self.if_missing is not None and not (self.optional and self.admits(self.fill)):
             raise self.error("if_missing", f"it needs optional = true, and {self.accepted}.")
         if self.levels:
             self._check_category()
@@ -142,7 +142,7 @@ class Feature:
             return self.level_number(value)
         return value if isinstance(value, int | float) else math.inf
 
-    def _admits(self, value: float) -> bool:
+    def admits(self, value: float) -> bool:
         if math.isnan(value):
             return self.optional
         return self.low <= value <= self.high and not (self.whole and value % 1)
@@ -179,7 +179,7 @@ class Feature:
 
     def refusal(self, value: float, declared_unit: str | None = None) -> str:
         """Why a value that `Task.faults` marked is refused. It never repeats the value."""
-        if self._admits(value):
+        if self.admits(value):
             return f"The equation gives no probability for this {self.name} with the other values."
         if math.isnan(value):
             codes = listed(map(_exact, [0] * self.zero_is_missing + [*self.missing_codes]))

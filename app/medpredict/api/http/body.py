@@ -125,4 +125,4 @@ class Body:
     def _too_long(self) -> LimitError:
         mebibytes = self._limit / 2**20
         size = f"{mebibytes:.3g} MiB" if mebibytes >= 1 else f"{self._limit:,} bytes"
-        return LimitError(f"The body is over this route's limit of {size}. Split it.")
+        return LimitError(f"This is over the service's limit of {size}. Split it.")

@@ -5,12 +5,9 @@ from typing import IO, Any
 
 import orjson
 
-from medpredict.api.http.refusals import as_detail
 from medpredict.api.predict.answers import heading, reply_opening
-from medpredict.errors import InputError
 from medpredict.files.scoring import Totals, Writer
 from medpredict.files.table import Block, Table
-from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 
 WITH_SUMMARY = "application/vnd.medpredict.summary"
@@ -90,15 +87,3 @@ class Summary:
             "left_out_count": len(table.left_out),
             "shifted": totals.shifts(table.task),
         }
-
-
-def validation_of(predictor: Predictor, data: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """The report if the file has labels, or else the problems that prevent one."""
-    # These are slow to import, and a server may never be sent a file.
-    from medpredict.study.evaluate import evaluate
-    from medpredict.study.report import report
-
-    try:
-        return {"report": report(evaluate(predictor, data, **options), predictor.card)}
-    except InputError as error:
-        return {"problems": list(map(as_detail, error.problems))}

@@ -21,11 +21,10 @@ from medpredict.api.predict.answers import reply_type
 from medpredict.api.recording import AddAnswers
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
-from medpredict.api.uploads.json_replies import WITH_SUMMARY, JsonWriter, Summary, validation_of
+from medpredict.api.uploads.json_replies import WITH_SUMMARY, JsonWriter, Summary
 from medpredict.api.uploads.likely_models import likely_tasks
 from medpredict.api.uploads.receiving import ReadQuery, Upload, read_upload, upload_content
 from medpredict.errors import InputError, Problem
-from medpredict.files.cohort import RawInput
 from medpredict.files.readers.formats import read_file
 from medpredict.files.scoring import Totals, Writer, blocks_to_score
 from medpredict.files.sheet import LeftOut
@@ -105,7 +104,7 @@ class _ScoringJob:
                 self._state.metrics.count_refused(self._predictor.name, table.refused)
             headers = self._headers(table)
             if summary:
-                content = summary.as_dict() | {"validation": self._validate(upload, checkpoint)}
+                content = summary.as_dict()
                 out.seek(0, io.SEEK_END)
                 headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
         return BigResponse(out, self._state.traffic, self._media_type, headers)
@@ -175,12 +174,6 @@ class _ScoringJob:
         if self._media_type == XLSX or (self._media_type == WITH_SUMMARY and is_workbook):
             return XlsxWriter(table, self._query.explain, out)
         return CsvWriter(table, self._query.explain, out)
-
-    def _validate(self, upload: Upload, checkpoint: Checkpoint) -> dict[str, Any]:
-        data = RawInput(
-            upload.content, upload.filename, self._state.settings.file_limits, checkpoint
-        )
-        return validation_of(self._predictor, data, upload.options(self._query))
 
     def _headers(self, table: Table) -> dict[str, str]:
         sheets = sum("sheet" in each for each in table.left_out)

@@ -25,7 +25,7 @@ function send(path, { body, accept = "application/json", seconds = SECONDS, sign
     const xhr = new XMLHttpRequest();
     let timer;
     const stop = (message) => {
-      reject(refusal(message));
+      reject(Object.assign(refusal(message), { isOutage: true }));
       xhr.abort();
     };
     const wait = () => {
@@ -66,8 +66,9 @@ export async function request(path, options = {}) {
   }
   if (xhr.status === 200) return { blob: xhr.response, header: (name) => xhr.getResponseHeader(name) };
   const problems = (await parse(xhr.response).catch(() => null))?.detail;
-  if (Array.isArray(problems)) throw new Refusal(problems);
-  throw refusal(BY_STATUS[xhr.status] ?? `The service is not answering (status ${xhr.status}). Try again shortly.`);
+  if (Array.isArray(problems)) throw Object.assign(new Refusal(problems), { status: xhr.status });
+  if (xhr.status in BY_STATUS) throw refusal(BY_STATUS[xhr.status]);
+  throw Object.assign(refusal(`The service is not answering (status ${xhr.status}). Try again shortly.`), { isOutage: true });
 }
 
 export const get = async (path, options) => parse((await request(path, options)).blob);

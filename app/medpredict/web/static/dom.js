@@ -36,8 +36,14 @@ export function say(element, message) {
 }
 
 export const count = (number) => number.toLocaleString("en");
+export const rowCount = (number) => `${count(number)} ${number === 1 ? "row" : "rows"}`;
 export const span = (low, high) => `${low}\u00a0to\u00a0${high}`;
 export const words = (name) => name.replaceAll("_", " ");
+
+/** What the risk is of. A label such as "event" or "2" says nothing, so the model's title is used. */
+export function outcomeOf({ card: { labels, title } }) {
+  return /^(event|disease|yes|true|positive|ill|.?|[\d\W]+|\d.* or .*)$/i.test(labels[1]) ? `“${title}” (${words(labels[1])})` : `“${words(labels[1])}”`;
+}
 
 export const short = (number) => String(Number(number.toPrecision(Math.abs(number) < 1000 ? 3 : 5)));
 

@@ -1,13 +1,23 @@
-// The part of the page for a file: its progress, what became of its rows, and its validation.
-import { $, count, draw, el, percent, table, titled, words } from "./dom.js";
-import { askAboutEncoding, askAboutLabels, askHowToRead } from "./questions.js";
-import { currentUpload, state, watch } from "./state.js";
-import { cancel, refuse, score } from "./upload.js";
+// The part of the page for a file: its progress, the conclusion, what became of its rows, and the report.
+import { chosen, validationQuery } from "./choices.js";
+import { $, count, draw, el, percent, rowCount, table, titled } from "./dom.js";
+import { choose } from "./models.js";
+import { embedReport } from "./report.js";
+import { currentUpload, state, update, watch } from "./state.js";
+import { cancel, open, refuse, scoredFile } from "./upload.js";
 
-let downloads = []; // the addresses of the files on offer, which hold their memory until revoked
+const KINDS = { csv: "CSV", xlsx: "a workbook" };
+const SECONDS_TO_SAVE = 60;
+// The service's advice for these is an option of a command. Here, the panel below has the answer.
+const ADVICE = {
+  unmatched_columns: "Choose each measurement’s column below. If the file holds risks, choose their column under “Risks to judge”.",
+  duplicate_feature: "Choose its column below.",
+  unknown_scale: "Choose the scale below.",
+  encoding: "Choose its alphabet below.",
+};
 
 $("file").onchange = ({ target }) => {
-  if (target.files.length) score(target.files[0]);
+  if (target.files.length) open(target.files[0]);
   target.value = ""; // so that the same file, corrected, can be chosen again
 };
 // A drop anywhere counts: otherwise the browser would leave the page to open the file.
@@ -24,96 +34,118 @@ document.ondrop = (event) => {
   if (!state.model) return;
   if (files.length > 1) refuse(`${files.length} files`, "Drop one file at a time.");
   else if (items[0]?.webkitGetAsEntry()?.isDirectory) refuse(files[0].name, "That is a folder. Drop a file from it.");
-  else score(files[0]);
+  else open(files[0]);
 };
 
-watch(() => [currentUpload(), state.model], (upload, model) => {
-  downloads.forEach(URL.revokeObjectURL);
-  downloads = [];
-  const hadFocus = $("file-result").contains(document.activeElement);
-  draw("file-result", upload && [el("h3", { tabindex: -1 }, upload.file.name), describe(upload, model)]);
-  if (hadFocus) $("file-result").firstChild?.focus();
-  $("file-result").firstChild?.scrollIntoView({ block: "nearest" });
+// An edit in the panel changes none of these, so the page stays where it is.
+const results = (upload) => [upload?.file, upload?.controller, upload?.error, upload?.scoring, upload?.report];
+
+watch(() => [state.model, ...results(currentUpload())], (model) => {
+  const upload = currentUpload();
+  const report = upload?.report && embedReport(upload.report);
+  draw("file-result", upload && [el("h3", { tabindex: -1 }, upload.file.name), report?.verdict, headline(upload, model)]);
+  draw("file-details", upload?.scoring && rows(upload.scoring.summary, model), report && [el("h3", {}, "The report"), report.rest]);
 });
 
-watch(() => [currentUpload(), state.progress], (upload, progress) => {
-  if (!upload?.controller) return;
+watch(() => results(state.upload), (file) => {
+  if (!file || !currentUpload()) return;
+  $("file-result").firstChild.focus({ preventScroll: true });
+  $("file-result").scrollIntoView({ block: "start" });
+});
+
+watch(() => [state.model, currentUpload()?.controller, state.progress], (_, controller, progress) => {
+  if (!controller) return;
   if (progress < 1) $("progress").value = progress;
   else $("progress").removeAttribute("value");
   $("progress-text").textContent = progress < 1 ? "Sending…" : "Working…";
 });
 
-function describe(upload, model) {
-  if (upload.controller) {
+function headline(upload, model) {
+  const { controller, error, scoring, report } = upload;
+  if (controller) {
     const label = el("label", { id: "progress-text", for: "progress" });
     return el("div", { class: "actions" }, el("progress", { id: "progress" }), label, el("button", { onclick: cancel }, "Cancel"));
   }
-  if (upload.error) return [note("bad", upload.error.messages), askHowToRead(upload)];
-  const { summary } = upload;
-  const isOld = summary.model_version !== model.version;
-  const tiles = [
-    [summary.scored, "scored"],
-    [summary.positive, `predicted ${words(summary.probability_of)}`],
-    [summary.warned, "with warnings"],
-    [summary.failed, "not scored"],
-  ].map(([number, what]) => el("li", {}, el("strong", {}, count(number)), ` ${what}`));
-  const leftOut = ({ sheet, row, reason }) => `${sheet === undefined ? `Row ${row}` : `The sheet “${sheet}”`}: ${reason}`;
-  const warning = ({ message, rows }) => `${titled(model, message)} (${count(rows)} ${rows === 1 ? "row" : "rows"})`;
+  const version = scoring?.summary.model_version;
+  const needsMeaning = !error && chosen(upload, "label_column") !== null && !validationQuery(upload);
+  const download = (kind) => el("button", { onclick: () => saveScored(kind) }, `Download the scored file as ${KINDS[kind]}`);
   return [
-    isOld && note("warn", [`This was scored by version ${summary.model_version}, which has been replaced.`]),
-    el("ul", { class: "tiles" }, tiles),
-    download(upload.scored, upload.file, `scored.${summary.kind}`, "Download the scored file"),
-    askAboutEncoding(upload),
-    section("Unlike the training rows", note("warn", (summary.shifted ?? []).map(({ message }) => titled(model, message)))),
+    error && trouble(upload, model),
+    needsMeaning && note("warn", ["To validate, say below which column and which value is the true outcome."]),
+    version && version !== model.version && note("warn", [`This was scored by version ${version}. Press Apply to use the new one.`]),
+    scoring && tiles(scoring.summary),
+    el(
+      "div",
+      { class: "actions" },
+      scoring && Object.keys(KINDS).map(download),
+      report && el("button", { onclick: () => window.open(address(asPage(report))) }, "Open the report"),
+      report && el("button", { onclick: () => save(asPage(report), "report.html") }, "Download the report"),
+    ),
+  ];
+}
+
+function trouble({ file, scoring, error: { problems = [], messages = ["Something went wrong. Try again."] } }, model) {
+  const other = state.models.find(({ name }) => name === problems[0]?.ctx?.models?.[0]);
+  if (other) {
+    const onclick = () => choose(other.name).then(() => state.model.name === other.name && open(file));
+    return [note("bad", [`This file is for the model ${other.title}.`]), el("button", { class: "primary question", onclick }, `Score it with ${other.title}`)];
+  }
+  const advice = ADVICE[problems[0]?.type];
+  return note("bad", [scoring && "It was scored, but not validated.", ...messages.map((text) => titled(model, text)), advice].filter(Boolean));
+}
+
+function tiles({ scored, positive, warned, failed, threshold }) {
+  const numbers = [[scored, "scored"], [positive, `flagged, from ${percent(threshold)}`], [warned, "with warnings"], [failed, "not scored"]];
+  return el("ul", { class: "tiles" }, numbers.map(([number, what]) => el("li", {}, el("strong", {}, count(number)), ` ${what}`)));
+}
+
+function rows(summary, model) {
+  const leftOut = ({ sheet, row, reason }) => `${sheet === undefined ? `Row ${row}` : `The sheet “${sheet}”`}: ${reason}`;
+  const warning = ({ message, rows }) => `${titled(model, message)} (${rowCount(rows)})`;
+  return [
+    section("Unlike the model’s reference rows", note("warn", (summary.shifted ?? []).map(({ message }) => titled(model, message)))),
     section("Left out", note("warn", summary.left_out.map(leftOut)), more(summary.left_out_count - summary.left_out.length)),
     section("Not scored", failures(summary, model), more(summary.failed - summary.failures.length)),
     section("Warnings", note("", summary.warnings.map(warning))),
     section("The first rows", preview(summary, model)),
-    section("How the model does on these patients", validation(upload)),
   ];
 }
 
 const section = (title, content, ...rest) => content && [el("h3", {}, title), content, rest];
 const more = (number) => number > 0 && el("p", { class: "hint" }, `And ${count(number)} more.`);
 const note = (tone, messages) => messages.length > 0 && el("ul", { class: `note ${tone}` }, messages.map((text) => el("li", {}, text)));
+const asPage = (report) => new Blob([report], { type: "text/html" });
 
-function download(blob, file, ending, text) {
-  downloads.push(URL.createObjectURL(blob));
-  const name = `${file.name.replace(/\.[^.]*$/, "")}-${ending}`;
-  return el("a", { class: "button primary", href: downloads.at(-1), download: name }, text);
+function address(blob) {
+  const url = URL.createObjectURL(blob);
+  setTimeout(URL.revokeObjectURL, SECONDS_TO_SAVE * 1000, url);
+  return url;
 }
 
-/** A table whose first column is of ids, which is left out if the file has none. */
-function tableWithIds(headings, rows) {
-  const first = rows.some(([id]) => id) ? 0 : 1;
-  return table(["Id", ...headings].slice(first), rows.map((row) => row.slice(first)));
+function save(blob, ending) {
+  el("a", { href: address(blob), download: `${state.upload.file.name.replace(/\.[^.]*$/, "")}-${ending}` }).click();
 }
 
+async function saveScored(kind) {
+  try {
+    save(await scoredFile(kind), `scored.${kind}`);
+  } catch (error) {
+    update({ upload: { ...state.upload, error } });
+  }
+}
+
+/** As a list, since a table would cut the reasons off on a phone. */
 function failures({ failures }, model) {
-  const cells = ({ id, row, output_row, error }) => [id ?? "", `${row}`, `${output_row}`, titled(model, error)];
-  return failures.length > 0 && tableWithIds(["Row in your file", "Row in the download", "Why"], failures.map(cells));
+  const line = ({ id, row, output_row, error }) => `Row ${row}${id ? ` (${id})` : ""}${row === output_row ? "" : `, which is ${output_row} in the download`}: ${titled(model, error)}`;
+  return note("failures", failures.map(line));
 }
 
-function preview({ preview }, model) {
+function preview({ preview, probability_of }, model) {
   const cells = ({ id, output_row, probability, prediction, missing, warnings }) => [
-    id ?? "",
-    `${output_row}`,
+    id || `Row ${output_row}`,
     percent(probability),
-    words(prediction),
+    prediction === probability_of ? "Yes" : "No",
     titled(model, [missing.length ? `Not measured: ${missing.join(", ")}.` : "", ...warnings.map(({ message }) => message)].join(" ")),
   ];
-  return tableWithIds(["Row in the download", "Risk", "Prediction", "Notes"], preview.map(cells));
-}
-
-function validation(upload) {
-  const { report, problems } = upload.validation;
-  if (report) {
-    return [
-      download(new Blob([report], { type: "text/html" }), upload.file, "report.html", "Download the report"),
-      el("iframe", { title: "Validation report", sandbox: "", srcdoc: report }),
-    ];
-  }
-  const question = askAboutLabels(upload);
-  if (problems[0].type === "no_label") return question;
-  return [note("warn", problems.map(({ cause, msg }) => cause ?? msg).filter(Boolean)), question];
+  return table(["Patient", "Risk", "Flagged", "Notes"], preview.map(cells));
 }

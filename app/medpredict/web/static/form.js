@@ -1,5 +1,5 @@
 // The form for one patient. It is built from the model's features, and filled from the state.
-import { $, draw, el, say, short, span } from "./dom.js";
+import { $, draw, el, say } from "./dom.js";
 import { clear, edit, fillExample, paste, predict } from "./patient.js";
 import { currentForm, currentOutcome, state, watch } from "./state.js";
 
@@ -14,7 +14,7 @@ Object.assign($("patient"), {
   },
   onpaste(event) {
     const text = event.clipboardData.getData("text");
-    const isOneValue = !/[\t\n;]|[, ].*[, ]/.test(text.trim());
+    const isOneValue = !/[\t\n;]|,.*,|\d .*\d .*\d/.test(text.trim());
     if (isOneValue) return;
     event.preventDefault();
     paste(text);
@@ -38,8 +38,7 @@ function fill(model, form, outcome) {
     const control = $(`field-${name}`);
     if (control.value !== cell) control.value = cell;
     if ($(`unit-${name}`)) $(`unit-${name}`).value = unit;
-    const bounds = feature.accepted_range.map((bound) => (unit ? short(bound / feature.otherUnits[unit]) : bound));
-    $(`range-${name}`).textContent = levels.length ? "" : span(...bounds);
+    $(`range-${name}`).textContent = levels.length ? "" : feature.ranges[unit];
 
     // A field keeps its message until that field is changed.
     const judged = outcome?.model === model ? outcome.form : null;
@@ -50,9 +49,13 @@ function fill(model, form, outcome) {
   }
 }
 
-const focusFirstProblem = () => $("patient").querySelector('[aria-invalid="true"]')?.focus();
+function focusFirstProblem() {
+  const control = $("patient").querySelector('[aria-invalid="true"]');
+  control?.focus({ preventScroll: true });
+  control?.closest(".row, .list > .field").scrollIntoView({ block: "center" }); // with its label and its message
+}
 
-function control({ name, title, meaning, optional, levels, grid }) {
+function control({ name, title, meaning, optional, levels, grid, accepted_range }) {
   const attributes = {
     id: `field-${name}`,
     title: meaning || false,
@@ -61,7 +64,8 @@ function control({ name, title, meaning, optional, levels, grid }) {
     "aria-describedby": `hint-${name} error-${name}`,
     oninput: ({ target }) => edit("cells", name, target.value),
   };
-  if (!levels.length) return el("input", { ...attributes, inputmode: "decimal", placeholder: optional && "not measured" });
+  const inputmode = accepted_range[0] >= 0 && "decimal"; // that keypad may have no minus sign
+  if (!levels.length) return el("input", { ...attributes, inputmode, placeholder: optional && "not measured" });
   const none = el("option", { value: "" }, optional ? "not known" : "Choose…");
   return el("select", attributes, none, levels.map((level) => el("option", { value: level }, level)));
 }

@@ -2,32 +2,36 @@
 import "./card.js";
 import "./file.js";
 import "./form.js";
+import "./reading.js";
 import "./result.js";
 import "./what-if.js";
 import { $, draw, el } from "./dom.js";
 import { choose, refresh } from "./models.js";
 import { state, watch } from "./state.js";
 
-const REFRESH_SECONDS = 20;
+const REFRESH_SECONDS = 10;
 
 watch(() => [state.trouble], (trouble) => {
-  const retry = trouble && el("button", { onclick: trouble.retry }, "Try again");
+  const retry = trouble && el("button", { onclick: () => choose(trouble.wanted) }, "Try again");
   draw("page-error", trouble && el("p", { class: "note bad actions" }, trouble.message, retry));
 });
 
-watch(() => [state.notice], (notice) => draw("notice", notice && el("p", { class: "note warn" }, notice)));
+watch(() => [state.notice, state.loading], (notice, loading) => {
+  draw("notice", loading ? el("p", { class: "note" }, "Loading the model…") : notice && el("p", { class: "note warn" }, notice));
+});
 
+// A click changes the address, so that Back returns to the model before.
 watch(() => [JSON.stringify(state.models)], () => {
-  const radio = (name) => el("input", { type: "radio", name: "model", value: name, onchange: () => choose(name) });
+  const radio = (name) => el("input", { type: "radio", name: "model", value: name, onchange: () => (location.hash = name) });
   draw("models", state.models.map(({ name, title }) => el("label", {}, radio(name), title)));
 });
 
-// After a switch that failed, this puts the choice and the address back to the model that is shown.
-watch(() => [state.model, state.models, state.trouble], (model) => {
+// The mark is always on the model whose form is shown, also while another is loading.
+watch(() => [state.model, state.models, state.trouble, state.loading], (model, _, __, loading) => {
   if (!model) return;
   for (const radio of $("models").elements) radio.checked = radio.value === model.name;
-  history.replaceState(null, "", `#${model.name}`);
-  $("purpose").textContent = model.card.purpose + (model.card.data.simulated ? " It is trained on simulated rows." : "");
+  if (!loading) history.replaceState(null, "", `#${model.name}`);
+  $("purpose").textContent = model.card.purpose + (model.card.data?.simulated ? " It is trained on simulated rows." : "");
   $("content").hidden = false;
 });
 

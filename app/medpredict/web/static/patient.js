@@ -16,11 +16,8 @@ export function fillExample(values) {
   predict();
 }
 
-/** The last patient's values and answer go at once, whether or not the next can be read. */
-export function paste(text) {
-  update(withForm());
-  return answer({ text });
-}
+/** The last patient's answer goes at once. Their values stay until the next can be read. */
+export const paste = (text) => answer({ text });
 
 export const predict = () => answer(currentForm());
 
@@ -31,11 +28,11 @@ async function answer(entry, triesLeft = 2) {
   let pending = state.outcome;
   const isWanted = () => currentOutcome() === pending;
   try {
-    const { cells, units, values, problems, model_version } = await post(`models/${model.name}/read`, entry);
+    const { cells, units, values, problems, model_version } = await post(`models/${model.name}/read`, { units: currentForm().units, ...entry });
     if (!isWanted()) return;
     const path = `predict/${model.name}`;
     const isReadable = !Object.keys(problems).length;
-    if (entry.text) update(withForm({ cells, units }));
+    if (entry.text) update(withForm({ cells, units: { ...currentForm().units, ...units } }));
     show({ isPending: true });
     pending = state.outcome;
 
@@ -44,11 +41,12 @@ async function answer(entry, triesLeft = 2) {
     if ([{ model_version }, ...replies].some((reply) => reply.model_version !== model.version)) {
       await choose(model.name);
       if (triesLeft && state.model.name === model.name) await answer(currentForm(), triesLeft - 1);
-      else if (isWanted()) show({ error: "The service’s model is being replaced. Try again." });
+      else if (isWanted()) show({ error: "The service is changing to a new version. Try again." });
     } else {
       show({ problems, values, answer: replies[0], curves: replies[1]?.curves });
     }
   } catch (error) {
-    if (isWanted()) show({ error: error.message });
+    if (isWanted()) show({ error: error.message, isOutage: error.isOutage });
+    if (error.status === 404) choose(model.name);
   }
 }

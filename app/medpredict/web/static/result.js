@@ -1,6 +1,6 @@
 // One answer in plain words: the risk against the threshold, the warnings, and what moved it.
 import { bars, gauge } from "./charts.js";
-import { $, draw, el, percent, percents, titled, words } from "./dom.js";
+import { $, draw, el, percent, outcomeOf, percents, titled } from "./dom.js";
 import { currentOutcome, watch } from "./state.js";
 
 const MOST_BARS = 8;
@@ -20,19 +20,22 @@ function describe(outcome) {
   const { prediction, probability, probability_of, threshold, warnings, missing } = answer;
   const isFlagged = prediction === probability_of;
   const [risk, limit] = percents(answer.explanation.note ? 1 : Math.min(probability, 1 - 1e-9), threshold);
+  const isDiagnosis = Boolean(answer.explanation.note);
+  const flag = isFlagged ? "this one is flagged. That is a reason to look closer, not a diagnosis" : "this one is not flagged. That does not rule it out";
   return [
     el(
       "div",
       { class: isFlagged ? "verdict up" : "verdict down" },
-      el("p", { class: "label" }, `${isFlagged ? "At or above" : "Below"} ${limit}, so: ${words(prediction)}`),
-      el("p", {}, el("strong", { id: "probability" }, risk), ` estimated risk of “${words(probability_of)}”`),
+      el("p", { class: "label" }, el("strong", { id: "probability" }, risk), ` chance of ${outcomeOf(model)}`),
       gauge(probability, threshold, limit),
     ),
-    !answer.explanation.note && el("p", {}, frequency(probability)),
+    isDiagnosis
+      ? el("p", { id: "meaning" }, `A measurement meets the diagnostic criterion for ${outcomeOf(model)}.`)
+      : el("p", { id: "meaning" }, `${frequency(probability)} Patients are flagged from a threshold of ${limit}, so ${flag}.`),
     el("p", { class: "hint" }, model.card.purpose),
     warnings.map(({ message }) => el("p", { class: "note warn" }, titled(model, message))),
     missing.length > 0 && el("p", { class: "note" }, `Not measured: ${titled(model, missing.join(", "))}.`),
-    !answer.explanation.note && reasons(outcome),
+    !isDiagnosis && reasons(outcome),
   ];
 }
 
@@ -55,9 +58,10 @@ function reasons({ model, form, answer: { explanation, missing } }) {
   if (rest.length) rows.push({ title: `The other ${rest.length}`, value: rest.reduce((sum, row) => sum + row.value, 0) });
 
   const isShare = unit === "probability";
+  const start = model.card.origin ? "a reference patient’s risk" : "a typical risk";
   const scale = isShare
-    ? `Each adds or takes away so many points, from the average risk of ${percent(base)}.`
-    : `Each multiplies or divides the odds, from a typical risk of ${percent(1 / (1 + Math.exp(-base)))}.`;
+    ? `Each adds or takes away so many points, from ${start} of ${percent(base)}.`
+    : `Each multiplies or divides the odds, from ${start} of ${percent(1 / (1 + Math.exp(-base)))}.`;
   return [
     el("h3", {}, "What pushed the risk up and down"),
     bars(rows, isShare ? asPoints : asFactor),

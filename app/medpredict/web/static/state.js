@@ -3,11 +3,12 @@
 export const state = {
   models: [],
   model: null, // the card and the task of the model that is shown
-  trouble: null, // why a model could not be loaded, and how to try again
+  loading: false, // whether another is on its way
+  trouble: null, // why a model could not be loaded, and which
   notice: "",
   forms: {}, // for each model's name: the text of each field, and the units that were chosen
   outcome: null, // of the last prediction, with the model and the form that it is for
-  upload: null, // the last file, with the name of the model that it is for
+  upload: null, // the last file, with its choices, its results and the name of its model
   progress: 0, // the share of that file that has been sent
   drift: null,
 };
