@@ -10,12 +10,13 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from scripts.bench import algorithms, commands, extras, library, scaling, serving
+from scripts.bench import algorithms, brought, commands, extras, library, scaling, serving, training
 from scripts.bench.measure import WORK_CORE
 from scripts.bench.workloads import save_peer_models
 
 GROUPS = {
     "single": serving.single,
+    "brought": brought.single,
     "batch": serving.batch,
     "v2": serving.v2,
     "scoring": algorithms.scoring,
@@ -25,6 +26,8 @@ GROUPS = {
     "python": library.predict,
     "score": commands.score,
     "evaluate": commands.evaluate,
+    "censored": training.censored,
+    "train": training.train,
     "start": commands.start,
     "size": commands.size,
     "rates": extras.rates,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,22 +22,28 @@ PEERS = Path(__file__).with_name("peers")
 
 
 def score(folder: Path) -> Iterator[Result]:
-    source, out, peer_out = folder / "in.csv", folder / "out.csv", folder / "peer.csv"
-    for name, size, peer_name, script, model in (
-        ("diabetes", 100, "pandas + scikit-learn", "pandas_score.py", "model.joblib"),
-        ("diabetes", 1_000_000, "Polars + ONNX Runtime", "polars_score.py", "model.onnx"),
-        ("breast-cancer", 300_000, "Polars + NumPy", "polars_score.py", "weights.npy"),
+    for name, size, kind, peer_name, script, model in (
+        ("diabetes", 100, "CSV", "pandas + scikit-learn", "pandas_score.py", "model.joblib"),
+        ("diabetes", 1_000_000, "CSV", "Polars + ONNX Runtime", "polars_score.py", "model.onnx"),
+        ("breast-cancer", 300_000, "CSV", "Polars + NumPy", "polars_score.py", "weights.npy"),
+        ("breast-cancer", 300_000, "Parquet", "Polars + NumPy", "polars_score.py", "weights.npy"),
     ):
+        source, out, peer_out = (
+            folder / f"{each}.{kind.lower()}" for each in ("in", "out", "peer")
+        )
         source.write_bytes(as_csv(name, size))
+        read: Any = pd.read_csv if kind == "CSV" else pd.read_parquet
+        if kind == "Parquet":
+            pd.read_csv(source).to_parquet(source)
         ours = command(MEDPREDICT, "score", name, source, "-o", out)
         peer = command(sys.executable, PEERS / script, folder / name / model, source, peer_out)
         a, b = in_turn(ours, peer, rounds=3)
         X = rows(name, size)[0]
-        mine, theirs = (pd.read_csv(file)["probability"] for file in (out, peer_out))
+        mine, theirs = (read(file)["probability"] for file in (out, peer_out))
         require(np.allclose(mine, load(name).probability(X)), "our scored file")
         error = np.abs(theirs - peer_model(name).predict_proba(X)[:, 1]).mean()
         require(error < 1e-4, "the peer's scored file")
-        yield Result(f"`score`, {name}, {size:,} rows", "s", a, peer_name, b)
+        yield Result(f"`score`, {name}, {size:,} rows of {kind}", "s", a, peer_name, b)
 
 
 def evaluate(folder: Path) -> Iterator[Result]:

@@ -36,7 +36,7 @@ def rates(folder: Path) -> Iterator[Result]:
 
         def load(ending: str = "", on: Server = server, **changes: float) -> Load:
             bodies = (orjson.dumps(patient | changes) for patient in patients)
-            return Load.of(f"{on.url}/predict/diabetes{ending}", bodies, folder)
+            return Load.of(on, f"/predict/diabetes{ending}", bodies, folder)
 
         loads = {
             "One explained prediction": load("?explain=true"),
@@ -46,8 +46,8 @@ def rates(folder: Path) -> Iterator[Result]:
             "One prediction, with the audit log": load(on=audited),
             "One prediction, from `create_app` under plain uvicorn": load(on=plain),
         }
-        (usual, _), *others = under_load([load(), *loads.values()])
-        for work, (rate, _) in zip(loads, others, strict=True):
+        (usual, _, _), *others = under_load([load(), *loads.values()])
+        for work, (rate, _, _) in zip(loads, others, strict=True):
             yield Result(work, "/s", rate, "Our plain prediction", usual)
 
 
@@ -97,7 +97,7 @@ def uploads(folder: Path) -> Iterator[Result]:
         uploader = threading.Thread(target=keep_uploading)
         uploader.start()
         try:
-            [(_, p99)] = under_load([Load.of(f"{server.url}/predict/diabetes", singles, folder)])
+            [(_, p99, _)] = under_load([Load.of(server, "/predict/diabetes", singles, folder)])
         finally:
             done.set()
             uploader.join()

@@ -9,9 +9,23 @@ from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
+from scripts.launch import Server
+
 WORK_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
 ROUNDS = 5
 SECONDS_OF_LOAD = 2
+_BUSY = 0.9
+
+
+class Rate(NamedTuple):
+    rate: float  # requests a second
+    p99: float  # in seconds
+    busy: float  # the share of the time in which the server worked
+
+    @property
+    def cost(self) -> str:
+        """Processor time for a request. A server that sat idle could have answered more."""
+        return f" ({1e6 * self.busy / self.rate:,.0f} µs{', idle' * (self.busy < _BUSY)})"
 
 
 class Result(NamedTuple):
@@ -20,12 +34,18 @@ class Result(NamedTuple):
     ours: float
     peer: str = ""
     theirs: float = 0.0
+    costs: tuple[str, str] = ("", "")  # of a request to each server
+
+    @classmethod
+    def of_rates(cls, work: str, ours: "Rate", peer: str, theirs: "Rate") -> "Result":
+        return cls(work, "/s", ours.rate, peer, theirs.rate, (ours.cost, theirs.cost))
 
     def __str__(self) -> str:
         if not self.peer:
             return f"| {self.work} | {self._shown(self.ours)} | | | |"
         ratio = self.ours / self.theirs if self.unit == "/s" else self.theirs / self.ours
-        figures = f"{self._shown(self.ours)} | {self.peer} | {self._shown(self.theirs)}"
+        figures = f"{self._shown(self.ours)}{self.costs[0]} | {self.peer} | "
+        figures += f"{self._shown(self.theirs)}{self.costs[1]}"
         return f"| {self.work} | {figures} | {ratio:.{1 + (ratio < 1)}f} |"
 
     def _shown(self, value: float) -> str:
@@ -54,19 +74,24 @@ def command(*arguments: object) -> Callable[[], bytes]:
 
 
 class Load(NamedTuple):
-    url: str
+    server: Server
+    path: str
     bodies: Path  # one a line
     connections: int = 16
     refused: bool = False  # whether every reply should be an error
 
     @classmethod
-    def of(cls, url: str, bodies: Iterable[bytes], folder: Path, connections: int = 16) -> "Load":
-        path = folder / f"bodies-{os.urandom(4).hex()}"
-        path.write_bytes(b"\n".join(bodies))
-        return cls(url, path, connections)
+    def of(
+        cls, server: Server, path: str, bodies: Iterable[bytes], folder: Path, connections: int = 16
+    ) -> "Load":
+        file = folder / f"bodies-{os.urandom(4).hex()}"
+        file.write_bytes(b"\n".join(bodies))
+        return cls(server, path, file, connections)
 
-    def run(self) -> tuple[float, float]:
-        """Requests a second, and the 99th percentile of latency in seconds."""
+    def run(self) -> Rate:
+        def seconds_of_work() -> float:
+            return sum(sum(each.cpu_times()[:2]) for each in self.server.family)
+
         script = Path(__file__).with_name("post.lua")
         options = f"-t1 -c{self.connections} -d{SECONDS_OF_LOAD}s --timeout 30s".split()
         wrk = [
@@ -77,23 +102,21 @@ class Load(NamedTuple):
             *options,
             "-s",
             script,
-            self.url,
+            self.server.url + self.path,
             "--",
             self.bodies,
         ]
+        before = seconds_of_work()
         output = subprocess.check_output(list(map(str, wrk)))
         requests, refused, broken, micros, p99 = json.loads(output.splitlines()[-1])
-        require(not broken and refused == requests * self.refused, f"the statuses from {self.url}")
-        return requests / micros * 1e6, p99 / 1e6
+        require(not broken and refused == requests * self.refused, f"the statuses from {self.path}")
+        return Rate(requests / micros * 1e6, p99 / 1e6, (seconds_of_work() - before) / micros * 1e6)
 
 
-def under_load(loads: Sequence[Load]) -> list[tuple[float, float]]:
-    """The median rate and p99 of each load, run in turn."""
+def under_load(loads: Sequence[Load]) -> list[Rate]:
+    """The medians of each load, run in turn."""
     runs = [[load.run() for load in loads] for _ in range(ROUNDS)]
-    return [
-        (median(rate for rate, _ in column), median(p99 for _, p99 in column))
-        for column in zip(*runs, strict=True)
-    ]
+    return [Rate(*map(median, zip(*column, strict=True))) for column in zip(*runs, strict=True)]
 
 
 def require(is_right: object, what: str) -> None:

@@ -20,7 +20,7 @@ ONNX = "FastAPI + ONNX Runtime"
 
 
 def single(folder: Path) -> Iterator[Result]:
-    with medpredict() as ours, _onnx(folder) as peer:
+    with medpredict() as ours, peer_service(folder) as peer:
         for name in TASKS:
             X, _ = rows(name, 2000)
             bodies = list(map(orjson.dumps, records(name, X)))
@@ -36,18 +36,18 @@ def single(folder: Path) -> Iterator[Result]:
                     folder,
                     connections,
                 )
-                (rate, p99), (peer_rate, peer_p99) = under_load(loads)
+                a, b = under_load(loads)
                 work = f"One prediction, {name}, {connections} connection{'s' * (connections > 1)}"
-                yield Result(work, "/s", rate, ONNX, peer_rate)
+                yield Result.of_rates(work, a, ONNX, b)
                 if connections > 1:
-                    yield Result("… its 99th percentile", "s", p99, ONNX, peer_p99)
+                    yield Result("… its 99th percentile", "s", a.p99, ONNX, b.p99)
 
 
 def batch(folder: Path) -> Iterator[Result]:
     def read(reply: Any) -> list[float]:
         return [answer["probability"] for answer in reply["predictions"]]
 
-    with medpredict() as ours, _onnx(folder) as peer:
+    with medpredict() as ours, peer_service(folder) as peer:
         for name in TASKS:
             for size in (1000, 10_000):
                 X, _ = rows(name, 5 * size)
@@ -57,8 +57,8 @@ def batch(folder: Path) -> Iterator[Result]:
                 loads = _checked(
                     ours, peer, name, f"/predict/{name}/batch", X, bodies, read, folder, 2
                 )
-                (rate, _), (peer_rate, _) = under_load(loads)
-                yield Result(f"JSON batch, {name}, {size:,} rows", "/s", rate, ONNX, peer_rate)
+                a, b = under_load(loads)
+                yield Result.of_rates(f"JSON batch, {name}, {size:,} rows", a, ONNX, b)
 
 
 def v2(folder: Path) -> Iterator[Result]:
@@ -83,9 +83,9 @@ def v2(folder: Path) -> Iterator[Result]:
                     folder,
                     connections,
                 )
-                (rate, _), (peer_rate, _) = under_load(loads)
+                a, b = under_load(loads)
                 work = f"V2 inference, {name}, {size:,} row{'s' * (size > 1)}"
-                yield Result(work, "/s", rate, "MLServer", peer_rate)
+                yield Result.of_rates(work, a, "MLServer", b)
 
 
 def _checked(
@@ -108,10 +108,10 @@ def _checked(
     # Single precision moves a few rows across a cut, so the peer is held to its mean error.
     error = np.abs(answers(peer) - peer_model(name).predict_proba(X)[:, 1]).mean()
     require(error < 1e-4, f"the peer's answers at {path}")
-    return [Load.of(server.url + path, bodies, folder, connections) for server in (ours, peer)]
+    return [Load.of(server, path, bodies, folder, connections) for server in (ours, peer)]
 
 
-def _onnx(folder: Path) -> AbstractContextManager[Server]:
+def peer_service(folder: Path) -> AbstractContextManager[Server]:
     app = "scripts.bench.peers.onnx_service:create_app"
     options = [
         "--factory",

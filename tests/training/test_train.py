@@ -204,3 +204,11 @@ def test_it_says_what_it_ignored_how_stable_it_is_and_how_it_compares(train, cap
         < new.card["stability"]["mean_change"]
         < new.card["stability"]["high_change"]
     )
+
+
+def test_the_version_is_the_same_on_one_core_and_on_all(tmp_path):
+    (tmp_path / "rows.csv").write_bytes(simulate_csv(700, seed=1))
+    arguments = "train", "diabetes", "--data", tmp_path / "rows.csv", "--max-depth=3", "--out"
+    for cores in "12":
+        run(*arguments, tmp_path / cores, env={"LOKY_MAX_CPU_COUNT": cores}).check_returncode()
+    assert load("diabetes", tmp_path / "1").card == load("diabetes", tmp_path / "2").card

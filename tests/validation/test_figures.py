@@ -171,3 +171,20 @@ def test_a_comparison():
     assert (found["rows"], found["changed_decisions"]) == (400, (ours != theirs).sum())
     for key, rows in (("newly_positive", ours & ~theirs), ("newly_negative", theirs & ~ours)):
         assert found[key] == {"well": (y[rows] == 0).sum(), "ill": y[rows].sum()}
+
+
+def test_the_intervals_of_a_case_control_study_agree_with_a_bootstrap_within_each_class():
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1], [900, 300])
+    risk = 1 / (1 + np.exp(2.8 - 1.2 * y - rng.normal(size=len(y))))
+
+    def figure(rows):
+        return figures_of([Sample.of(risk[rows], y[rows], prevalence=0.1)], 0.1)
+
+    draws = np.column_stack(
+        [rng.integers(900, size=(300, 900)), rng.integers(900, 1200, (300, 300))]
+    )
+    resampled = list(map(figure, draws))
+    for name, own in figure(slice(None)).items():
+        spread = np.std([each[name]["value"] for each in resampled])
+        assert own["high"] - own["low"] == pytest.approx(2 * 1.96 * spread, rel=0.15), name

@@ -34,7 +34,7 @@ def test_one_upload_accounts_for_every_row_and_offers_either_download(page, serv
     page.set_viewport_size({"width": 360, "height": 640})
     lines = ["Clinic list", "", f"id,{HEADER}", f"a,{LINE[:-2]}12", "# a note"]
     upload(page, "\n".join([*lines, f"{MARKUP},{LINE.replace('155', 'x')}"]), f"{MARKUP}.csv")
-    tiles = ["1 scored", "1 flagged, from 31.7%", "1 with warnings", "1 not scored"]
+    tiles = ["1 scored", "1 flagged, from 31.8%", "1 with warnings", "1 not scored"]
     expect(page.locator(".tiles li")).to_have_text(tiles)
     expect(page.locator(".tiles")).to_be_in_viewport()
     failure = f"Row 6 ({MARKUP}), which is 3 in the download: Glucose is not a number"
@@ -114,8 +114,10 @@ def test_a_column_of_risks_with_dates_follow_up_and_a_rival(page, server):
     )
     visit(page, server.url, "diabetes")
     upload(page, rows.to_csv(index=False))
+    choose(page, "Risks to judge", "The column vendor")
+    apply(page)
+    expect(page.locator("#file-result")).to_contain_text("say below which column")
     for label, option in (
-        ("Risks to judge", "The column vendor"),
         ("Column of the outcome", "status"),
         ("Length of follow-up", "years"),
         ("“1” (", "Had the outcome"),
@@ -124,6 +126,8 @@ def test_a_column_of_risks_with_dates_follow_up_and_a_rival(page, server):
         ("Compare with the score in", "points"),
     ):
         choose(page, label, option)
+    apply(page)
+    expect(page.get_by_label("The risk is within")).to_be_focused()
     page.get_by_label("The risk is within").fill("5")
     apply(page)
     options = {"label_column": "status", "time_column": "years", "horizon": 5, "competing_label": 2}

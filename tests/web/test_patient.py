@@ -226,6 +226,8 @@ def test_an_equation_looks_finished_and_each_example_in_the_docs_gives_its_risk(
         press(page, "A smoker of 61")
         headline = "10.5% chance of “Cardiovascular disease within 10 years”"
         expect(page.locator(".verdict .label")).to_contain_text(headline)
+        paste(page, "F\t61\t180\t47\t124\tN\tY\tN")
+        expect(page.locator(".verdict .label")).to_contain_text(headline)
         expect(page.locator("#what-if .bars .guide")).to_have_count(8)
         for words in ("D'Agostino", "has not been measured here", "2.32888"):
             expect(page.locator("#card")).to_contain_text(words)

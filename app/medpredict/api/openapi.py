@@ -34,7 +34,7 @@ def describe_post(request: Json, reply: Json, query: type[Query] = Query) -> Jso
         shown = schema["anyOf"][0] if "anyOf" in schema else schema  # a query cannot send null
         parameters.append({"name": name, "in": "query", "description": about, "schema": shown})
         if name in whole.get("required", ()):
-            parameters[-1]["required"] = True
+            parameters[-1] |= {"required": True, "example": schema["examples"][0]}
     body = {"required": True, "content": request}
     return {"parameters": parameters, "requestBody": body, "responses": {"200": {"content": reply}}}
 

@@ -10,8 +10,8 @@ import numpy as np
 from medpredict.building.verification import meets, mismatch
 from medpredict.errors import InputError, listed, quoted
 from medpredict.files.labels import known_meanings, label_key
-from medpredict.ml.arrays import Floats
-from medpredict.ml.expressions import as_numbers, level_values
+from medpredict.ml.arrays import Floats, level_values
+from medpredict.ml.expressions import as_numbers
 from medpredict.ml.onnx_graph import Graph, open_graph
 from medpredict.ml.onnx_model import DTYPES, OnnxModel
 from medpredict.task.definition import Task

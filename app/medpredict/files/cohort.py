@@ -216,10 +216,10 @@ def read_cohort(
     keep = is_good & (y != UNLABELLED)
     for label, name in enumerate(task.labels):
         if not (y[keep] == label).any():
-            when = " by the horizon" if follow_up else ""
+            when = follow_up.describe_horizon() if follow_up else ""
             raise InputError(f"No usable row is labelled {name}{when}: both classes are needed.")
 
-    X = X[keep[is_good]]
+    X = X if keep[is_good].all() else X[keep[is_good]]
     kept = {column: np.array(cells[column], object)[keep] for column in (*extras.values(), *ids)}
     patient = ids[0] if is_stated else choose_patient_column(header, {c: cells[c] for c in ids})
     used = {*labelled, *extras.values(), patient}

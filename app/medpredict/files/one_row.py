@@ -36,8 +36,9 @@ def split_pasted(task: Task, text: str) -> tuple[dict[str, str], dict[str, str]]
             units[feature.name] = unit or ""
         if feature.levels:  # it is spelt as in the form's list of choices
             level = read_level(feature, row[column])
-            if level == math.inf:
+            if level == math.inf and feature.optional:  # Left empty, it would pass as not known.
                 raise InputError(f"{feature.label} must be {feature.accepted}.")
+            level = math.nan if level == math.inf else level
             cells[feature.name] = str(feature.shown(level) or "")
     return cells, units
 
@@ -50,7 +51,10 @@ def _find_row(task: Task, text: str) -> tuple[list[str], list[str], Placements]:
     try:
         with Table(task, io.BytesIO(text.encode()), encoding="utf-8") as table:
             layout = table.layout
-    except InputError:
+    except InputError as error:
+        if (first := error.problems[0]).type in ("unmatched_columns", "duplicate_feature"):
+            cause = first.msg.removesuffix(" Choose one with")
+            raise InputError(f"{cause} Use the form's own names in the header.") from None
         layout = None
     if layout and len(layout.first_rows) > 1:
         raise InputError("Paste one patient here. To score several, send them as a file.")

@@ -10,13 +10,14 @@ import numpy as np
 
 from medpredict.errors import MAX_PROBLEMS, InputError, Problem
 from medpredict.files.table import Block, Table
-from medpredict.ml.arrays import Ints
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.profile import Profile
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import Shift
 from medpredict.task.columns import LAST_COLUMNS, RESULT_COLUMNS
 from medpredict.task.definition import Task
 
+_VALUES_COUNTED_AT_ONCE = 200_000
 _MOST_BLOCKS_HELD = 50  # after this many without a good row, they are released to bound memory
 
 
@@ -29,17 +30,26 @@ class Totals:
     failed: int = 0
     first_failures: list[Problem] = field(default_factory=list)
     counts: Ints | int = 0  # of the scored values, in the profile's bins
+    uncounted: list[Floats] = field(default_factory=list)  # since many rows at once cost less
 
     def shifts(self, task: Task) -> list[Shift] | None:
+        self._count()
         return self.profile.shifts(task, np.asarray(self.counts))
 
     def add(self, block: Block, predictions: Predictions) -> None:
-        self.counts += self.profile.count(predictions.X)
+        self.uncounted.append(predictions.X)
+        if sum(X.size for X in self.uncounted) > _VALUES_COUNTED_AT_ONCE:
+            self._count()
         self.scored += len(predictions)
         self.positive += int(predictions.positive.sum())
         self.warned += int(predictions.warning_flags.any(axis=1).sum())
         self.failed += len(block.errors)
         self.first_failures += islice(_failures(block), MAX_PROBLEMS - len(self.first_failures))
+
+    def _count(self) -> None:
+        if self.uncounted:
+            self.counts += self.profile.count(np.concatenate(self.uncounted))
+            self.uncounted.clear()
 
 
 class Writer(ABC):

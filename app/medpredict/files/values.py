@@ -162,7 +162,7 @@ class RowParser:
 
     def parse_chunk(self, chunk: Chunk, width: int) -> Floats | None:
         """The same result without looking at each cell, if the chunk can give its numbers."""
-        if any(feature.levels for feature in self._task.features):
+        if self._task.has_categories:
             return None
         values = chunk.numbers([p.column for p in self._placements.values()], width, self._marks)
         return None if values is None else self._matrix(values, len(chunk.row_numbers))
@@ -205,7 +205,7 @@ class RowParser:
         return feature.refusal(value, placement.unit)
 
     def _matrix(self, values: Mapping[int, Floats], rows: int) -> Floats:
-        X = np.full((rows, len(self._task.features)), np.nan)
+        X = np.full((rows, len(self._task.features)), np.nan, order="F")
         for index, (column, _, factor) in self._placements.items():
             X[:, index] = self._task.features[index].in_own_unit(values[column], factor)
         return self._task.mark_missing(X)

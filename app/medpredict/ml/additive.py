@@ -20,7 +20,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats, Ints, blocks
+from medpredict.ml.arrays import Floats, Ints, add_up, level_values
 from medpredict.ml.design import indicators, require_room
 from medpredict.ml.estimator import Column, Unit
 from medpredict.ml.logistic import GAP_RULE, neutral_contributions
@@ -35,7 +35,6 @@ _SKEWED = 0.25  # in Kelly's measure, which outliers do not move
 _LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
 _LEVELS_FOR_OWN_PENALTY = 5
 _INDICATOR_SCALE = 1.5  # so that a level is held back about as much as a standardised number
-_VALUES_IN_CACHE = 16_384
 
 
 @dataclass(frozen=True)
@@ -60,31 +59,31 @@ class Additive:
         return sigmoid(self.log_odds(X))
 
     def log_odds(self, X: Floats) -> Floats:
-        # A sum by row, unlike a matrix product, gives a row the same last bit in any batch.
-        total = np.empty(len(X))
-        for rows in blocks(len(X), _VALUES_IN_CACHE // X.shape[1]):
-            np.add.reduce(self.explain(X[rows])[1], axis=1, out=total[rows])
-        return total + self.intercept
+        return add_up(self._contributions, X, self.if_missing, self.intercept)
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
-        t = np.minimum(np.maximum(X, self.low, order="C"), self.high)
+        return self.intercept, np.where(np.isnan(X), self.if_missing, self._contributions(X.T).T)
+
+    def _contributions(self, columns: Floats) -> Floats:
+        """[d, n], with NaN for a gap."""
+        t = np.minimum(np.maximum(columns, self.low[:, None], order="C"), self.high[:, None])
         if len(self._logged):
-            t[:, self._logged] = np.log(t[:, self._logged] + self.offset[self._logged])
-        shares = np.zeros(t.shape) - self.centre
-        for start, end, slope in zip(self.knots, self.knots[1:], self.slopes, strict=False):
+            t[self._logged] = np.log(t[self._logged] + self.offset[self._logged, None])
+        shares = np.zeros(t.shape) - self.centre[:, None]
+        knots = self.knots[:, :, None]
+        for start, end, slope in zip(knots, knots[1:], self.slopes[:, :, None], strict=False):
             shares += slope * np.minimum(np.maximum(t, start), end)
-        for f in self._categories:
-            shares[:, f] = self.level_effects[f].take(np.nan_to_num(X[:, f]).astype(np.intp))
-        np.copyto(shares, self.if_missing, where=np.isnan(X))
-        return self.intercept, shares
+        for f, effects in self._categories.items():
+            shares[f] = level_values(effects, columns[f])
+        return shares
 
     @cached_property
     def _logged(self) -> Ints:
         return np.flatnonzero(self.offset)
 
     @cached_property
-    def _categories(self) -> list[int]:
-        return [f for f, effects in enumerate(self.level_effects) if len(effects)]
+    def _categories(self) -> dict[int, Floats]:
+        return {f: np.append(e, np.nan) for f, e in enumerate(self.level_effects) if len(e)}
 
 
 class _Term(NamedTuple):

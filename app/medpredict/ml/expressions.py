@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medpredict.errors import InputError, Problem, listed, quoted
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, level_values
 
 LAST_STEPS = "risk", "log_odds"
 
@@ -47,13 +47,8 @@ def _filled(fill: float, values: Floats) -> Floats:
     return np.where(np.isnan(values), fill, values)
 
 
-def level_values(table: Floats, indices: Floats) -> Floats:
-    """What each level stands for. The table's last entry is for a gap."""
-    return table.take(_filled(-1, indices).astype(np.intp))
-
-
 def as_numbers(levels: Sequence[str]) -> Floats | None:
-    """Such a table, if the levels are codes."""
+    """A table for `level_values`, if the levels are codes."""
     try:
         return np.array([*map(float, levels), math.nan])
     except ValueError:

@@ -19,7 +19,7 @@ import numpy as np
 
 from medpredict.errors import InputError
 from medpredict.ml import solvers
-from medpredict.ml.arrays import Floats, Ints, blocks
+from medpredict.ml.arrays import Floats, Ints, add_up, level_values
 from medpredict.ml.design import Design, Transform, transformed
 from medpredict.ml.estimator import Column, Estimator, Unit, check_option_types
 
@@ -27,8 +27,6 @@ GAP_RULE = (
     "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean risk as "
     "it is."
 )
-
-_VALUES_IN_CACHE = 16_384
 
 
 @dataclass(frozen=True)
@@ -54,35 +52,34 @@ class Logistic:
         return solvers.sigmoid(self.log_odds(X))
 
     def log_odds(self, X: Floats) -> Floats:
-        # A sum by row, unlike a matrix product, gives a row the same last bit in any batch.
-        total = np.empty(len(X))
-        for rows in blocks(len(X), _VALUES_IN_CACHE // X.shape[1]):
-            np.add.reduce(self.explain(X[rows])[1], axis=1, out=total[rows])
-        return total + self.intercept
+        return add_up(self._contributions, X, self.if_missing, self.intercept)
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
         """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
-        slope, bend, centre = self._lines
-        shares = transformed(X, self.transform, self.offset)
-        shares -= self.mean
+        return self.intercept, np.where(np.isnan(X), self.if_missing, self._contributions(X.T).T)
+
+    def _contributions(self, columns: Floats) -> Floats:
+        """[d, n], with NaN for a gap."""
+        offset, mean, slope, bend, centre = self._lines
+        shares = transformed(columns, self.transform, offset)
+        shares -= mean
         bent = np.maximum(shares, 0)
         bent *= bend
         shares *= slope
         shares += bent
         shares -= centre
-        for f in self._categories:
-            shares[:, f] = self.level_effects[f].take(np.nan_to_num(X[:, f]).astype(np.intp))
-        np.copyto(shares, self.if_missing, where=np.isnan(X))
-        return self.intercept, shares
+        for f, effects in self._categories.items():
+            shares[f] = level_values(effects, columns[f])
+        return shares
 
     @cached_property
-    def _lines(self) -> tuple[Floats, Floats, Floats]:
+    def _lines(self) -> list[Floats]:
         slope, bend = self.weights / self.scale, self.knot_weights / self.scale
-        return slope[None], bend[None], self.centre[None]
+        return [each[:, None] for each in (self.offset, self.mean, slope, bend, self.centre)]
 
     @cached_property
-    def _categories(self) -> list[int]:
-        return [f for f, effects in enumerate(self.level_effects) if len(effects)]
+    def _categories(self) -> dict[int, Floats]:
+        return {f: np.append(e, np.nan) for f, e in enumerate(self.level_effects) if len(e)}
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Floats, blocks
+from medpredict.ml.arrays import Floats, blocks, level_values
 from medpredict.ml.equation import SMALLEST_RISK
 from medpredict.ml.estimator import Unit
-from medpredict.ml.expressions import as_numbers, level_values
+from medpredict.ml.expressions import as_numbers
 from medpredict.ml.onnx_graph import Graph, open_graph
 from medpredict.ml.solvers import logit
 from medpredict.ml.walks import explain_by_walks

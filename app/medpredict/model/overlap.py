@@ -44,7 +44,9 @@ class RowFilter:
 
 def row_hashes(X: Floats) -> NDArray[np.uint64]:
     """Equal for rows that are equal in single precision. This hash is part of the file format."""
-    canonical = np.where(np.isnan(X), np.inf, X + 0.0).astype(np.float32)  # -0.0 becomes 0.0
+    canonical = X.astype(np.float32)
+    canonical[X == 0] = 0  # and not -0.0
+    canonical[np.isnan(canonical)] = np.inf
     hashes = np.zeros(len(X), np.uint64)
     for column in canonical.view(np.uint32).T:
         hashes ^= column
@@ -56,5 +58,8 @@ def row_hashes(X: Floats) -> NDArray[np.uint64]:
 
 def rows_are_distinctive(X: Floats) -> bool:
     """Whether equal rows are likely one patient. With a few coarse features, they are not."""
-    shuffled = np.random.default_rng(0).permuted(np.sort(X, axis=0), axis=0)
+    shuffled, rng = X.astype(np.float32, order="F"), np.random.default_rng(0)
+    for column in shuffled.T:  # one at a time, so that other threads get their turn
+        column.sort()
+        rng.permuted(column, out=column)
     return len(np.unique(row_hashes(shuffled))) >= 0.995 * len(X)

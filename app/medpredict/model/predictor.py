@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import MAX_PROBLEMS, InputError
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import VALUES_IN_CACHE, Bools, Floats, blocks
 from medpredict.ml.estimator import Estimator
 from medpredict.ml.solvers import sigmoid
 from medpredict.model.calibration import UNCHANGED, Calibration
@@ -24,6 +24,7 @@ from medpredict.task.definition import PROSE, Examples, Task
 from medpredict.task.frames import read_rows
 from medpredict.task.warnings import Flagger, diagnostic_note
 
+_MANY_ROWS = 256
 _UNVERSIONED = (
     *PROSE,
     "source",
@@ -121,9 +122,8 @@ class Predictor:
 
     def _answer(self, X: Floats, explain: bool, threshold: float | None) -> Predictions:
         threshold = self.threshold if threshold is None else threshold
-        probability = self.probability(X)
+        probability, flags = self._score(X)
         positive = probability >= threshold
-        flags = self.flagger.flag(X)
         explanation = self._explain(X) if explain else None
         return Predictions(
             self.task,
@@ -136,6 +136,17 @@ class Predictor:
             self.flagger,
             explanation,
         )
+
+    def _score(self, X: Floats) -> tuple[Floats, Bools]:
+        """Many rows go a block at a time, by column, so that every pass finds them in the cache."""
+        if len(X) < _MANY_ROWS:
+            return self.probability(X), self.flagger.flag(X)
+        probability = np.empty(len(X))
+        flags = np.empty((len(X), X.shape[1] + len(self.flagger.warnings)), np.bool_, order="F")
+        for rows in blocks(len(X), max(2 * VALUES_IN_CACHE // X.shape[1], _MANY_ROWS)):
+            block = np.asfortranarray(X[rows])
+            probability[rows], flags[rows] = self.probability(block), self.flagger.flag(block)
+        return probability, flags
 
     def probability(self, X: Floats) -> Floats:
         """The probability of the disease, for rows that have been checked."""

@@ -271,7 +271,7 @@ def below_diagnostic_levels(task: Task, cohort: Cohort, sample: Sample) -> tuple
     rows = ~task.diagnosed(cohort.X)
     if len(np.unique(cohort.y[rows])) < 2:
         raise InputError("Below the diagnostic level, the rows do not hold both classes.")
-    return cohort.where(rows), sample.where(rows)
+    return (cohort, sample) if rows.all() else (cohort.where(rows), sample.where(rows))
 
 
 def _diagnostic_rows(sample: Sample) -> DiagnosticRows:

@@ -128,7 +128,7 @@ def _verdict(result: Evaluation) -> str:
 
 def _over_time(result: Evaluation) -> Iterator[str]:
     for column, groups in groupby(result.get("subgroups", []), itemgetter("column")):
-        periods = [group for group in groups if group["group"][:4].isdecimal()]
+        periods = [group for group in groups if " " not in group["group"]]  # not pooled ones
         if split_period(column)[1] and periods:
             figures = []
             for name, guide in (("auc", 0.5), ("observed_expected", 1)):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -12,7 +12,7 @@ import numpy as np
 
 from medpredict.errors import InputError, Problem, listed
 from medpredict.ml.algorithms import ALGORITHMS, recipe_for
-from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.arrays import Bools, Floats, extremes
 from medpredict.ml.equation import Equation
 from medpredict.ml.estimator import Column, Recipe
 from medpredict.task.feature import Feature, TaskError
@@ -23,6 +23,7 @@ Examples = dict[str, dict[str, float | str | None]]  # invented patients, by tit
 PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
 
 _MAX_FEATURES = 500
+_MANY_ROWS = 500
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
 
 
@@ -147,6 +148,10 @@ class Task:
         """Whether it is for `build`, and not for `train`."""
         return bool(self.equation or self.onnx)
 
+    @cached_property
+    def has_categories(self) -> bool:
+        return any(feature.levels for feature in self.features)
+
     @property
     def fills(self) -> Floats:
         return np.array([feature.fill for feature in self.features], np.float64)
@@ -222,11 +227,14 @@ class Task:
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
         rules = self._rules
-        faults: Bools = np.isnan(X) & (rules.required_in_training if training else rules.required)
-        faults |= rules.low > X
-        faults |= rules.high < X
-        if rules.has_whole:
-            faults |= (np.floor(X) < X) & rules.whole
+        if len(X) < _MANY_ROWS:
+            faults = rules.faults(X, training)
+        else:  # A column whose extremes are accepted needs no closer look.
+            least, greatest = extremes(X)
+            is_sound = (least >= rules.low[0]) & (greatest <= rules.high[0]) & ~rules.whole[0]
+            faults = np.zeros(X.shape, np.bool_)
+            if others := [f for f, sound in zip(self.features, is_sound, strict=True) if not sound]:
+                faults[:, ~is_sound] = _Rules(others).faults(X[:, ~is_sound], training)
         if self.equation and self.formula:  # A row also fails if it gets no probability.
             sound = np.flatnonzero(~faults.any(axis=1))
             rows, features = self.formula.undefined(X[sound])
@@ -266,7 +274,7 @@ class Task:
 class _Rules:
     """The features' rules as arrays [1, d]. NumPy is quickest when a lone row has their shape."""
 
-    def __init__(self, features: tuple[Feature, ...]) -> None:
+    def __init__(self, features: Sequence[Feature]) -> None:
         self.low = np.array([[f.low for f in features]], np.float64)
         self.high = np.array([[f.high for f in features]], np.float64)
         blanks = zip_longest(*(f.blanks for f in features), fillvalue=np.nan)
@@ -277,6 +285,14 @@ class _Rules:
         self.diagnostic_levels = np.array([levels], np.float64)
         self.required = np.array([[not f.optional for f in features]])
         self.required_in_training = self.required & [not f.optional_in_training for f in features]
+
+    def faults(self, X: Floats, training: bool) -> Bools:
+        faults: Bools = np.isnan(X) & (self.required_in_training if training else self.required)
+        faults |= self.low > X
+        faults |= self.high < X
+        if self.has_whole:
+            faults |= (np.floor(X) < X) & self.whole
+        return faults
 
 
 def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,9 @@ MAX_MAGNITUDE = 1e15  # so that no sum of squares overflows
 # Other words for two levels. 1 is not among those for "yes", because many files code "no" as 1.
 _BOOLEANS: dict[tuple[str, ...], list[tuple[str, str]]] = {
     ("0", "1"): [("false", "true")],
-    ("no", "yes"): [("false", "true")],
+    ("no", "yes"): [("false", "true"), ("n", "y")],
+    ("female", "male"): [("f", "m")],
+    ("f", "m"): [("female", "male")],
     ("n", "y"): [("false", "true"), ("no", "yes")],
     ("false", "true"): [("0", "1"), ("no", "yes")],
 }

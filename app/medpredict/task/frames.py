@@ -35,6 +35,7 @@ class Frame(NamedTuple):
     arrays: list[np.ndarray]
     rows: int
     own_columns: int  # any after these come from an index
+    matrix: np.ndarray | None = None  # the own columns, if they are one array of doubles
 
 
 class FrameValues(NamedTuple):
@@ -113,13 +114,16 @@ def as_frame(rows: Any, names: Sequence[str]) -> Frame:
             "Give a dict, a list of dicts, a pandas or Polars frame, or a 2-D array with these "
             f"{len(names)} columns in order: {', '.join(names)}."
         )
-    return Frame(list(names), list(array.T), len(array), len(names))
+    matrix = array if array.dtype == np.float64 else None
+    return Frame(list(names), list(array.T), len(array), len(names), matrix)
 
 
 def _from_pandas(frame: Any) -> Frame:
     header = list(map(str, frame.columns.tolist()))
+    matrix = None
     if all(dtype == np.float64 for dtype in frame.dtypes.tolist()):  # one call for them all
-        arrays = list(frame.to_numpy().T)
+        matrix = frame.to_numpy()
+        arrays = list(matrix.T)
     else:
         arrays = [column.to_numpy() for _, column in frame.items()]
     own_columns = len(header)
@@ -127,7 +131,7 @@ def _from_pandas(frame: Any) -> Frame:
         if name is not None and str(name) not in header:
             header.append(str(name))
             arrays.append(frame.index.get_level_values(level).to_numpy())
-    return Frame(header, arrays, len(frame), own_columns)
+    return Frame(header, arrays, len(frame), own_columns, matrix)
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -169,7 +173,11 @@ def _read_records(task: Task, rows: Sequence[Mapping[Any, Any]]) -> FrameValues:
 
 
 def _read(task: Task, frame: Frame, placements: Placements) -> FrameValues:
-    X = np.empty((len(task.features), frame.rows))
+    d = len(task.features)
+    is_in_order = placements == {at: Placement(at) for at in range(d)} and d <= frame.own_columns
+    if frame.matrix is not None and is_in_order and not task.has_categories:  # It needs no copy.
+        return FrameValues(task, frame, placements, task.mark_missing(frame.matrix[:, :d]))
+    X = np.empty((d, frame.rows))
     for index, feature in enumerate(task.features):
         if placement := placements.get(index):
             X[index] = read_column(feature, frame.arrays[placement.column], placement.factor)

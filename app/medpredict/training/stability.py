@@ -7,7 +7,7 @@ from medpredict.ml.estimator import Estimator, Recipe
 from medpredict.model.calibration import Calibration
 from medpredict.model.history import Stability
 from medpredict.task.definition import Task
-from medpredict.training.progress import progress
+from medpredict.training.refitting import refit
 
 _ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits
 _FEWEST_REFITS, _MOST_REFITS = 3, 20
@@ -23,17 +23,14 @@ def measure_stability(
     rng: np.random.Generator,
 ) -> Stability:
     """Refit to bootstrap samples of the patients, and compare the risks with the model's."""
-    X, y, groups = cohort.X, cohort.y, cohort.groups
-    refits = min(max(_ROWS_REFITTED // len(y), _FEWEST_REFITS), _MOST_REFITS)
-    compared = X[rng.permutation(len(X))[:_ROWS_COMPARED]]
-    risk = calibration.apply(estimator.log_odds(compared))
-    count = int(groups.max()) + 1
-    changes = []
-    for _ in progress("Refitting to bootstrap samples", refits):
-        draws = np.bincount(rng.integers(count, size=count), minlength=count)
-        rows = np.repeat(np.arange(len(y)), draws[groups])
-        refit = recipe.fit(X[rows], y[rows], task.columns, rng)
-        changes.append(np.abs(calibration.apply(refit.log_odds(compared)) - risk))
+    rows, groups = len(cohort.y), cohort.groups
+    refits = min(max(_ROWS_REFITTED // rows, _FEWEST_REFITS), _MOST_REFITS)
+    compared, count = rng.permutation(rows)[:_ROWS_COMPARED], int(groups.max()) + 1
+    draws = [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(refits)]
+    jobs = [(np.repeat(np.arange(rows), each[groups]), compared) for each in draws]
+    others = refit("Refitting to bootstrap samples", recipe, task, cohort, jobs, rng)
+    risk = calibration.apply(estimator.log_odds(cohort.X[compared]))
+    changes = np.abs(calibration.apply(np.array(others)) - risk)
     return {
         "refits": refits,
         "mean_change": round(float(np.mean(changes)), 4),

@@ -40,7 +40,8 @@ def intercept(sample: Sample) -> Interval:
     sample = _uncertain(sample)
     if not sample.has_both_classes:
         return UNKNOWN
-    shift = solvers.shift_to_mean(sample.log_odds, sample.average(sample.outcome), sample.weight)
+    observed = sample.average(sample.outcome)
+    shift = solvers.shift_to_mean(sample.log_odds, observed, sample.at_entry.weight)
     fitted = solvers.sigmoid(sample.log_odds + shift)
     return normal(shift, _covariance(sample, np.ones((len(sample), 1)), fitted)[0, 0])
 

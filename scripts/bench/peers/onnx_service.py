@@ -1,9 +1,10 @@
 """What an expert would write by hand: async FastAPI routes, pydantic models, ONNX Runtime."""
 
 import os
+from math import exp, log
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnxruntime
@@ -54,8 +55,34 @@ def add_routes(app: FastAPI, task: Task) -> None:
         return Response(reply, media_type="application/json")
 
 
+class Person(BaseModel):
+    sex: Literal["female", "male"]
+    age: float = Field(ge=30, le=74)
+    cholesterol: float = Field(ge=100, le=405)
+    hdl: float = Field(ge=10, le=150)
+    systolic: float = Field(ge=80, le=220)
+    treated: Literal["no", "yes"]
+    smoker: Literal["no", "yes"]
+    diabetes: Literal["no", "yes"]
+
+
+async def framingham(p: Person) -> Response:
+    treated, smoker, diabetes = p.treated == "yes", p.smoker == "yes", p.diabetes == "yes"
+    if p.sex == "female":
+        score = 2.32888 * log(p.age) + 1.20904 * log(p.cholesterol) - 0.70833 * log(p.hdl)
+        score += (2.82263 if treated else 2.76157) * log(p.systolic)
+        risk = 1 - 0.95012 ** exp(score + 0.52873 * smoker + 0.69154 * diabetes - 26.1931)
+    else:
+        score = 3.06117 * log(p.age) + 1.12370 * log(p.cholesterol) - 0.93263 * log(p.hdl)
+        score += (1.99881 if treated else 1.93303) * log(p.systolic)
+        risk = 1 - 0.88936 ** exp(score + 0.65451 * smoker + 0.57367 * diabetes - 23.9802)
+    reply = {"prediction": "event" if risk >= 0.2 else "no_event", "probability": risk}
+    return Response(orjson.dumps(reply), media_type="application/json")
+
+
 def create_app() -> FastAPI:
     app = FastAPI()
+    app.post("/predict/cvd")(framingham)
     for task in TASKS.values():
         add_routes(app, task)
     return app

@@ -1,4 +1,4 @@
-"""Score a CSV file as fast as a script can, with no checks: python polars_score.py MODEL IN OUT.
+"""Score a file as fast as a script can, with no checks: python polars_score.py MODEL IN OUT.
 
 The model is a forest in ONNX, or the weights of a logistic regression with its intercept last.
 """
@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 if __name__ == "__main__":
-    model, table = sys.argv[1], pl.read_csv(sys.argv[2])
+    model, is_csv = sys.argv[1], sys.argv[2].endswith(".csv")
+    table = pl.read_csv(sys.argv[2]) if is_csv else pl.read_parquet(sys.argv[2])
     if model.endswith(".onnx"):
         import onnxruntime
 
@@ -21,6 +22,5 @@ if __name__ == "__main__":
     else:
         weights = np.load(model)
         probability = 1 / (1 + np.exp(-(table.to_numpy() @ weights[:-1] + weights[-1])))
-    table.with_columns(probability=probability, prediction=probability >= 0.5).write_csv(
-        sys.argv[3]
-    )
+    scored = table.with_columns(probability=probability, prediction=probability >= 0.5)
+    (scored.write_csv if is_csv else scored.write_parquet)(sys.argv[3])

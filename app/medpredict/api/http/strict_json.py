@@ -2,13 +2,16 @@
 
 import codecs
 import re
+from contextlib import suppress
 from typing import Any
 
 import jiter
 import numpy as np
+import orjson
 
 from medpredict.errors import InputError, LimitError
 
+_FEW_BYTES = 2000
 _SPARE_VALUES = 200_000  # this many values take little memory, whatever the limit on rows is
 
 # Common mistakes: a pattern for the start of the body, and the cause to report.
@@ -60,6 +63,26 @@ def parse_records(body: bytes, most_values: int) -> Any:
             return content
     del content, wrapper, records  # so that memory never holds two copies
     return parse_json(body)
+
+
+def parse_tensors(body: bytes, most_values: int) -> Any:
+    """Like `parse_json`, but three times as quick for long arrays of numbers.
+
+    orjson cannot notice a repeated key, so the keys are counted, as in `parse_records`.
+    """
+    if _FEW_BYTES < len(body) <= 4 * _SPARE_VALUES:
+        with suppress(ValueError, RecursionError):
+            content = orjson.loads(body)
+            if type(content) is dict and _count_keys(content) == _count(body, b":"):
+                return content
+    return parse_json(body, most_values)
+
+
+def _count_keys(value: Any) -> int:
+    """Those outside any tensor's data."""
+    if type(value) is dict:
+        return len(value) + sum(_count_keys(part) for key, part in value.items() if key != "data")
+    return sum(map(_count_keys, value)) if type(value) is list else 0
 
 
 def _count(body: bytes, marks: bytes) -> int:

@@ -103,7 +103,7 @@ def _datatype(feature: Feature) -> str:
 
 def _example(predictor: Predictor) -> dict[str, Any]:
     task, patients = predictor.task, list(predictor.examples.values())
-    if not any(feature.levels for feature in task.features):
+    if not task.has_categories:
         rows = [[patient[name] for name in task.names] for patient in patients]
         shape = [len(rows), len(task.names)]
         return {"inputs": [{"name": "rows", "shape": shape, "datatype": "FP64", "data": rows}]}

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from medpredict.api.http.query import Probability, problems_of
-from medpredict.api.http.strict_json import parse_json
+from medpredict.api.http.strict_json import parse_tensors
 from medpredict.errors import InputError, LimitError, quoted
 from medpredict.ml.arrays import Floats, floats
 from medpredict.task.definition import Task
@@ -107,7 +107,7 @@ def decode(
         if not (json_length.isdigit() and len(json_length) < 20 and int(json_length) <= len(body)):
             raise InputError("Inference-Header-Content-Length must be a length within the body.")
         split = int(json_length)
-    content = parse_json(body[:split], max_rows * (len(task.names) + 1))
+    content = parse_tensors(body[:split], max_rows * (len(task.names) + 1))
     try:
         request = InferenceRequest.model_validate(content)
     except ValidationError as error:
@@ -193,7 +193,7 @@ def _arrange(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]
         if inputs[0].shape[1:] != [d]:
             columns = ", ".join(task.names)
             raise InputError(f"One input must be shaped [N, {d}], with columns {columns}.")
-        if tensors[0].dtype.kind in "iuf" and not any(f.levels for f in task.features):
+        if tensors[0].dtype.kind in "iuf" and not task.has_categories:
             return as_decimals(tensors[0])
         return np.column_stack(list(map(read_column, task.features, tensors[0].T)))
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
+from itertools import chain, islice
 from typing import IO, Any
 
 import numpy as np
@@ -67,7 +68,11 @@ class ParquetSheet(Sheet):
 
     def _chunks(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
         number = 1
-        for batch in filter(len, batches):
+        # The head is read as text, which is slow, so it is split off.
+        first = [
+            part for batch in islice(batches, 1) for part in (batch[:HEAD_ROWS], batch[HEAD_ROWS:])
+        ]
+        for batch in filter(len, chain(first, batches)):
             chunk = _Batch(number, batch)
             if self.keeps_rows or number <= HEAD_ROWS:
                 self._kept.append(chunk)

@@ -6,6 +6,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from medpredict.files.sheet import TypedCell
 from medpredict.files.table import Block, Table
 from medpredict.files.values import is_missing, is_number, ungrouped_number
 from medpredict.model.results import Predictions
+from medpredict.task.warnings import RowFlags
 
 _GROUP_BYTES = 16 << 20  # of rows that are held, to be written as one row group
 _EXACT_IN_A_DOUBLE = 2**53
@@ -140,9 +142,9 @@ def _results(block: Block, predictions: Predictions) -> list[pa.Array]:
     def answers(values: Any, kind: pa.DataType) -> pa.Array:
         return pa.array(values, kind).take(positions)
 
-    flags = [row.as_cells() for row in predictions.row_flags]
+    flags = list(map(cache(RowFlags.as_cells), predictions.row_flags))
     columns = [
-        answers(predictions.prediction.tolist(), pa.string()),
+        answers(pa.array(predictions.task.labels).take(predictions.positive * 1), pa.string()),
         answers(predictions.probability, pa.float64()),
         answers([missing for missing, _ in flags], pa.string()),
         answers([warnings for _, warnings in flags], pa.string()),

@@ -11,7 +11,8 @@ const BY_STATUS = {
 export class Refusal extends Error {
   constructor(problems) {
     // `cause` leaves out advice that is meant for programs. The page asks the user instead.
-    const messages = problems.map(({ cause, msg }) => cause ?? msg).filter(Boolean);
+    const causes = problems.map(({ cause, msg }) => cause ?? msg).filter(Boolean);
+    const messages = causes.length ? causes : problems.map(({ msg }) => msg);
     super(messages.join(" "));
     Object.assign(this, { problems, messages });
   }

@@ -1,5 +1,5 @@
 // The part of the page for a file: its progress, the conclusion, what became of its rows, and the report.
-import { chosen, validationQuery } from "./choices.js";
+import { chosen, isOfRisks, validationQuery } from "./choices.js";
 import { $, count, draw, el, percent, rowCount, table, titled } from "./dom.js";
 import { choose } from "./models.js";
 import { embedReport } from "./report.js";
@@ -67,7 +67,7 @@ function headline(upload, model) {
     return el("div", { class: "actions" }, el("progress", { id: "progress" }), label, el("button", { onclick: cancel }, "Cancel"));
   }
   const version = scoring?.summary.model_version;
-  const needsMeaning = !error && chosen(upload, "label_column") !== null && !validationQuery(upload);
+  const needsMeaning = !error && (isOfRisks(upload) || chosen(upload, "label_column") !== null) && !validationQuery(upload);
   const download = (kind) => el("button", { onclick: () => saveScored(kind) }, `Download the scored file as ${KINDS[kind]}`);
   return [
     error && trouble(upload, model),

@@ -63,7 +63,7 @@ const columns = ({ outline }, none, keep = () => true) => [[null, none], ...outl
 /** Its value is taken without drawing the panel again, which would swallow a click on Apply. */
 function number(upload, name, label) {
   const oninput = ({ target }) => (state.upload.choices = { ...state.upload.choices, [name]: target.value === "" ? null : target.valueAsNumber });
-  return field(name, label, el("input", { id: name, type: "number", step: "any", value: chosen(upload, name) ?? "", oninput }));
+  return field(name, label, el("input", { id: name, type: "number", step: "any", required: name === "horizon", value: chosen(upload, name) ?? "", oninput }));
 }
 
 function source(upload) {
