@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -32,7 +33,7 @@ def score(folder: Path) -> Iterator[Result]:
             folder / f"{each}.{kind.lower()}" for each in ("in", "out", "peer")
         )
         source.write_bytes(as_csv(name, size))
-        read: Any = pd.read_csv if kind == "CSV" else pd.read_parquet
+        read: Any = partial(pd.read_csv, low_memory=False) if kind == "CSV" else pd.read_parquet
         if kind == "Parquet":
             pd.read_csv(source).to_parquet(source)
         ours = command(MEDPREDICT, "score", name, source, "-o", out)

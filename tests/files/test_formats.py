@@ -245,10 +245,10 @@ def test_value_labels_and_missing_codes(package, levels, tmp_path):
     assert cohort({0: "A", 1: "B"}, positive_label=0).y.tolist() == [1, 0, 0]
     with pytest.raises(InputError, match="Say which value"):  # the label contradicts the code
         cohort({0: "Ill", 1: "Fine"})
-    write(
-        pd.concat([frame.drop(columns="age")] * 20), tmp_path / "in", variable_value_labels=labels
-    )
-    assert '["Female", "Male"]' in draft_task(tmp_path / "in", "outcome", positive_label="Ill")
+    many = pd.concat([frame.drop(columns="age")] * 20)
+    write(many.assign(sex=[1, 2] * 30), tmp_path / "in", variable_value_labels=labels)
+    draft = draft_task(tmp_path / "in", "outcome", positive_label=["Ill"])
+    assert '["Female", "Male"]' in draft.text
 
 
 def test_single_precision_in_stata_is_read_as_decimals():

@@ -70,7 +70,7 @@ def test_the_quick_way_through_plain_lines_changes_nothing(lines, dialect):
     def read(quick):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(delimited, "_READ_AT_ONCE", 30)
-            patch.setattr(sheet, "_HEAD_ROWS", 3)
+            patch.setattr(sheet, "HEAD_ROWS", 3)
             if not quick:
                 for module in (delimited, values):
                     patch.setattr(module, "read_simple_numbers", lambda *_: None)

@@ -143,7 +143,7 @@ def test_a_mark_before_three_digits_is_read_as_the_file_shows(bmi, insulin, expe
         *((LINE.replace("155", cell) + ",x", "glucose is required") for cell in ("", "0", "NA")),
         *(
             (LINE.replace("34.2", cell) + ",x", "bmi is not a number")
-            for cell in ("#DIV/0!", "inf", "3_4", "34²", '"34')
+            for cell in ("#x", "inf", "3_4", "34²", '"34')
         ),
         (LINE.replace("34.2", "34,2") + ",", "10 cells where 9"),
         (LINE.replace("76,", "") + ",", "8 cells where 9"),

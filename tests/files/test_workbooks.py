@@ -332,12 +332,13 @@ def test_each_format_has_the_same_size_limit(books):
         (datetime.datetime(2024, 3, 5, tzinfo=datetime.UTC), "2024-03-05 00:00:00+00:00"),
     ],
 )
-def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected):
+def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected, monkeypatch):
     cell, out = TypedCell(value), io.BytesIO()
     cell.value = value
     row = [*("" if x is None else str(x) for x in ROW), cell]
     sheets = ([Sheet(iter([Chunk([(2, row)])]), header=[*NAMES, "note"])] for _ in range(1))
-    with Table(DIABETES, sheets) as table, XlsxWriter(table, False, out) as writer:
+    monkeypatch.setattr("medpredict.files.table.read_file", lambda *_: sheets)
+    with Table(DIABETES, io.BytesIO()) as table, XlsxWriter(table, False, out) as writer:
         writer.write(next(table.blocks()), medpredict.load("diabetes").predict([ROW]))
     written = openpyxl.load_workbook(out).active["I2"].value
     assert (written, type(written)) == (expected, type(expected))

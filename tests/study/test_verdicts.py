@@ -71,7 +71,7 @@ CASES = {
     "harmful": (cohort(3000, line(-2)), "does_not_fit", ["miscalibrated", "no_net_benefit"]),
     "a false rule": (with_diagnostic_rows(150, 106), "does_not_fit", ["diagnostic_contradicted"]),
     "reversed": (FIT.assign(outcome=1 - FIT.outcome), "not_valid", ["labels_reversed"]),
-    "a new level": (spoilt(FIT, "sex", "M", FIT.sex == "male"), "not_valid", ["rows_excluded"]),
+    "a new level": (spoilt(FIT, "sex", "H", FIT.sex == "male"), "not_valid", ["rows_excluded"]),
     "blank survivors": (
         spoilt(FIT, "outcome", None, (FIT.outcome == 0) & (EVERY < 1800)),
         "not_valid",

@@ -70,6 +70,7 @@ def test_loading_and_scoring_do_not_import_pydantic():
 
 
 def test_the_manual_explains_every_key():
-    task, manual = bundled_task("diabetes"), (ROOT / "docs/tasks.md").read_text()
+    task = bundled_task("diabetes")
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("tasks", "bringing"))
     keys = {*task.__dataclass_fields__, *task.features[0].__dataclass_fields__}
     assert {key for key in keys if f"| `{key}` |" not in manual} == set()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from medpredict.bundled.simulate import simulate
+from medpredict.bundled.simulate import simulate, simulate_csv
 from medpredict.cli import main
 from medpredict.model.store import load
 from scripts.launch import medpredict

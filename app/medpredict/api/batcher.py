@@ -14,7 +14,7 @@ import numpy as np
 from medpredict.errors import InputError, Problem
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
-from medpredict.model.results import Predictions
+from medpredict.model.results import Predictions, RowError
 from medpredict.task.definition import Task
 
 FeatureValues = Sequence[float | None]  # one patient's, in the task's order
@@ -61,10 +61,6 @@ class MicroBatcher:
         task = key[0].task
         futures = [future for future in waiting if not future.cancelled()]
         X = stack_rows(task, [waiting[future] for future in futures])
-        # One caller's bad row must not fail the batch. The predictor checks a lone row anyway.
-        if len(X) > 1 and (refused := _fail_refused(task, futures, X)):
-            futures = [future for future in futures if not future.done()]
-            X = np.delete(X, refused, axis=0)
         if futures:
             self._score(key, futures, X)
 
@@ -72,11 +68,15 @@ class MicroBatcher:
         predictor, explain, threshold = key
         try:
             predictions = self._predict(predictor, X, explain, threshold)
+        except RowError:  # One caller's bad row must not fail the batch.
+            refused = _fail_refused(predictor.task, futures, X)
+            if others := [future for future in futures if not future.done()]:
+                self._score(key, others, np.delete(X, refused, axis=0))
         except Exception as error:
             if len(futures) > 1:  # any row may have caused it, so score each by itself
                 for index, future in enumerate(futures):
                     self._score(key, [future], X[[index]])
-            elif not _fail_refused(predictor.task, futures, X):
+            else:
                 futures[0].set_exception(error)
         else:
             for index, future in enumerate(futures):

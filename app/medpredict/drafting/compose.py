@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from medpredict.drafting import naming
+from medpredict.drafting.disease import label_keys
 from medpredict.drafting.gaps import settle_gaps
 from medpredict.drafting.guessing import Guess, guess_feature
-from medpredict.drafting.outcome import label_keys
 from medpredict.drafting.trial import name_strong_features, raise_sensitivity
 from medpredict.drafting.visits import patient_column
 from medpredict.errors import InputError, as_flags, quoted

@@ -55,8 +55,8 @@ class FollowUp:
         return censoring
 
     def describe_horizon(self) -> str:
-        longest = np.nanmax(self.time)
-        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {float(f'{longest:.2g}'):g}"
+        longest = float(f"{np.nanmax(self.time):.2g}")
+        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {longest:g}"
 
     def counts(self, y: Ints) -> FollowUpCounts:
         competing = int((self.has_ended & (self.time <= self.horizon) & (y == 0)).sum())

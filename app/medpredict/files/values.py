@@ -122,10 +122,14 @@ def read_simple_numbers(cells: bytes, separator: str, marks: set[str]) -> Floats
     array = b"," + cells.translate(as_json)
     if b"N" in array:
         array = array.replace(b"NA", b"null")
-    if b",," in array:  # the second pass fills runs of empty cells
-        array = array.replace(b",,", b",null,").replace(b",,", b",null,")
+    if (values := _parsed(array)) is None or not len(values):  # Looking for gaps first is slower.
+        values = _parsed(array.replace(b",,", b",null,").replace(b",,", b",null,"))
+    return values
+
+
+def _parsed(array: bytes) -> Floats | None:
     try:
-        return floats(orjson.loads(b"[%s]" % array[1:-1]))
+        return floats(orjson.loads(b"[%s]" % memoryview(array)[1:-1]))
     except ValueError:
         return None
 

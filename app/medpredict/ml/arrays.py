@@ -54,7 +54,7 @@ def _in_order(shares: Floats) -> Floats:
 
 def level_values(table: Floats, indices: Floats) -> Floats:
     """What each level stands for. The table's last entry is for a gap."""
-    return table.take(np.where(np.isnan(indices), -1, indices).astype(np.intp))
+    return table.take(np.fmax(indices, -1).astype(np.intp))
 
 
 def extremes(X: Floats) -> tuple[Floats, Floats]:

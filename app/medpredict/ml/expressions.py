@@ -242,7 +242,9 @@ class _Compiler:
                 word = f"{level:.15g}" if isinstance(level, float) else str(level).casefold()
                 if word not in words:
                     raise self._fault(node, f"the levels of {name} are {listed(levels)}.")
-                return self._apply(compare, self._feature(name), self._constant(words.index(word)))
+                is_level = np.arange(len(words)) == words.index(word)
+                table = np.append(is_level == isinstance(operator, ast.Eq), np.nan)
+                return self._apply(partial(level_values, table), self._feature(name))
         return self._apply(compare, self._value(left), self._value(right))
 
     def _join(self, operator: ast.boolop, left: int, right: int) -> int:

@@ -42,7 +42,7 @@ class RowFilter:
         return share if is_clear and share.value >= _LEAST_SHARE else None
 
 
-def row_hashes(X: Floats) -> NDArray[np.uint64]:
+def row_hashes(X: NDArray[np.floating]) -> NDArray[np.uint64]:
     """Equal for rows that are equal in single precision. This hash is part of the file format."""
     canonical = X.astype(np.float32)
     canonical[X == 0] = 0  # and not -0.0

@@ -115,10 +115,11 @@ class Predictor:
         """Predict for rows [n, d] in the features' own order and units."""
         task = self.task
         X = task.mark_missing(X)
-        faults = task.faults(X)
-        if np.count_nonzero(faults):
-            raise RowError.of(task, X, faults)
-        return self._answer(X, explain, threshold)
+        if not np.count_nonzero(task.faults_alone(X)):
+            answers = self._answer(X, explain, threshold)
+            if not (task.equation and np.isnan(answers.probability).any()):
+                return answers
+        raise RowError.of(task, X, task.faults(X))
 
     def _answer(self, X: Floats, explain: bool, threshold: float | None) -> Predictions:
         threshold = self.threshold if threshold is None else threshold

@@ -60,8 +60,14 @@ class Histogram:
 
     def count(self, values: Floats) -> Ints:
         """NaN sorts after infinity, into the last bin."""
-        up_to_edges = np.sort(values).searchsorted(self.edges, "right")
-        bounds: Ints = np.concatenate([[0], up_to_edges, [len(values)]])
+        ordered = values.copy()
+        ordered.sort()
+        bounds = np.empty(len(self.edges) + 2, np.intp)
+        bounds[0], bounds[1:-1], bounds[-1] = (
+            0,
+            ordered.searchsorted(self.edges, "right"),
+            len(values),
+        )
         return bounds[1:] - bounds[:-1]
 
     def quantile(self, counts: Ints, share: float, whole: bool) -> str:

@@ -49,7 +49,7 @@ class Served(NamedTuple):
     bias: str | None  # why the matched patients may be unlike the others
 
 
-class _Lines:
+class _Logged:
     """One version's predictions, as columns of plain numbers."""
 
     def __init__(self) -> None:
@@ -117,10 +117,10 @@ def read_served(
     return Served(patient[matched], risk[matched], days, version, threshold, join, bias)
 
 
-def _collect(logs: Logs, model: str, ids: Sequence[str]) -> tuple[dict[str, _Lines], int]:
+def _collect(logs: Logs, model: str, ids: Sequence[str]) -> tuple[dict[str, _Logged], int]:
     row_of = {id: row for row, id in enumerate(ids)}
     loosely = {hash(_loose(id)) for id in ids if _loose(id) != id}
-    by_version: dict[str, _Lines] = {}
+    by_version: dict[str, _Logged] = {}
     unreadable = 0
     for text in _stream(logs):
         try:
@@ -132,7 +132,7 @@ def _collect(logs: Logs, model: str, ids: Sequence[str]) -> tuple[dict[str, _Lin
         except (ValueError, LookupError, TypeError, AttributeError):
             unreadable += bool(text.strip())
             continue
-        lines = by_version.get(version) or by_version.setdefault(version, _Lines())
+        lines = by_version.get(version) or by_version.setdefault(version, _Logged())
         if line.get("id") is None:
             lines.without_id += 1
             continue
@@ -160,7 +160,7 @@ def _stream(logs: Logs) -> Iterator[bytes]:
                 raise InputError(f"The log {path} is damaged or cut short.") from None
 
 
-def _require_matches(patients: int, lines: _Lines) -> None:
+def _require_matches(patients: int, lines: _Logged) -> None:
     if lines.near_misses > _MOST_UNMATCHED * len(lines.risk):
         raise InputError(
             f"In {lines.near_misses:,} predictions, the id differs from an outcome's only in "

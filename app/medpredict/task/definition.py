@@ -226,6 +226,15 @@ class Task:
 
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
+        faults = self.faults_alone(X, training)
+        if self.formula:  # A row also fails if it gets no probability.
+            sound = np.flatnonzero(~faults.any(axis=1))
+            rows, features = self.formula.undefined(X[sound])
+            faults[sound[rows], features] = True
+        return faults
+
+    def faults_alone(self, X: Floats, training: bool = False) -> Bools:
+        """Those that are refused whatever the row's other values are."""
         rules = self._rules
         if len(X) < _MANY_ROWS:
             faults = rules.faults(X, training)
@@ -235,10 +244,6 @@ class Task:
             faults = np.zeros(X.shape, np.bool_)
             if others := [f for f, sound in zip(self.features, is_sound, strict=True) if not sound]:
                 faults[:, ~is_sound] = _Rules(others).faults(X[:, ~is_sound], training)
-        if self.equation and self.formula:  # A row also fails if it gets no probability.
-            sound = np.flatnonzero(~faults.any(axis=1))
-            rows, features = self.formula.undefined(X[sound])
-            faults[sound[rows], features] = True
         return faults
 
     def problems(self, X: Floats, faults: Bools) -> Iterator[Problem]:

@@ -19,7 +19,7 @@ _STRATA = 5
 _ROWS_A_STRATUM = 50
 
 
-class _Curve(NamedTuple):
+class _Leaving(NamedTuple):
     """The course of leaving in one stratum. At a tie, an event comes first."""
 
     rows: Ints
@@ -83,13 +83,13 @@ class Censoring:
         return adjusted
 
     @cached_property
-    def _curves(self) -> list[_Curve]:
+    def _curves(self) -> list[_Leaving]:
         curves = []
         for rows in (np.flatnonzero(self.stratum == each) for each in np.unique(self.stratum)):
             step = np.unique(self.time[rows], return_inverse=True)[1]
             staying = len(rows) - np.bincount(step).cumsum()
             leaving = np.bincount(step, self.has_left[rows]).astype(np.float64)
-            curves.append(_Curve(rows, step, leaving, staying.astype(np.float64)))
+            curves.append(_Leaving(rows, step, leaving, staying.astype(np.float64)))
         return curves
 
     def _trend(self, risk: Floats) -> float:

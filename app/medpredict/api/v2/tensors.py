@@ -3,6 +3,8 @@
 import difflib
 import io
 import math
+import struct
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
@@ -174,7 +176,7 @@ def _from_json(tensor: InferenceInput, count: int) -> np.ndarray:
             )
         return np.array(data, object)
     try:
-        values = floats(_NUMBERS.validate_python(data))
+        values = _as_numbers(data)
     except ValidationError as error:
         at = error.errors()[0]["loc"][0]
         message = f"Value {at} of {name} must be a finite number, or null if not measured."
@@ -185,6 +187,16 @@ def _from_json(tensor: InferenceInput, count: int) -> np.ndarray:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
     return single if np.array_equal(single, values, equal_nan=True) else values
+
+
+def _as_numbers(data: list[Any]) -> Floats:
+    """Packing refuses all but numbers and booleans, and a boolean can only become 0 or 1."""
+    with suppress(struct.error, OverflowError):
+        values = np.frombuffer(struct.Struct(f"{len(data)}d").pack(*data))
+        doubtful = np.flatnonzero((values == 0) | (values == 1)).tolist()
+        if np.isfinite(values).all() and not any(type(data[at]) is bool for at in doubtful):
+            return values
+    return floats(_NUMBERS.validate_python(data))
 
 
 def _arrange(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]) -> Floats:
