@@ -49,7 +49,8 @@ def add_up(
 
 def _in_order(shares: Floats) -> Floats:
     # NumPy would add a lone row's values in pairs.
-    return np.add.reduce(shares) if shares.shape[1] > 1 else np.add.accumulate(shares)[-1]  # type: ignore[no-any-return]
+    total: Floats = np.add.reduce(shares) if shares.shape[1] > 1 else np.add.accumulate(shares)[-1]
+    return total
 
 
 def level_values(table: Floats, indices: Floats) -> Floats:
