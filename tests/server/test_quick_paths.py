@@ -76,7 +76,7 @@ def score_together(rows, breaks_at_age=None):
 def test_refused_rows_leave_the_others_in_one_batch():
     rows = [[*ROW[:-1], age] for age in (4, 30, 500, 40, 50)]
     results, sizes = score_together(rows)
-    assert sizes == [3]
+    assert sizes == [5, 3]  # The first try is refused before anything is scored.
     assert all("age must be" in str(results[at]) for at in (0, 2))
     expected = medpredict.load("diabetes").predict([rows[at] for at in (1, 3, 4)]).probability
     assert [results[at] for at in (1, 3, 4)] == expected.tolist()
