@@ -20,7 +20,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats, Ints, add_up, level_values
+from medpredict.ml.arrays import Floats, Ints, add_up, level_tables, level_values
 from medpredict.ml.design import indicators, require_room
 from medpredict.ml.estimator import Column, Unit
 from medpredict.ml.logistic import GAP_RULE, neutral_contributions
@@ -83,7 +83,7 @@ class Additive:
 
     @cached_property
     def _categories(self) -> dict[int, Floats]:
-        return {f: np.append(e, np.nan) for f, e in enumerate(self.level_effects) if len(e)}
+        return level_tables(self.level_effects)
 
 
 class _Term(NamedTuple):

@@ -53,6 +53,11 @@ def _in_order(shares: Floats) -> Floats:
     return total
 
 
+def level_tables(level_effects: Sequence[Floats]) -> dict[int, Floats]:
+    """For each category, by its place, the table that `level_values` takes. A gap gets NaN."""
+    return {f: np.append(each, np.nan) for f, each in enumerate(level_effects) if len(each)}
+
+
 def level_values(table: Floats, indices: Floats) -> Floats:
     """What each level stands for. The table's last entry is for a gap."""
     return table.take(np.fmax(indices, -1).astype(np.intp))

@@ -19,7 +19,7 @@ import numpy as np
 
 from medpredict.errors import InputError
 from medpredict.ml import solvers
-from medpredict.ml.arrays import Floats, Ints, add_up, level_values
+from medpredict.ml.arrays import Floats, Ints, add_up, level_tables, level_values
 from medpredict.ml.design import Design, Transform, transformed
 from medpredict.ml.estimator import Column, Estimator, Unit, check_option_types
 
@@ -79,7 +79,7 @@ class Logistic:
 
     @cached_property
     def _categories(self) -> dict[int, Floats]:
-        return {f: np.append(e, np.nan) for f, e in enumerate(self.level_effects) if len(e)}
+        return level_tables(self.level_effects)
 
 
 @dataclass(frozen=True)
