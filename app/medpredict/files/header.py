@@ -27,7 +27,7 @@ class Vocabulary:
 
     def count(self, cells: list[str]) -> int:
         """How many of the columns these cells name."""
-        cells = [cell for cell in cells[: MOST_COLUMNS + 1] if len(cell) <= LONGEST_NAME]
+        cells = [cell for cell in cells[: MOST_COLUMNS + 1] if 0 < len(cell) <= LONGEST_NAME]
         named = self._columns(cell for cell in cells if not is_number(cell))
         # Numbers are names only if each of them names a column of its own.
         numbers = list(filter(is_number, cells)) if self._has_numbers else []
@@ -103,7 +103,7 @@ def _find_unknown_header(rows: list[Row], enough_numbers: int) -> int | None:
 
 
 def count_numbers(cells: list[str]) -> int:
-    return sum(map(is_number, cells[:MOST_COLUMNS]))
+    return sum(map(is_number, filter(None, cells[:MOST_COLUMNS])))
 
 
 def is_header(vocabulary: Vocabulary, cells: list[str], number_cells: list[str]) -> bool:

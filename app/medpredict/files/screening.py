@@ -1,11 +1,13 @@
 """Before any cell is parsed: set aside the rows that are not data, and fail the misshapen ones."""
 
+from itertools import islice
+
 from medpredict.errors import InputError, LimitError
 from medpredict.files.choice import Choice
 from medpredict.files.header import count_numbers, is_comment, is_header
 from medpredict.files.layout import Wanted, holds_measurements
 from medpredict.files.sheet import LeftOut, Row, column_of
-from medpredict.files.values import is_missing
+from medpredict.files.values import is_missing, is_number
 from medpredict.task.columns import is_bookkeeping, match_columns
 from medpredict.task.definition import Task
 from medpredict.task.names import normalise_name
@@ -20,6 +22,7 @@ class RowScreen:
         self._width = len(self._layout.header)
         placements = self._layout.placements.items()
         self._number_columns = [p.column for f, p in placements if not task.features[f].levels]
+        self._enough_numbers = min(len(self._number_columns), 2)
         self._padding_left = _FREE_PADDING
         self.watched_columns = self._columns_to_watch()
 
@@ -69,10 +72,10 @@ class RowScreen:
         """A quick test, which nearly every row of data passes and no other row does."""
         if len(cells) != self._width or not self._number_columns or cells[0][:1] == "%":
             return False
-        first, last = cells[self._number_columns[0]], cells[self._number_columns[-1]]
+        filled = filter(None, map(cells.__getitem__, self._number_columns))
+        numbers = list(islice(filter(is_number, filled), self._enough_numbers))
         text = "".join(cells)
-        has_numbers = first[-1:].isdigit() and last[-1:].isdigit() and first[:1].isdigit()
-        return has_numbers and "\n" not in text and "\r" not in text
+        return len(numbers) == self._enough_numbers and "\n" not in text and "\r" not in text
 
     def _reason_to_leave_out(self, number: int, cells: list[str]) -> str | None:
         mark = self._sheet.comment_mark

@@ -46,6 +46,8 @@ def is_limit(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
+    if _UNGROUPED.fullmatch(cell):  # nearly all are, and cleaning is slow
+        return True
     text = _digits(cell)
     return bool(_UNGROUPED.fullmatch(text) or _GROUPED.fullmatch(text))
 
@@ -111,10 +113,10 @@ def read_simple_numbers(cells: bytes, separator: str, marks: set[str]) -> Floats
     """What `read_number` gives, many times faster, for cells that each end in a separator or \\n.
 
     The cells become a JSON array for orjson. The result is None unless each is empty, is `NA`, or
-    has only digits, a minus sign and the file's one decimal mark.
+    has only digits, a minus sign and the file's one decimal mark. Spaces may pad a number.
     """
     as_json = bytearray(b"!" * 256)  # any other byte becomes one that JSON refuses
-    for byte in b"0123456789-NA":
+    for byte in b"0123456789-NA ":
         as_json[byte] = byte
     if len(marks) == 1:
         as_json[ord(*marks)] = ord(".")
