@@ -3,7 +3,8 @@
 import asyncio
 from collections import UserDict
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from contextvars import ContextVar
+from functools import cache, cached_property
 from typing import Any
 
 import orjson
@@ -15,15 +16,37 @@ from medpredict.api.http.query import Query
 Json = dict[str, Any]
 
 
-class LazyDict(UserDict[str, Any]):
-    """A dict that is built when it is first read. Building every schema would slow the start."""
+# True while our own document is built. In another app's, the schemas must stay inline.
+_wants_names = ContextVar("wants_names", default=False)
+
+
+class LazyOperation(UserDict[str, Any]):
+    """A route's `openapi_extra`. Building every one at once would slow the start."""
 
     def __init__(self, build: Callable[[], Json]) -> None:
         self._build = build
+        self.schemas: Json = {}  # those that it refers to by name, in our own document
+
+    @property
+    def data(self) -> Json:  # type: ignore[override]
+        return self._named if _wants_names.get() else self._inline
 
     @cached_property
-    def data(self) -> Json:  # type: ignore[override]
+    def _inline(self) -> Json:
         return self._build()
+
+    @cached_property
+    def _named(self) -> Json:
+        def hoist(node: Json) -> Json:
+            if node.get("default", "") is None:  # FastAPI leaves these out too
+                del node["default"]
+            if node.get("type") != "object" or "properties" not in node or "title" not in node:
+                return node
+            self.schemas[node["title"]] = node
+            return {"$ref": f"#/components/schemas/{node['title']}"}
+
+        operation: Json = _map_nodes(hoist, self._build())
+        return operation
 
 
 def describe_post(request: Json, reply: Json, query: type[Query] = Query) -> Json:
@@ -39,8 +62,14 @@ def describe_post(request: Json, reply: Json, query: type[Query] = Query) -> Jso
     return {"parameters": parameters, "requestBody": body, "responses": {"200": {"content": reply}}}
 
 
-def describe_get(reply_type: Any) -> Json:
-    return {"responses": {"200": {"content": json_content(reply_type)}}}
+def describe_get(reply_type: type) -> Json:
+    return {"responses": {"200": {"content": shared_content(reply_type)}}}
+
+
+@cache
+def shared_content(body: type) -> Json:
+    """For a type that every model's routes use."""
+    return json_content(body)
 
 
 def json_content(body: Any, examples: Mapping[str, Any] | None = None) -> Json:
@@ -60,22 +89,21 @@ def json_content(body: Any, examples: Mapping[str, Any] | None = None) -> Json:
 
 
 def name_schemas(app: FastAPI) -> None:
-    """In our own document, move object schemas to `components`, so that generators name them."""
+    """In our own document, object schemas are in `components`, so that generators name them.
+
+    That also keeps FastAPI from copying the schema of an evaluation for every model.
+    """
     generate = app.openapi
 
     def openapi() -> Json:
-        previous = app.openapi_schema
-        document = generate()
-        if document is previous:  # FastAPI keeps it until the routes change
-            return document
-
-        def hoist(node: Json) -> Json:
-            if node.get("type") != "object" or "properties" not in node or "title" not in node:
-                return node
-            document["components"]["schemas"][node["title"]] = node
-            return {"$ref": f"#/components/schemas/{node['title']}"}
-
-        document["paths"] = _map_nodes(hoist, document["paths"])
+        token = _wants_names.set(True)
+        try:
+            document = generate()  # FastAPI keeps it until the routes change
+        finally:
+            _wants_names.reset(token)
+        for route in app.routes:
+            if isinstance(operation := getattr(route, "openapi_extra", None), LazyOperation):
+                document["components"]["schemas"] |= operation.schemas
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]  # the way that FastAPI's docs extend it

@@ -15,7 +15,7 @@ from fastapi.routing import APIRoute
 
 from medpredict.api.http.auth import ApiKeys
 from medpredict.api.http.refusals import Error, InferenceError, error_response, is_v2
-from medpredict.api.openapi import Json, LazyDict, json_content
+from medpredict.api.openapi import Json, LazyOperation, shared_content
 
 _BODY_REFUSALS = {
     408: "The body arrived too slowly",
@@ -75,7 +75,7 @@ class RouterBuilder:
 
         def describe_with_errors() -> Json:
             operation = describe()
-            error = json_content(InferenceError if is_v2(path) else Error)
+            error = shared_content(InferenceError if is_v2(path) else Error)
             responses = operation.setdefault("responses", {})
             for status, reason in sorted(reasons.items()):
                 responses[str(status)] = {"description": reason, "content": error}
@@ -89,7 +89,7 @@ class RouterBuilder:
             tags=["v2" if is_v2(path) else self.tag],
             operation_id="_".join([method.lower(), *re.findall(r"\w+", path)]),
             dependencies=dependencies,
-            openapi_extra=cast(Json, LazyDict(describe_with_errors)),
+            openapi_extra=cast(Json, LazyOperation(describe_with_errors)),
             route_class_override=ErrorHandlingRoute,
             **options,
         )

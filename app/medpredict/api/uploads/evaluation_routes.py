@@ -11,7 +11,7 @@ from medpredict.api.http.body import Body
 from medpredict.api.http.query import Probability, ThresholdQuery, parse_query
 from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.responses import JSON, BigResponse, negotiate
-from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.openapi import Json, describe_post, shared_content
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.uploads.receiving import ReadQuery, read_upload, upload_content
@@ -138,7 +138,7 @@ def _add_route(
     def describe() -> Json:
         from medpredict.study.schema import Evaluation
 
-        replies = {**json_content(Evaluation), HTML: {"schema": {"type": "string"}}}
+        replies = {**shared_content(Evaluation), HTML: {"schema": {"type": "string"}}}
         operation = describe_post(upload_content(example()), replies, query_type)
         about = "With `strict`, the conclusion is not `fits`"
         operation["responses"]["409"] = {"description": about, "content": replies}

@@ -13,7 +13,7 @@ from medpredict.api.http.body import Body
 from medpredict.api.http.middleware import context_of
 from medpredict.api.http.queue import Checkpoint
 from medpredict.api.http.refusals import HttpError
-from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.openapi import Json, describe_post, json_content, shared_content
 from medpredict.api.predict.sizes import is_light
 from medpredict.api.recording import AddAnswers
 from medpredict.api.routing import RouterBuilder
@@ -81,7 +81,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
 
     def describe_inference(parameters: list[Json]) -> Json:
         request = json_content(InferenceRequest, {"Two rows": _example(predictor)})
-        reply = {**json_content(InferenceResponse), "application/octet-stream": {}}
+        reply = {**shared_content(InferenceResponse), "application/octet-stream": {}}
         return describe_post(request, reply) | {"parameters": parameters}
 
     for path in (base, f"{base}/versions/{{version}}"):
@@ -116,7 +116,9 @@ def _example(predictor: Predictor) -> dict[str, Any]:
 
 
 def _patients(inference: InferenceRequest, rows: int) -> Iterator[Patient]:
-    return ((row, {"id": inference.id, "row": row}) for row in range(rows))
+    """The id is the request's, so among several rows it is no patient's."""
+    shared = {"id_is_shared": True} if rows > 1 and inference.id else {}
+    return ((row, {"id": inference.id, **shared, "row": row}) for row in range(rows))
 
 
 class _InferenceEndpoints:
