@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from medpredict import InputError, evaluate, save
 from scripts.launch import medpredict
-from tests.helpers import command
+from tests.helpers import command, in_process
 from tests.study.cohorts import MODEL, cohort, findings
 
 N = 12_000
@@ -117,3 +117,41 @@ def test_ids_that_cannot_be_joined_get_a_message(year, tmp_path):
     twice = pd.concat([renamed, renamed[:5], renamed[5:6].replace({"ill": "well", "well": "ill"})])
     result = evaluate(MODEL, twice, audit=log, group_column="Fall")
     assert (result["rows"], len(result["skipped"]), result["patient_column"]) == (899, 2, "Fall")
+
+
+def test_a_reply_that_the_caller_dropped_is_not_judged_but_its_retry_is(year, tmp_path):
+    _, rows, lines = year
+    dropped = {"request_id": lines[0]["request_id"], "model": "sepsis", "status": 499}
+    dropped["time"] = lines[499]["time"]
+    retried = [each | {"time": lines[999]["time"]} for each in lines[:120]]
+    log = write(tmp_path / "audit.log", [dropped, *lines[:1000], *retried])
+    result = evaluate(MODEL, outcomes(rows), audit=log)
+    assert (result["rows"], result["audit"]["predictions_not_received"]) == (620, 500)
+    assert "500 that are of replies that the caller dropped" in result["audit"]["note"]
+
+
+def test_the_id_of_a_tensor_of_several_rows_is_no_patients(tmp_path):
+    save(MODEL, tmp_path / "sepsis.joblib")
+    with in_process(model_dir=tmp_path, audit_log=tmp_path / "audit.log") as client:
+        for id in range(30):
+            rows = 1 if id < 20 else 2
+            inputs = [
+                {"name": "marker", "shape": [rows], "datatype": "FP64", "data": [id / 10] * rows},
+                {"name": "sex", "shape": [rows], "datatype": "BYTES", "data": ["male"] * rows},
+            ]
+            body = {"id": str(id), "inputs": inputs}
+            client.post("/v2/models/sepsis/infer", json=body).raise_for_status()
+    known = pd.DataFrame({"id": range(30), "outcome": ["ill", "well"] * 15})
+    join = evaluate(MODEL, known, audit=tmp_path / "audit.log")["audit"]
+    assert (join["matched_patients"], join["predictions_without_id"]) == (20, 20)
+
+
+def test_a_log_that_cannot_be_read_is_refused_and_no_report_replaces_one(year, tmp_path, capsys):
+    folder, rows, lines = year
+    log = write(tmp_path / "audit.log", lines[:3000])
+    packed = write(tmp_path / "old.gz", lines[3000:]).rename(tmp_path / "audit.log.1")
+    with pytest.raises(InputError, match=r"audit\.log\.1 is not an audit log"):
+        evaluate(MODEL, outcomes(rows), audit=[log, packed])
+    outcomes(rows).to_csv(tmp_path / "outcomes.csv", index=False)
+    arguments = "sepsis", tmp_path / "outcomes.csv", "--model-dir", folder, "--audit", log
+    assert "would replace" in command(capsys, "evaluate", *arguments, "--report", log)[2]

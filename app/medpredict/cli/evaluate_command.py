@@ -79,7 +79,8 @@ def run(options: argparse.Namespace) -> int:
         if options.risk_column is None:
             raise InputError("Give a model and a file, or a file with", risk_column="COLUMN")
         options.model, options.file = None, Path(options.model)
-    if options.report and options.report.exists() and options.report.samefile(options.file):
+    inputs = options.file, *(options.audit or ())
+    if options.report and options.report.exists() and any(map(options.report.samefile, inputs)):
         raise InputError("The report would replace the input file: choose another name.")
     model = None if options.model is None else load_model(options)
     result = evaluate(

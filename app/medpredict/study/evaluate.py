@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Unpack, get_args
 import numpy as np
 
 from medpredict.errors import InputError, VerdictError
+from medpredict.files.audit_log import Logs
 from medpredict.files.cohort import Cells, Cohort, ReadOptions, read_cohort
 from medpredict.files.dates import split_period
 from medpredict.files.outcomes import id_header, read_outcomes
@@ -28,7 +29,7 @@ from medpredict.study.rivals import (
     overlap_with,
 )
 from medpredict.study.schema import Appraisal, DiagnosticRows, Evaluation
-from medpredict.study.served import Logs, Pick, Served, read_served
+from medpredict.study.served import Pick, Served, read_served
 from medpredict.task.definition import Task
 from medpredict.validation.findings import Code
 from medpredict.validation.privacy import FEWEST_PATIENTS
@@ -208,11 +209,8 @@ def _evaluate_served(
         known={"rows_excluded": excluded or (served.bias if prevalence is None else None)},
     )
     result = _describe(appraisal, cohort, task.label, task.labels, prevalence)
-    result["model"], result["model_version"], result["audit"] = (
-        task.name,
-        served.version,
-        served.join,
-    )
+    result["model"], result["model_version"] = task.name, served.version
+    result["audit"] = served.join
     result["diagnostic"] = {"rows": int(is_rule.sum()), "positive_rows": None}
     result["advice"] = advise_on_served(result, checks)
     return result, cohort, sample

@@ -83,10 +83,10 @@ def recalibrate(
     notes += guards.doubts(cohort, 1, performance)
     if prevalence is not None:
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
+    elif cohort.follow_up:
+        notes.append(follow_up_note(cohort.follow_up.counts(cohort.y)))
     elif doubt := question_the_design({}, Checks(sample, threshold), everyone.y):
         notes.append(f"The rows were taken to be a whole cohort. {doubt['design_unclear']}")
-    if cohort.follow_up:
-        notes.append(follow_up_note(cohort.follow_up.counts(cohort.y)))
     if everyone.skipped:
         notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")
     if any(each["use"] == "trained" for each in overlap_with(parent, everyone)):
