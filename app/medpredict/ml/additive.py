@@ -13,19 +13,19 @@ the levels of a large category. `smoothing.py` chooses them all from the rows.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats, Ints, add_up, level_tables, level_values
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.design import indicators, require_room
-from medpredict.ml.estimator import Column, Unit
-from medpredict.ml.logistic import GAP_RULE, neutral_contributions
+from medpredict.ml.estimator import Column
 from medpredict.ml.smoothing import fit_with_evidence
-from medpredict.ml.solvers import sigmoid
+from medpredict.ml.terms import SumOfTerms
 
 _BENDS = 0.2, 0.5, 0.8  # as quantiles
 _SEGMENTS = len(_BENDS) + 1
@@ -38,52 +38,32 @@ _INDICATOR_SCALE = 1.5  # so that a level is held back about as much as a standa
 
 
 @dataclass(frozen=True)
-class Additive:
+class Additive(SumOfTerms):
     algorithm: ClassVar[str] = "penalised additive logistic regression"
-    explanation_unit: ClassVar[Unit] = "log_odds"
     importance_kind: ClassVar[str] = "spread of the contribution"
-    gap_rule: ClassVar[str] = GAP_RULE
 
     low: Floats  # [d]
     high: Floats  # [d]
     offset: Floats  # [d]; 0 for a feature whose log is not taken
     knots: Floats  # [segments + 1, d]
     slopes: Floats  # [segments, d]
-    centre: Floats  # [d]
-    level_effects: list[Floats]  # for each feature; empty for a number
-    if_missing: Floats  # [d], the contribution of a value that was not measured
+    centre: Floats
+    level_effects: list[Floats]
+    if_missing: Floats
     intercept: float
     importances: Floats  # [d]
 
-    def predict(self, X: Floats) -> Floats:
-        return sigmoid(self.log_odds(X))
-
-    def log_odds(self, X: Floats) -> Floats:
-        return add_up(self._contributions, X, self.if_missing, self.intercept)
-
-    def explain(self, X: Floats) -> tuple[float, Floats]:
-        return self.intercept, np.where(np.isnan(X), self.if_missing, self._contributions(X.T).T)
-
-    def _contributions(self, columns: Floats) -> Floats:
-        """[d, n], with NaN for a gap."""
-        t = np.minimum(np.maximum(columns, self.low[:, None], order="C"), self.high[:, None])
+    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
+        t = np.fmax(columns, self.low[:, None], order="C")
+        np.minimum(t, self.high[:, None], out=t)
         if len(self._logged):
             t[self._logged] = np.log(t[self._logged] + self.offset[self._logged, None])
-        shares = np.zeros(t.shape) - self.centre[:, None]
-        knots = self.knots[:, :, None]
-        for start, end, slope in zip(knots, knots[1:], self.slopes[:, :, None], strict=False):
-            shares += slope * np.minimum(np.maximum(t, start), end)
-        for f, effects in self._categories.items():
-            shares[f] = level_values(effects, columns[f])
-        return shares
+        for slopes, (start, end) in zip(self.slopes, pairwise(self.knots[:, :, None]), strict=True):
+            yield slopes, np.minimum(np.maximum(t, start), end)
 
     @cached_property
     def _logged(self) -> Ints:
         return np.flatnonzero(self.offset)
-
-    @cached_property
-    def _categories(self) -> dict[int, Floats]:
-        return level_tables(self.level_effects)
 
 
 class _Term(NamedTuple):
@@ -148,7 +128,7 @@ class AdditiveRecipe:
             importances=np.zeros(len(columns)),
         )
         spread = model.explain(X[:20_000])[1].std(axis=0)
-        neutral = neutral_contributions(model, X, columns)
+        neutral = model.neutral_gaps(X, columns)
         return replace(model, if_missing=if_missing + neutral, importances=spread)
 
 

@@ -1,7 +1,7 @@
 """Arrays. Throughout, `X` is [rows, features] with NaN for missing; `y` is 0 or 1."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
-VALUES_IN_CACHE = 32_768
-
+_VALUES_IN_CACHE = 1 << 17
+_FEWEST_ROWS = 256
 _SIDE_BY_SIDE = 64
 
 
@@ -30,32 +30,23 @@ def blocks(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
-def add_up(
-    contributions: Callable[[Floats], Floats], X: Floats, if_missing: Floats, intercept: float
-) -> Floats:
-    """The log-odds of an additive model, from its contributions [d, rows] for a block of columns.
-
-    Features are added in their order, so a row gets the same last bit in any batch.
-    """
-    total = np.empty(len(X))
-    for rows in blocks(len(X), VALUES_IN_CACHE // X.shape[1]):
-        shares = contributions(X[rows].T)
-        total[rows] = _in_order(shares)
-        if np.isnan(total[rows]).any():
-            np.copyto(shares, if_missing[:, None], where=np.isnan(shares))
-            total[rows] = _in_order(shares)
-    return total + intercept
+def row_blocks(X: Floats) -> list[slice]:
+    """Blocks that are long enough to make a NumPy call worthwhile, and that fit in the cache."""
+    return blocks(len(X), max(_VALUES_IN_CACHE // X.shape[1], _FEWEST_ROWS))
 
 
-def _in_order(shares: Floats) -> Floats:
-    # NumPy would add a lone row's values in pairs.
-    total: Floats = np.add.reduce(shares) if shares.shape[1] > 1 else np.add.accumulate(shares)[-1]
-    return total
+def column_blocks(X: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Those blocks, each with the values of a column next to each other."""
+    is_by_column = X.strides[0] == X.itemsize
+    for rows in row_blocks(X):
+        yield rows, X[rows] if is_by_column else np.asfortranarray(X[rows])
 
 
-def level_tables(level_effects: Sequence[Floats]) -> dict[int, Floats]:
-    """For each category, by its place, the table that `level_values` takes. A gap gets NaN."""
-    return {f: np.append(each, np.nan) for f, each in enumerate(level_effects) if len(each)}
+def as_index(places: list[int]) -> slice | Ints:
+    """If they follow one another, a slice, with which NumPy copies nothing."""
+    if places and places == list(range(places[0], places[-1] + 1)):
+        return slice(places[0], places[-1] + 1)
+    return np.array(places, np.intp)
 
 
 def level_values(table: Floats, indices: Floats) -> Floats:

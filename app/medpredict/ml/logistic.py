@@ -10,7 +10,7 @@ training. A category contributes the effect of its level. The fit maximises the 
 |coefficients|^2 / 2C.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -19,22 +19,16 @@ import numpy as np
 
 from medpredict.errors import InputError
 from medpredict.ml import solvers
-from medpredict.ml.arrays import Floats, Ints, add_up, level_tables, level_values
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.design import Design, Transform, transformed
-from medpredict.ml.estimator import Column, Estimator, Unit, check_option_types
-
-GAP_RULE = (
-    "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean risk as "
-    "it is."
-)
+from medpredict.ml.estimator import Column, check_option_types
+from medpredict.ml.terms import SumOfTerms
 
 
 @dataclass(frozen=True)
-class Logistic:
+class Logistic(SumOfTerms):
     algorithm: ClassVar[str] = "logistic regression"
-    explanation_unit: ClassVar[Unit] = "log_odds"
     importance_kind: ClassVar[str] = "standardised weight"
-    gap_rule: ClassVar[str] = GAP_RULE
 
     transform: Transform
     offset: Floats  # [d], added before a log is taken
@@ -42,44 +36,23 @@ class Logistic:
     scale: Floats  # [d]
     weights: Floats  # [d]
     knot_weights: Floats  # [d]
-    centre: Floats  # [d]
-    level_effects: list[Floats]  # for each feature; empty for a number
-    if_missing: Floats  # [d], the contribution of a value that was not measured
+    centre: Floats
+    level_effects: list[Floats]
+    if_missing: Floats
     intercept: float
     importances: Floats  # [d], the spread of each contribution, with the sign of its trend
 
-    def predict(self, X: Floats) -> Floats:
-        return solvers.sigmoid(self.log_odds(X))
-
-    def log_odds(self, X: Floats) -> Floats:
-        return add_up(self._contributions, X, self.if_missing, self.intercept)
-
-    def explain(self, X: Floats) -> tuple[float, Floats]:
-        """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
-        return self.intercept, np.where(np.isnan(X), self.if_missing, self._contributions(X.T).T)
-
-    def _contributions(self, columns: Floats) -> Floats:
-        """[d, n], with NaN for a gap."""
-        offset, mean, slope, bend, centre = self._lines
-        shares = transformed(columns, self.transform, offset)
-        shares -= mean
-        bent = np.maximum(shares, 0)
-        bent *= bend
-        shares *= slope
-        shares += bent
-        shares -= centre
-        for f, effects in self._categories.items():
-            shares[f] = level_values(effects, columns[f])
-        return shares
+    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
+        offset, mean, slope_below, slope_above = self._lines
+        centred = transformed(columns, self.transform, offset)
+        centred -= mean
+        yield slope_below, np.fmin(centred, 0)
+        yield slope_above, np.fmax(centred, 0, out=centred)
 
     @cached_property
-    def _lines(self) -> list[Floats]:
-        slope, bend = self.weights / self.scale, self.knot_weights / self.scale
-        return [each[:, None] for each in (self.offset, self.mean, slope, bend, self.centre)]
-
-    @cached_property
-    def _categories(self) -> dict[int, Floats]:
-        return level_tables(self.level_effects)
+    def _lines(self) -> tuple[Floats, ...]:
+        slopes = self.weights / self.scale, (self.weights + self.knot_weights) / self.scale
+        return self.offset[:, None], self.mean[:, None], *slopes
 
 
 @dataclass(frozen=True)
@@ -119,8 +92,7 @@ class LogisticRecipe:
             intercept=float(coefficients[-1]),
             importances=design.importances(coefficients),
         )
-        neutral = neutral_contributions(model, X, columns)
-        return replace(model, if_missing=model.if_missing + neutral)
+        return replace(model, if_missing=model.if_missing + model.neutral_gaps(X, columns))
 
     def _solve_with_signs(self, design: Design, y: Floats, rng: np.random.Generator) -> Floats:
         """While a slope runs against its feature's direction, hold the worst at 0 and refit."""
@@ -152,21 +124,3 @@ class LogisticRecipe:
                 "step, more iterations, or Newton's method."
             )
         return w
-
-
-def neutral_contributions(model: Estimator, X: Floats, columns: Sequence[Column]) -> Floats:
-    """For each optional feature, the contribution that keeps the mean risk when it is withheld.
-
-    It is near 0, but not 0: the risk at the mean log-odds is not the mean of the risks.
-    """
-    neutral = np.zeros(len(columns))
-    optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
-    if optional:
-        base, contributions = model.explain(X)
-        log_odds = base + contributions.sum(axis=1)
-    for f in optional:
-        known = ~np.isnan(X[:, f])
-        if contributions[known, f].any():
-            mean_risk = float(solvers.sigmoid(log_odds[known]).mean())
-            neutral[f] = solvers.shift_to_mean(log_odds[known] - contributions[known, f], mean_risk)
-    return neutral

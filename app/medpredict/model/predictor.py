@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import MAX_PROBLEMS, InputError
-from medpredict.ml.arrays import VALUES_IN_CACHE, Bools, Floats, blocks
+from medpredict.ml.arrays import Bools, Floats, column_blocks
 from medpredict.ml.estimator import Estimator
 from medpredict.ml.solvers import sigmoid
 from medpredict.model.calibration import UNCHANGED, Calibration
@@ -25,13 +25,7 @@ from medpredict.task.frames import read_rows
 from medpredict.task.warnings import Flagger, diagnostic_note
 
 _MANY_ROWS = 256
-_UNVERSIONED = (
-    *PROSE,
-    "source",
-    "onnx",
-    "label_column",
-    "group_column",
-)  # keys of a task that change no answer
+_UNVERSIONED = *PROSE, "source", "onnx", "label_column", "group_column"  # they change no answer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,16 +135,22 @@ class Predictor:
     def _score(self, X: Floats) -> tuple[Floats, Bools]:
         """Many rows go a block at a time, by column, so that every pass finds them in the cache."""
         if len(X) < _MANY_ROWS:
-            return self.probability(X), self.flagger.flag(X)
+            return self._probability(X), self.flagger.flag(X)
         probability = np.empty(len(X))
-        flags = np.empty((len(X), X.shape[1] + len(self.flagger.warnings)), np.bool_, order="F")
-        for rows in blocks(len(X), max(2 * VALUES_IN_CACHE // X.shape[1], _MANY_ROWS)):
-            block = np.asfortranarray(X[rows])
-            probability[rows], flags[rows] = self.probability(block), self.flagger.flag(block)
+        flags = np.empty((len(X), self.flagger.width), np.bool_, order="F")
+        for rows, block in column_blocks(X):
+            self.flagger.flag(block, flags[rows])
+            probability[rows] = self._probability(block)
         return probability, flags
 
     def probability(self, X: Floats) -> Floats:
         """The probability of the disease, for rows that have been checked."""
+        probability = np.empty(len(X))
+        for rows, block in column_blocks(X):
+            probability[rows] = self._probability(block)
+        return probability
+
+    def _probability(self, X: Floats) -> Floats:
         if self.calibration == UNCHANGED:
             probability = self.estimator.predict(X)
         else:

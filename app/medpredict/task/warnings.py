@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.arrays import Bools, Floats, as_index
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
@@ -48,8 +48,9 @@ class Flagger:
         self._task, self._names = task, task.names
         self._low, self._high = training_ranges.T[:, None].copy()
         pairs = [(f.at_least, f.name) for f in task.features if f.at_least]
-        self._lesser = np.array([task.names.index(name) for name, _ in pairs], np.intp)
-        self._greater = np.array([task.names.index(name) for _, name in pairs], np.intp)
+        self._has_pairs = bool(pairs)
+        self._lesser = as_index([task.names.index(name) for name, _ in pairs])
+        self._greater = as_index([task.names.index(name) for _, name in pairs])
         self._informative = np.flatnonzero([f.missing_is_informative for f in task.features])
         self._worded: dict[bytes, RowFlags] = {}
 
@@ -76,16 +77,20 @@ class Flagger:
             )
             self.warnings.append(InputWarning("informative_gap", name, message))
 
-    def flag(self, X: Floats) -> Bools:
-        """[n, features + warnings]: which values are missing, then which warnings apply."""
+    def flag(self, X: Floats, out: Bools | None = None) -> Bools:
+        """[n, width]: which values are missing, then which warnings apply."""
         groups = [np.isnan(X), (self._low > X) | (self._high < X)]
-        if len(self._lesser):
+        if self._has_pairs:
             groups.append(X[:, self._greater] < X[:, self._lesser])
         if self._task.diagnostics:
             groups.append(self._task.at_diagnostic_levels(X))
         if len(self._informative):
             groups.append(groups[0][:, self._informative])
-        return np.concatenate(groups, axis=1)
+        return np.concatenate(groups, axis=1, out=out)
+
+    @property
+    def width(self) -> int:
+        return len(self._names) + len(self.warnings)
 
     @cached_property
     def with_limits(self) -> "Flagger":
