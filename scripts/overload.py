@@ -25,23 +25,27 @@ import orjson
 import psutil
 
 from medpredict.bundled.simulate import simulate_csv
-from medpredict.model.store import BUNDLED_MODELS, save
+from medpredict.ml.arrays import blocks
+from medpredict.model.predictor import Predictor
+from medpredict.model.store import BUNDLED_MODELS, load, save
 from medpredict.settings import Settings
-from medpredict.task.definition import Task
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
-from scripts.tasks import TASKS, wide_model
+from scripts.tasks import wide_model
 
 CAP = 1 << 30
 MOST_MEGABYTES = 800
 LIMITS = Settings()
 
 
-def largest_requests(task: Task) -> dict[str, tuple[str, bytes]]:
+def largest_requests(model: Predictor) -> dict[str, tuple[str, bytes]]:
+    task, title = model.task, next(iter(model.examples))
     width, route = len(task.names), f"/predict/{task.name}"
     file_rows = min(LIMITS.max_file_rows, LIMITS.max_file_values // width)
     row = [feature.high for feature in task.features]  # a warning each: the longest replies
 
-    cells = ",".join(f"{value:g}" for value in row)
+    # A file has a third as many warnings, which nearly reaches the limit on its reply.
+    usual = [*row[: width // 3], *task.encode(model.examples[title])[width // 3 :]]
+    cells = ",".join(f"{value:g}" for value in usual)
     header = ",".join(["label", *task.names])
     room = (LIMITS.max_file_bytes - len(header)) // file_rows - 1
     lines = [f"{label},{cells}".ljust(room) for label in task.labels] * (file_rows // 2)
@@ -63,8 +67,8 @@ def largest_requests(task: Task) -> dict[str, tuple[str, bytes]]:
     }
 
 
-def big_requests(task: Task, models: Path, audit_log: Path) -> bool:
-    requests, is_sound = largest_requests(task), True
+def big_requests(model: Predictor, models: Path, audit_log: Path) -> bool:
+    task, requests, is_sound = model.task, largest_requests(model), True
     rounds = {name: [request] * 20 for name, request in requests.items()}
     rounds["mixed"] = [*requests.values()] * 5
     with (
@@ -74,7 +78,11 @@ def big_requests(task: Task, models: Path, audit_log: Path) -> bool:
         server.family[0].rlimit(psutil.RLIMIT_DATA, (CAP, CAP))
 
         def send(path: str, body: bytes | Iterable[bytes]) -> int:
-            with server.client.stream("POST", path, content=body) as reply:
+            headers = {}
+            if isinstance(body, bytes):  # httpx would copy all the rest after each write
+                headers, whole = {"Content-Length": str(len(body))}, body
+                body = (whole[part] for part in blocks(len(whole), 1 << 18))
+            with server.client.stream("POST", path, content=body, headers=headers) as reply:
                 for _ in reply.iter_raw():
                     pass
                 return reply.status_code
@@ -153,8 +161,7 @@ def overload() -> bool:
         models = shutil.copytree(BUNDLED_MODELS, Path(scratch, "models"))
         wide, audit_log = wide_model(), Path(scratch, "audit.log")
         save(wide, models / "wide.joblib")
-        tasks = TASKS["breast-cancer"], wide.task
-        results = [big_requests(task, models, audit_log) for task in tasks]
+        results = [big_requests(each, models, audit_log) for each in (load("breast-cancer"), wide)]
         return all([*results, bad_connections(audit_log)])
 
 

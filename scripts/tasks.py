@@ -31,7 +31,9 @@ def wide_model() -> Predictor:
     task = Task.from_dict(definition | {"features": features})
     X = np.random.default_rng(0).uniform(1, 2, (100, len(features)))
     y = np.arange(len(X)) % 2
-    return Predictor(task, fit(task, X, y, trees=5), 0.5, profile=Profile.of(task, X))
+    examples = {"Usual": task.decode(X[0].round(1))}
+    estimator = fit(task, X, y, trees=5)
+    return Predictor(task, estimator, 0.5, profile=Profile.of(task, X), examples=examples)
 
 
 def fit(task: Task, X: Floats, y: Ints, seed: int = 0, **options: Any) -> Any:

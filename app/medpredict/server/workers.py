@@ -25,6 +25,7 @@ from medpredict.errors import MedpredictError
 from medpredict.logs import configure_logs
 from medpredict.server.connection import LimitedProtocol, connection_limit
 from medpredict.server.shortcut import Shortcut
+from medpredict.server.tuning import tune_process
 from medpredict.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -89,10 +90,7 @@ def _tuned_app(state: AppState) -> ASGIApp:
     app = Shortcut(build_app(state))
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as the supervisor does
-    # While a queue's thread works, the event loop waits this long to get the GIL back after each
-    # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
-    sys.setswitchinterval(0.0002)
-    gc.freeze()  # objects made at start-up are never freed, so the collector can skip them
+    tune_process()
     # A replaced model's routes form reference cycles, which only a full collection frees.
     state.on_reload.append(gc.collect)
     return app

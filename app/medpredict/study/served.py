@@ -94,7 +94,9 @@ def _in_words(join: Join, version: str) -> str:
     ]
     if len(join["versions"]) > 1:
         versions = _counted(join["versions"])
-        sentences.append(f"The log has the versions {versions}; judge another with --audit-version.")
+        sentences.append(
+            f"The log has the versions {versions}; judge another with --audit-version."
+        )
     left_out = {
         "have no patient's id": join["predictions_without_id"],
         "are of replies that the caller dropped": join["predictions_not_received"],
