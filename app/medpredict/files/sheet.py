@@ -69,6 +69,10 @@ class Chunk:
     def lines(self, separator: str) -> list[str]:
         return [separator.join(cells) for _, cells in self.rows]
 
+    def was_split_at(self, separator: str) -> bool:
+        """If so, no cell holds it."""
+        return False
+
     def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
         """These columns as numbers, or None if the rows have to be parsed cell by cell."""
         return None

@@ -211,7 +211,7 @@ class RowParser:
         return feature.refusal(value, placement.unit)
 
     def _matrix(self, values: Mapping[int, Floats], rows: int) -> Floats:
-        X = np.full((rows, len(self._task.features)), np.nan, order="F")
+        columns = [np.full(rows, np.nan)] * len(self._task.features)
         for index, (column, _, factor) in self._placements.items():
-            X[:, index] = self._task.features[index].in_own_unit(values[column], factor)
-        return self._task.mark_missing(X)
+            columns[index] = self._task.features[index].in_own_unit(values[column], factor)
+        return self._task.mark_missing(np.array(columns).T)

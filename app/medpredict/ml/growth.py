@@ -46,18 +46,19 @@ def grow(
 
         # The next level is all the left children, then all the right ones.
         parents = np.flatnonzero(is_open)[found]
-        level["feature"][parents] = splits.feature[found]
-        level["cut"][parents] = data.cuts[splits.feature, splits.rank][found]
-        level["missing_left"][parents] = splits.missing_left[found]
+        level["feature"][parents] = splits.feature
+        level["cut"][parents] = data.cuts[splits.feature, splits.rank]
+        level["missing_left"][parents] = splits.missing_left
         level["left"][parents] = numbered + np.arange(len(parents))
         level["right"][parents] = numbered + len(parents) + np.arange(len(parents))
 
+        if not found.all():
+            samples, nodes = samples.at(np.flatnonzero(found.repeat(nodes.rows))), nodes.at(found)
         rank = data.ranks_of(samples.row, splits.feature, nodes.rows)
         goes_left = rank <= np.repeat(splits.rank.astype(rank.dtype), nodes.rows)
         goes_left &= (rank > 0) | np.repeat(splits.missing_left, nodes.rows)
-        moves = np.repeat(found, nodes.rows)
-        order = np.concatenate([np.flatnonzero(side & moves) for side in (goes_left, ~goes_left)])
-        nodes = splits.left.at(found).concat(nodes.minus(splits.left).at(found))
+        order = np.concatenate([np.flatnonzero(goes_left), np.flatnonzero(~goes_left)])
+        nodes = splits.left.concat(nodes.minus(splits.left))
         tree = np.tile(tree[found], 2)
 
     columns = {name: np.concatenate([level[name] for level in levels]) for name in levels[0]}

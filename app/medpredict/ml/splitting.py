@@ -21,6 +21,7 @@ from medpredict.ml.arrays import Bools, Floats, Ints
 Criterion = Literal["gini", "entropy"]
 
 _MAX_CUTS = 1023
+_SPARSE = 3  # bins for each sample
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -65,8 +66,8 @@ class Tally(NamedTuple):
     def at(self, index: Ints | Bools) -> "Tally":
         return Tally(self.rows[index], self.weight[index], self.positive[index])
 
-    def masked(self, keep: Bools) -> "Tally":
-        return Tally(self.rows * keep, self.weight * keep, self.positive * keep)
+    def repeat(self, times: int) -> "Tally":
+        return Tally._make(each.repeat(times) for each in self)
 
     def concat(self, other: "Tally") -> "Tally":
         return Tally._make(map(np.append, self, other))
@@ -78,33 +79,32 @@ class Tally(NamedTuple):
 
 
 class BestSplits(NamedTuple):
-    """The best split of each node."""
+    """The best split of each node that has one."""
 
-    found: Bools  # if not, no cut leaves enough rows on each side: ignore the other fields
+    found: Bools  # for every node: whether any cut leaves enough rows on each side
     feature: Ints
     rank: Ints  # known values up to this rank go left
     missing_left: Bools
     left: Tally
 
 
-def impurity(group: Tally, criterion: Criterion) -> Floats:
+def impurity(weight: Floats, positive: Floats, criterion: Criterion) -> Floats:
     """Weight times impurity, so that children's add up. Gini is halved: p (1 - p)."""
-    negative = group.weight - group.positive
+    negative = weight - positive
     if criterion == "gini":
-        return group.positive * negative / np.maximum(group.weight, 1)
+        return positive * negative / weight
 
     def x_log_x(x: Floats) -> Floats:
         return x * np.log(np.maximum(x, 1))  # weights are whole numbers
 
-    return x_log_x(group.weight) - x_log_x(group.positive) - x_log_x(negative)
+    return x_log_x(weight) - x_log_x(positive) - x_log_x(negative)
 
 
 class BaggedRows(NamedTuple):
     """Training rows in trees, in order of their node."""
 
     row: Ints
-    label: Ints
-    packed: Ints  # the bootstrap weight << 32, plus 1: one sum gives both weight and rows
+    code: Ints  # twice the bootstrap weight, plus the label
 
     @classmethod
     def of(cls, data: RankedRows, bags: Ints, y: Ints) -> "BaggedRows":
@@ -112,12 +112,11 @@ class BaggedRows(NamedTuple):
         drawn = np.flatnonzero(bags > 0)
         row = drawn % len(y)
         is_shared = data.ranks.shape[1] == len(y)
-        return cls(
-            row if is_shared else drawn, y.take(row), (bags.take(drawn).astype(np.int64) << 32) + 1
-        )
+        code = 2 * bags.take(drawn) + y.take(row)
+        return cls(row if is_shared else drawn, code.astype(np.int32))
 
     def at(self, index: Ints) -> "BaggedRows":
-        return BaggedRows(self.row.take(index), self.label.take(index), self.packed.take(index))
+        return BaggedRows(self.row.take(index), self.code.take(index))
 
 
 def best_splits(
@@ -130,80 +129,76 @@ def best_splits(
 ) -> BestSplits:
     """Split each node by the best cut in the features that it has `drawn`, [nodes, m]."""
     count, m = drawn.shape
-    slot, rank, left = _histogram(data, samples, nodes, drawn)
-    whole = nodes.at(slot // m)
-
-    def cost(left: Tally, whole: Tally) -> Floats:
-        right = whole.minus(left)
-        total = impurity(left, criterion) + impurity(right, criterion)
-        total[np.minimum(left.rows, right.rows) < min_leaf] = np.inf
-        return total
-
-    # Missing values sort first, so they lie to the left. Where there are any, try the right too.
-    costs = cost(left, whole)
-    missing_bin = np.full(m * count, -1)
-    missing_bin[slot[rank == 0]] = np.flatnonzero(rank == 0)
-    missing_bin = missing_bin[slot]
-    some = np.flatnonzero(missing_bin >= 0)
-    moved = cost(left.at(some).minus(left.at(missing_bin[some])), whole.at(some))
-    moves = np.zeros(len(slot), np.bool_)
-    moves[some] = moved < costs[some]
-    costs[some] = np.minimum(moved, costs[some])
-
-    best = _first_minima(costs, slot.searchsorted(np.arange(count) * m))
-    chosen = left.at(best).minus(left.at(missing_bin[best]).masked(moves[best]))
-    # A node that saw no missing value sends them with the majority.
-    larger = 2 * chosen.weight >= nodes.weight
-    missing_left = np.where(missing_bin[best] >= 0, ~moves[best], larger)
-    # Cut in the middle of the gap to the next value that the node holds.
-    middle = (rank[best] + rank.take(best + 1, mode="clip") - 1) // 2 * (rank[best] > 0)
-    feature = drawn.ravel()[slot[best]]
-    return BestSplits(costs[best] < np.inf, feature, middle, missing_left, chosen)
-
-
-def _histogram(
-    data: RankedRows, samples: BaggedRows, nodes: Tally, drawn: Ints
-) -> tuple[Ints, Ints, Tally]:
-    """Count the samples of every node into the bins of every feature that it has drawn.
-
-    `samples` are in order of their node, `nodes` says how many each node has, and `drawn` is
-    [nodes, m]. Slot `node * m + j` is that node's j-th feature.
-
-    Returns three arrays with an entry for each bin that holds a sample, in order of slot and then
-    of rank: the bin's slot, its rank, and the tally of its slot up to and including it.
-    """
-    # Number all bins of all slots from 0, and find each sample's bin in each slot: [m, samples].
     widths = data.counts[drawn]
-    first_bin = widths.cumsum().reshape(drawn.shape) - widths
-    bins = np.repeat(first_bin.T, nodes.rows, axis=1)
+    first_bin = widths.cumsum() - widths.ravel()
+    bins = np.repeat(first_bin.reshape(count, m).T.astype(np.int32), nodes.rows, axis=1)
     for draw, features in zip(bins, drawn.T, strict=True):
         draw += data.ranks_of(samples.row, features, nodes.rows)
+    used, sums = running_sums(bins, samples.code, int(widths.sum()))
 
-    size, occupied = int(widths.sum()), None
-    if size > 16 * bins.size:  # deep in a tree nearly all bins are empty, so number only the others
-        occupied, bins = np.unique(bins, return_inverse=True)
-        size = len(occupied)
+    # Each slot has two runs of cuts. In the first, missing values lie to the left, since they sort
+    # first. The second starts after them, and so has them on the right.
+    first = used.searchsorted(first_bin)
+    has_missing = used.take(first) == first_bin
+    start = np.column_stack([first, first + 1]).ravel()
+    before, whole = sums.at(start), nodes.repeat(2 * m)
+    slot_end = before.rows[::2].repeat(2) + whole.rows
+    last_allowed = np.minimum(before.rows + whole.rows - min_leaf, slot_end - 1)
+    low = sums.rows.searchsorted(before.rows + min_leaf)
+    sizes = np.maximum(sums.rows.searchsorted(last_allowed, "right") - low, 0)
+    sizes[1::2] *= has_missing
 
-    # Add up the samples in each bin, by label.
-    cells = np.zeros((2, size), np.int64)
-    by_label = samples.label * size
+    # Only those cuts leave enough rows on each side.
+    offsets = sizes.cumsum() - sizes
+    cuts = np.arange(sizes.sum()) + np.repeat(low - offsets, sizes)
+    left_weight = sums.weight.take(cuts) - before.weight.repeat(sizes)
+    left_positive = sums.positive.take(cuts) - before.positive.repeat(sizes)
+    costs = impurity(left_weight, left_positive, criterion)
+    right_weight = whole.weight.repeat(sizes) - left_weight
+    costs += impurity(right_weight, whole.positive.repeat(sizes) - left_positive, criterion)
+
+    found = sizes.reshape(count, -1).any(axis=1)
+    best = _first_minima(costs, offsets[:: 2 * m][found])
+    run, cut = offsets.searchsorted(best, "right") - 1, cuts[best]
+    slot, left = run // 2, sums.at(cut).minus(before.at(run))
+    # A node that saw no missing value sends them with the majority.
+    larger = 2 * left.weight >= nodes.weight[found]
+    missing_left = np.where(has_missing[slot], run % 2 == 0, larger)
+    # Cut in the middle of the gap to the next value that the node holds.
+    rank, following = used[cut - 1] - first_bin[slot], used[cut] - first_bin[slot]
+    middle = (rank + following - 1) // 2 * (rank > 0)
+    return BestSplits(found, drawn.ravel()[slot], middle, missing_left, left)
+
+
+def running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
+    """From each sample's bins [m, samples], of `size` in all: the bins in use, in order.
+
+    The tally has what lies before each of them, and then the total.
+    """
+    if size > _SPARSE * bins.size:  # Deep in a tree most bins are empty, and sorting is quicker.
+        bits = int(code.max()).bit_length()
+        keys = bins.astype(np.uint32 if size << bits < 2**32 else np.uint64)
+        keys <<= bits
+        keys |= code.view(np.uint32)
+        keys = keys.ravel()
+        keys.sort()
+        ordered, weight = keys >> bits, (keys & (1 << bits) - 1) >> 1
+        rows = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+        totals = (_from_zero(each).take(rows) * 1.0 for each in (weight, weight * (keys & 1)))
+        return ordered.take(rows[:-1]).astype(np.intp), Tally(rows, *totals)
+
+    packed = (code.astype(np.int64) >> 1 << 32) + 1  # One sum then gives both weight and rows.
+    cells, by_label = np.zeros((2, size), np.int64), (code & 1).astype(np.intp) * size
     for draw in bins:
-        draw += by_label
-        np.add.at(cells.ravel(), draw, samples.packed)
-
-    # Keep the bins in use, and turn their counts into running sums within each slot.
+        np.add.at(cells.ravel(), draw + by_label, packed)
     both = cells[0] + cells[1]
     used = np.flatnonzero(both > 0)
-    both, positive = both.take(used), cells[1].take(used)
-    if occupied is not None:
-        used = occupied
-    firsts = used.searchsorted(first_bin.ravel())
-    slot = np.repeat(np.arange(drawn.size), np.diff(firsts, append=len(used)))
-    for sums in (both, positive):
-        sums[firsts[1:]] -= np.add.reduceat(sums, firsts)[:-1]  # so that each slot starts from 0
-        sums.cumsum(out=sums)
-    left = Tally(both & _LOW_HALF, (both >> 32) * 1.0, (positive >> 32) * 1.0)
-    return slot, used - first_bin.take(slot), left
+    both, positive = _from_zero(both.take(used)), _from_zero(cells[1].take(used))
+    return used, Tally(both & _LOW_HALF, (both >> 32) * 1.0, (positive >> 32) * 1.0)
+
+
+def _from_zero(values: Ints) -> Ints:
+    return np.cumulative_sum(values, dtype=values.dtype, include_initial=True)
 
 
 def _first_minima(values: Floats, starts: Ints) -> Ints:

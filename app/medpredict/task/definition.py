@@ -23,7 +23,7 @@ Examples = dict[str, dict[str, float | str | None]]  # invented patients, by tit
 PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
 
 _MAX_FEATURES = 500
-_MANY_ROWS = 500
+_MANY_ROWS = 100
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
 
 

@@ -33,6 +33,9 @@ class RowFlags:
         return [" ".join(self.missing), " ".join(f"{w.code}:{w.feature}" for w in self.warnings)]
 
 
+_NO_FLAGS = RowFlags((), ())
+
+
 def diagnostic_note(feature: Feature) -> str:
     level = f"{feature.diagnostic_from:g} {feature.unit or ''}".strip()
     return (
@@ -104,12 +107,17 @@ class Flagger:
 
     def by_row(self, flags: Bools) -> list[RowFlags]:
         """The flags in words. Rows with the same flags share one object."""
+        rows, flagged = [_NO_FLAGS] * len(flags), np.logical_or.reduce(flags, axis=1).nonzero()[0]
+        if not len(flagged):
+            return rows
         if len(self._worded) > _MOST_REMEMBERED:
             self._worded = {}
         worded = self._worded
-        keys = np.ascontiguousarray(flags).view(f"V{flags.shape[1]}").ravel().tolist()
+        keys = np.ascontiguousarray(flags[flagged]).view(f"V{flags.shape[1]}").ravel().tolist()
         for key in set(keys).difference(worded):
             missing = compress(self._names, key)
             warnings = compress(self.warnings, key[len(self._names) :])
             worded[key] = RowFlags(tuple(missing), tuple(warnings))
-        return list(map(worded.__getitem__, keys))
+        for row, key in zip(flagged.tolist(), keys, strict=True):
+            rows[row] = worded[key]
+        return rows

@@ -47,8 +47,10 @@ class _PlainLines(Chunk):
 
     def __init__(self, first_number: int, text: str, separator: str) -> None:
         self._first_number, self._separator = first_number, separator
-        self._text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
-        self._lines = self._text.split("\n")
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        self._text = text if text.endswith("\n") else f"{text}\n"
+        self._lines = self._text.split("\n")[:-1]
 
     @cached_property
     def row_numbers(self) -> Sequence[int]:
@@ -63,11 +65,14 @@ class _PlainLines(Chunk):
         return [line.split(self._separator, column + 1)[column] for line in self._lines]
 
     def lines(self, separator: str) -> list[str]:
-        return self._lines if separator == self._separator else super().lines(separator)
+        return self._lines if self.was_split_at(separator) else super().lines(separator)
+
+    def was_split_at(self, separator: str) -> bool:
+        return separator == self._separator
 
     def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
         """The block parser. Each line must have `width` cells, and these must be simple numbers."""
-        text, rows = np.frombuffer(f"{self._text}\n".encode(), np.uint8), len(self._lines)
+        text, rows = np.frombuffer(self._text.encode(), np.uint8), len(self._lines)
         is_line_end = text == ord("\n")
         cell_ends = np.flatnonzero(is_line_end | (text == ord(self._separator)))
         if len(cell_ends) != rows * width or not is_line_end[cell_ends[width - 1 :: width]].all():

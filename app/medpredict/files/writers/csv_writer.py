@@ -44,11 +44,9 @@ class CsvWriter(Writer):
     def write(self, block: Block, predictions: Predictions) -> None:
         threshold = self._numbers(np.array([[predictions.threshold]], np.float64))
         ending = self._separator.join(["", predictions.model_version, *threshold]) + "\r\n"
-        lines = map(
-            self._separator.join,
-            zip(self._echo(block), self._results(block, predictions), strict=True),
-        )
-        text = ending.join(lines) + ending
+        pieces = ["", self._separator, "", ending] * len(block.row_numbers)
+        pieces[0::4], pieces[2::4] = self._echo(block), self._results(block, predictions)
+        text = "".join(pieces)
         if self._header is not None:
             text = f"{self._header}\r\n{text}"
             self._has_bom |= not text.isascii() and not self._out.isatty()
@@ -91,13 +89,16 @@ class CsvWriter(Writer):
 
     def _echo(self, block: Block) -> list[str]:
         """The input's cells. If none needs quotes or could be a formula, they go as they are."""
-        separator = self._separator
-        lines = block.chunk.lines(separator)
+        separator, chunk = self._separator, block.chunk
+        lines = chunk.lines(separator)
         joined = separator.join(["", *lines, ""])
-        has_separator_in_cell = joined.count(separator) > len(lines) * self._width + 1
+        has_separator_in_cell = (
+            not chunk.was_split_at(separator)
+            and joined.count(separator) > len(lines) * self._width + 1
+        )
         has_sign = any(sign in joined for sign in '"\r\n\t=+@-')  # much quicker than the pattern
         if separator == " " or has_separator_in_cell or (has_sign and self._suspect.search(joined)):
-            return [self._line(cells) for _, cells in block.chunk.rows]
+            return [self._line(cells) for _, cells in chunk.rows]
         return lines
 
     def _line(self, cells: list[str]) -> str:

@@ -6,7 +6,6 @@ import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache
 from typing import IO, Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from medpredict.files.sheet import TypedCell
 from medpredict.files.table import Block, Table
 from medpredict.files.values import is_missing, is_number, ungrouped_number
 from medpredict.model.results import Predictions
-from medpredict.task.warnings import RowFlags
 
 _GROUP_BYTES = 16 << 20  # of rows that are held, to be written as one row group
 _EXACT_IN_A_DOUBLE = 2**53
@@ -46,6 +44,7 @@ class ParquetWriter(Writer):
         self._stack = ExitStack()
         self._file: Any = None
         self._group: list[pa.Table] = []
+        self._group_bytes = 0
         self._spool = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._types: list[set[type]] = [set() for _ in table.layout.header]
         features, placements = table.task.features, table.layout.placements.items()
@@ -92,14 +91,15 @@ class ParquetWriter(Writer):
 
     def _append(self, given: list[Any], results: list[Any]) -> None:
         self._group.append(pa.table([*given, *results], self._names))
-        if sum(part.nbytes for part in self._group) >= _GROUP_BYTES:
+        self._group_bytes += self._group[-1].nbytes
+        if self._group_bytes >= _GROUP_BYTES:
             self._write_group()
 
     def _write_group(self) -> None:
         if not self._group:
             return
         rows = pa.concat_tables(self._group)
-        self._group.clear()
+        self._group, self._group_bytes = [], 0
         if self._file is None:
             file = parquet.ParquetWriter(self._out, rows.schema, write_page_checksum=True)
             self._file = self._stack.enter_context(file)
@@ -136,19 +136,24 @@ def _array(texts: pa.Array, values: list[Any], kind: pa.DataType | None) -> pa.A
 def _results(block: Block, predictions: Predictions) -> list[pa.Array]:
     """Our columns. Those that hold an answer are null in a row that failed."""
     count = len(block.row_numbers)
-    failed = np.isin(np.arange(count), list(block.errors))
-    positions = pa.array(np.cumsum(~failed) - 1, mask=failed)
+    positions = None
+    errors = pa.nulls(count, pa.string())
+    if block.errors:
+        failed = np.isin(np.arange(count), list(block.errors))
+        positions = pa.array(np.cumsum(~failed) - 1, mask=failed)
+        errors = pa.array(map(block.errors.get, range(count)), pa.string())
 
     def answers(values: Any, kind: pa.DataType) -> pa.Array:
-        return pa.array(values, kind).take(positions)
+        array = pa.array(values, kind)
+        return array if positions is None else array.take(positions)
 
-    flags = list(map(cache(RowFlags.as_cells), predictions.row_flags))
+    cells = {flags: flags.as_cells() for flags in set(predictions.row_flags)}
     columns = [
         answers(pa.array(predictions.task.labels).take(predictions.positive * 1), pa.string()),
         answers(predictions.probability, pa.float64()),
-        answers([missing for missing, _ in flags], pa.string()),
-        answers([warnings for _, warnings in flags], pa.string()),
-        pa.array(map(block.errors.get, range(count)), pa.string()),
+        answers([cells[flags][0] for flags in predictions.row_flags], pa.string()),
+        answers([cells[flags][1] for flags in predictions.row_flags], pa.string()),
+        errors,
     ]
     if explained := predictions.explanation:
         columns += [answers(x, pa.float64()) for x in (explained.base, *explained.contributions.T)]
