@@ -1,5 +1,7 @@
 """Censored follow-up, against scikit-survival, dcurves and the truth."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,8 +85,56 @@ def test_a_period_is_weighted_by_itself_and_left_out_if_it_is_too_recent():
     )
     ratios = {g["group"]: value(g, "observed_expected") for g in result["subgroups"]}
     assert ratios == pytest.approx({"2015": 1, "2020": 1}, abs=0.08)
-    assert "to judge seen:year 2025" in result["method"]
+    assert "to show a fit for seen:year 2025" in findings(result)["subgroup_doubtful"]
     assert "Over time: seen:year" in report(result)
+
+
+def test_a_recent_period_fails_if_it_already_has_too_many_cases():
+    recent = np.arange(12_000) >= 11_500
+    rows = followed(
+        12_000,
+        leaving=lambda _: np.where(recent, 4.9, 90),
+        truth=lambda frame: expit(frame.marker + 4 * recent),
+        centre=-2,
+    )
+    result = evaluate(MODEL, rows.assign(seen=2020 + recent), by="seen:year", **OPTIONS)
+    cases = (rows.outcome[recent] == 1).mean()
+    assert f"{cases:.1%} of 500 patients have already had" in str(result["findings"])
+    assert result["conclusion"] == "does_not_fit"
+
+
+def test_periods_are_plotted_at_their_distance_in_time():
+    rows = cohort(900).assign(seen=np.repeat(["2019-12-01", "2020-01-05", "2020-10-01"], 300))
+    page = report(evaluate(MODEL, rows, by="seen:month")).partition("AUC over time")[2]
+    first, second, third = map(float, re.findall(r'circle cx="([\d.]+)"', page)[:3])
+    assert (third - second) / (second - first) == pytest.approx(9, abs=0.1)
+
+
+def test_a_horizon_that_nobody_reaches_is_refused_even_if_the_last_patient_is_a_case():
+    rows = followed(300).assign(outcome=1)
+    rows.loc[rows.years.nsmallest(20).index, "outcome"] = 0
+    with pytest.raises(InputError, match="in that column's unit"):
+        evaluate(MODEL, rows, time_column="years", horizon=1825)
+
+
+def test_days_with_a_point_between_thousands_are_read_as_days():
+    rows = followed(2000).assign(years=lambda frame: (365 * frame.years).round().astype(int))
+    german = rows.assign(years=[f"{days:,}".replace(",", ".") for days in rows.years])
+    options = {"time_column": "years", "horizon": 1825}
+    saved = german.to_csv(sep=";", decimal=",", index=False).encode()
+    assert (
+        evaluate(MODEL, saved, **options)["figures"] == evaluate(MODEL, rows, **options)["figures"]
+    )
+
+
+def test_a_horizon_that_may_be_in_another_unit_is_questioned():
+    rows = followed().assign(years=lambda frame: 12 * frame.years)
+    result = evaluate(MODEL, rows, **OPTIONS)
+    assert "unless the horizon is in another unit" in result["verdict"]
+    assert result["next_command"] is None
+    with pytest.raises(InputError, match="another unit"):
+        recalibrate(MODEL, rows, **OPTIONS)
+    assert "horizon_unclear" not in findings(evaluate(MODEL, followed(truth=line(-0.8)), **OPTIONS))
 
 
 def test_the_suggested_recalibration_keeps_the_follow_up():

@@ -155,3 +155,45 @@ def test_a_log_that_cannot_be_read_is_refused_and_no_report_replaces_one(year, t
     outcomes(rows).to_csv(tmp_path / "outcomes.csv", index=False)
     arguments = "sepsis", tmp_path / "outcomes.csv", "--model-dir", folder, "--audit", log
     assert "would replace" in command(capsys, "evaluate", *arguments, "--report", log)[2]
+
+
+def test_outcomes_that_arrive_first_for_the_sick_cannot_judge_the_model(year, tmp_path):
+    _, rows, lines = year
+    known, log = outcomes(rows), write(tmp_path / "audit.log", lines)
+    is_late = (known.index >= N - 600) & (known.outcome == "well") & (known.index % 5 > 0)
+    result = evaluate(MODEL, known[~is_late], audit=log, by="time:month")
+    assert "unlike the rest" in findings(result)["rows_excluded"]
+
+    # Following the advice works, even if the recent patients are of another kind.
+    sicker = [each | {"probability": 0.9} if each["time"] > "2026-12" else each for each in lines]
+    is_recent = known["Patient ID"].isin([x.get("id") for x in lines if x["time"] > "2026-12"])
+    result = evaluate(MODEL, known[~is_recent], audit=write(log, sicker), by="time:month")
+    assert result["conclusion"] == "fits"
+    assert "cannot show whether the model was trained" in result["method"]
+
+
+def test_a_patient_stays_in_the_period_of_the_first_prediction(year, tmp_path):
+    _, rows, lines = year
+    known = outcomes(rows)
+    well = set(known["Patient ID"][known.outcome == "well"])
+    again = [x | {"time": "2028-01-01T00:00:00.000+00:00"} for x in lines if x.get("id") in well]
+    log = write(tmp_path / "audit.log", lines + again)
+    result = evaluate(MODEL, known, audit=log, audit_pick="last", by="time:year")
+    assert [(each["group"], each["rows"]) for each in result["subgroups"]] == [("2026", N)]
+
+
+def test_one_outcome_for_each_admission_is_refused(year, tmp_path):
+    _, rows, lines = year
+    known = outcomes(rows)
+    earlier = known[known.outcome == "ill"][:200].assign(outcome="well")
+    with pytest.raises(InputError, match="200 patients have several rows"):
+        evaluate(MODEL, pd.concat([earlier, known]), audit=write(tmp_path / "audit.log", lines))
+
+
+def test_the_log_of_a_file_has_the_patients_id_and_not_the_rows(tmp_path):
+    save(MODEL, tmp_path / "sepsis.joblib")
+    file = "id,marker,sex,patient_id\n1,0.5,male,77\n2,0.1,female,1\n"
+    with in_process(model_dir=tmp_path, audit_log=tmp_path / "audit.log") as client:
+        client.post("/predict/sepsis/file", content=file).raise_for_status()
+    lines = (tmp_path / "audit.log").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ["77", "1"]

@@ -94,7 +94,7 @@ def run(options: argparse.Namespace) -> int:
         file = stack.enter_context(io.BufferedReader(raw))
         _check_output(file, options.output)
         table = stack.enter_context(Table(model.task, file, **reading(options)))
-        if options.send_ids and table.layout.id_column is None:
+        if options.send_ids and table.patient_column is None:
             raise InputError("--send-ids needs a column of ids, with a name such as patient_id.")
         out = (
             stack.enter_context(replacing(options.output)) if options.output else sys.stdout.buffer
@@ -129,7 +129,7 @@ def _predict(
 ) -> Predictions:
     if isinstance(model, Predictor) or not options.send_ids:
         return model.predict_matrix(block.X, options.explain, options.threshold)
-    ids = [id for at, id in enumerate(table.ids_of(block) or ()) if at not in block.errors]
+    ids = [id for at, id in enumerate(table.patient_ids_of(block) or ()) if at not in block.errors]
     return model.predict_matrix(block.X, options.explain, options.threshold, ids)
 
 

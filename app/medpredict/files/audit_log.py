@@ -8,6 +8,7 @@ import zlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,7 @@ class AuditLogs:
     def _add(self, line: dict[str, Any]) -> None:
         if line["model"] != self._model:
             return
+        date.fromisoformat(line["time"][:10])  # it raises if the line is damaged
         time = line["time"].encode()[:_TIME_BYTES].ljust(_TIME_BYTES)
         request = hash(line["request_id"])
         if "probability" not in line:

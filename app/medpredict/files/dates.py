@@ -29,7 +29,8 @@ def as_periods(column: str, cells: Sequence[str], period: str) -> list[str]:
         cell: _TIME_OF_DAY.sub("", cell).strip() for cell in set(cells) if not is_missing(cell)
     }
     days = sorted(set(day_of.values()))
-    readings = [_read(days, form, period) for form in _FORMS]
+    forms = (*_FORMS, "%Y") if period == "year" else _FORMS
+    readings = [_read(days, form, period) for form in forms]
     best = max(readings, key=len)
     if unread := [day for day in days if day not in best]:
         raise InputError(
@@ -43,6 +44,13 @@ def as_periods(column: str, cells: Sequence[str], period: str) -> list[str]:
                 f"the month comes first in {quoted(differing[0])}. Write each date as 2026-03-31."
             )
     return [best[day_of[cell]] if cell in day_of else "" for cell in cells]
+
+
+def period_number(period: str) -> int:
+    """The months, quarters or years since the year 0."""
+    year, _, within = period.partition("-")
+    in_a_year = 4 if within.startswith("Q") else 12 if within else 1
+    return int(year) * in_a_year + int(within.removeprefix("Q") or 0)
 
 
 def looks_like_dates(cells: Sequence[str]) -> bool:

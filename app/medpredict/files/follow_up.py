@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from medpredict.errors import InputError, listed, quoted
 from medpredict.files.labels import label_key
 from medpredict.files.value_labels import with_labels
-from medpredict.files.values import decimal_marks, read_numbers
+from medpredict.files.values import read_lone_column
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.validation.censoring import FEWEST_FOLLOWED, Censoring
 
@@ -45,7 +45,7 @@ class FollowUp:
             return None
         strata = np.zeros(len(self.time), np.intp)
         censoring = Censoring(np.minimum(self.time, self.horizon), self.has_left, strata)
-        if not censoring.is_followed:
+        if (self.time >= self.horizon).sum() < FEWEST_FOLLOWED or not censoring.is_followed:
             enough = np.sort(self.time)[-2 * FEWEST_FOLLOWED :][0]
             raise InputError(
                 f"Too few patients were followed for {self.horizon:g}: in {quoted(self.column)}, "
@@ -91,7 +91,7 @@ def competing_rows(column: str, cells: list[str], competing: Sequence[str]) -> B
 
 
 def read_follow_up(column: str, horizon: float, cells: list[str], has_ended: Bools) -> FollowUp:
-    time = read_numbers(cells, decimal_marks(cells) or {"."})
+    time = read_lone_column(cells)
     time = np.where(np.isfinite(time) & (time >= 0), time, np.nan)
     if np.isnan(time).all():
         raise InputError(f"{quoted(column)} must hold the length of follow-up, as a number.")

@@ -63,10 +63,14 @@ class Layout:
         return sorted(set(range(len(self.header))) - set(self.feature_columns))
 
     @cached_property
-    def id_column(self) -> int | None:
+    def id_columns(self) -> list[int]:
+        """The likeliest to be the row's own id first."""
         ids = [c for c in self.other_columns if is_id(self.header[c])]
-        ids += [c for c in self.other_columns if "id" in words_of(self.header[c])]
-        return ids[0] if ids else None
+        return ids + [c for c in self.other_columns if "id" in words_of(self.header[c])]
+
+    @property
+    def id_column(self) -> int | None:
+        return next(iter(self.id_columns), None)
 
     @cached_property
     def marks(self) -> set[str]:

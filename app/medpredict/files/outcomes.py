@@ -13,6 +13,7 @@ from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
 _ID = "id_of_the_patient"
+_MOST_SLIPS = 0.02  # of the rarer class
 _USUAL_NAMES = "id", "patient id", "patient", "patient number", "subject id", "subject", "mrn"
 
 
@@ -48,7 +49,14 @@ def read_outcomes(
     differs = cohort.y != cohort.y[first]
     if cohort.follow_up:
         differs |= cohort.follow_up.time != cohort.follow_up.time[first]
+    differs &= ~np.array(list(map(is_missing, ids)))
     conflicts = np.flatnonzero(np.isin(first, first[differs])).tolist()
+    patients, rarer = len(np.unique(first[differs])), np.bincount(cohort.y).min()
+    if patients > max(_MOST_SLIPS * rarer, 2):  # They are mostly cases, so none can be dropped.
+        raise InputError(
+            f"{patients:,} patients have several rows, which differ in the outcome or the "
+            "follow-up. Give one row for each patient, with what followed the prediction."
+        )
     errors = dict.fromkeys(conflicts, "Another row has the same id and another outcome.")
     errors |= {at: "The id is empty." for at, id in enumerate(ids) if is_missing(id)}
     is_first = np.delete(first == np.arange(len(ids)), list(errors))

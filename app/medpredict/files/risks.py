@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, listed, quoted
 from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
-from medpredict.files.values import decimal_marks, is_limit, read_numbers
+from medpredict.files.values import is_limit, read_lone_column
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -86,7 +86,7 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     header = cohort.extra_headers[column]
     cells = [cell.strip() for cell in cohort.extras[column]]
     digits = [cell.rstrip(_SIGNS) for cell in cells]
-    numbers = read_numbers(digits, decimal_marks(digits) or {"."})
+    numbers = read_lone_column(digits)
     is_known = np.isfinite(numbers)
     has_sign = is_known & np.array([a != b for a, b in zip(cells, digits, strict=True)])
     if not is_known.any():

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import IO, Self
 
 import numpy as np
@@ -13,11 +14,13 @@ from medpredict.errors import InputError, LimitError
 from medpredict.files import MAX_UNPACKED_BYTES
 from medpredict.files.choice import Choice, too_many_rows
 from medpredict.files.layout import Wanted
+from medpredict.files.patients import names_a_patient
 from medpredict.files.readers.formats import read_file
 from medpredict.files.screening import RowScreen
 from medpredict.files.sheet import Chunk, Row
 from medpredict.files.values import RowParser, is_missing
 from medpredict.ml.arrays import Bools, Floats, blocks
+from medpredict.task.columns import same_name
 from medpredict.task.definition import Task
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
@@ -87,6 +90,17 @@ class Table:
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
         return None if column is None else block.chunk.column(column)
+
+    def patient_ids_of(self, block: Block) -> list[str] | None:
+        return None if self.patient_column is None else block.chunk.column(self.patient_column)
+
+    @cached_property
+    def patient_column(self) -> int | None:
+        """Beside a `patient_id`, a plain `id` is that of a row or a visit."""
+        layout, stated = self.layout, self.task.group_column or ""
+        columns = [c for c in layout.other_columns if same_name(layout.header[c], stated)]
+        columns += [c for c in layout.id_columns if names_a_patient(layout.header[c])]
+        return columns[0] if columns else layout.id_column
 
     def _chunks(self) -> Iterator[Chunk]:
         """A reader bounds a chunk's cells, but a task can have many more features than columns."""

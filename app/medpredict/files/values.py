@@ -109,6 +109,18 @@ def read_numbers(cells: Sequence[str], marks: set[str], highest: float = math.in
     return floats([value_of[cell] for cell in cells])
 
 
+def read_lone_column(cells: Sequence[str]) -> Floats:
+    """Numbers that are no feature's, so only their own column shows the decimal mark.
+
+    If no cell shows it, `1.281` is a decimal, unless others are like `985`, with no decimals.
+    """
+    distinct = set(cells)
+    if not (marks := decimal_marks(distinct)):
+        has_hundreds = any(len(cell.strip()) == 3 and cell.strip().isdecimal() for cell in distinct)
+        marks = {","} if has_hundreds and any("." in cell for cell in distinct) else {"."}
+    return read_numbers(cells, marks)
+
+
 def read_simple_numbers(cells: bytes, separator: str, marks: set[str]) -> Floats | None:
     """What `read_number` gives, many times faster, for cells that each end in a separator or \\n.
 

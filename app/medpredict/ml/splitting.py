@@ -177,14 +177,15 @@ def running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
     """
     if size > _SPARSE * bins.size:  # Deep in a tree most bins are empty, and sorting is quicker.
         bits = int(code.max()).bit_length()
-        keys = bins.astype(np.uint32 if size << bits < 2**32 else np.uint64)
+        keys: Ints = bins.astype(np.uint32 if size << bits < 2**32 else np.uint64)
         keys <<= bits
         keys |= code.view(np.uint32)
         keys = keys.ravel()
         keys.sort()
         ordered, weight = keys >> bits, (keys & (1 << bits) - 1) >> 1
         rows = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        totals = (_from_zero(each).take(rows) * 1.0 for each in (weight, weight * (keys & 1)))
+        counted = weight, weight * (keys & 1)
+        totals = (_from_zero(each).take(rows).astype(np.float64) for each in counted)
         return ordered.take(rows[:-1]).astype(np.intp), Tally(rows, *totals)
 
     packed = (code.astype(np.int64) >> 1 << 32) + 1  # One sum then gives both weight and rows.

@@ -20,10 +20,13 @@ _MEND_ROWS = (
     "Correct the rows that cannot be used, and evaluate again. Remove a row only if the model is "
     "not meant for that patient, and never because its outcome is unknown."
 )
-_CHECK_ROWS = f"Check that each label belongs to its row. If it does, {_TRAIN}"
 _WERE_THEY_PICKED = (
     "Were the rows picked by their outcome, as in a case-control study? Then evaluate again with "
     "--prevalence and the share of the population that has it. If not: "
+)
+_IS_THE_UNIT_RIGHT = (
+    "Is the horizon in another unit than the column of follow-up? Then evaluate again with it in "
+    "that unit. If not: "
 )
 
 
@@ -48,7 +51,7 @@ class Adviser:
         if "rows_excluded" in codes:
             return Advice(_MEND_ROWS)
         if "poor_ranking" in codes:
-            return Advice(_CHECK_ROWS)
+            return Advice(_check_rows(result))
         if result["conclusion"] == "fits":
             return Advice("")
         if checks.mean_is_off or checks.slope_is_off or "diagnostic_contradicted" in codes:
@@ -82,8 +85,10 @@ class Adviser:
         text += self._how_to_prepare()
         method = {"method": "slope"} if checks.slope_is_off else {}
         version = self._predictor.version
-        command = self._command("recalibrate", **method, if_version=version, out=self._new_folder())
-        if "design_unclear" in codes:  # It must not be run before the question is answered.
+        force = {"force": True} if "horizon_unclear" in codes else {}
+        options = {**method, **force, "if_version": version, "out": self._new_folder()}
+        command = self._command("recalibrate", **options)
+        if codes & {"design_unclear", "horizon_unclear"}:  # The question must be answered first.
             return Advice(f"{text} In that case only, the command is: {command}")
         return Advice(text, command)
 
@@ -120,7 +125,7 @@ def advise_on_risks(result: Evaluation, checks: Checks) -> str:
     if "rows_excluded" in codes:
         return _MEND_ROWS
     if "poor_ranking" in codes:
-        return _CHECK_ROWS
+        return _check_rows(result)
     if "ranking_only" in codes:
         return "To judge its fit, give the risk that the score's authors state for each total."
     if result["conclusion"] == "fits":
@@ -136,9 +141,12 @@ def advise_on_served(result: Evaluation, checks: Checks) -> str:
     """For an audit log, which need not hold the measurements that a command would need."""
     codes = {finding["code"] for finding in result["findings"]}
     if "rows_excluded" in codes:
-        return "Find the outcomes that are lacking or cannot be read, and evaluate again."
-    if result["conclusion"] == "does_not_fit" and "poor_ranking" not in codes:
         return (
+            "Find the outcomes that are lacking or cannot be read. If those of recent months are "
+            "still to come, remove all outcomes of the patients who were first scored then."
+        )
+    if result["conclusion"] == "does_not_fit" and "poor_ranking" not in codes:
+        return (_IS_THE_UNIT_RIGHT if "horizon_unclear" in codes else "") + (
             "Find out what has changed: the patients, a measurement, or how outcomes are recorded. "
             "Then evaluate and recalibrate the model on a file of recent patients' measurements."
         )
@@ -165,7 +173,16 @@ def _correction(result: Evaluation, checks: Checks, codes: set[Any]) -> str:
     return text
 
 
+def _check_rows(result: Evaluation) -> str:
+    what = "belongs to its row"
+    if "follow_up" in result:
+        what += ", and marks the event and not the leaving, as a column called censored does"
+    return f"Check that each label {what}. If it does, {_TRAIN}"
+
+
 def _question(result: Evaluation, checks: Checks) -> str:
+    if any(finding["code"] == "horizon_unclear" for finding in result["findings"]):
+        return _IS_THE_UNIT_RIGHT
     is_open = result["prevalence"] is None and "follow_up" not in result
     return _WERE_THEY_PICKED if checks.mean_is_off and is_open else ""
 

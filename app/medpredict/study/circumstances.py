@@ -11,10 +11,12 @@ from medpredict.validation.checks import Checks
 from medpredict.validation.evidence import SURE, gap
 from medpredict.validation.findings import Code
 from medpredict.validation.privacy import FEWEST_PATIENTS
+from medpredict.validation.sample import Sample
 
 _WRONG_LABELS = 0.05  # the share of rows at a diagnostic level that may be put down to slips
 _MOST_CONTROLS_A_CASE = 5
 _MOST_SHIFTS_NAMED = 3
+_FAR_TOO_FEW = 3  # a factor on the cases
 
 
 def contradicted_diagnostics(task: Task, cohort: Cohort) -> dict[str, str]:
@@ -44,6 +46,21 @@ def describe_shifts(shifts: list[Shift]) -> str:
     if len(messages) > _MOST_SHIFTS_NAMED:
         messages[_MOST_SHIFTS_NAMED:] = [f"In all, {len(messages)} features have shifted."]
     return " ".join(messages)
+
+
+def question_the_horizon(cohort: Cohort, sample: Sample) -> str | None:
+    """A horizon in a longer unit than the column's finds far too few of the events."""
+    follow_up = cohort.follow_up
+    if not follow_up or sample.in_points:
+        return None
+    observed, expected, z = gap(sample)
+    later = float((follow_up.time[follow_up.has_ended] > follow_up.horizon).mean())
+    if z > -SURE or observed > expected / _FAR_TOO_FEW or later < 1 - 1 / _FAR_TOO_FEW:
+        return None
+    return (
+        f"Only {1 - later:.0%} of the events come{follow_up.describe_horizon()}. A horizon in "
+        "another unit than that column's would look like this."
+    )
 
 
 def question_the_design(found: dict[Code, str], checks: Checks, outcomes: Ints) -> dict[Code, str]:

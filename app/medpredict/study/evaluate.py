@@ -42,6 +42,10 @@ _UNKNOWN_ORIGIN = (
     "We cannot know whether this score was fitted on these rows. If it was, the figures are too "
     "good."
 )
+_UNKNOWN_PATIENTS = (
+    "A log cannot show whether the model was trained or recalibrated on these patients. If it was, "
+    "the figures are too good."
+)
 
 
 class _Request(NamedTuple):
@@ -137,6 +141,7 @@ def _evaluate_model(predictor: Predictor, request: _Request) -> tuple[Evaluation
         "training_overlap": circumstances.describe_overlap(overlap),
         "rows_excluded": participants.too_many_excluded(full_cohort, task.labels),
         "diagnostic_contradicted": " ".join(contradicted.values()),
+        "horizon_unclear": circumstances.question_the_horizon(cohort, sample),
         "shifted": circumstances.describe_shifts(shifted or []),
     }
     appraisal, checks = judge(
@@ -176,7 +181,10 @@ def _evaluate_column(
         threshold,
         caveat=_UNKNOWN_ORIGIN,
         by=_cells_of(by, cohort),
-        known={"rows_excluded": participants.too_many_excluded(cohort, LABELS)},
+        known={
+            "rows_excluded": participants.too_many_excluded(cohort, LABELS),
+            "horizon_unclear": circumstances.question_the_horizon(cohort, sample),
+        },
     )
     result = _describe(appraisal, cohort, risks.reading["column"], LABELS, prevalence)
     result["risk_column"] = risks.reading
@@ -205,8 +213,12 @@ def _evaluate_served(
     appraisal, checks = judge(
         sample,
         served.threshold if threshold is None else threshold,
+        caveat=_UNKNOWN_PATIENTS,
         by=_cells_of(by, cohort),
-        known={"rows_excluded": excluded or (served.bias if prevalence is None else None)},
+        known={
+            "rows_excluded": excluded or (served.bias if prevalence is None else None),
+            "horizon_unclear": circumstances.question_the_horizon(cohort, sample),
+        },
     )
     result = _describe(appraisal, cohort, task.label, task.labels, prevalence)
     result["model"], result["model_version"] = task.name, served.version

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from medpredict.errors import InputError, quoted
 from medpredict.files.cohort import Cells
 from medpredict.files.dates import as_periods, split_period
-from medpredict.files.values import decimal_marks, is_missing, read_numbers
+from medpredict.files.values import is_missing, read_lone_column
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -159,7 +159,7 @@ def threshold_that_flags(sample: Sample, share: float) -> float:
 
 
 def _by_quartile(cells: list[str]) -> tuple[list[str], Ints] | None:
-    values = read_numbers(cells, decimal_marks(cells) or {"."})
+    values = read_lone_column(cells)
     known = np.isfinite(values)
     distinct = np.unique(values[known])
     if len(distinct) <= _MOST_CODES or np.isinf(values).sum() > known.sum():

@@ -43,13 +43,16 @@ def judge(
     by = by or {}
     asked = [g for name, cells in by.items() for g in grouping.asked_groups(name, cells, sample)]
     unasked = grouping.unasked_groups(*features, sample, asked) if features else []
-    if sample.censoring:
-        caveat = f"{_on_censoring(sample, asked)} {caveat}"
-        asked, unasked = (
-            [g for g in each if sample.where(g.rows).can_be_judged] for each in (asked, unasked)
-        )
     checks = Checks(sample, threshold, [*asked, *unasked])
     found = checks.findings()
+    if sample.censoring:
+        caveat = f"{_on_censoring(sample)} {caveat}"
+        if brief := [f"{g.column} {g.name}" for g in asked if not _can_be_judged(g, sample)]:
+            doubt = f"Too few were followed to the horizon to show a fit for {listed(brief)}."
+            found["subgroup_doubtful"] = f"{found.get('subgroup_doubtful', '')} {doubt}".strip()
+        asked, unasked = (
+            [g for g in each if _can_be_judged(g, sample)] for each in (asked, unasked)
+        )
     if not (sample.quotas or sample.in_points or sample.censoring):
         outcomes = sample.outcome if all_outcomes is None else all_outcomes
         found = question_the_design(found, checks, outcomes)
@@ -67,13 +70,15 @@ def judge(
     return result, checks
 
 
-def _on_censoring(sample: Sample, asked: list[Group]) -> str:
-    sentences = ["Patients who stayed are weighted to stand in for those who left."]
+def _can_be_judged(group: Group, sample: Sample) -> bool:
+    return sample.where(group.rows).can_be_judged
+
+
+def _on_censoring(sample: Sample) -> str:
+    sentence = "Patients who stayed are weighted to stand in for those who left."
     if sample.censoring and sample.censoring.stratum.any():
-        sentences.append("Leaving depends on the risk, so they stand in for those of a like risk.")
-    if short := [f"{g.column} {g.name}" for g in asked if not sample.where(g.rows).can_be_judged]:
-        sentences.append(f"Too few were followed to the horizon to judge {listed(short)}.")
-    return " ".join(sentences)
+        sentence += " Leaving depends on the risk, so they stand in for those of a like risk."
+    return sentence
 
 
 def _default_threshold(sample: Sample) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
+from medpredict.files.dates import period_number
 from medpredict.study.schema import Evaluation
 from medpredict.validation.checks import TOLERANCE
 from medpredict.validation.intervals import Figure
@@ -102,14 +103,20 @@ def trend_plot(course: Mapping[str, Figure], title: str, guide: float) -> str:
     """A figure in each period. An interval that leaves the square is cut off."""
     values = [guide, *(figure["value"] or guide for figure in course.values())]
     top = 1 if guide < 1 else 1.3 * max(values)
-    plot = _Plot(len(course), top, max(min(values) - 0.2 * top, 0))
-    plot.draw("guide", [(0, guide), (len(course), guide)])
-    for at, figure in enumerate(course.values()):
+    start = min(map(period_number, course))
+    places = {name: period_number(name) - start + 0.5 for name in course}
+    width = max(places.values()) + 0.5
+    plot = _Plot(width, top, max(min(values) - 0.2 * top, 0))
+    plot.draw("guide", [(0, guide), (width, guide)])
+    names: dict[float, str] = {}
+    for name, figure in course.items():
+        at = places[name]
         if figure["value"] is not None:
-            plot.draw("model", [(at + 0.5, figure["low"] or 0), (at + 0.5, figure["high"] or top)])
-            plot.dot(at + 0.5, figure["value"])
-    names = [(at + 0.5, name) for at, name in enumerate(course)][:: math.ceil(len(course) / 4)]
-    return plot.svg(f"{title} over time", "Period", title, dict(names))
+            plot.draw("model", [(at, figure["low"] or 0), (at, figure["high"] or top)])
+            plot.dot(at, figure["value"])
+        if at >= max(names, default=-width) + width / 4:  # so that they do not overlap
+            names[at] = name
+    return plot.svg(f"{title} over time", "Period", title, names)
 
 
 def forest_plot(ratios: Sequence[tuple[str, Figure]]) -> str:

@@ -8,11 +8,16 @@ from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, listed, percent
 from medpredict.files.audit_log import AuditLogs, Logged, Logs
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.files.dates import as_periods
+from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.validation.evidence import sure_among
+from medpredict.validation.privacy import FEWEST_PATIENTS
 
 Pick = Literal["first", "last", "all"]
 
-_MOST_UNMATCHED = 0.05  # of the patients, however unlike the others they are
+_MOST_NEAR_MISSES = 0.05  # of the predictions
+_MOST_LACKING = 0.1  # patients without an outcome, for each one expected in the rarer class
+_FALSE_ALARMS = 0.005
 _ALIKE = 1.1  # a factor on the mean risk
 
 
@@ -77,8 +82,11 @@ def read_served(
         "note": "",
     }
     join["note"] = _in_words(join, version)
-    bias = _bias(risk[first[has_outcome]], risk[first[~has_outcome]])
-    day_names, day = np.unique(time[matched].astype("S10"), return_inverse=True)
+    first_days = time[first].astype("S10")
+    bias = _bias(risk[first], has_outcome, first_days.astype("S7"))
+    # Only those who survive are scored again, so a later date would sort patients by their outcome.
+    day_names, day = np.unique(first_days, return_inverse=True)
+    day = day[patient[first].searchsorted(patient[matched])]
     days = day_names.astype(str).astype(object)[day].tolist()
     [(threshold, _)] = lines.thresholds.most_common(1)
     return Served(patient[matched], risk[matched], days, version, threshold, join, bias)
@@ -92,6 +100,11 @@ def _in_words(join: Join, version: str) -> str:
         f"outcome, and {join['outcomes_without_prediction']:,} no prediction. {which} prediction "
         "was taken (--audit-pick)."
     ]
+    if join["pick"] != "first":
+        sentences.append(
+            "Only a patient who was still there got a later prediction, perhaps after the "
+            "outcome, and that can make right risks look wrong."
+        )
     if len(join["versions"]) > 1:
         versions = _counted(join["versions"])
         sentences.append(
@@ -112,7 +125,7 @@ def _counted(versions: dict[str, int]) -> str:
 
 
 def _require_matches(patients: int, lines: Logged) -> None:
-    if lines.near_misses > _MOST_UNMATCHED * len(lines.risk):
+    if lines.near_misses > _MOST_NEAR_MISSES * len(lines.risk):
         raise InputError(
             f"In {lines.near_misses:,} predictions, the id differs from an outcome's only in "
             "leading zeros, letter case or a final .0, as after a spreadsheet has saved it. Write "
@@ -126,17 +139,32 @@ def _require_matches(patients: int, lines: Logged) -> None:
         )
 
 
-def _bias(matched: Floats, others: Floats) -> str | None:
-    """Outcomes that have yet to arrive do no harm, unless their patients' risks are different."""
-    share = len(others) / (len(others) + len(matched))
-    if share <= _MOST_UNMATCHED:
-        return None
-    ours, theirs = float(matched.mean()), float(others.mean())
-    everyone = share * theirs + (1 - share) * ours
-    error = np.sqrt(np.concatenate([matched, others]).var() * (1 / len(matched) + 1 / len(others)))
-    if abs(ours - theirs) <= 3 * error or 1 / _ALIKE <= theirs / (everyone or 1) <= _ALIKE:
-        return None
-    return (
-        f"{percent(share)} of the patients have no outcome, and they are unlike the rest: their "
-        f"mean risk was {percent(theirs)}, against {percent(ours)}."
-    )
+def _bias(risk: Floats, has_outcome: Bools, months: np.ndarray) -> str | None:
+    """Why those with an outcome may be unlike the others: in all, or in some quarter or year."""
+    names, month = np.unique(months, return_inverse=True)
+    parts = {"": np.ones(len(names), np.bool_)}
+    for period in ("year", "quarter"):
+        periods = np.array(as_periods("time", names.astype(str).tolist(), period))
+        parts |= {f" in {each}": periods == each for each in np.unique(periods)}
+    sure = sure_among(len(parts), _FALSE_ALARMS)
+
+    groups = 2 * month + has_outcome
+    rows, sums = (np.bincount(groups, each, 2 * len(names)).reshape(-1, 2) for each in (None, risk))
+    squares = np.bincount(month, risk**2)
+    for when, part in parts.items():
+        # A month with no outcome yet does no harm, so patients are compared within their month.
+        part = part & (rows[:, 1] > 0)
+        patients, cases, lacking = rows[part].sum(), sums[part].sum(), rows[part, 0].sum()
+        if lacking < max(_MOST_LACKING * min(cases, patients - cases), FEWEST_PATIENTS):
+            continue
+        weight = rows[part].prod(axis=1) / rows[part].sum(axis=1)
+        theirs, ours = weight @ (sums[part] / np.maximum(rows[part], 1)) / weight.sum()
+        variance = squares[part].sum() / patients - (cases / patients) ** 2
+        is_sure = (ours - theirs) ** 2 > sure**2 * variance / weight.sum()
+        if is_sure and max(ours, theirs) > _ALIKE * min(ours, theirs):
+            return (
+                f"{percent(lacking / patients)} of the patients{when} have no outcome, and they "
+                f"are unlike the rest: their mean risk was {percent(theirs)}, against "
+                f"{percent(ours)}."
+            )
+    return None

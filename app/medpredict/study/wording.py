@@ -208,7 +208,7 @@ def outcome_note(result: Evaluation) -> str:
     patients = "No column was taken for the patient's id."
     if result["patient_column"]:
         patients = f"The patient's id is the column {quoted(result['patient_column'])}."
-    values = f"{positive} for {ill} and {negative} for {healthy}"
+    values = f"{positive} for {ill}" + (f" and {negative} for {healthy}" if negative else "")
     return f"The outcome is {column}, with {values}. {patients}"
 
 

@@ -11,7 +11,7 @@ from medpredict.files.labels import may_be_positive
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
-from medpredict.study.circumstances import contradicted_diagnostics
+from medpredict.study.circumstances import contradicted_diagnostics, question_the_horizon
 from medpredict.study.participants import too_many_excluded
 from medpredict.task.definition import Task
 from medpredict.training.leaks import gives_label_away
@@ -143,6 +143,11 @@ def refuse_few_events(sample: Sample) -> None:
             f"Nothing was saved: the rarer class has {rarer} patients, and needs {FEWEST_EVENTS}."
         )
         raise InputError([Problem((), message, "few_events"), _FORCE])
+
+
+def refuse_unclear_horizon(cohort: Cohort, sample: Sample) -> None:
+    if doubt := question_the_horizon(cohort, sample):
+        raise InputError([Problem((), f"Nothing was saved. {doubt}", "horizon_unclear"), _FORCE])
 
 
 def refuse_worse(new: Predictor, old: Predictor) -> None:

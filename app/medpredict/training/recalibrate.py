@@ -69,6 +69,7 @@ def recalibrate(
     cohort, sample = below_diagnostic_levels(task, everyone, whole)
     if not force:
         guards.refuse_reversed_labels(task, cohort, sample.risk)
+        guards.refuse_unclear_horizon(cohort, sample)
         guards.refuse_few_events(sample)
         guards.refuse_useless(auc(sample).as_figure())
 

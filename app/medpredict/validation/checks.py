@@ -202,13 +202,14 @@ class Checks:
         for column, name, rows in self._groups:
             part = self._sample.where(rows)
             own = gap(part)
-            if abs(own.z) <= min(sure, SURE) or not self._is_large(part, own):
+            if abs(own.z) <= min(sure, SURE) or not self._is_large(part.judgeable, own):
                 continue
             # Where the whole is off, so is each group. Only what recalibration would leave is news.
             if math.copysign(1, own.z) * gap(self._recalibrated.where(rows)).z > sure_if_mended:
+                had = "had" if part.can_be_judged else "have already had"
                 message = (
                     f"Where {column} is {name}, it predicts {percent(own.expected)}, and "
-                    f"{percent(own.observed)} of {part.patients:,} patients had the outcome."
+                    f"{percent(own.observed)} of {part.patients:,} patients {had} the outcome."
                 )
                 found.append((abs(own.z), message))
         found.sort(reverse=True)

@@ -36,8 +36,11 @@ class Gap(NamedTuple):
 
 
 def gap(sample: Sample) -> Gap:
-    observed, expected = sample.average(sample.outcome), sample.mean_risk
-    z = _standard_errors(sample.as_drawn()) if sample.can_be_judged else 0
+    """Rows that were followed too briefly can still show that their risks are too low."""
+    known = sample.judgeable
+    observed, expected = known.average(known.outcome), known.mean_risk
+    z = _standard_errors(known.as_drawn())
+    z = z if sample.can_be_judged else max(z, 0)
     # With weights, a few heavy rows can point the other way, and then nothing is sure.
     return Gap(observed, expected, z if z * (observed - expected) > 0 else 0)
 

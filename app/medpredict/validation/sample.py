@@ -90,6 +90,11 @@ class Sample:
         return not self.censoring or self.censoring.is_followed
 
     @property
+    def judgeable(self) -> "Sample":
+        """If too few stayed to stand in for the others, it has only the cases that were seen."""
+        return self if self.can_be_judged else self.at_entry
+
+    @property
     def mean_risk(self) -> float:
         return self.at_entry.average(self.risk)
 

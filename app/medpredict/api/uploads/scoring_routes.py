@@ -195,7 +195,7 @@ class _ScoringJob:
 
 
 def _patients(table: Table, block: Block) -> Iterator[Patient]:
-    ids, indexes = table.ids_of(block), count()
+    ids, indexes = table.patient_ids_of(block), count()
     for at, number in enumerate(block.row_numbers):
         identity = {"id": ids[at] if ids else None, "row": number}
         yield None if at in block.errors else next(indexes), identity
