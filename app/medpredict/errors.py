@@ -15,11 +15,15 @@ def as_keywords(options: Options) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
 
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def as_flags(options: Options) -> str:
     """Python keywords as the command's flags that mean the same."""
     words = []
     for name, given in options.items():
-        flag = "--" + name.replace("_", "-")
+        flag = as_flag(name)
         if name == "columns":
             flag, given = "--column", [f"{key}={header or ''}" for key, header in given.items()]
         for value in given if isinstance(given, list | tuple | set) else [given]:

@@ -21,7 +21,7 @@ import pytest
 
 from medpredict.drafting.compose import draft_task
 from medpredict.errors import InputError, LimitError
-from medpredict.files.cohort import read_cohort
+from medpredict.files.labelled_rows import read_cohort
 from medpredict.model.store import load
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature

@@ -4,7 +4,8 @@ from concurrent.futures import CancelledError
 import pytest
 
 from medpredict.errors import InputError
-from medpredict.files.cohort import RawInput, read_cohort
+from medpredict.files.cohort import RawInput
+from medpredict.files.labelled_rows import read_cohort
 from scripts.fuzz import fuzz_files
 from scripts.tasks import example
 from tests.helpers import (

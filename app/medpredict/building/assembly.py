@@ -12,8 +12,9 @@ import numpy as np
 from medpredict.building import verification
 from medpredict.building.onnx_file import wire_up
 from medpredict.errors import InputError, listed
-from medpredict.files.cohort import RawInput, read_cohort
+from medpredict.files.cohort import RawInput
 from medpredict.files.in_memory import MemoryRows
+from medpredict.files.labelled_rows import read_cohort
 from medpredict.files.table import Table
 from medpredict.ml.arrays import Floats
 from medpredict.ml.equation import Equation
@@ -83,9 +84,8 @@ def _read_rows(task: Task, rows: RawInput, reading: dict[str, Any]) -> tuple[Flo
         X = np.concatenate([X for X, _ in blocks])
         errors = [error for _, found in blocks for error in found]
     else:
-        X, found = MemoryRows(task, rows.content, None, reading.get("columns") or {}, ()).read(
-            False
-        )
+        frame = MemoryRows(task, rows.content, None, reading.get("columns") or {}, ())
+        X, found = frame.read(training=False)
         errors = list(found.values())
     if len(X) < _FEWEST_ROWS or len(errors) > _MOST_BAD_ROWS * (len(X) + len(errors)):
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 from medpredict.building.verification import meets, mismatch
 from medpredict.errors import InputError, listed, quoted
 from medpredict.files.labels import known_meanings, label_key
-from medpredict.ml.arrays import Floats, level_values
+from medpredict.ml.arrays import Floats
 from medpredict.ml.expressions import as_numbers
 from medpredict.ml.onnx_graph import Graph, open_graph
 from medpredict.ml.onnx_model import DTYPES, OnnxModel
@@ -29,8 +29,7 @@ def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
     content = path.read_bytes()
     graph = open_graph(content)
     X = task.example_rows(task.expected_risks)
-    levels = [list(feature.levels) for feature in task.features]
-    model = OnnxModel(content, _match_inputs(task, graph), "", 0, levels, task.fills, X[0])
+    model = OnnxModel(content, _match_inputs(task, graph), "", 0, task.levels, task.fills, X[0])
 
     kinds = "tensor(float)", "tensor(double)"
     names = [each.name for each in graph.session.get_outputs() if each.type in kinds]
@@ -78,19 +77,12 @@ def _require_disease(task: Task, taken: str, other: str) -> None:
 
 def _require_distinct_values(task: Task, model: OnnxModel, X: Floats) -> None:
     """In a matrix, two features that are equal in every example could be swapped unnoticed."""
-    first_with: dict[bytes, str] = {}
-    for name, values in zip(task.names, _as_numbers(model, X).T, strict=True):
-        if (twin := first_with.setdefault(values.tobytes(), name)) != name:
+    [matrix] = model.feed(X).values()
+    first_with: dict[str, str] = {}
+    for name, values in zip(task.names, matrix.reshape(len(X), -1).T.tolist(), strict=True):
+        if (twin := first_with.setdefault(repr(values), name)) != name:
             reason = f"nothing shows that {twin} and {name} are in the graph's order."
             raise TaskError("expected_risks", f"{reason} Add an example in which they differ.")
-
-
-def _as_numbers(model: OnnxModel, X: Floats) -> Floats:
-    X = np.where(np.isnan(X), model.fills, X)
-    for at, levels in enumerate(model.levels):
-        if levels and (table := as_numbers(levels)) is not None:
-            X[:, at] = level_values(table, X[:, at])
-    return X
 
 
 def _require_probabilities(task: Task, model: OnnxModel) -> None:

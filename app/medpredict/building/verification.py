@@ -74,7 +74,9 @@ def _check_gaps(predictor: Predictor, X: Floats) -> None:
 
 def _check_directions(predictor: Predictor, X: Floats) -> None:
     task = predictor.task
-    for row in X if any(feature.direction for feature in task.features) else ():
+    if not any(feature.direction for feature in task.features):
+        return
+    for row in X:
         try:
             curves = what_if(predictor, row)
         except InputError:

@@ -99,7 +99,7 @@ class RemoteModel:
     def _instances(self, X: Floats, ids: Sequence[str]) -> Floats | list[dict[str, Any]]:
         if ids:
             return [self.task.decode(row) | {"id": id} for row, id in zip(X, ids, strict=True)]
-        has_words = any(feature.levels for feature in self.task.features)
+        has_words = self.task.has_categories
         return list(map(self.task.decode, X)) if has_words else np.ascontiguousarray(X)
 
     def _json(self, response: httpx.Response) -> dict[str, Any]:

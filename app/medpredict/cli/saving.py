@@ -1,4 +1,4 @@
-"""What `train` and `recalibrate` do with a new model."""
+"""What `train`, `build` and `recalibrate` do with a new model."""
 
 import shlex
 from collections.abc import Callable, Iterable

@@ -10,7 +10,7 @@ from medpredict.bundled import BUNDLED, bundled_task
 from medpredict.cli.options import add_design, add_labels, add_reading, add_saving, reading, saving
 from medpredict.cli.saving import model_in, save_and_report, threshold_line
 from medpredict.cli.terminal import paragraph, table
-from medpredict.errors import InputError, listed, quoted
+from medpredict.errors import InputError, as_flag, listed, quoted
 from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             elif get_args(field.type):
                 how = {"choices": get_args(field.type)}
             about = f"{field.metadata['help']} (default: the task's, or {field.default})"
-            group.add_argument(_flag(field.name), help=about.replace("%", "%%"), **how)
+            group.add_argument(as_flag(field.name), help=about.replace("%", "%%"), **how)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
     tasks = [read_task(options.task)] if options.task else list(map(bundled_task, names))
     for algorithm in ALGORITHMS.keys() - {task.algorithm for task in tasks}:
         if misplaced := list(_settings(algorithm, options)):
-            flag = _flag(misplaced[0])
+            flag = as_flag(misplaced[0])
             raise InputError(f"{flag} is for the algorithm {algorithm}, not for this model.")
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
@@ -120,7 +120,3 @@ def _summary(predictor: Predictor) -> Iterator[str]:
 def _settings(algorithm: str, options: argparse.Namespace) -> dict[str, Any]:
     given = {f.name: getattr(options, f.name) for f in fields(ALGORITHMS[algorithm])}
     return {name: value for name, value in given.items() if value is not None}
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -20,8 +20,9 @@ from medpredict.drafting.trial import name_strong_features, raise_sensitivity
 from medpredict.drafting.visits import patient_column
 from medpredict.errors import InputError, as_flags, quoted
 from medpredict.files.choice import Choice
-from medpredict.files.cohort import Cohort, read_cohort
+from medpredict.files.cohort import Cohort
 from medpredict.files.header import is_comment
+from medpredict.files.labelled_rows import read_cohort
 from medpredict.files.layout import Layout, Wanted
 from medpredict.files.patients import names_a_patient
 from medpredict.files.readers.formats import read_file

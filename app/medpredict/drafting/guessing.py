@@ -16,18 +16,7 @@ from medpredict.task.names import words_of
 
 _DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{2,4}\b|\d{1,2}[A-Za-z]{3}\d{4}$")
 _SENTINEL = re.compile(r"-?(9+|9+[678]|7{2,}|8{2,}|9+\.9+|[78]|6{3,})|-1")
-_CODED = {
-    "id",
-    "code",
-    "type",
-    "category",
-    "race",
-    "ethnicity",
-    "site",
-    "centre",
-    "center",
-    "region",
-}
+_CODED = set("id code type category race ethnicity site centre center region".split())  # noqa: SIM905
 _NOT_KNOWN = re.compile(
     r"nk|n/k|unk|d/?k|not (known|recorded|stated|done|available)|do(n't| not) know|refused", re.I
 )

@@ -18,6 +18,7 @@ _OUTCOME = re.compile(
     r"|(fu ?|follow ?up |vital |surv\w* |event |os |final |discharge )?(status|stat|event)"
     r"|recur|recurrence|relapse|cause of death|discharge( \w+)+"
 )
+_HISTORY = {"family", "history", "prior", "previous", "father", "mother", "baseline"}
 _FOLLOW_UP = re.compile(
     r"(\w+ )*(follow ?up|fup?|futime|survival|surv ?(time|t)|los|length of stay|os|dfs|pfs|rfs|efs)"
     r"( \w+)*|(time|days|months|years) (to|until|till) .*"
@@ -32,9 +33,8 @@ def split_unit(header: str) -> tuple[str, str]:
 
 def feature_name(stem: str, taken: Collection[str]) -> str:
     text = unicodedata.normalize("NFKC", stem).lstrip("# ")
-    text = "".join(_SIGNS.get(c, c) for c in text) + (
-        " neg" if normalise_name(text)[-1:] == "−" else ""
-    )
+    ending = " neg" if normalise_name(text).endswith("−") else ""
+    text = "".join(_SIGNS.get(c, c) for c in text) + ending
     # A lone capital inside a word, as in HbA1c, starts no new word.
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
     name = "_".join(
@@ -58,10 +58,7 @@ def title_of(stem: str) -> str:
 
 def names_an_outcome(header: str) -> bool:
     words = words_of(header)
-    is_history = {"family", "history", "prior", "previous", "father", "mother", "baseline"} & {
-        *words
-    }
-    return bool(_OUTCOME.fullmatch(" ".join(words))) and not is_history
+    return bool(_OUTCOME.fullmatch(" ".join(words))) and _HISTORY.isdisjoint(words)
 
 
 def names_follow_up(header: str) -> bool:

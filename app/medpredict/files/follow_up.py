@@ -80,10 +80,12 @@ def check_follow_up(column: str | None, horizon: float | None, competing: Sequen
 def competing_rows(column: str, cells: list[str], competing: Sequence[str]) -> Bools:
     keys = set(map(label_key, competing))
     found = np.zeros(len(cells), np.bool_)
-    for spelt in (cells, with_labels(cells)) if keys else ():
+    if not keys:
+        return found
+    for spelt in (cells, with_labels(cells)):
         is_named = {cell: label_key(cell) in keys for cell in set(spelt)}
         found |= np.array([is_named[cell] for cell in spelt])
-    if keys and not found.any():
+    if not found.any():
         raise InputError(
             f"No row of {quoted(column)} has the label {listed(map(quoted, competing))}."
         )

@@ -6,7 +6,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.files.cohort import Cohort
+from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.files.risks import StandIn
 from medpredict.files.values import is_missing
 from medpredict.task.definition import Task

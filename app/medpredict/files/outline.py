@@ -111,9 +111,10 @@ def _layout(sheet: Sheet, head: list[Row], task: Task, vocabulary: Vocabulary) -
 def _column(header: list[str], column: int, cells: list[str]) -> ColumnOutline:
     counts = Counter(as_category(cells))
     values = Counter[str]()
-    for cell, count in counts.items() if len(counts) <= 3 * _MOST_VALUES else ():
-        if not is_missing(cell):
-            values[label_key(cell)] += count
+    if len(counts) <= 3 * _MOST_VALUES:
+        for cell, count in counts.items():
+            if not is_missing(cell):
+                values[label_key(cell)] += count
     return {
         "name": address(header, column),
         "title": header[column].strip()[:80] or f"Column {column + 1}",

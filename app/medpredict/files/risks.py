@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple, Unpack, get_args
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.errors import InputError, listed, quoted
-from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.errors import InputError, as_flag, listed, quoted
+from medpredict.files.cohort import Cohort
+from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.files.values import is_limit, read_lone_column
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.task.definition import Task
@@ -103,7 +104,7 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     # Rounding makes 29.9% exactly 0.299, so that it reaches a threshold of that value.
     is_percent = has_sign | (scale == "percent")
     values = np.where(is_percent, np.round(numbers / 100, 15), numbers)
-    flag = "--" + option.replace("_", "-")
+    flag = as_flag(option)
     are_limits = np.array(list(map(is_limit, digits)))
     faults = {
         "is empty.": np.isnan(numbers),

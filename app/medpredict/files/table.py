@@ -102,6 +102,12 @@ class Table:
         columns += [c for c in layout.id_columns if names_a_patient(layout.header[c])]
         return columns[0] if columns else layout.id_column
 
+    @cached_property
+    def numeric_features(self) -> dict[int, int]:
+        """The features that are numbers, by their column."""
+        features, placements = self.task.features, self.layout.placements.items()
+        return {p.column: f for f, p in placements if not features[f].levels}
+
     def _chunks(self) -> Iterator[Chunk]:
         """A reader bounds a chunk's cells, but a task can have many more features than columns."""
         most_rows = _VALUES_AT_ONCE // len(self.task.features)

@@ -22,7 +22,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.design import indicators, require_room
+from medpredict.ml.design import LOG_OFFSET, indicators, require_room
 from medpredict.ml.estimator import Column
 from medpredict.ml.smoothing import fit_with_evidence
 from medpredict.ml.terms import SumOfTerms
@@ -32,7 +32,6 @@ _SEGMENTS = len(_BENDS) + 1
 _TAIL = 0.005
 _FENCE = 1.5  # times the distance between the 10% and 90% quantiles, beyond each of them
 _SKEWED = 0.25  # in Kelly's measure, which outliers do not move
-_LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
 _LEVELS_FOR_OWN_PENALTY = 5
 _INDICATOR_SCALE = 1.5  # so that a level is held back about as much as a standardised number
 
@@ -183,7 +182,7 @@ def _bounds(ordered: Floats) -> tuple[float, float, float]:
         lowest, highest = ordered[0], ordered[-1]
     offset = 0.0
     if lowest >= 0 and ninth + tenth - 2 * median > _SKEWED * (ninth - tenth):
-        offset = float(f"{_LOG_OFFSET * np.clip(ordered, lowest, highest).mean():.2g}")
+        offset = float(f"{LOG_OFFSET * np.clip(ordered, lowest, highest).mean():.2g}")
     if tenth < ninth and offset:
         factor = ((ninth + offset) / (tenth + offset)) ** _FENCE
         lowest = max(lowest, (tenth + offset) / factor - offset)

@@ -18,7 +18,7 @@ Transform = Literal["none", "sqrt", "log"]
 
 _MOST_COEFFICIENTS, _MOST_VALUES = 2500, 250_000_000
 _KNOT_SCALE = 0.7  # below 1, so that the penalty holds a bend back more than a slope
-_LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
+LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
 
 
 def require_room(rows: int, coefficients: int) -> None:
@@ -54,7 +54,7 @@ class Design:
 
         self.offset = np.zeros(d)
         if transform == "log":
-            self.offset = _LOG_OFFSET * self._mean_of(X.copy() if missing.any() else X)
+            self.offset = LOG_OFFSET * self._mean_of(X.copy() if missing.any() else X)
             self.offset[self.offset <= 0] = 1
         Z = transformed(X, transform, self.offset)
         Z[:, [column.levels > 0 for column in columns]] = 0

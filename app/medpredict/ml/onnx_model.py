@@ -57,8 +57,8 @@ class OnnxModel:
     def explain(self, X: Floats) -> tuple[float, Floats]:
         return explain_by_walks(self._risk, self.reference, X)
 
-    def outputs(self, name: str, X: Floats) -> Floats:
-        """All columns of one output, for at least one row."""
+    def feed(self, X: Floats) -> dict[str, np.ndarray]:
+        """The rows as the graph's inputs take them."""
         if self._has_fills:
             X = np.where(np.isnan(X), self.fills, X)
         feed = {}
@@ -67,6 +67,11 @@ class OnnxModel:
             for at, table in tables.items():
                 values[:, at] = level_values(table, X[:, features[at]])
             feed[input_name] = values.astype(dtype, order="C").reshape(shape)
+        return feed
+
+    def outputs(self, name: str, X: Floats) -> Floats:
+        """All columns of one output, for at least one row."""
+        feed = self.feed(X)
         try:
             result: Floats = self.graph.session.run([name], feed)[0].reshape(len(X), -1)
         except Exception:  # Its message can quote a patient's value.

@@ -8,7 +8,7 @@ the left of every possible cut:
     weight          2  1  2
     positive        0  1  2
     left weight     2  3  5
-    left positive   0  1  3     so the cut after rank 1 is pure on both sides
+    left positive   0  1  3     so the cut after rank 1 is pure on the left
 """
 
 from dataclasses import dataclass
@@ -134,7 +134,7 @@ def best_splits(
     bins = np.repeat(first_bin.reshape(count, m).T.astype(np.int32), nodes.rows, axis=1)
     for draw, features in zip(bins, drawn.T, strict=True):
         draw += data.ranks_of(samples.row, features, nodes.rows)
-    used, sums = running_sums(bins, samples.code, int(widths.sum()))
+    used, sums = _running_sums(bins, samples.code, int(widths.sum()))
 
     # Each slot has two runs of cuts. In the first, missing values lie to the left, since they sort
     # first. The second starts after them, and so has them on the right.
@@ -170,7 +170,7 @@ def best_splits(
     return BestSplits(found, drawn.ravel()[slot], middle, missing_left, left)
 
 
-def running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
+def _running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
     """From each sample's bins [m, samples], of `size` in all: the bins in use, in order.
 
     The tally has what lies before each of them, and then the total.

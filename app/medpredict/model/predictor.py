@@ -109,7 +109,7 @@ class Predictor:
         """Predict for rows [n, d] in the features' own order and units."""
         task = self.task
         X = task.mark_missing(X)
-        if not np.count_nonzero(task.faults_alone(X)):
+        if not np.count_nonzero(task.rules.faults(X)):
             answers = self._answer(X, explain, threshold)
             if not (task.equation and np.isnan(answers.probability).any()):
                 return answers

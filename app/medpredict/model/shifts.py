@@ -63,11 +63,8 @@ class Histogram:
         ordered = values.copy()
         ordered.sort()
         bounds = np.empty(len(self.edges) + 2, np.intp)
-        bounds[0], bounds[1:-1], bounds[-1] = (
-            0,
-            ordered.searchsorted(self.edges, "right"),
-            len(values),
-        )
+        bounds[0], bounds[-1] = 0, len(values)
+        bounds[1:-1] = ordered.searchsorted(self.edges, "right")
         return bounds[1:] - bounds[:-1]
 
     def quantile(self, counts: Ints, share: float, whole: bool) -> str:

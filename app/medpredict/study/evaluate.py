@@ -12,8 +12,9 @@ import numpy as np
 
 from medpredict.errors import InputError, VerdictError
 from medpredict.files.audit_log import Logs
-from medpredict.files.cohort import Cells, Cohort, ReadOptions, read_cohort
+from medpredict.files.cohort import Cells, Cohort
 from medpredict.files.dates import split_period
+from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.files.outcomes import id_header, read_outcomes
 from medpredict.files.risks import LABELS, Scale, read_risks, read_without_model
 from medpredict.model.predictor import Predictor, check_threshold

@@ -14,7 +14,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Histogram
 from medpredict.study.grouping import NOT_RECORDED, codes_of, split
 from medpredict.task.feature import Feature
-from medpredict.validation.checks import TOLERANCE
+from medpredict.validation.precision import TOLERANCE
 from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 

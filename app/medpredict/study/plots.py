@@ -6,8 +6,8 @@ from html import escape
 
 from medpredict.files.dates import period_number
 from medpredict.study.schema import Evaluation
-from medpredict.validation.checks import TOLERANCE
 from medpredict.validation.intervals import Figure
+from medpredict.validation.precision import TOLERANCE
 
 Point = tuple[float, float]
 

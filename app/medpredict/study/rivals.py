@@ -8,7 +8,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, quoted
-from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.files.cohort import Cohort
+from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.files.risks import RiskColumn, Risks
 from medpredict.model.history import Rivalry
 from medpredict.model.predictor import Predictor

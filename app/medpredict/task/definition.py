@@ -1,29 +1,28 @@
-"""A prediction task, and the one rule for which values it accepts."""
+"""A prediction task: what is predicted, and from what."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
-from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 
-from medpredict.errors import InputError, Problem, listed
-from medpredict.ml.algorithms import ALGORITHMS, recipe_for
-from medpredict.ml.arrays import Bools, Floats, extremes
+from medpredict.errors import Problem
+from medpredict.ml.algorithms import recipe_for
+from medpredict.ml.arrays import Bools, Floats
 from medpredict.ml.equation import Equation
 from medpredict.ml.estimator import Column, Recipe
-from medpredict.task.feature import Feature, TaskError
+from medpredict.task.feature import Feature
+from medpredict.task.key_checks import check_keys
 from medpredict.task.names import Names
+from medpredict.task.rules import ValueRules
 
 Examples = dict[str, dict[str, float | str | None]]  # invented patients, by title
 
 PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
 
-_MAX_FEATURES = 500
-_MANY_ROWS = 100
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
 
 
@@ -53,63 +52,7 @@ class Task:
     expected_risks: dict[str, str] = field(default_factory=dict)  # as written, so with their digits
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", self.name):
-            raise TaskError("name", "use up to 64 small letters, digits, - and _, as in a URL.")
-        if len({label.strip().casefold() for label in self.labels} - {""}) != 2:
-            raise TaskError("labels", "give two different words, the disease second.")
-        if not 0 < self.sensitivity <= 1:
-            raise TaskError("sensitivity", "give a share above 0 and at most 1, such as 0.9.")
-        if self.algorithm not in ALGORITHMS:
-            raise TaskError("algorithm", f"the choices are {listed(ALGORITHMS)}.")
-        if not 0 < len(set(self.names)) == len(self.names) <= _MAX_FEATURES:
-            raise TaskError("features", f"give 1 to {_MAX_FEATURES}, each with its own name.")
-        numbers = [feature.name for feature in self.features if not feature.levels]
-        for feature in self.features:
-            if feature.at_least not in (None, *numbers) or feature.at_least == feature.name:
-                raise feature.error("at_least", "it must name another feature that is a number.")
-        _ = self.name_table  # it refuses a spelling that two features share
-        self._check_options()
-        self._check_own_model()
-        self._check_examples()
-
-    def _check_options(self) -> None:
-        known = [option.name for option in fields(ALGORITHMS[self.algorithm])]
-        for name in self.options:
-            if name not in known:
-                raise TaskError(f"options.{name}", f"{self.algorithm} takes {listed(known)}.")
-        try:
-            self.recipe()
-        except InputError as error:
-            raise TaskError("options", str(error)) from None
-
-    def _check_own_model(self) -> None:
-        if not self.brings_model:
-            filled = [
-                f"features.{f.name}.if_missing" for f in self.features if f.if_missing is not None
-            ]
-            given = [key for key in ("threshold", "expected_risks") if getattr(self, key)]
-            for key in (*given, *filled):
-                raise TaskError(key, "it goes with [equation] or onnx, and not with training.")
-            return
-        if self.equation and self.onnx:
-            raise TaskError("onnx", "give either onnx or [equation].")
-        if self.threshold is None or not 0 <= self.threshold <= 1:
-            raise TaskError("threshold", "give the risk from which to flag a patient, such as 0.2.")
-        if not self.expected_risks:
-            raise TaskError("expected_risks", "give the risk of at least one worked example.")
-        for title, risk in self.expected_risks.items():
-            if title not in self.examples:
-                raise TaskError(f"expected_risks.{title}", "no example has that title.")
-            if not re.fullmatch(r"0\.\d+|1\.0+|[1-9](\.\d+)?[eE]-0*[1-9]\d?", risk):
-                raise TaskError(f"expected_risks.{title}", "give a probability, such as 0.105.")
-
-    def _check_examples(self) -> None:
-        for title, example in self.examples.items():
-            if unknown := example.keys() - self.names:
-                raise TaskError(f"examples.{title}.{min(unknown)}", "there is no such feature.")
-            X = self.example_rows([title])
-            if problem := next(self.problems(X, self.faults(X)), None):
-                raise TaskError(f"examples.{title}", problem.msg)
+        check_keys(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -141,7 +84,7 @@ class Task:
     def middle(self) -> Floats:
         """A patient in the middle of each range."""
         middle = self.ranges.mean(axis=1)
-        return np.asarray(np.where(self._rules.whole[0], np.floor(middle), middle))
+        return np.asarray(np.where(self.rules.whole[0], np.floor(middle), middle))
 
     @property
     def brings_model(self) -> bool:
@@ -153,6 +96,10 @@ class Task:
         return any(feature.levels for feature in self.features)
 
     @property
+    def levels(self) -> list[list[str]]:
+        return [list(feature.levels) for feature in self.features]
+
+    @property
     def fills(self) -> Floats:
         return np.array([feature.fill for feature in self.features], np.float64)
 
@@ -160,11 +107,10 @@ class Task:
     def formula(self) -> Equation | None:
         if not self.equation:
             return None
-        levels = [list(feature.levels) for feature in self.features]
         steps = list(self.equation), list(self.equation.values())
         first = self.example_rows(self.examples)[0]
         reference = np.where(np.isinf(first), self.middle, first)  # that example will be refused
-        return Equation(*steps, list(self.names), levels, self.fills, reference)
+        return Equation(*steps, list(self.names), self.levels, self.fills, reference)
 
     def spelt_out(self, patient: Mapping[str, Any]) -> dict[str, float | str | None]:
         """The patient with every feature, and each level as the task spells it."""
@@ -220,30 +166,15 @@ class Task:
 
     def mark_missing(self, X: Floats) -> Floats:
         """Turn the numbers that mean "not measured" into NaN."""
-        for blanks in self._rules.blanks:
-            X = np.where(blanks == X, np.nan, X)
-        return X
+        return self.rules.mark_missing(X)
 
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
-        faults = self.faults_alone(X, training)
+        faults = self.rules.faults(X, training)
         if self.formula:  # A row also fails if it gets no probability.
             sound = np.flatnonzero(~faults.any(axis=1))
             rows, features = self.formula.undefined(X[sound])
             faults[sound[rows], features] = True
-        return faults
-
-    def faults_alone(self, X: Floats, training: bool = False) -> Bools:
-        """Those that are refused whatever the row's other values are."""
-        rules = self._rules
-        if len(X) < _MANY_ROWS:
-            faults = rules.faults(X, training)
-        else:  # A column whose extremes are accepted needs no closer look.
-            least, greatest = extremes(X)
-            is_sound = (least >= rules.low[0]) & (greatest <= rules.high[0]) & ~rules.whole[0]
-            faults = np.zeros(X.shape, np.bool_)
-            if others := [f for f, sound in zip(self.features, is_sound, strict=True) if not sound]:
-                faults[:, ~is_sound] = _Rules(others).faults(X[:, ~is_sound], training)
         return faults
 
     def problems(self, X: Floats, faults: Bools) -> Iterator[Problem]:
@@ -265,39 +196,15 @@ class Task:
 
     def at_diagnostic_levels(self, X: Floats) -> Bools:
         """Which rows reach the level of each of those features, [n, diagnostics]."""
-        return np.greater_equal(X.take(self.diagnostics, axis=1), self._rules.diagnostic_levels)
+        return np.greater_equal(X.take(self.diagnostics, axis=1), self.rules.diagnostic_levels)
 
     def diagnosed(self, X: Floats) -> Bools:
         """Which rows have the disease by definition."""
         return np.logical_or.reduce(self.at_diagnostic_levels(X), axis=1)  # type: ignore[no-any-return]
 
     @cached_property
-    def _rules(self) -> "_Rules":
-        return _Rules(self.features)
-
-
-class _Rules:
-    """The features' rules as arrays [1, d]. NumPy is quickest when a lone row has their shape."""
-
-    def __init__(self, features: Sequence[Feature]) -> None:
-        self.low = np.array([[f.low for f in features]], np.float64)
-        self.high = np.array([[f.high for f in features]], np.float64)
-        blanks = zip_longest(*(f.blanks for f in features), fillvalue=np.nan)
-        self.blanks = [np.array([each], np.float64) for each in blanks]
-        self.whole = np.array([[f.whole or bool(f.levels) for f in features]])
-        self.has_whole = bool(self.whole.any())
-        levels = [f.diagnostic_from for f in features if f.diagnostic_from is not None]
-        self.diagnostic_levels = np.array([levels], np.float64)
-        self.required = np.array([[not f.optional for f in features]])
-        self.required_in_training = self.required & [not f.optional_in_training for f in features]
-
-    def faults(self, X: Floats, training: bool) -> Bools:
-        faults: Bools = np.isnan(X) & (self.required_in_training if training else self.required)
-        faults |= self.low > X
-        faults |= self.high < X
-        if self.has_whole:
-            faults |= (np.floor(X) < X) & self.whole
-        return faults
+    def rules(self) -> ValueRules:
+        return ValueRules(self.features)
 
 
 def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:

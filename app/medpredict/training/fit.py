@@ -10,7 +10,8 @@ import numpy as np
 
 from medpredict.bundled import BUNDLED, Provenance, bundled_rows, bundled_task
 from medpredict.errors import InputError, listed
-from medpredict.files.cohort import Cohort, ReadOptions, read_cohort
+from medpredict.files.cohort import Cohort
+from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.ml.additive import Additive
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe

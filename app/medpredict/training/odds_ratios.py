@@ -13,7 +13,7 @@ from medpredict.ml.logistic import Logistic
 from medpredict.model.history import OddsRatio
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.validation.intervals import Z
+from medpredict.validation.intervals import Figure, Z
 
 
 def odds_ratios(task: Task, cohort: Cohort, model: Additive | Logistic) -> list[OddsRatio]:
@@ -86,18 +86,10 @@ def rescaled(ratios: list[OddsRatio], slope: float) -> list[OddsRatio]:
     def power(ratio: float | None) -> float | None:
         return _ratio(slope * math.log(ratio)) if ratio else ratio
 
-    return [
-        {
-            **each,
-            "odds_ratio": {
-                "value": power(old["value"]),
-                "low": power(old["low"]),
-                "high": power(old["high"]),
-            },
-        }
-        for each in ratios
-        for old in [each["odds_ratio"]]
-    ]
+    def rescale(old: Figure) -> Figure:
+        return {"value": power(old["value"]), "low": power(old["low"]), "high": power(old["high"])}
+
+    return [{**each, "odds_ratio": rescale(each["odds_ratio"])} for each in ratios]
 
 
 def _contrasts(feature: Feature, values: Floats) -> Iterator[tuple[float, float]]:

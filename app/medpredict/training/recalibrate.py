@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack, get_args
 import numpy as np
 
 from medpredict.errors import InputError, listed
-from medpredict.files.cohort import ReadOptions, read_cohort
+from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.calibration import UNCHANGED, Calibration

@@ -2,8 +2,8 @@
 
 import math
 
-from medpredict.validation.checks import ENOUGH_EVENTS
 from medpredict.validation.intervals import Z
+from medpredict.validation.precision import ENOUGH_EVENTS
 
 _SHRINKAGE = 0.9
 _OPTIMISM = 0.05  # in Nagelkerke's R²

@@ -13,18 +13,22 @@ from typing import NamedTuple
 import numpy as np
 
 from medpredict.errors import percent
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Ints
 from medpredict.ml.solvers import sigmoid
 from medpredict.validation import figures, regression
 from medpredict.validation.curves import tenth_of
 from medpredict.validation.evidence import SURE, Gap, gap, sure_among
 from medpredict.validation.findings import Code
 from medpredict.validation.intervals import Interval, Z
+from medpredict.validation.precision import (
+    ENOUGH_EVENTS,
+    TOLERANCE,
+    patients_to_fit,
+    patients_to_settle,
+)
 from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 
-ENOUGH_EVENTS = 100  # patients of each class (Collins, Ogundimu and Altman, 2016)
-TOLERANCE = 1.25  # a factor on observed/expected and on the slope, in either direction
 LEAST_AUC = 0.6
 # No model is trained or recalibrated if its AUC may be below this, or on fewer events than this.
 USELESS_AUC = 0.55
@@ -36,7 +40,6 @@ _REVERSED_AUC = 0.4
 _LEAST_GAP = 0.1  # of the prevalence; a smaller difference in a part of the rows does not matter
 _CURVE_FALSE_ALARMS, _GROUP_FALSE_ALARMS = 0.005, 0.015
 _MOST_NAMED = 3
-_POWER = 1.28  # standard errors to spare, for a chance of 90% that an interval falls inside
 
 
 class Group(NamedTuple):
@@ -272,36 +275,14 @@ class Checks:
             yield f"The AUC may be below {LEAST_AUC}."
         if ranks_well and not unsettled:
             return
-        if self.mean_is_off or self.slope_is_off:
-            yield self._patients_to_settle()
+        figures_off = [(self._ratio, _MEAN_TOLERANCE)] if self.mean_is_off else []
+        figures_off += [(self._slope, TOLERANCE)] if self.slope_is_off else []
+        if figures_off:
+            more = patients_to_settle(self._sample, figures_off)
+            yield f"It may take about {more:,} patients to show whether that is within tolerance."
         else:
-            patients = self._patients_to_fit()
-            yield f"If the risks are right, about {patients:,} patients would show it."
-
-    def _patients_to_fit(self) -> int:
-        """How many like these would show a fit about nine times in ten, if the risks were right."""
-        sample = self._sample
-        if self.events >= 2 * FEWEST_EVENTS and math.isfinite(self._slope.value):
-            error = max(self._ratio.standard_error / self._ratio.value, self._slope.standard_error)
-        else:
-            error = _error_if_right(sample)
-        growth = [(error * (Z + _POWER) / (1 - 1 / TOLERANCE)) ** 2, 1.5]
-        growth.append(ENOUGH_EVENTS / max(self.events, 1))
-        return _round_up(sample.patients * max(growth))
-
-    def _patients_to_settle(self) -> str:
-        """How many would put the figure that is off on one side of its tolerance, if it stayed."""
-        growth = 1.5
-        for is_off, figure, tolerance in (
-            (self.mean_is_off, self._ratio, _MEAN_TOLERANCE),
-            (self.slope_is_off, self._slope, TOLERANCE),
-        ):
-            if is_off:
-                bound = tolerance if figure.value > 1 else 1 / tolerance
-                margin = max(abs(figure.value - bound), 0.02)
-                growth = max(growth, (figure.standard_error * (Z + _POWER) / margin) ** 2)
-        patients = _round_up(self._sample.patients * growth)
-        return f"It may take about {patients:,} patients to show whether that is within tolerance."
+            more = patients_to_fit(self._sample, self._ratio, self._slope)
+            yield f"If the risks are right, about {more:,} patients would show it."
 
 
 def cautious_auc(sample: Sample) -> Interval:
@@ -316,18 +297,6 @@ def looks_reversed(auc: Interval) -> bool:
     return auc.high < 0.5 and auc.value < _REVERSED_AUC
 
 
-def _error_if_right(sample: Sample) -> float:
-    """The larger standard error of the two figures, from the risks alone and a row a patient."""
-    information: Floats = sample.risk * (1 - sample.risk)
-    total = sample.patients * sample.average(information)
-    if not total:
-        return 0
-    centre = sample.average(information * sample.log_odds) / sample.average(information)
-    spread = sample.patients * sample.average(information * (sample.log_odds - centre) ** 2)
-    of_ratio = math.sqrt(total) / (sample.patients * sample.average(sample.risk))
-    return max(of_ratio, 1 / math.sqrt(spread) if spread > 1e-9 else 0)
-
-
 def _factor(value: float) -> float:
     """How far a figure that should be 1 is from it."""
     return max(value, 1 / value) if value > 0 else math.inf
@@ -339,9 +308,3 @@ def _is_beyond(figure: Interval, tolerance: float) -> bool:
 
 def _is_within(figure: Interval, tolerance: float) -> bool:
     return figure.low >= 1 / tolerance and figure.high <= tolerance
-
-
-def _round_up(count: float) -> int:
-    """To two significant digits."""
-    step = 10 ** max(math.floor(math.log10(count)) - 1, 0)
-    return int(math.ceil(count / step) * step)

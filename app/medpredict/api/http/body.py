@@ -46,9 +46,7 @@ class Body:
         return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
 
     async def read(self) -> bytes:
-        if (
-            HAS_ARRIVED in self._request.scope and self.is_small
-        ):  # so skip the timeout and the limits
+        if HAS_ARRIVED in self._request.scope and self.is_small:  # It needs no timeout or limit.
             message = await self._request.receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect

@@ -47,8 +47,7 @@ class ParquetWriter(Writer):
         self._group_bytes = 0
         self._spool = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._types: list[set[type]] = [set() for _ in table.layout.header]
-        features, placements = table.task.features, table.layout.placements.items()
-        self._numeric_features = {p.column: f for f, p in placements if not features[f].levels}
+        self._numeric_features = table.numeric_features
         if isinstance(table.source, ParquetSheet):
             table.source.keeps_rows = True
 

@@ -86,8 +86,7 @@ class XlsxWriter(Writer):
     def __init__(self, table: Table, explain: bool, out: IO[bytes]) -> None:
         self._table = table
         self._explained_cells = 1 + len(table.task.names) if explain else 0
-        features, placements = table.task.features, table.layout.placements.items()
-        self._numeric_features = {p.column: f for f, p in placements if not features[f].levels}
+        self._numeric_features = table.numeric_features
         self._archive = zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
         for name, xml in _PARTS.items():
             self._archive.writestr(name, xml)
