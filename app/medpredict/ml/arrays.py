@@ -63,3 +63,12 @@ def extremes(X: Floats) -> tuple[Floats, Floats]:
         ends = (each.reshape(_SIDE_BY_SIDE, -1) for each in (wide.min(axis=0), wide.max(axis=0)))
         X = np.concatenate([X[:rest], *ends])
     return X.min(axis=0), X.max(axis=0)
+
+
+def keep_freed_memory() -> None:
+    """Call it before making many arrays of a few megabytes, so that they reuse the same pages.
+
+    glibc gives freed memory back to the system, but keeps twice the largest block that it has seen
+    freed. This block is never written to, so it costs nothing.
+    """
+    np.empty(16 << 20, np.uint8)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Bools, Floats, Ints, blocks
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks, keep_freed_memory
 from medpredict.ml.bitmask import BitmaskScorer, table_bytes
 from medpredict.ml.blanking import Blanker, neutral_odds
 from medpredict.ml.estimator import Column, Unit, check_option_types
@@ -162,6 +162,7 @@ class ForestRecipe:
             raise InputError(f"max_features can be at most {d}.")
         if self.bags > n:
             raise InputError("There are more bags than rows to fill them.")
+        keep_freed_memory()
         level_ranks = _order_levels(X, y, columns)
         data = rank_rows(_rank_levels(X, level_ranks))
         blanker = Blanker(data, y, columns, 0 if self.is_textbook else self.blank_share)

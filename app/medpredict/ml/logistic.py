@@ -46,8 +46,9 @@ class Logistic(SumOfTerms):
         offset, mean, slope_below, slope_above = self._lines
         centred = transformed(columns, self.transform, offset)
         centred -= mean
-        yield slope_below, np.fmin(centred, 0)
-        yield slope_above, np.fmax(centred, 0, out=centred)
+        zeros = np.zeros(columns.shape[1])  # NumPy compares with an array faster than with a number
+        yield slope_below, np.fmin(centred, zeros)
+        yield slope_above, np.fmax(centred, zeros, out=centred)
 
     @cached_property
     def _lines(self) -> tuple[Floats, ...]:

@@ -21,7 +21,7 @@ from medpredict.ml.arrays import Bools, Floats, Ints
 Criterion = Literal["gini", "entropy"]
 
 _MAX_CUTS = 1023
-_SPARSE = 3  # bins for each sample
+_SPARSE = 5  # bins for each sample
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -199,7 +199,10 @@ def _running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
 
 
 def _from_zero(values: Ints) -> Ints:
-    return np.cumulative_sum(values, dtype=values.dtype, include_initial=True)
+    sums = np.empty(len(values) + 1, values.dtype)
+    sums[0] = 0
+    np.add.accumulate(values, dtype=values.dtype, out=sums[1:])
+    return sums
 
 
 def _first_minima(values: Floats, starts: Ints) -> Ints:

@@ -98,7 +98,9 @@ class Leaves:
 
 
 def edges_of(trees: Trees, d: int) -> list[Floats]:
-    return [np.array(sorted({*trees.cut[trees.feature == f].tolist(), np.inf})) for f in range(d)]
+    cuts = (np.sort(trees.cut.compress(trees.feature == f)) for f in range(d))
+    ends = (np.append(each, np.inf) for each in cuts)
+    return [each[np.append(each[:-1] < each[1:], True)] for each in ends]  # np.unique loads slowly
 
 
 def leaves_of(trees: Trees, d: int) -> Leaves:
@@ -107,14 +109,15 @@ def leaves_of(trees: Trees, d: int) -> Leaves:
     n = len(trees.feature)
     cut_number = np.zeros(n, np.int16)  # growth makes at most about a thousand cuts a feature
     for f, cuts in enumerate(edges):
-        cut_number[trees.feature == f] = cuts.searchsorted(trees.cut[trees.feature == f])
+        nodes = np.flatnonzero(trees.feature == f)
+        cut_number[nodes] = cuts.searchsorted(trees.cut[nodes])
 
     tree = np.zeros(n, np.int32)
     tree[trees.roots] = np.arange(len(trees.roots))
-    low = np.zeros((d, n), np.int16)
-    high = np.repeat(np.array([[len(cuts) - 1] for cuts in edges], np.int16), n, axis=1)
-    takes_missing = np.ones((d, n), np.bool_)
-    share = np.ones((d, n))
+    low = np.zeros((n, d), np.int16)
+    high = np.tile(np.array([len(cuts) - 1 for cuts in edges], np.int16), (n, 1))
+    takes_missing = np.ones((n, d), np.bool_)
+    share = np.ones((n, d))
 
     def inner(nodes: Ints) -> Ints:
         return nodes.compress(trees.feature[nodes] != LEAF)
@@ -124,15 +127,16 @@ def leaves_of(trees: Trees, d: int) -> Leaves:
         by, left, right = trees.feature[level], trees.left[level], trees.right[level]
         for child in (left, right):
             for inherited in (tree, low, high, takes_missing, share):
-                inherited[..., child] = inherited[..., level]
-            share[by, child] *= trees.cover[child] / trees.cover[level]
-        high[by, left] = np.minimum(high[by, left], cut_number[level])
-        low[by, right] = np.maximum(low[by, right], cut_number[level] + 1)
-        takes_missing[by, left] &= trees.missing_left[level]
-        takes_missing[by, right] &= ~trees.missing_left[level]
+                inherited[child] = inherited.take(level, axis=0)
+            share[child, by] *= trees.cover[child] / trees.cover[level]
+        high[left, by] = np.minimum(high[left, by], cut_number[level])
+        low[right, by] = np.maximum(low[right, by], cut_number[level] + 1)
+        takes_missing[left, by] &= trees.missing_left[level]
+        takes_missing[right, by] &= ~trees.missing_left[level]
         level = inner(np.concatenate([left, right]))
 
     leaves = np.flatnonzero(trees.feature == LEAF)
     leaves = leaves[np.argsort(tree[leaves], kind="stable")]
-    boxes = low.take(leaves, 1), high.take(leaves, 1), takes_missing.take(leaves, 1)
-    return Leaves(edges, leaves, tree[leaves], trees.value[leaves], *boxes, share.take(leaves, 1))
+    by_node: list[np.ndarray] = [low, high, takes_missing, share]
+    boxes = [each.take(leaves, axis=0).T.copy() for each in by_node]
+    return Leaves(edges, leaves, tree[leaves], trees.value[leaves], *boxes)
