@@ -59,12 +59,10 @@ class Histogram:
         return cls(empty.edges, empty.count(values))
 
     def count(self, values: Floats) -> Ints:
-        """NaN sorts after infinity, into the last bin."""
-        ordered = values.copy()
-        ordered.sort()
-        bounds = np.empty(len(self.edges) + 2, np.intp)
-        bounds[0], bounds[-1] = 0, len(values)
-        bounds[1:-1] = ordered.searchsorted(self.edges, "right")
+        """NaN is below no edge, so it falls in the last bin. Sorting would take far longer."""
+        values = np.ascontiguousarray(values)
+        below = [np.count_nonzero(values <= edge) for edge in self.edges]
+        bounds = np.array([0, *below, len(values)])
         return bounds[1:] - bounds[:-1]
 
     def quantile(self, counts: Ints, share: float, whole: bool) -> str:

@@ -63,6 +63,7 @@ class LimitedProtocol(HttpToolsProtocol):
         self._is_idle = False
         self._unparsed = bytearray()
         self._head_bytes = 0  # of the head so far, or of a chunk's size line or the trailers
+        self._body_bytes_left = 0  # by the request's Content-Length
         # The request being answered. uvicorn's `cycle` is the last one parsed.
         self._current: RequestResponseCycle | None = None
 
@@ -113,11 +114,13 @@ class LimitedProtocol(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             self._is_idle = False
             self._read_deadline = math.inf
+            self._body_bytes_left = int(dict(self.headers).get(b"content-length", 0))
             super().on_headers_complete()
             self.headers = []  # so that trailers are not added to the request's headers
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
+        self._body_bytes_left -= len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -154,7 +157,8 @@ class LimitedProtocol(HttpToolsProtocol):
             self._current.keep_alive = False
 
     def _parse_piece(self) -> None:
-        piece = self._unparsed[: min(_PIECE_BYTES, _MAX_HEAD_BYTES - self._head_bytes)]
+        size = max(_PIECE_BYTES, self._body_bytes_left)  # a body holds no further request
+        piece = self._unparsed[: min(size, _MAX_HEAD_BYTES - self._head_bytes)]
         self._head_bytes += len(piece)
         try:
             self.parser.feed_data(piece)

@@ -85,7 +85,7 @@ def _main() -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
     try:
         for message in parse(file, max(limit, _CONTENT_PER_BYTE * size)):
-            pickle.dump(message, out)
+            pickle.dump(message, out, pickle.HIGHEST_PROTOCOL)
             out.flush()
     except MemoryError:
         sys.exit(_TOO_LARGE)
