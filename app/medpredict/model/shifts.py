@@ -62,7 +62,7 @@ class Histogram:
         """NaN is below no edge, so it falls in the last bin. Sorting would take far longer."""
         values = np.ascontiguousarray(values)
         below = [np.count_nonzero(values <= edge) for edge in self.edges]
-        bounds = np.array([0, *below, len(values)])
+        bounds: Ints = np.array([0, *below, len(values)])
         return bounds[1:] - bounds[:-1]
 
     def quantile(self, counts: Ints, share: float, whole: bool) -> str:
