@@ -32,7 +32,11 @@ GROUPS = {
     "size": commands.size,
     "rates": extras.rates,
     "uploads": extras.uploads,
-    "scaling": scaling.commands,
+    "formats": scaling.formats,
+    "walks": scaling.walks,
+    "audit": scaling.audit,
+    "training": scaling.training,
+    "wide": scaling.wide,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench/run", description=__doc__)

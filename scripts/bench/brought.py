@@ -18,15 +18,11 @@ from scripts.tasks import TASKS
 
 
 def single(folder: Path) -> Iterator[Result]:
-    cvd = medpredict.build(ROOT / "docs/examples/framingham.toml")
-    low, high = cvd.task.ranges.T
-    patients = map(
-        cvd.task.decode, np.random.default_rng(0).uniform(low, high, (2000, len(low))).round()
-    )
+    cvd, patients = framingham(2000)
     cases: list[tuple[str, Predictor, list[Any], str]] = [
-        ("The Framingham equation", cvd, list(patients), "FastAPI, with it written by hand"),
+        ("The Framingham equation", cvd, patients, "FastAPI, with it written by hand"),
         *(
-            (f"A user's ONNX file, {n}", _onnx(folder, n), records(n, rows(n, 2000)[0]), ONNX)
+            (f"A user's ONNX file, {n}", onnx_model(folder, n), records(n, rows(n, 2000)[0]), ONNX)
             for n in TASKS
         ),
     ]
@@ -49,7 +45,15 @@ def single(folder: Path) -> Iterator[Result]:
             yield Result.of_rates(f"{work}, 16 connections", a, peer_name, b)
 
 
-def _onnx(folder: Path, name: str) -> Predictor:
+def framingham(count: int) -> tuple[Predictor, list[Any]]:
+    """The equation, and patients from all over its ranges."""
+    cvd = medpredict.build(ROOT / "docs/examples/framingham.toml")
+    low, high = cvd.task.ranges.T
+    X = np.random.default_rng(0).uniform(low, high, (count, len(low))).round()
+    return cvd, list(map(cvd.task.decode, X))
+
+
+def onnx_model(folder: Path, name: str) -> Predictor:
     """The very file that the peer serves."""
     task, X = TASKS[name], rows(name, 100)[0]
     X = np.array([X[~np.isnan(X).any(axis=1)][0]] * 2)
