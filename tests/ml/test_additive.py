@@ -86,3 +86,13 @@ def test_the_sample_size_is_that_of_rileys_example():
     assert patients_needed(24, 0.174, null_loss + np.log(1 - 0.288) / 2) == pytest.approx(
         662, abs=7
     )
+
+
+def test_a_wide_model_is_the_same_with_a_plain_inverse(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 1)) + 0.05 * rng.normal(size=(400, 110))  # nearly collinear
+    y = (rng.random(400) < expit(2 * X[:, 0])).astype(int)
+    by_halves = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
+    monkeypatch.setattr("medpredict.ml.smoothing._inverse", np.linalg.inv)
+    plain = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
+    assert by_halves == pytest.approx(plain, abs=1e-7)

@@ -40,7 +40,7 @@ def fit_with_evidence(matrix: Floats, y: Ints, group: Ints, constraints: Floats)
         target = matrix @ (y - p) + information @ w
         for _ in range(_UPDATES_A_STEP if len(w) <= _SMALL else 1):
             penalty = np.append(penalties[group], 1e-9)
-            covariance = np.linalg.inv(information + np.diag(penalty)).astype(np.float64)
+            covariance = _inverse(information + np.diag(penalty))
             best = covariance @ target
             determined = np.bincount(group, (1 - penalty * covariance.diagonal())[:-1], groups)
             squares = np.bincount(group, best[:-1] ** 2, groups)
@@ -67,6 +67,18 @@ def _information(matrix: Floats, variance: Floats) -> Floats:
         scaled = matrix[:, rows] * root[rows]
         total += scaled @ scaled.T
     return total
+
+
+def _inverse(matrix: Floats) -> Floats:
+    """Of a positive definite matrix. A large one goes by halves, which is several times quicker."""
+    if len(matrix) <= _SMALL:
+        return np.linalg.inv(matrix).astype(np.float64)
+    half = len(matrix) // 2
+    first, coupling = _inverse(matrix[:half, :half]), matrix[:half, half:]
+    solved = first @ coupling
+    second = _inverse(matrix[half:, half:] - coupling.T @ solved)  # of the Schur complement
+    corner = -solved @ second
+    return np.block([[first - corner @ solved.T, corner], [corner.T, second]])
 
 
 def _objective(z: Floats, y: Ints, w: Floats, penalty: Floats) -> float:

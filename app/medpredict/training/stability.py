@@ -12,6 +12,7 @@ from medpredict.training.refitting import refit
 _ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits
 _FEWEST_REFITS, _MOST_REFITS = 3, 20
 _ROWS_COMPARED = 2000
+_MANY_FEATURES = 30  # past this, a row counts for more, by the square of their number
 
 
 def measure_stability(
@@ -24,7 +25,8 @@ def measure_stability(
 ) -> Stability:
     """Refit to bootstrap samples of the patients, and compare the risks with the model's."""
     rows, groups = len(cohort.y), cohort.groups
-    refits = min(max(_ROWS_REFITTED // rows, _FEWEST_REFITS), _MOST_REFITS)
+    work = rows * max(len(task.features) / _MANY_FEATURES, 1) ** 2
+    refits = min(max(int(_ROWS_REFITTED / work), _FEWEST_REFITS), _MOST_REFITS)
     compared, count = rng.permutation(rows)[:_ROWS_COMPARED], int(groups.max()) + 1
     draws = [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(refits)]
     jobs = [(np.repeat(np.arange(rows), each[groups]), compared) for each in draws]
