@@ -14,6 +14,7 @@ import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import shift_to_mean, sigmoid
+from medpredict.study.circumstances import question_the_design
 from medpredict.validation.censoring import Censoring
 from medpredict.validation.checks import Checks, Group
 from medpredict.validation.figures import figures_of
@@ -93,7 +94,10 @@ class Study(NamedTuple):
         while counts["runs"] < runs:
             sample = self.draw(rng)
             if sample.has_both_classes and sample.can_be_judged:
-                found = Checks(sample, self.prevalence, self._groups(sample, rng)).findings()
+                checks = Checks(sample, self.prevalence, self._groups(sample, rng))
+                found = checks.findings()
+                if self.design in ("cohort", "visits"):
+                    found = question_the_design(found, checks, sample.outcome)
                 counts.update(["runs", conclude(found)["conclusion"], *found])
         return counts
 

@@ -218,6 +218,8 @@ def test_an_equation_that_is_written_out_builds_back_to_the_same_risks(case):
         risks = [each.predict_matrix(X).probability for each in (model, copy)]
         assert risks[0] == pytest.approx(risks[1], abs=1e-9)
     assert copy.threshold == model.threshold
+    bases = [each.predict(rows, explain=True).explanation.base[0] for each in (model, copy)]
+    assert bases[0] == pytest.approx(bases[1], abs=3)  # Both start from a typical patient.
 
 
 def test_the_commands_go_out_and_in_again(capsys, tmp_path):

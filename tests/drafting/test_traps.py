@@ -224,3 +224,12 @@ def test_the_reference_for_drift_is_not_the_first_visits(rows, draft, fit):
     task, _ = draft(rows.assign(patient=np.arange(N) // 2, eye=["left", "right"] * (N // 2)))
     left, right = fit(task).card["features"][-1]["distribution"]["counts"][:2]
     assert 0.7 < left / right < 1.4
+
+
+def test_a_strong_score_of_ten_grades_stays_and_a_length_of_follow_up_goes(draft, rows):
+    rng = np.random.default_rng(0)
+    rows["cell_size"] = (3.5 + 4 * rows.gout + rng.normal(0, 1.35, N)).round().clip(1, 10)
+    rows["lenfol"] = rng.integers(1, 2000, N)
+    task, said = draft(rows)
+    assert task.names == ("age", "marker", "cell_size")
+    assert "Strong by itself: 'cell_size' (AUC 0.98)" in said

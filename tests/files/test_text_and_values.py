@@ -5,7 +5,17 @@ import pytest
 from medpredict import InputError, save
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from tests.helpers import HEADER, LINE, as_workbook, command, from_csv, in_process, read, read_all
+from tests.helpers import (
+    HEADER,
+    LINE,
+    as_csv,
+    as_workbook,
+    command,
+    from_csv,
+    in_process,
+    read,
+    read_all,
+)
 from tests.study.cohorts import MODEL, TASK
 
 NOTES = {
@@ -116,3 +126,12 @@ def test_a_row_of_data_above_the_header_is_listed():
     assert read_all(as_workbook(Rows=rows), TASK)[3] == [
         {"row": 2, "reason": "It is above the header."}
     ]
+
+
+@pytest.mark.parametrize(("header", "level"), [("glucose", 200), ("glucose (mmol/L)", 11.2)])
+def test_a_value_under_a_limit_is_no_diagnosis(client, header, level):
+    cells = [f"<{level}", f"≤{2 * level}", f">{level}", level, f"<{level / 2}"]
+    text = as_csv([["pregnancies", header, "age"], *([1, cell, 25] for cell in cells)])
+    rows = from_csv(client.post("/predict/diabetes/file", content=text).content.decode("utf-8-sig"))
+    assert ["under a limit" in row["error"] for row in rows] == [1, 1, 0, 0, 0]
+    assert [row["probability"] == "1.0" for row in rows] == [0, 0, 1, 1, 0]

@@ -130,11 +130,39 @@ def test_days_with_a_point_between_thousands_are_read_as_days():
 def test_a_horizon_that_may_be_in_another_unit_is_questioned():
     rows = followed().assign(years=lambda frame: 12 * frame.years)
     result = evaluate(MODEL, rows, **OPTIONS)
-    assert "unless the horizon is in another unit" in result["verdict"]
+    assert "unless its risk is for another length of time" in result["verdict"]
     assert result["next_command"] is None
     with pytest.raises(InputError, match="another unit"):
         recalibrate(MODEL, rows, **OPTIONS)
     assert "horizon_unclear" not in findings(evaluate(MODEL, followed(truth=line(-0.8)), **OPTIONS))
+
+
+def test_a_model_remembers_the_horizon_that_it_was_recalibrated_to():
+    child, rows = recalibrate(MODEL, followed(), **OPTIONS), followed(seed=7)
+    assert "the risk within 5, in the unit of the column 'years'" in child.card["purpose"]
+    in_months = rows.assign(years=12 * rows.years)
+    assert evaluate(child, in_months, time_column="years", horizon=60)["conclusion"] == "fits"
+    for options in ({"time_column": "years", "horizon": 2}, {}):
+        result = evaluate(child, rows if options else rows.drop(columns="years"), **options)
+        assert "the risk within 5" in findings(result)["horizon_unclear"]
+        assert result["next_command"] is None
+    with pytest.raises(InputError, match="the risk within 5"):
+        recalibrate(child, rows, time_column="years", horizon=2)
+
+
+def test_advice_asks_about_a_column_of_follow_up_that_was_not_used():
+    rows = followed().rename(columns={"years": "futime"})
+    assert "'futime' the length of follow-up" in evaluate(MODEL, rows)["advice"]
+    assert "follow-up" not in evaluate(MODEL, rows.rename(columns={"futime": "los"}))["advice"]
+
+
+def test_changed_decisions_add_up():
+    result = evaluate(MODEL, followed(), against=MODEL, threshold=0.2, **OPTIONS)
+    counts = re.search(
+        r"(\d+) decisions change. Newly flagged: (\d+) .*? and (\d+) .*? other (\d+) left",
+        report(result),
+    )
+    assert int(counts[1]) == sum(map(int, counts.groups()[1:]))
 
 
 def test_the_suggested_recalibration_keeps_the_follow_up():

@@ -239,3 +239,13 @@ def test_capped_risks_codes_for_no_score_and_a_reversed_rival_do_not_pass_in_sil
     with pytest.raises(InputError, match="-1 is the only value below 0"):
         evaluate_risks(np.where(np.arange(900) % 6, (7 * risk).round(), -1), y)
     assert "wrong way round" in report(evaluate_risks(risk, y, against=1 - risk))
+
+
+def test_a_measurement_in_percent_is_not_silently_taken_for_a_risk():
+    hba1c = pd.Series(6 + logit(RISK) / 3, name="HbA1c (%)").round(1)
+    assert "a measurement in percent" in evaluate_risks(hba1c, Y)["advice"]
+    assert "a measurement" not in evaluate_risks(pd.Series(PERCENT / 2, name="%"), Y)["advice"]
+    with pytest.raises(InputError, match=r"flags nobody.*against_scale='points'"):
+        evaluate_risks(RISK, Y, 0.2, against=hba1c)
+    assert evaluate_risks(RISK, Y, 0.2, against=hba1c, against_scale="percent")["against"]
+    assert evaluate_risks(hba1c.rename("PCT (ng/mL)"), Y)["risk_column"]["scale"] == "points"

@@ -231,3 +231,14 @@ def test_several_spellings_of_each_label():
     with pytest.raises(InputError, match="Say which value means ill"):
         evaluate(MODEL, spanish)
     assert evaluate(MODEL, spanish, positive_label="sí")["outcome"]["negative"] == ["No"]
+
+
+def test_an_exact_ratio_of_controls_cannot_earn_a_fit():
+    everyone = cohort(12_000, centre=-0.92)  # A third are cases, as in the rows below.
+    rows = pd.concat([everyone[everyone.outcome == y][:n] for y, n in ((1, 3000), (0, 6000))])
+    result = evaluate(MODEL, rows)
+    assert (result["conclusion"], [*findings(result)]) == ("inconclusive", ["design_unclear"])
+    assert "--prevalence with the share in these rows" in result["advice"]
+    assert evaluate(MODEL, rows, prevalence=1 / 3)["conclusion"] == "fits"
+    assert evaluate(MODEL, rows, prevalence=0.1)["conclusion"] == "does_not_fit"
+    assert evaluate(MODEL, rows[1:])["conclusion"] == "fits"

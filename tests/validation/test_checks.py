@@ -77,7 +77,7 @@ def test_the_messages_give_the_figures_and_their_direction():
     assert (
         "too extreme (calibration slope 0.72," in found(exact(4000, sloped(0.72)))["miscalibrated"]
     )
-    assert "too close to the average" in found(exact(4000, sloped(1.37)))["miscalibrated"]
+    assert "not spread widely" in found(exact(4000, sloped(1.37)))["miscalibrated"]
     few = found(exact(300))
     assert few["few_events"].startswith("Patients with the outcome: 96. Without it: 204.")
     assert "lie from 0.8 to 1.25" in few["imprecise"]

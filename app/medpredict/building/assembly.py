@@ -31,7 +31,7 @@ from medpredict.validation.sample import Sample
 
 _FEWEST_ROWS = 20
 _MOST_BAD_ROWS = 0.1
-_REFERENCE = "Reference"  # the title of an example that explanations start from
+REFERENCE = "Reference"  # the title of an example that explanations start from
 
 
 def build(task: str | os.PathLike[str] | Task, data: Any = None, **reading: Any) -> Predictor:
@@ -114,8 +114,8 @@ def _refuse_reversed(predictor: Predictor, rows: RawInput, reading: dict[str, An
 def _reference(predictor: Predictor, X: Floats | None) -> tuple[Floats, str]:
     """The first of these patients that has a risk."""
     task, candidates = predictor.task, []
-    if _REFERENCE in task.examples:
-        candidates.append((task.example_rows([_REFERENCE])[0], f"the example {_REFERENCE}"))
+    if REFERENCE in task.examples:
+        candidates.append((task.example_rows([REFERENCE])[0], f"the example {REFERENCE}"))
     if X is not None:
         typical = np.array(list(map(typical_value, task.features, X.T)))
         candidates.append((typical, "a typical one of those rows"))

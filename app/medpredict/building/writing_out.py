@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from medpredict.building.assembly import REFERENCE
 from medpredict.errors import InputError
 from medpredict.ml.additive import Additive
 from medpredict.ml.equation import SMALLEST_RISK, Equation
@@ -13,7 +14,9 @@ from medpredict.ml.expressions import name_in_text
 from medpredict.ml.logistic import Logistic
 from medpredict.model.calibration import UNCHANGED
 from medpredict.model.predictor import Predictor
-from medpredict.task.definition import Task
+from medpredict.model.shifts import Histogram
+from medpredict.task.definition import Examples, Task
+from medpredict.task.feature import Feature
 
 _TERMS_A_STEP = 50
 
@@ -45,9 +48,10 @@ def as_equation(predictor: Predictor) -> Task:
         original = steps.add("original_log_odds", text)
         steps["log_odds"] = _sum([(calibration.intercept, ""), (calibration.slope, original)])
 
+    patients = {**predictor.examples, **_reference(predictor)}
     examples = {
         title: {name: value for name, value in patient.items() if value is not None}
-        for title, patient in predictor.examples.items()
+        for title, patient in patients.items()
     }
     risks = predictor.predict_matrix(np.array(list(map(task.encode, examples.values()))))
     source = f"Written out from the model {task.name}, version {predictor.version}."
@@ -62,6 +66,27 @@ def as_equation(predictor: Predictor) -> Task:
         # Cut at a digit that the coefficients' own rounding does not reach.
         expected_risks={t: f"{p:.8f}" for t, p in zip(examples, risks.probability, strict=True)},
     )
+
+
+def _reference(predictor: Predictor) -> Examples:
+    """A typical patient, so that the copy explains a risk much as the model does."""
+    task, model, histograms = predictor.task, predictor.estimator, predictor.profile.histograms
+    if isinstance(model, Equation):
+        return {REFERENCE: task.decode(model.reference)}
+    if not histograms or REFERENCE in predictor.examples:
+        return {}
+    return {REFERENCE: task.decode(np.array(list(map(_typical, task.features, histograms))))}
+
+
+def _typical(feature: Feature, histogram: Histogram) -> float:
+    counts = histogram.counts[:-1]
+    if feature.levels:
+        return float(counts.argmax())
+    if len(counts) < 2:  # Training had no value of it.
+        return math.nan if feature.optional else feature.low
+    nearest_half = np.abs(counts.cumsum()[:-1] - counts.sum() / 2).argmin()
+    median = float(histogram.edges[nearest_half])
+    return min(max(math.floor(median) if feature.whole else median, feature.low), feature.high)
 
 
 class _Steps(dict[str, str]):

@@ -95,7 +95,7 @@ def _summary(predictor: Predictor) -> Iterator[str]:
     if data["skipped_rows"]:
         facts.append(f"Skipped {data['skipped_rows']:,} bad rows.")
     if data["repeated_rows"]:
-        facts.append(f"{data['repeated_rows']:,} rows repeat another.")
+        facts.append(f"Rows that repeat another: {data['repeated_rows']:,}.")
     if data["ignored_columns"]:
         facts.append(f"Ignored the columns {listed(map(quoted, data['ignored_columns']), 30)}.")
     yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"

@@ -24,7 +24,7 @@ from medpredict.files.cohort import Cohort
 from medpredict.files.header import is_comment
 from medpredict.files.labelled_rows import read_cohort
 from medpredict.files.layout import Layout, Wanted
-from medpredict.files.patients import names_a_patient
+from medpredict.files.patients import names_a_patient, number_ids
 from medpredict.files.readers.formats import read_file
 from medpredict.files.value_labels import as_category
 from medpredict.files.values import decimal_marks, is_missing
@@ -74,7 +74,7 @@ def draft_task(
     decisions = [taken, "No column is the patient's id, so each row is a patient."]
     keys["group_column"] = "" if patient is None else address(header, patient)
     if patient is not None:
-        people = len(set(columns.pop(patient, labels)))
+        people = len(np.unique(number_ids(columns.pop(patient, labels))))
         decisions[1] = f"The patient's id is {quoted(header[patient])}, with {people:,} patients."
 
     features, notes = _features(layout, columns, decisions)
@@ -148,7 +148,7 @@ def _features(
             guess = "its name is that of an id, a row number or a result"
         elif spelt[normalise_name(name)] > 1 or len(name) > LONGEST_NAME:
             guess = "it needs a name of its own"
-        elif naming.names_an_outcome(name) or naming.names_follow_up(name):
+        elif naming.names_an_outcome(name) or naming.names_a_later_time(name):
             guess = "by its name, it may be known only afterwards"
         if isinstance(guess, str):
             decisions.append(f"Left out {shown}: {guess}.")
@@ -186,12 +186,12 @@ def _known_only_afterwards(task: Task, cohort: Cohort, header: list[str]) -> dic
     for feature, values in zip(task.features, cohort.X.T, strict=True):
         known = ~np.isnan(values)
         if gives_label_away(values, bool(feature.levels), cohort.y):
-            found[feature.name] = "it gives the label away, so it is surely known only afterwards"
+            found[feature.name] = "it gives the label away, so it is probably known only afterwards"
         elif feature.name in durations and known.any():
             ranking = auc(Sample.of(values[known], cohort.y[known]))
             if ranking.value < 0.47 or feature.label.casefold() == "time":
                 found[feature.name] = _FOLLOW_UP
     # Where one time is known only afterwards, so are the others, such as the time to a treatment.
-    if _FOLLOW_UP in found.values() or any(map(naming.names_follow_up, header)):
+    if _FOLLOW_UP in found.values() or any(map(naming.names_a_later_time, header)):
         found = dict.fromkeys(durations, _FOLLOW_UP) | found
     return found

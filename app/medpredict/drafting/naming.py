@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+from medpredict.files.follow_up import names_follow_up
 from medpredict.task.feature import RESERVED_NAMES
 from medpredict.task.names import normalise_name, words_of
 
@@ -19,10 +20,7 @@ _OUTCOME = re.compile(
     r"|recur|recurrence|relapse|cause of death|discharge( \w+)+"
 )
 _HISTORY = {"family", "history", "prior", "previous", "father", "mother", "baseline"}
-_FOLLOW_UP = re.compile(
-    r"(\w+ )*(follow ?up|fup?|futime|survival|surv ?(time|t)|los|length of stay|os|dfs|pfs|rfs|efs)"
-    r"( \w+)*|(time|days|months|years) (to|until|till) .*"
-)
+_LENGTH_OF_STAY = re.compile(r"(\w+ )*(los|length of stay)( \w+)*")
 _DURATION = re.compile(r"(?!pro ?time)\w{0,4} ?time ?\w{0,6}|days?|months?|t ?\d?|tte|stop")
 
 
@@ -61,8 +59,8 @@ def names_an_outcome(header: str) -> bool:
     return bool(_OUTCOME.fullmatch(" ".join(words))) and _HISTORY.isdisjoint(words)
 
 
-def names_follow_up(header: str) -> bool:
-    return bool(_FOLLOW_UP.fullmatch(" ".join(words_of(header))))
+def names_a_later_time(header: str) -> bool:
+    return names_follow_up(header) or bool(_LENGTH_OF_STAY.fullmatch(" ".join(words_of(header))))
 
 
 def names_a_duration(header: str) -> bool:

@@ -1,6 +1,7 @@
 """Read how each patient's follow-up ended, as the outcome at a horizon."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,7 +14,14 @@ from medpredict.files.labels import label_key
 from medpredict.files.value_labels import with_labels
 from medpredict.files.values import read_lone_column
 from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.task.names import words_of
 from medpredict.validation.censoring import FEWEST_FOLLOWED, Censoring
+
+_FOLLOW_UP = re.compile(
+    r"(\w+ )*(follow ?up|fup?|survival|surv ?(time|t)|os|dfs|pfs|rfs|efs"
+    r"|(len|time|days|months|years) ?(fu|foll?(ow)?)|(fu|foll?(ow)?) ?(len|time|days|months|years))"
+    r"( \w+)*|(time|days|months|years) (to|until|till) .*"
+)
 
 
 class FollowUpCounts(TypedDict):
@@ -68,6 +76,10 @@ class FollowUp:
             "competing_rows": competing,
             "followed_rows": int((y == 0).sum()) - censored - competing,
         }
+
+
+def names_follow_up(header: str) -> bool:
+    return bool(_FOLLOW_UP.fullmatch(" ".join(words_of(header))))
 
 
 def check_follow_up(column: str | None, horizon: float | None, competing: Sequence[str]) -> None:

@@ -38,7 +38,7 @@ def choose_patient_column(header: Sequence[str], cells: Mapping[int, list[str]])
 
     Among equals it takes the one with the fewest values, since a visit's id has more.
     """
-    patients = {column: len(np.unique(_numbered(values))) for column, values in cells.items()}
+    patients = {column: len(np.unique(number_ids(values))) for column, values in cells.items()}
     named, plausible = [], []
     for column, count in patients.items():
         has_many_values = count >= max(_FEWEST_IDS, len(cells[column]) / _MOST_ROWS_AN_ID)
@@ -54,7 +54,7 @@ def number_patients(ids: Sequence[str] | None, X: Floats, y: Ints) -> Ints:
 
     But where many rows are exact copies, and chance cannot explain that, each counts once.
     """
-    patient = np.arange(len(X)) if ids is None else _numbered(ids)
+    patient = np.arange(len(X)) if ids is None else number_ids(ids)
     distinct, copy_of = np.unique(row_hashes(X), return_inverse=True)
     if len(distinct) > (1 - _COPIES_BY_CHANCE) * len(X):
         return patient
@@ -66,7 +66,7 @@ def number_patients(ids: Sequence[str] | None, X: Floats, y: Ints) -> Ints:
     return merge_groups(copy_of, patient) if are_copies else patient
 
 
-def _numbered(ids: Sequence[str]) -> Ints:
+def number_ids(ids: Sequence[str]) -> Ints:
     numbers: dict[object, int] = {}
     keys = (at if is_missing(id) else id.strip() for at, id in enumerate(ids))
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)

@@ -23,6 +23,7 @@ LABELS = "no_event", "event"
 _FEATURE = "column_of_risks"
 _SIGNS = "%\N{FULLWIDTH PERCENT SIGN}\N{ARABIC PERCENT SIGN}"
 _PERCENT_WORD = re.compile(r"(per ?cent(age)?s?|(?<![a-z])pct)(?![a-z])")
+_CONCENTRATION = re.compile(r"(g|mol|u)/[md]?l\b", re.IGNORECASE)
 _MOST_CODES = 3  # distinct values, such as 999 and -1, that stand for "no risk" in one column
 _NINES = 99, 999, 9999, 99999
 _DESCRIPTIONS = {
@@ -44,6 +45,7 @@ class Risks(NamedTuple):
     values: Floats  # probabilities, or points
     errors: dict[int, str]  # why a value cannot be used, by its index
     reading: RiskColumn
+    is_stated: bool  # whether the user gave the scale
 
     @property
     def in_points(self) -> bool:
@@ -93,6 +95,7 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     if not is_known.any():
         raise InputError(f"The column {quoted(header)} holds no numbers, so it is not a risk.")
 
+    is_stated = scale is not None
     why, needs_sign = "that was stated", np.zeros(len(cells), np.bool_)
     if scale is None and has_sign.sum() > is_known.sum() / 2:
         scale, why = "percent", "its cells have a % sign"
@@ -120,16 +123,20 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
         errors |= dict.fromkeys(np.flatnonzero(rows).tolist(), f"{quoted(header)} {fault}")
 
     note = f"The column {quoted(header)} was read as {_DESCRIPTIONS[scale]}, because {why}."
-    if scale == "points":
+    if scale == "points" and not is_stated:
         note += f" If it holds percentages, put % in its header, or give {flag} percent."
+    if scale == "percent" and not is_stated:
+        note += f" If it is a measurement, and not a risk, give {flag} points."
     if scale == "probability" and has_sign.any():
         note += f" Cells with a % sign were divided by 100: {has_sign.sum():,}."
     if scale == "points" and are_limits.any():
         note += f" Cells with < or > were read as that limit: {are_limits.sum():,}."
-    return Risks(values, errors, {"column": header, "scale": scale, "note": note})
+    return Risks(values, errors, {"column": header, "scale": scale, "note": note}, is_stated)
 
 
 def _says_percent(header: str) -> bool:
+    if _CONCENTRATION.search(header):  # PCT (ng/mL) is procalcitonin
+        return False
     return "%" in normalise_name(header) or bool(_PERCENT_WORD.search(" ".join(words_of(header))))
 
 

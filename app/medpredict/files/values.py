@@ -18,14 +18,8 @@ _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#null!", "<na>", "nan", "null", "none", "nil", "\\n"}
     | {"?", ".", "-", "--", "–", "—", "missing", "unknown", "not measured"}
 )
-_LIMIT_SIGNS = (
-    "<",
-    ">",
-    "≤",
-    "≥",
-    "\N{FULLWIDTH LESS-THAN SIGN}",
-    "\N{FULLWIDTH GREATER-THAN SIGN}",
-)
+_BELOW = "<", "≤", "\N{FULLWIDTH LESS-THAN SIGN}"
+_LIMIT_SIGNS = *_BELOW, ">", "≥", "\N{FULLWIDTH GREATER-THAN SIGN}"
 _ERROR = re.compile(r"#[A-Z/0_¡¿]+[!?]|Err:\d{3}")  # a spreadsheet's, such as #DIV/0!
 _UNGROUPED = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
 # With thousands separators, of which the first is captured. `1,200` matches both patterns.
@@ -43,6 +37,10 @@ def is_error(cell: str) -> bool:
 def is_limit(cell: str) -> bool:
     """Whether it is a laboratory's limit, such as `<0.5`, which is read as that number."""
     return cell.lstrip().startswith(_LIMIT_SIGNS) and is_number(cell)
+
+
+def _is_upper_limit(cell: str) -> bool:
+    return cell.lstrip().startswith(_BELOW) and is_number(cell)
 
 
 def is_number(cell: str) -> bool:
@@ -156,6 +154,18 @@ def read_level(feature: Feature, cell: str) -> float:
     return math.nan if number == math.inf and is_missing(cell) else number
 
 
+def _without_false_diagnoses(
+    feature: Feature, cells: Sequence[str], values: Floats, factor: float
+) -> Floats:
+    """Read as its number, `<200` would meet a diagnostic level of 200. So it is unreadable."""
+    if feature.diagnostic_from is None:
+        return values
+    reached = np.flatnonzero(feature.in_own_unit(values, factor) >= feature.diagnostic_from)
+    values = values.copy()
+    values[[at for at in reached.tolist() if _is_upper_limit(cells[at])]] = math.inf
+    return values
+
+
 class RowParser:
     """Turns rows into the task's matrix, in its units. An unreadable cell becomes infinity."""
 
@@ -192,7 +202,9 @@ class RowParser:
             coded = {cell for cell in set(cells) if feature.is_missing_code(cell)}
             cells = ["" if cell in coded else cell for cell in cells]
         if not feature.levels:
-            return read_numbers(cells, self._marks, feature.high / self._placements[index].factor)
+            factor = self._placements[index].factor
+            values = read_numbers(cells, self._marks, feature.high / factor)
+            return _without_false_diagnoses(feature, cells, values, factor)
         cells = as_levels(cells, lambda text: math.isfinite(read_level(feature, text)))
         level_of = {cell: read_level(feature, cell) for cell in set(cells)}
         return floats([level_of[cell] for cell in cells])
@@ -207,6 +219,11 @@ class RowParser:
             return (
                 f"{feature.name} is an uncalculated formula: turn on automatic calculation, and "
                 "save the file again."
+            )
+        if feature.diagnostic_from is not None and _is_upper_limit(cells[placement.column]):
+            return (
+                f"{feature.name} is only known to be under a limit, which does not show if it "
+                "meets the diagnostic criterion. Give the measured value."
             )
         if is_error(text):
             return (

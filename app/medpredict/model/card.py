@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, NotRequired, cast
 from typing_extensions import TypedDict
 
 from medpredict.errors import listed
-from medpredict.model.history import AlgorithmUsed, History, Measurements, ThresholdUsed
+from medpredict.model.history import (
+    AlgorithmUsed,
+    History,
+    Measurements,
+    ThresholdUsed,
+    describe_horizon,
+    horizon_of,
+)
 from medpredict.task.definition import Examples
 
 if TYPE_CHECKING:
@@ -81,6 +88,8 @@ def write_card(predictor: "Predictor") -> Card:
         "features": [_describe_feature(predictor, at) for at in range(len(task.features))],
         "examples": predictor.examples,
     }
+    if horizon := horizon_of(predictor.history):
+        card["purpose"] = f"{card['purpose']} {describe_horizon(horizon)}"
     return cast(Card, card)
 
 

@@ -4,6 +4,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
+from medpredict.errors import quoted
 from medpredict.validation.comparison import Comparison
 from medpredict.validation.figures import Scorecard
 from medpredict.validation.intervals import Figure
@@ -65,6 +66,11 @@ class Rivalry(Comparison):
     has_seen_rows: bool  # whether the other was fitted or tuned on some of them
 
 
+class Horizon(TypedDict):
+    time_column: str
+    horizon: float
+
+
 class LineageStep(TypedDict):
     """One recalibration of a parent version. Both are at the new threshold; `after` is held out."""
 
@@ -75,6 +81,7 @@ class LineageStep(TypedDict):
     slope: float
     before: Scorecard
     after: Scorecard
+    follow_up: NotRequired[Horizon]
 
 
 class Measurements(TypedDict, total=False):
@@ -99,3 +106,16 @@ class History(Measurements, total=False):
     missing_values: str
     algorithm: AlgorithmUsed
     threshold: ThresholdUsed
+
+
+def horizon_of(history: History) -> Horizon | None:
+    """The time within which the risk is, if the last recalibration of the risks had one."""
+    steps = [step for step in history.get("lineage", []) if step["method"] != "none"]
+    return steps[-1].get("follow_up") if steps else None
+
+
+def describe_horizon(own: Horizon) -> str:
+    return (
+        f"The model was recalibrated to the risk within {own['horizon']:g}, in the unit of the "
+        f"column {quoted(own['time_column'])}."
+    )

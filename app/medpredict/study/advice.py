@@ -4,13 +4,15 @@ import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from medpredict.errors import as_flags
+from medpredict.errors import as_flags, quoted
 from medpredict.files.cohort import Cohort
+from medpredict.files.follow_up import names_follow_up
 from medpredict.files.labels import may_be_positive
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, SUFFIX
 from medpredict.study.schema import Evaluation
 from medpredict.validation.checks import FEWEST_EVENTS, USELESS_AUC, Checks
+from medpredict.validation.findings import Code
 
 _UNNAMED_FILE = "labelled-rows.csv"
 _TRAIN = "a model that is trained on these patients may do better."
@@ -24,10 +26,16 @@ _WERE_THEY_PICKED = (
     "Were the rows picked by their outcome, as in a case-control study? Then evaluate again with "
     "--prevalence and the share of the population that has it. If not: "
 )
-_IS_THE_UNIT_RIGHT = (
-    "Is the horizon in another unit than the column of follow-up? Then evaluate again with it in "
-    "that unit. If not: "
+_STATE_PREVALENCE = _WERE_THEY_PICKED + "Give --prevalence with the share in these rows."
+_IS_THE_HORIZON_RIGHT = (
+    "Is the risk for another length of time? Then evaluate again with --time-column, and with that "
+    "time as --horizon, in the column's unit. If not: "
 )
+_IS_IT_A_RISK = (
+    "Is the column a measurement in percent, and not a risk? Then evaluate again with --risk-scale "
+    "points. If not: "
+)
+_SLOPE_OF_NO_RISK = 2
 
 
 class Advice(NamedTuple):
@@ -58,7 +66,7 @@ class Adviser:
             return self._recalibrate(result, checks, codes)
         if result["conclusion"] == "does_not_fit":
             return Advice(f"Recalibration moves all risks alike, and cannot mend this: {_TRAIN}")
-        return Advice(_MORE_PATIENTS)
+        return Advice(_to_conclude(result))
 
     def _relabel(self) -> Advice:
         task, negative = self._predictor.task, self._cohort.coding["negative"]
@@ -71,7 +79,7 @@ class Adviser:
         )
 
     def _recalibrate(self, result: Evaluation, checks: Checks, codes: set[Any]) -> Advice:
-        question = _question(result, checks)
+        question = _question(result, checks, self._cohort)
         if (result["figures"]["auc"]["low"] or 0) < USELESS_AUC:
             return Advice(f"{question}It may rank too poorly to recalibrate, so {_TRAIN}")
         if checks.events < FEWEST_EVENTS:
@@ -117,7 +125,7 @@ class Adviser:
         return steps
 
 
-def advise_on_risks(result: Evaluation, checks: Checks) -> str:
+def advise_on_risks(result: Evaluation, checks: Checks, cohort: Cohort) -> str:
     """For a column of risks. There is no model to run a command on, so it is all in words."""
     codes = {finding["code"] for finding in result["findings"]}
     if "labels_reversed" in codes:
@@ -131,13 +139,13 @@ def advise_on_risks(result: Evaluation, checks: Checks) -> str:
     if result["conclusion"] == "fits":
         return ""
     if checks.mean_is_off or checks.slope_is_off:
-        return _question(result, checks) + _correction(result, checks, codes)
+        return _question(result, checks, cohort) + _correction(result, checks, codes)
     if result["conclusion"] == "does_not_fit":
         return f"No correction of all the risks alike can mend this: {_TRAIN}"
-    return _MORE_PATIENTS
+    return _to_conclude(result)
 
 
-def advise_on_served(result: Evaluation, checks: Checks) -> str:
+def advise_on_served(result: Evaluation, checks: Checks, cohort: Cohort) -> str:
     """For an audit log, which need not hold the measurements that a command would need."""
     codes = {finding["code"] for finding in result["findings"]}
     if "rows_excluded" in codes:
@@ -146,14 +154,14 @@ def advise_on_served(result: Evaluation, checks: Checks) -> str:
             "still to come, remove all outcomes of the patients who were first scored then."
         )
     if result["conclusion"] == "does_not_fit" and "poor_ranking" not in codes:
-        return (_IS_THE_UNIT_RIGHT if "horizon_unclear" in codes else "") + (
+        return (_IS_THE_HORIZON_RIGHT if "horizon_unclear" in codes else "") + (
             "Find out what has changed: the patients, a measurement, or how outcomes are recorded. "
             "Then evaluate and recalibrate the model on a file of recent patients' measurements."
         )
     return (
-        _MORE_PATIENTS
+        _to_conclude(result)
         if result["conclusion"] == "inconclusive"
-        else advise_on_risks(result, checks)
+        else advise_on_risks(result, checks, cohort)
     )
 
 
@@ -180,11 +188,29 @@ def _check_rows(result: Evaluation) -> str:
     return f"Check that each label {what}. If it does, {_TRAIN}"
 
 
-def _question(result: Evaluation, checks: Checks) -> str:
-    if any(finding["code"] == "horizon_unclear" for finding in result["findings"]):
-        return _IS_THE_UNIT_RIGHT
-    is_open = result["prevalence"] is None and "follow_up" not in result
-    return _WERE_THEY_PICKED if checks.mean_is_off and is_open else ""
+def _to_conclude(result: Evaluation) -> str:
+    return _STATE_PREVALENCE if _found(result, "design_unclear") else _MORE_PATIENTS
+
+
+def _question(result: Evaluation, checks: Checks, cohort: Cohort) -> str:
+    """What else would make the risks look wrong. It goes before any advice to correct them."""
+    if _found(result, "horizon_unclear"):
+        return _IS_THE_HORIZON_RIGHT
+    is_percent = "risk_column" in result and result["risk_column"]["scale"] == "percent"
+    if is_percent and checks.correction[1] > _SLOPE_OF_NO_RISK:
+        return _IS_IT_A_RISK
+    if not checks.mean_is_off or result["prevalence"] is not None or "follow_up" in result:
+        return ""
+    if times := list(filter(names_follow_up, cohort.ignored_columns)):
+        return (
+            f"Is the risk within a set time, and {quoted(times[0])} the length of follow-up? Then "
+            f"evaluate again with --time-column and --horizon. {_WERE_THEY_PICKED}"
+        )
+    return _WERE_THEY_PICKED
+
+
+def _found(result: Evaluation, code: Code) -> bool:
+    return any(finding["code"] == code for finding in result["findings"])
 
 
 def _not_a_flag(path: str) -> str:

@@ -4,12 +4,13 @@ import numpy as np
 
 from medpredict.files.cohort import Cohort
 from medpredict.ml.arrays import Ints
+from medpredict.model.history import Horizon, describe_horizon
 from medpredict.model.shifts import Shift
 from medpredict.study.rivals import Overlap
 from medpredict.task.definition import Task
 from medpredict.validation.checks import Checks
 from medpredict.validation.evidence import SURE, gap
-from medpredict.validation.findings import Code
+from medpredict.validation.findings import Code, conclude
 from medpredict.validation.privacy import FEWEST_PATIENTS
 from medpredict.validation.sample import Sample
 
@@ -48,12 +49,20 @@ def describe_shifts(shifts: list[Shift]) -> str:
     return " ".join(messages)
 
 
-def question_the_horizon(cohort: Cohort, sample: Sample) -> str | None:
-    """A horizon in a longer unit than the column's finds far too few of the events."""
+def question_the_horizon(cohort: Cohort, sample: Sample, own: Horizon | None = None) -> str | None:
+    """`own` is the horizon that the model was recalibrated to.
+
+    A horizon in a longer unit than the column's finds far too few of the events.
+    """
     follow_up = cohort.follow_up
-    if not follow_up or sample.in_points:
+    if sample.in_points or not (follow_up or own):
         return None
     observed, expected, z = gap(sample)
+    if own and abs(z) > SURE and not (follow_up and follow_up.horizon == own["horizon"]):
+        here = f"by {follow_up.horizon:g}" if follow_up else "at any time"
+        return f"{describe_horizon(own)} Here, an event counts {here}."
+    if not follow_up:
+        return None
     later = float((follow_up.time[follow_up.has_ended] > follow_up.horizon).mean())
     if z > -SURE or observed > expected / _FAR_TOO_FEW or later < 1 - 1 / _FAR_TOO_FEW:
         return None
@@ -66,24 +75,27 @@ def question_the_horizon(cohort: Cohort, sample: Sample) -> str | None:
 def question_the_design(found: dict[Code, str], checks: Checks, outcomes: Ints) -> dict[Code, str]:
     """For rows with no stated prevalence: too many of the rarer outcome may have been picked.
 
-    An exact ratio of controls to cases makes that so likely that the mean risk is not judged.
+    An exact ratio of controls to cases makes that so likely that the mean risk is not judged. It
+    can make right risks look wrong, and risks that are too high look right.
     """
     observed, expected, _ = checks.mean
     is_enriched = checks.mean_is_off and (observed > expected) == (expected < 0.5)
-    if not is_enriched or "labels_reversed" in found:
-        return found
     rarer, commoner = sorted(np.bincount(outcomes).tolist())
     ratio, remainder = divmod(commoner, rarer)
-    if not remainder and ratio <= _MOST_CONTROLS_A_CASE and not checks.slope_is_wrong:
+    is_exact = not remainder and ratio <= _MOST_CONTROLS_A_CASE
+    if "labels_reversed" in found:
+        return found
+    would_mislead = is_enriched or conclude(found)["conclusion"] == "fits"
+    if is_exact and would_mislead and not checks.slope_is_wrong:
         void = "miscalibrated", "slightly_miscalibrated", "no_net_benefit", "imprecise"
         message = (
             f"The two outcomes are in a ratio of exactly {ratio} to 1, as in a case-control study. "
-            "Without --prevalence, such rows make even right risks look wrong."
+            "Without --prevalence, such rows cannot show whether the mean risk is right."
         )
         return {code: found[code] for code in found if code not in void} | {
             "design_unclear": message
         }
-    if checks.mean_is_wrong and ratio <= 2 * _MOST_CONTROLS_A_CASE:
+    if is_enriched and checks.mean_is_wrong and ratio <= 2 * _MOST_CONTROLS_A_CASE:
         message = (
             "Rows that were picked by their outcome would look like this without --prevalence."
         )

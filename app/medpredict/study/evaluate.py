@@ -17,6 +17,7 @@ from medpredict.files.dates import split_period
 from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.files.outcomes import id_header, read_outcomes
 from medpredict.files.risks import LABELS, Scale, read_risks, read_without_model
+from medpredict.model.history import horizon_of
 from medpredict.model.predictor import Predictor, check_threshold
 from medpredict.model.store import load
 from medpredict.study import circumstances, participants
@@ -138,11 +139,12 @@ def _evaluate_model(predictor: Predictor, request: _Request) -> tuple[Evaluation
     overlap = overlap_with(predictor, full_cohort)
     shifted = profile.shifts(task, profile.count(full_cohort.population(prevalence)))
     contradicted = circumstances.contradicted_diagnostics(task, full_cohort)
+    horizon = horizon_of(predictor.history)
     known: dict[Code, str | None] = {
         "training_overlap": circumstances.describe_overlap(overlap),
         "rows_excluded": participants.too_many_excluded(full_cohort, task.labels),
         "diagnostic_contradicted": " ".join(contradicted.values()),
-        "horizon_unclear": circumstances.question_the_horizon(cohort, sample),
+        "horizon_unclear": circumstances.question_the_horizon(cohort, sample, horizon),
         "shifted": circumstances.describe_shifts(shifted or []),
     }
     appraisal, checks = judge(
@@ -189,7 +191,7 @@ def _evaluate_column(
     )
     result = _describe(appraisal, cohort, risks.reading["column"], LABELS, prevalence)
     result["risk_column"] = risks.reading
-    result["advice"] = advise_on_risks(result, checks)
+    result["advice"] = advise_on_risks(result, checks, cohort)
     return result, cohort, sample
 
 
@@ -211,6 +213,7 @@ def _evaluate_served(
         raise InputError("The patients who are in the log do not hold both classes.")
     sample = cohort.sample(served.risk[~is_rule], prevalence)
     excluded = participants.too_many_excluded(outcomes, task.labels)
+    horizon = horizon_of(predictor.history) if served.version == predictor.version else None
     appraisal, checks = judge(
         sample,
         served.threshold if threshold is None else threshold,
@@ -218,14 +221,14 @@ def _evaluate_served(
         by=_cells_of(by, cohort),
         known={
             "rows_excluded": excluded or (served.bias if prevalence is None else None),
-            "horizon_unclear": circumstances.question_the_horizon(cohort, sample),
+            "horizon_unclear": circumstances.question_the_horizon(cohort, sample, horizon),
         },
     )
     result = _describe(appraisal, cohort, task.label, task.labels, prevalence)
     result["model"], result["model_version"] = task.name, served.version
     result["audit"] = served.join
     result["diagnostic"] = {"rows": int(is_rule.sum()), "positive_rows": None}
-    result["advice"] = advise_on_served(result, checks)
+    result["advice"] = advise_on_served(result, checks, cohort)
     return result, cohort, sample
 
 

@@ -11,6 +11,7 @@ from medpredict.errors import InputError, quoted
 from medpredict.files.cohort import Cohort
 from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.files.risks import RiskColumn, Risks
+from medpredict.ml.arrays import Bools
 from medpredict.model.history import Rivalry
 from medpredict.model.predictor import Predictor
 from medpredict.study.grouping import threshold_that_flags
@@ -66,6 +67,8 @@ def compare_with_column(
         their_threshold = threshold
         if ours.in_points or theirs.in_points:
             their_threshold = threshold_that_flags(theirs, ours.average(ours.risk >= threshold))
+        elif other.reading["scale"] == "percent" and not other.is_stated:
+            _require_decisions(other, theirs.risk >= threshold)
     return {
         **other.reading,
         **compare(ours, threshold, theirs, their_threshold, labels),
@@ -73,6 +76,18 @@ def compare_with_column(
         "auc": figures.auc(theirs).as_figure(),
         "unusable_rows": len(other.errors),
     }
+
+
+def _require_decisions(percentages: Risks, flagged: Bools) -> None:
+    """Taken for a risk, a measurement in percent, such as HbA1c, would lose to any model."""
+    if flagged.all() or not flagged.any():
+        raise InputError(
+            f"As a risk in percent, {quoted(percentages.reading['column'])} flags "
+            f"{'everyone' if flagged.any() else 'nobody'} at this threshold. If it is a risk, "
+            "state its scale as percent. If it is a measurement, give",
+            "unknown_scale",
+            against_scale="points",
+        )
 
 
 def overlap_with(predictor: Predictor, cohort: Cohort) -> list[Overlap]:

@@ -157,6 +157,9 @@ def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
         f"Newly flagged: {counted(comparison['newly_positive'])}. No longer flagged: "
         f"{counted(comparison['newly_negative'])}."
     )
+    labelled = sum([*comparison["newly_positive"].values(), *comparison["newly_negative"].values()])
+    if unknown := comparison["changed_decisions"] - labelled:
+        changes += f" The other {unknown:,} left before the horizon."
     if "column" in comparison:
         return _column_comparison_note(cast(ColumnRivalry, comparison), changes)
     note = f"Against version {comparison['model_version']}, {changes}"

@@ -9,6 +9,7 @@ from medpredict.errors import InputError, Problem, quoted
 from medpredict.files.cohort import Cohort
 from medpredict.files.labels import may_be_positive
 from medpredict.ml.arrays import Floats
+from medpredict.model.history import Horizon
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.study.circumstances import contradicted_diagnostics, question_the_horizon
@@ -145,8 +146,8 @@ def refuse_few_events(sample: Sample) -> None:
         raise InputError([Problem((), message, "few_events"), _FORCE])
 
 
-def refuse_unclear_horizon(cohort: Cohort, sample: Sample) -> None:
-    if doubt := question_the_horizon(cohort, sample):
+def refuse_unclear_horizon(cohort: Cohort, sample: Sample, own: Horizon | None) -> None:
+    if doubt := question_the_horizon(cohort, sample, own):
         raise InputError([Problem((), f"Nothing was saved. {doubt}", "horizon_unclear"), _FORCE])
 
 
@@ -190,7 +191,8 @@ def doubts(cohort: Cohort, parameters: int, performance: Performance) -> Iterato
     """Notes on the size of the sample."""
     controls, cases = (len(np.unique(cohort.groups[cohort.y == label])) for label in (0, 1))
     log_loss = performance["figures"]["log_loss"]["value"] or 0
-    if note := sample_size_note(parameters, (controls, cases), log_loss):
+    distinct = len(np.unique(cohort.groups))  # A patient's visits can be in both classes.
+    if note := sample_size_note(parameters, distinct, (controls, cases), log_loss):
         yield note
     patients, column = len(np.unique(cohort.patients)), cohort.patient_column
     if patients < len(cohort.y):

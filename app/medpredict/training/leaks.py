@@ -9,6 +9,8 @@ from medpredict.validation.sample import Sample
 # The best real measurements reach about 0.97, as the size of a tumour's nuclei does.
 _NUMBER_AUC, _CATEGORY_AUC = 0.99, 0.96
 _ONE_SIDED_AUC = 0.9  # where one of the column's values is found in one class only
+_MOST_GRADES = 5  # A number with so few values counts as a category.
+_MOST_CODES = 10  # With up to so many, its order may mean nothing.
 _FEWEST_ROWS = 20  # of each class
 
 
@@ -21,12 +23,14 @@ def gives_label_away(values: Floats, is_category: bool, y: Ints) -> bool:
     if np.bincount(y, minlength=2).min() < _FEWEST_ROWS or is_gap.mean() > 0.5:
         return False
     distinct, codes = np.unique(values, return_inverse=True)
-    if (is_category or len(distinct) <= 10) and _codes_give_away(codes, y):
+    if is_category or len(distinct) <= _MOST_GRADES:
+        return _codes_give_away(codes, y)
+    if len(distinct) <= _MOST_CODES and _codes_give_away(codes, y, _NUMBER_AUC):
         return True
-    return not is_category and abs(auc(Sample.of(values, y)).value - 0.5) >= _NUMBER_AUC - 0.5
+    return abs(auc(Sample.of(values, y)).value - 0.5) >= _NUMBER_AUC - 0.5
 
 
-def _codes_give_away(codes: Ints, y: Ints) -> bool:
+def _codes_give_away(codes: Ints, y: Ints, least_auc: float = _CATEGORY_AUC) -> bool:
     rows, cases = np.bincount(codes), np.bincount(codes, y)
     if np.count_nonzero(rows) < 2 or np.bincount(y, minlength=2).min() < _FEWEST_ROWS:
         return False
@@ -37,4 +41,4 @@ def _codes_give_away(codes: Ints, y: Ints) -> bool:
     risk = (ill[other_half] + y.mean()) / (seen[other_half] + 1)
     value = auc(Sample.of(risk, y)).value
     is_one_sided = ((rows >= _FEWEST_ROWS) & ((cases == rows) | (cases == 0))).any()
-    return value >= (_ONE_SIDED_AUC if is_one_sided and len(rows) == 2 else _CATEGORY_AUC)
+    return value >= (_ONE_SIDED_AUC if is_one_sided and len(rows) == 2 else least_auc)

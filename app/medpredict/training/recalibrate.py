@@ -10,7 +10,7 @@ from medpredict.files.labelled_rows import ReadOptions, read_cohort
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.calibration import UNCHANGED, Calibration
-from medpredict.model.history import History, LineageStep
+from medpredict.model.history import History, LineageStep, horizon_of
 from medpredict.model.predictor import Predictor
 from medpredict.study.circumstances import question_the_design
 from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
@@ -69,7 +69,7 @@ def recalibrate(
     cohort, sample = below_diagnostic_levels(task, everyone, whole)
     if not force:
         guards.refuse_reversed_labels(task, cohort, sample.risk)
-        guards.refuse_unclear_horizon(cohort, sample)
+        guards.refuse_unclear_horizon(cohort, sample, horizon_of(parent.history))
         guards.refuse_few_events(sample)
         guards.refuse_useless(auc(sample).as_figure())
 
@@ -101,6 +101,8 @@ def recalibrate(
         "before": before,
         "after": performance["figures"],
     }
+    if follow_up := cohort.follow_up:
+        step["follow_up"] = {"time_column": follow_up.column, "horizon": follow_up.horizon}
     history: History = {
         **parent.history,
         "threshold": rule.describe(threshold, performance["figures"]),

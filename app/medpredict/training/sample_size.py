@@ -22,9 +22,11 @@ def patients_needed(parameters: int, prevalence: float, log_loss: float) -> int:
     return math.ceil(max(against_overfitting, for_overall_risk))
 
 
-def sample_size_note(parameters: int, by_class: tuple[int, int], log_loss: float) -> str | None:
-    patients, rarer = sum(by_class), min(by_class)
-    needed = patients_needed(parameters, rarer / patients, log_loss)
+def sample_size_note(
+    parameters: int, patients: int, by_class: tuple[int, int], log_loss: float
+) -> str | None:
+    rarer = min(by_class)
+    needed = patients_needed(parameters, rarer / sum(by_class), log_loss)
     if patients < needed:
         return (
             f"There are few events: for {parameters:,} parameters, Riley's criteria advise "

@@ -194,7 +194,7 @@ class Checks:
         )
 
     def _describe_slope(self) -> str:
-        how = "too extreme" if self._slope.value < 1 else "too close to the average"
+        how = "too extreme" if self._slope.value < 1 else "not spread widely enough"
         return f"Its risks are {how} (calibration slope {self._slope}, where 1 is right)."
 
     def _off_in_groups(self) -> tuple[list[str], list[str]]:

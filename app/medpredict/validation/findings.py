@@ -42,7 +42,7 @@ _MEANINGS: dict[Code, tuple[Conclusion, str]] = {
     "no_net_benefit": ("does_not_fit", f"{_DOES_NOT_FIT}: at this threshold, it does harm."),
     "ranking_only": ("inconclusive", "This is a score in points, so only its ranking is judged."),
     "design_unclear": ("inconclusive", f"{_CANNOT_TELL}: they look picked by their outcome."),
-    "horizon_unclear": ("inconclusive", f"{_CANNOT_TELL}: the horizon may be in another unit."),
+    "horizon_unclear": ("inconclusive", f"{_CANNOT_TELL}: the horizon may be wrong."),
     "imprecise": ("inconclusive", f"{_CANNOT_TELL}: the intervals are too wide."),
     "few_events": ("inconclusive", f"{_CANNOT_TELL}: there are too few of them."),
     "subgroup_doubtful": ("fits", f"{_FITS} as a whole, but may be wrong for a group."),
@@ -75,6 +75,6 @@ def conclude(found: Mapping[Code, str]) -> Judgement:
     if codes[:1] == ["miscalibrated"] and "design_unclear" in found:
         verdict = f"{_DOES_NOT_FIT}, unless the rows were picked by their outcome."
     if conclusion == "does_not_fit" and "horizon_unclear" in found:
-        verdict = f"{_DOES_NOT_FIT}, unless the horizon is in another unit than the follow-up."
+        verdict = f"{_DOES_NOT_FIT}, unless its risk is for another length of time."
     findings: list[Finding] = [{"code": code, "message": found[code]} for code in codes]
     return {"conclusion": conclusion, "verdict": verdict, "findings": findings}
