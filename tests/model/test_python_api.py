@@ -10,7 +10,7 @@ import pytest
 
 import medpredict
 from medpredict import InputError
-from medpredict.bundled.simulate import simulate
+from medpredict.bundled.simulate import simulate, simulate_csv
 from tests.helpers import DIABETES, PATIENT, ROOT, ROW, listed
 
 MODEL = medpredict.load("diabetes")
@@ -83,7 +83,7 @@ def test_an_unknown_model_is_named_with_the_known_ones():
 
 def test_the_docs_page_runs_with_dask_on_a_real_local_cluster(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    FRAME.assign(outcome=y).to_csv(tmp_path / "cohort.csv", index=False)
+    (tmp_path / "cohort.csv").write_bytes(simulate_csv(600, seed=1))
     body = "\n".join(block for block in blocks if "pyspark" not in block).replace("\n", "\n    ")
     check = "assert risks.tolist() == model.predict(frame).probability.tolist()"
     (tmp_path / "page.py").write_text(f"if __name__ == '__main__':\n    {body}\n    {check}\n")

@@ -240,7 +240,12 @@ def test_a_locked_log_means_503_and_neither_freezes_nor_holds_the_worker(path):
     with medpredict(audit_log=path, audit_timeout=0.3) as server, path.open("ab") as other:
         client = server.client
         fcntl.flock(other, fcntl.LOCK_EX)
-        assert client.post(ONE, json=PATIENT | {"id": "lost"}, timeout=5).status_code == 503
+        refused = client.post(ONE, json=PATIENT | {"id": "lost"}, timeout=5)
+        for reply in (refused, client.get("/ready")):
+            [problem] = reply.json()["detail"]
+            assert (reply.status_code, problem["type"]) == (503, "audit_failed")
+            assert problem["msg"].startswith("The audit log cannot be written")
+        assert "Locked or stalled" in server.log
         assert (readiness(client), client.get("/health").status_code) == ({503}, 200)
         fcntl.flock(other, fcntl.LOCK_UN)
         eventually(lambda: readiness(client) == {200})

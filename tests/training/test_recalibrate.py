@@ -5,7 +5,7 @@ import statsmodels.api as sm
 from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 
-from medpredict import InputError, evaluate, load, recalibrate
+from medpredict import InputError, evaluate, load, recalibrate, train
 from medpredict.bundled.simulate import simulate
 from medpredict.model.calibration import Calibration
 from tests.helpers import DIABETES
@@ -108,3 +108,59 @@ def test_a_calibrated_explanation_adds_up(unit):
     assert new[:, 0] / new[:, 1] == pytest.approx([-4, -1, -20])
     if unit == "probability":  # a row that is at the base has the factor of the slope there
         assert new[1, 0] == pytest.approx(0.1 * 1.4 * new_base * (1 - new_base) / 0.21, rel=1e-4)
+
+
+def notes_on(rows, model=MODEL, **options):
+    notes = recalibrate(model, rows, **options).card["notes"]
+    return " ".join(note for note in notes if note.startswith("In recalibration: "))
+
+
+def frame_of(X, y):
+    return pd.DataFrame(X, columns=DIABETES.names).assign(outcome=y)
+
+
+def test_many_bad_rows_stop_it_until_they_are_skipped():
+    rows = frame_of(*simulate(1000, seed=1))
+    rows.loc[:99, "glucose"] = np.nan
+    with pytest.raises(InputError, match="skip_bad_rows=True"):
+        recalibrate(MODEL, rows)
+    assert "Skipped 100 of the rows" in notes_on(rows, skip_bad_rows=True)
+
+
+def test_the_card_says_how_the_rows_were_taken():
+    rows = frame_of(*simulate(3000, seed=1))
+    balanced = rows.groupby("outcome").head(600)
+    assert "taken to be a whole cohort" in notes_on(balanced)
+    adapted = recalibrate(MODEL, balanced, prevalence=0.08, sensitivity=0.95)
+    assert "a prevalence of 8%" in adapted.card["notes"][-1]
+    assert adapted.card["notes"][: len(MODEL.card["notes"])] == MODEL.card["notes"]
+    assert adapted.card["threshold"]["value"] == adapted.threshold
+    assert adapted.card["performance"]["method"].startswith("5-fold cross-validation of the update")
+    X, y = simulate(20_000, seed=2, prevalence=0.08)
+    result = evaluate(adapted, X, labels=y)
+    assert result["figures"]["observed_expected"]["value"] == pytest.approx(1, abs=0.1)
+    assert result["figures"]["sensitivity"]["value"] == pytest.approx(0.95, abs=0.02)
+    assert result["shifted"] == []
+
+
+def test_the_card_says_if_the_model_was_trained_on_the_rows():
+    own, other = (frame_of(*simulate(800, seed)) for seed in (1, 2))
+    model = train("diabetes", own, options={"trees": 10})
+    assert "trained on some of these rows" in notes_on(own, model)
+    assert "trained on" not in notes_on(other, model)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "isotonic"}, "The methods are intercept, slope and none"),
+        ({"if_version": "0" * 12}, f"is version {MODEL.version}"),
+        ({"prevalence": 0}, "prevalence must be a share"),
+        ({"prevalence": 1}, "prevalence must be a share"),
+        ({"method": "slope", "force": True}, "too unlike the model's risks"),
+    ],
+)
+def test_what_cannot_be_done_is_named(options, message):
+    X, y = simulate(500, seed=1)
+    with pytest.raises(InputError, match=message):
+        recalibrate(MODEL, X, labels=1 - y, **options)

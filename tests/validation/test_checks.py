@@ -10,6 +10,7 @@ from scipy.stats import binom, norm
 from medpredict.validation.checks import Checks, Group, cautious_auc
 from medpredict.validation.evidence import gap, sure_among
 from medpredict.validation.findings import conclude
+from medpredict.validation.privacy import differ_by_a_few
 from medpredict.validation.sample import Sample
 
 LOG_ODDS = -1 + 1.3 * norm.ppf((np.arange(20) + 0.5) / 20)
@@ -241,3 +242,10 @@ def test_the_conclusion_follows_from_the_findings(codes, kept, conclusion, words
     expected = (codes if kept is None else kept).split()
     assert judged["findings"] == [{"code": code, "message": code.upper()} for code in expected]
     assert (judged["conclusion"], words in judged["verdict"]) == (conclusion, True)
+
+
+@pytest.mark.parametrize("design", [{}, {"patient": np.arange(400) // 2}], ids=["rows", "visits"])
+def test_groups_that_differ_by_one_to_four_patients_are_told(design):
+    sample, step = constant(0.3, 120, 400, **design), 2 if design else 1
+    told = [differ_by_a_few(sample, np.arange(100), np.arange(100 + step * n)) for n in range(7)]
+    assert told == [False, True, True, True, True, False, False]
