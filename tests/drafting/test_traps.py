@@ -233,3 +233,12 @@ def test_a_strong_score_of_ten_grades_stays_and_a_length_of_follow_up_goes(draft
     task, said = draft(rows)
     assert task.names == ("age", "marker", "cell_size")
     assert "Strong by itself: 'cell_size' (AUC 0.98)" in said
+
+
+@pytest.mark.parametrize(("header", "stays"), [("edrel", False), ("CD4 (cells/µL)", True)])
+def test_a_length_of_follow_up_under_any_name_is_told_by_its_values(draft, rows, header, stays):
+    rng = np.random.default_rng(0)
+    rows[header] = np.where(rows.gout, rng.exponential(400, N), rng.uniform(0, 5000, N)).round()
+    rows["haemoglobin"] = rng.normal(14 - 2.5 * rows.gout, 1.2).round(1)
+    task, _ = draft(rows)
+    assert (len(task.names), task.names[-1]) == (3 + stays, "haemoglobin")

@@ -242,3 +242,10 @@ def test_an_exact_ratio_of_controls_cannot_earn_a_fit():
     assert evaluate(MODEL, rows, prevalence=1 / 3)["conclusion"] == "fits"
     assert evaluate(MODEL, rows, prevalence=0.1)["conclusion"] == "does_not_fit"
     assert evaluate(MODEL, rows[1:])["conclusion"] == "fits"
+
+
+def test_unknown_labels_may_mean_that_another_column_is_the_outcome():
+    rows = cohort(200).rename(columns={"outcome": "dm_5y"})
+    rows["class"] = np.resize(["inpatient", "outpatient"], 200)
+    with pytest.raises(InputError, match=r"another column holds the outcome.*label_column"):
+        evaluate(MODEL, rows)

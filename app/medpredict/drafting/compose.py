@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medpredict.drafting import naming
+from medpredict.drafting.afterwards import known_only_afterwards
 from medpredict.drafting.disease import label_keys
 from medpredict.drafting.gaps import settle_gaps
 from medpredict.drafting.guessing import Guess, guess_feature
@@ -34,11 +35,6 @@ from medpredict.task.definition import Task
 from medpredict.task.feature import Feature, TaskError
 from medpredict.task.names import LONGEST_NAME, Names, normalise_name, words_of
 from medpredict.task.toml_file import comment, task_text
-from medpredict.training.leaks import gives_label_away
-from medpredict.validation.figures import auc
-from medpredict.validation.sample import Sample
-
-_FOLLOW_UP = "it may be a time that is known only afterwards, as the length of follow-up is"
 
 
 class Draft(NamedTuple):
@@ -87,7 +83,7 @@ def draft_task(
         return task, read_cohort(task, content, training=True, sheet=sheet, encoding=encoding)
 
     task, cohort = task_and_cohort(features)
-    if late := _known_only_afterwards(task, cohort, header):
+    if late := known_only_afterwards(task, cohort, header):
         decisions += [f"Left out {quoted(name)}: {why}." for name, why in late.items()]
         task, cohort = task_and_cohort([f for f in features if f.name not in late])
     task, on_gaps = settle_gaps(task, cohort, gaps)
@@ -178,20 +174,3 @@ def _feature(header: str, stem: str, unit: str, guess: Guess, others: list[Featu
     feature = Feature(name=name, unit=unit or None, spellings=spellings, guessed=True, **guess.keys)
     title = naming.title_of(stem)
     return feature if title in ("", feature.label) else replace(feature, title=title)
-
-
-def _known_only_afterwards(task: Task, cohort: Cohort, header: list[str]) -> dict[str, str]:
-    """The features whose values show that, each with the reason."""
-    found, durations = {}, [f.name for f in task.features if naming.names_a_duration(f.label)]
-    for feature, values in zip(task.features, cohort.X.T, strict=True):
-        known = ~np.isnan(values)
-        if gives_label_away(values, bool(feature.levels), cohort.y):
-            found[feature.name] = "it gives the label away, so it is probably known only afterwards"
-        elif feature.name in durations and known.any():
-            ranking = auc(Sample.of(values[known], cohort.y[known]))
-            if ranking.value < 0.47 or feature.label.casefold() == "time":
-                found[feature.name] = _FOLLOW_UP
-    # Where one time is known only afterwards, so are the others, such as the time to a treatment.
-    if _FOLLOW_UP in found.values() or any(map(naming.names_a_later_time, header)):
-        found = dict.fromkeys(durations, _FOLLOW_UP) | found
-    return found

@@ -21,7 +21,7 @@ _OUTCOME = re.compile(
 )
 _HISTORY = {"family", "history", "prior", "previous", "father", "mother", "baseline"}
 _LENGTH_OF_STAY = re.compile(r"(\w+ )*(los|length of stay)( \w+)*")
-_DURATION = re.compile(r"(?!pro ?time)\w{0,4} ?time ?\w{0,6}|days?|months?|t ?\d?|tte|stop")
+_DURATION = re.compile(r"(?!pro ?time)\w{0,4} ?time ?\w{0,6}|days?|months?|t ?\d?|tte|start|stop")
 
 
 def split_unit(header: str) -> tuple[str, str]:

@@ -212,6 +212,8 @@ def _meanings(
         why = f" Copies of this data disagree: in some {task.labels[1]} is 0, in others 1."
     message = f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with"
     choice = {"labels": given[:10]}
-    raise InputError(
-        [Problem(("body",), message, "unknown_labels", {"positive_label": "VALUE"}, choice)]
-    )
+    problems = [Problem(("body",), message, "unknown_labels", {"positive_label": "VALUE"}, choice)]
+    if column != quoted(GIVEN_LABELS):
+        other = "If another column holds the outcome, name that one with"
+        problems.append(Problem(("body",), other, "no_label", {"label_column": "NAME"}))
+    raise InputError(problems)
