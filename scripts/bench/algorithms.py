@@ -68,5 +68,5 @@ def logistic_fit(_: Path) -> Iterator[Result]:
         a, *times = in_turn(ours, *(partial(peer.fit, X, y) for peer in peers.values()))
         b, solver = min(zip(times, peers, strict=True))
         error = np.abs(ours().predict(X) - peers[solver].predict_proba(X)[:, 1]).mean()
-        require(error < 0.005, "the logistic fits' agreement")
+        require(error < 0.01, "the logistic fits' agreement")  # liblinear penalises the intercept
         yield Result(f"Logistic fit, {len(y):,} rows", "s", a, f"scikit-learn, {solver}", b)

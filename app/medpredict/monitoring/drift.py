@@ -11,6 +11,7 @@ from medpredict.monitoring.sharing import Counts, Series
 
 # Rows are counted at least this many at a time, so that polling shows no single patient's values.
 STEP = 50
+_VALUES_HELD = 1 << 17  # until the counts are read, since many rows at once cost less
 _RARELY = 0.02  # the share of patients in all of an example's bins
 _ROWS_TO_ALERT = 500  # the fewest that the rule in deploy/prometheus/alerts.yml judges
 
@@ -32,17 +33,11 @@ class DriftCounter:
 
     def add(self, X: Floats) -> None:
         self._held.append(X)
-        if sum(map(len, self._held)) >= STEP:
-            X, self._held = np.concatenate(self._held), []
-            for example in self._examples:
-                X = _without(example, X)
-            if len(X) < STEP:
-                self._held = [X]
-                return
-            self._rows += len(X)
-            self._counts += self.predictor.profile.count(X)
+        if sum(each.size for each in self._held) >= _VALUES_HELD:
+            self._count_held()
 
     def counters(self) -> Counts:
+        self._count_held()
         counters = Counts()
         counters["drift_rows", *self._labels] = self._rows
         for (feature, name), count in zip(self._bins, self._counts.tolist(), strict=True):
@@ -69,6 +64,18 @@ class DriftCounter:
             for name, share in zip(names, counts / counts.sum(), strict=True):
                 gauges["training_share", *self._labels, feature, name] = share
         return gauges
+
+    def _count_held(self) -> None:
+        if sum(map(len, self._held)) < STEP:
+            return
+        X, self._held = np.concatenate(self._held), []
+        for example in self._examples:
+            X = _without(example, X)
+        if len(X) < STEP:
+            self._held = [X]
+            return
+        self._rows += len(X)
+        self._counts += self.predictor.profile.count(X)
 
 
 def _telling_examples(predictor: Predictor) -> Iterator[Floats]:

@@ -18,8 +18,7 @@ LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5
 
 _BUCKETS = [*map(str, LATENCY_BOUNDS), "+Inf"]
 _BANDS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
-_PENDING_BYTES = 4 << 20  # NumPy counts this much of answers in little more time than one answer
-_BYTES_A_ROW, _BYTES_A_BATCH = 500, 5000  # roughly, besides the values
+_BLOCK_ROWS = 256  # NumPy counts this many rows in little more time than one
 
 
 class Metrics:
@@ -33,7 +32,7 @@ class Metrics:
         self._requests: dict[tuple[str, int, int], int] = defaultdict(int)
         self._seconds: dict[tuple[str, int], float] = defaultdict(float)
         self._pending: deque[tuple[Predictor, Predictions]] = deque()
-        self._pending_bytes = 0
+        self._pending_rows = 0
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         """Only the event loop calls this."""
@@ -42,9 +41,8 @@ class Metrics:
 
     def count_predictions(self, predictor: Predictor, predictions: Predictions) -> None:
         self._pending.append((predictor, predictions))
-        overhead = _BYTES_A_BATCH + _BYTES_A_ROW * len(predictions)
-        self._pending_bytes += predictions.X.nbytes + overhead
-        if self._pending_bytes >= _PENDING_BYTES:
+        self._pending_rows += max(len(predictions), 1)  # an empty batch takes memory too
+        if self._pending_rows >= _BLOCK_ROWS:
             self._count_pending()
 
     def count_refused(self, model: str, by_feature: Mapping[str, int]) -> None:
@@ -100,7 +98,7 @@ class Metrics:
 
     def _count_pending(self) -> None:
         with self._lock:
-            self._pending_bytes = 0
+            self._pending_rows = 0
             alike = defaultdict(list)  # a file that gives limits has a flagger with more warnings
             while self._pending:
                 predictor, predictions = self._pending.popleft()

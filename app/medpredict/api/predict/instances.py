@@ -43,7 +43,9 @@ class InstanceReader:
 
     @cached_property
     def _validate_patient(self) -> Callable[[Any], dict[str, Any]]:
-        return TypeAdapter(self.types.patient).validator.validate_python
+        """`_read` has checked the keys by then, and pydantic's check of them is slow."""
+        validate = TypeAdapter(self.types.patient).validator.validate_python
+        return lambda patient: validate(patient, extra="ignore")
 
     @cached_property
     def _validate_rows_and_ids(self) -> Callable[[Any], tuple[list[FeatureValues], list[Id]]]:
