@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 
 from medpredict import InputError, evaluate, load, recalibrate, train
+from medpredict.bundled import bundled_rows
 from medpredict.bundled.simulate import simulate
 from medpredict.model.calibration import Calibration
 from tests.helpers import DIABETES
@@ -164,3 +167,16 @@ def test_what_cannot_be_done_is_named(options, message):
     X, y = simulate(500, seed=1)
     with pytest.raises(InputError, match=message):
         recalibrate(MODEL, X, labels=1 - y, **options)
+
+
+def test_a_new_slope_raises_the_odds_ratios_to_its_power():
+    model = load("breast-cancer")
+    rows = pd.read_csv(io.BytesIO(bundled_rows("breast-cancer"))).drop(columns="diagnosis")
+    truth = expit(0.5 * logit(model.predict(rows).probability.clip(1e-9, 1 - 1e-9)))
+    y = np.random.default_rng(0).random(len(rows)) < truth
+    child = recalibrate(model, rows, labels=np.where(y, "malignant", "benign"), method="slope")
+    old, new = (
+        np.array([each["odds_ratio"]["value"] for each in m.card["odds_ratios"]])
+        for m in (model, child)
+    )
+    assert new == pytest.approx(old**child.calibration.slope, rel=0.01)

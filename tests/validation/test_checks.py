@@ -5,12 +5,13 @@ import re
 import numpy as np
 import pytest
 from scipy.special import expit, logit
-from scipy.stats import binom, norm
+from scipy.stats import binom, norm, t
 
 from medpredict.validation.checks import Checks, Group, cautious_auc
 from medpredict.validation.evidence import gap, sure_among
 from medpredict.validation.findings import conclude
-from medpredict.validation.privacy import differ_by_a_few
+from medpredict.validation.intervals import widening
+from medpredict.validation.privacy import differ_by_a_few, pool_small_groups
 from medpredict.validation.sample import Sample
 
 LOG_ODDS = -1 + 1.3 * norm.ppf((np.arange(20) + 0.5) / 20)
@@ -249,3 +250,24 @@ def test_groups_that_differ_by_one_to_four_patients_are_told(design):
     sample, step = constant(0.3, 120, 400, **design), 2 if design else 1
     told = [differ_by_a_few(sample, np.arange(100), np.arange(100 + step * n)) for n in range(7)]
     assert told == [False, True, True, True, True, False, False]
+
+
+def test_an_interval_that_rests_on_a_few_heavy_patients_is_students():
+    """Equal influence leaves only Bessel's correction. 5 heavy among 100 give 2 / 0.19 freedoms."""
+    influence = np.array([np.ones(100), 3.0 * (np.arange(100) < 5)])
+    expected = np.sqrt(100 / 99) * np.array([1, t.ppf(0.975, 2 / 0.19) / norm.ppf(0.975)])
+    assert widening(influence) == pytest.approx(expected, rel=0.002)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_group_whose_gap_is_tiny_beside_the_prevalence_is_no_fault(flip):
+    risk = np.repeat([0.01, 0.5], 40_000)
+    y = np.concatenate([np.arange(40_000) < 400, np.arange(40_000) % 2])
+    sample = Sample.of(1 - risk, 1 - y) if flip else Sample.of(risk, y)
+    groups = [Group("ward", "a", np.arange(20_000))]
+    assert "subgroup_miscalibrated" not in found(sample, None, groups)
+
+
+def test_groups_of_five_patients_are_the_smallest_that_are_kept():
+    rows = {"a": np.arange(5), "b": np.arange(5, 9), "c": np.arange(9, 10), "d": np.arange(10, 50)}
+    assert [*pool_small_groups(constant(0.3, 15, 50), rows)] == ["a", "d", "(rarer values)"]
