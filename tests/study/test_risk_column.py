@@ -249,3 +249,11 @@ def test_a_measurement_in_percent_is_not_silently_taken_for_a_risk():
         evaluate_risks(RISK, Y, 0.2, against=hba1c)
     assert evaluate_risks(RISK, Y, 0.2, against=hba1c, against_scale="percent")["against"]
     assert evaluate_risks(hba1c.rename("PCT (ng/mL)"), Y)["risk_column"]["scale"] == "points"
+
+
+def test_a_risk_that_equals_the_threshold_is_flagged_in_every_table():
+    risk = RISK.round(1).clip(0.1, 0.9)
+    result = evaluate_risks(risk, Y, 0.2)
+    [row] = (row for row in result["thresholds"] if row["threshold"] == 0.2)
+    assert row["sensitivity"] == pytest.approx(metrics.recall_score(Y, risk >= 0.2), abs=1e-6)
+    assert result["confusion_matrix"]["true_positive"] == ((risk >= 0.2) & (Y == 1)).sum()
