@@ -23,9 +23,10 @@ def gives_label_away(values: Floats, is_category: bool, y: Ints) -> bool:
     if np.bincount(y, minlength=2).min() < _FEWEST_ROWS or is_gap.mean() > 0.5:
         return False
     distinct, codes = np.unique(values, return_inverse=True)
-    if is_category or len(distinct) <= _MOST_GRADES:
+    if is_category:
         return _codes_give_away(codes, y)
-    if len(distinct) <= _MOST_CODES and _codes_give_away(codes, y, _NUMBER_AUC):
+    least_auc = _CATEGORY_AUC if len(distinct) <= _MOST_GRADES else _NUMBER_AUC
+    if len(distinct) <= _MOST_CODES and _codes_give_away(codes, y, least_auc):
         return True
     return abs(auc(Sample.of(values, y)).value - 0.5) >= _NUMBER_AUC - 0.5
 
