@@ -34,13 +34,9 @@ def is_error(cell: str) -> bool:
     return bool(_ERROR.fullmatch(cell.strip()))
 
 
-def is_limit(cell: str) -> bool:
+def is_limit(cell: str, signs: tuple[str, ...] = _LIMIT_SIGNS) -> bool:
     """Whether it is a laboratory's limit, such as `<0.5`, which is read as that number."""
-    return cell.lstrip().startswith(_LIMIT_SIGNS) and is_number(cell)
-
-
-def _is_upper_limit(cell: str) -> bool:
-    return cell.lstrip().startswith(_BELOW) and is_number(cell)
+    return cell.lstrip().startswith(signs) and is_number(cell)
 
 
 def is_number(cell: str) -> bool:
@@ -162,7 +158,7 @@ def _without_false_diagnoses(
         return values
     reached = np.flatnonzero(feature.in_own_unit(values, factor) >= feature.diagnostic_from)
     values = values.copy()
-    values[[at for at in reached.tolist() if _is_upper_limit(cells[at])]] = math.inf
+    values[[at for at in reached.tolist() if is_limit(cells[at], _BELOW)]] = math.inf
     return values
 
 
@@ -220,7 +216,7 @@ class RowParser:
                 f"{feature.name} is an uncalculated formula: turn on automatic calculation, and "
                 "save the file again."
             )
-        if feature.diagnostic_from is not None and _is_upper_limit(cells[placement.column]):
+        if feature.diagnostic_from is not None and is_limit(cells[placement.column], _BELOW):
             return (
                 f"{feature.name} is only known to be under a limit, which does not show if it "
                 "meets the diagnostic criterion. Give the measured value."

@@ -199,6 +199,7 @@ def _running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
 
 
 def _from_zero(values: Ints) -> Ints:
+    """Running sums that start at 0. `np.cumulative_sum` would copy them to put the 0 in front."""
     sums = np.empty(len(values) + 1, values.dtype)
     sums[0] = 0
     np.add.accumulate(values, dtype=values.dtype, out=sums[1:])

@@ -78,13 +78,13 @@ def question_the_design(found: dict[Code, str], checks: Checks, outcomes: Ints) 
     An exact ratio of controls to cases makes that so likely that the mean risk is not judged. It
     can make right risks look wrong, and risks that are too high look right.
     """
+    if "labels_reversed" in found:
+        return found
     observed, expected, _ = checks.mean
     is_enriched = checks.mean_is_off and (observed > expected) == (expected < 0.5)
     rarer, commoner = sorted(np.bincount(outcomes).tolist())
     ratio, remainder = divmod(commoner, rarer)
     is_exact = not remainder and ratio <= _MOST_CONTROLS_A_CASE
-    if "labels_reversed" in found:
-        return found
     would_mislead = is_enriched or conclude(found)["conclusion"] == "fits"
     if is_exact and would_mislead and not checks.slope_is_wrong:
         void = "miscalibrated", "slightly_miscalibrated", "no_net_benefit", "imprecise"
