@@ -27,14 +27,14 @@ import numpy as np
 
 from medpredict.bundled import bundled_rows
 from medpredict.errors import MedpredictError
-from medpredict.files.scoring import blocks_to_score
-from medpredict.files.table import Table
-from medpredict.files.writers.csv_writer import CsvWriter
-from medpredict.files.writers.parquet_writer import ParquetWriter
-from medpredict.files.writers.xlsx_writer import XlsxWriter
 from medpredict.model.plain_data import checksum
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, load
+from medpredict.tables.scoring import blocks_to_score
+from medpredict.tables.table import Table
+from medpredict.tables.writers.csv_writer import CsvWriter
+from medpredict.tables.writers.parquet_writer import ParquetWriter
+from medpredict.tables.writers.xlsx_writer import XlsxWriter
 from medpredict.task.toml_file import read_task
 from scripts.formats import FORMATS
 from scripts.launch import medpredict

@@ -10,8 +10,8 @@ import numpy as np
 from medpredict.bundled.simulate import simulate
 from medpredict.ml import solvers
 from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.validation.figures import auc, log_losses
-from medpredict.validation.sample import Sample
+from medpredict.stats.figures import auc, log_losses
+from medpredict.stats.sample import Sample
 from scripts.tasks import TASKS, fit, training_rows
 
 TRAINING_ROWS = 400

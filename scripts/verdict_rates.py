@@ -12,14 +12,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from medpredict.evaluation.checks import Checks, Group
+from medpredict.evaluation.circumstances import question_the_design
+from medpredict.evaluation.verdict import conclude
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import shift_to_mean, sigmoid
-from medpredict.study.circumstances import question_the_design
-from medpredict.validation.censoring import Censoring
-from medpredict.validation.checks import Checks, Group
-from medpredict.validation.figures import figures_of
-from medpredict.validation.findings import conclude
-from medpredict.validation.sample import Sample
+from medpredict.stats.censoring import Censoring
+from medpredict.stats.figures import figures_of
+from medpredict.stats.sample import Sample
 
 Design = Literal["cohort", "visits", "case-control", "censored"]
 Fault = Literal["none", "slope", "mean", "group"]

@@ -8,13 +8,12 @@ from medpredict.errors import InputError, MedpredictError, ModelFileError, Verdi
 if TYPE_CHECKING:
     from medpredict.api.app import create_app
     from medpredict.building.assembly import build
+    from medpredict.evaluation.evaluate import evaluate, evaluate_risks
+    from medpredict.evaluation.report import report
     from medpredict.model.predictor import Predictor
     from medpredict.model.results import Predictions
     from medpredict.model.store import load, save
     from medpredict.settings import Settings
-    from medpredict.study.evaluate import evaluate
-    from medpredict.study.given_risks import evaluate_risks
-    from medpredict.study.report import report
     from medpredict.training.fit import train
     from medpredict.training.recalibrate import recalibrate
 
@@ -46,11 +45,11 @@ _MODULES = {
     "Settings": "settings",
     "build": "building.assembly",
     "create_app": "api.app",
-    "evaluate": "study.evaluate",
-    "evaluate_risks": "study.given_risks",
+    "evaluate": "evaluation.evaluate",
+    "evaluate_risks": "evaluation.evaluate",
     "load": "model.store",
     "recalibrate": "training.recalibrate",
-    "report": "study.report",
+    "report": "evaluation.report",
     "save": "model.store",
     "train": "training.fit",
 }

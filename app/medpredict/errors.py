@@ -1,7 +1,11 @@
-"""The errors that this package raises on purpose. Their text is meant for the user."""
+"""The errors that this package raises on purpose. Their text is meant for the user.
+
+The optional dependencies, which the plain install leaves out.
+"""
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,6 +13,8 @@ MAX_PROBLEMS = 20
 
 Location = tuple[str | int, ...]
 Options = Mapping[str, Any]
+
+_MODULES = {"onnx": "onnxruntime", "parquet": "pyarrow", "stats": "pyreadstat"}
 
 
 def as_keywords(options: Options) -> str:
@@ -115,3 +121,13 @@ def listed(words: Iterable[str], most: int = 12) -> str:
 def percent(share: float) -> str:
     """With one decimal, or with as many as it takes to show a digit of a small share."""
     return f"{100 * share:.2g}%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Say what to install if the extra is absent. `purpose` is like "Reading Parquet"."""
+    if find_spec(_MODULES[extra]) is None:
+        raise InputError(
+            f"{purpose} needs {_MODULES[extra]}. In a checkout of medpredict, install it with: "
+            f'pip install ".[{extra}]"',
+            "missing_extra",
+        )

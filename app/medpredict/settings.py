@@ -10,7 +10,7 @@ from pydantic import AliasChoices, Field, PositiveInt, ValidationError, field_va
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from medpredict.errors import MedpredictError
-from medpredict.files import MAX_UNPACKED_BYTES
+from medpredict.tables import MAX_UNPACKED_BYTES
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

@@ -10,8 +10,8 @@ import numpy as np
 import shap
 
 from medpredict.model.store import load
-from medpredict.validation.figures import auc
-from medpredict.validation.sample import Sample
+from medpredict.stats.figures import auc
+from medpredict.stats.sample import Sample
 from scripts.bench.measure import Result, in_turn, require
 from scripts.bench.peers.onnx_service import OnnxModel
 from scripts.bench.workloads import bundled, peer_forest, peer_logistic, peer_model, rows

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 import medpredict
-from medpredict.files.readers import formats
+from medpredict.tables.readers import formats
 from tests.helpers import BREAST, DIABETES, ROW, as_csv, as_workbook, example, in_process
 
 BREAST_ROW = example(BREAST, next(iter(BREAST.examples)))

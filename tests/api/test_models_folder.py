@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from medpredict import ModelFileError, Settings, create_app, load, save, train
-from medpredict.api import registry
+from medpredict.api import state as registry
 from medpredict.bundled.simulate import simulate
 from tests.helpers import DIABETES, PATIENT, eventually, in_process, metric
 

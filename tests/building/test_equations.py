@@ -15,11 +15,11 @@ import statsmodels.formula.api as smf
 from medpredict import InputError, build, evaluate, load, recalibrate, report, save, train
 from medpredict.building.writing_out import as_equation
 from medpredict.bundled import bundled_rows
-from medpredict.model.calibration import Calibration
+from medpredict.model.predictor import Calibration
 from medpredict.task.toml_file import parse_task, task_text
 from scripts.fuzz import fuzz_expressions
-from tests.drafting.test_drafts import HEART, cohort
 from tests.helpers import ROOT, command, from_csv, in_process, run
+from tests.training.test_drafts import HEART, cohort
 
 FRAMINGHAM = ROOT / "docs/examples/framingham.toml"
 PUBLISHED = [FRAMINGHAM, *sorted(Path(__file__).with_name("published").iterdir())]

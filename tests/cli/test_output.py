@@ -14,8 +14,7 @@ import pytest
 
 from medpredict.atomic import replacing
 from medpredict.bundled.simulate import simulate_csv
-from medpredict.model.folder import install
-from medpredict.model.store import load
+from medpredict.model.store import install, load
 from scripts.launch import MEDPREDICT
 from tests.helpers import HEADER, LINE, command, run
 

@@ -12,7 +12,7 @@ from medpredict.ml.additive import AdditiveRecipe
 from medpredict.ml.estimator import Column
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.training.sample_size import patients_needed
+from medpredict.training.guards import patients_needed
 
 
 def draw(log_odds, n, seed):
@@ -93,6 +93,6 @@ def test_a_wide_model_is_the_same_with_a_plain_inverse(monkeypatch):
     X = rng.normal(size=(400, 1)) + 0.05 * rng.normal(size=(400, 110))  # nearly collinear
     y = (rng.random(400) < expit(2 * X[:, 0])).astype(int)
     by_halves = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
-    monkeypatch.setattr("medpredict.ml.smoothing._inverse", np.linalg.inv)
+    monkeypatch.setattr("medpredict.ml.additive._inverse", np.linalg.inv)
     plain = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
     assert by_halves == pytest.approx(plain, abs=1e-7)

@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 
 from medpredict import build, load, save, train
-from medpredict.model.calibration import Calibration
+from medpredict.model.predictor import Calibration
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 

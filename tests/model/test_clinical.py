@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 from medpredict import evaluate, load, train
 from medpredict.bundled.simulate import simulate
-from medpredict.model.calibration import Calibration
+from medpredict.model.predictor import Calibration
 from scripts.tasks import fit
 from scripts.textbook import TEXTBOOK_FOREST
 from tests.helpers import DIABETES, HEADER, LINE, PATIENT, ROW, from_csv, in_process

@@ -12,8 +12,8 @@ import pytest
 from medpredict import InputError, save, train
 from medpredict.bundled.simulate import simulate
 from medpredict.errors import ModelFileError
-from medpredict.model.calibration import Calibration
 from medpredict.model.plain_data import checksum
+from medpredict.model.predictor import Calibration
 from medpredict.model.store import BUNDLED_MODELS, load
 from scripts.tasks import example, training_rows
 from tests.helpers import BREAST, DIABETES, PATIENT, run

@@ -15,8 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from medpredict.bundled.simulate import simulate
 from medpredict.model.store import load
 from medpredict.monitoring.drift import DriftCounter
-from medpredict.monitoring.metrics import Metrics
-from medpredict.monitoring.prometheus import render
+from medpredict.monitoring.metrics import Metrics, render
 from scripts.launch import launch, medpredict
 from tests.helpers import (
     DIABETES,

@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from medpredict import InputError, evaluate, load, recalibrate, save, train
 from medpredict.bundled.simulate import simulate
+from tests.evaluation.cohorts import ESTIMATOR, MODEL, TASK, cohort
 from tests.helpers import DIABETES, PATIENT, in_process
-from tests.study.cohorts import ESTIMATOR, MODEL, TASK, cohort
 
 FOREST = load("diabetes")
 X, y = simulate(400, seed=3)

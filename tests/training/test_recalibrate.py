@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from medpredict import InputError, evaluate, load, recalibrate, train
 from medpredict.bundled import bundled_rows
 from medpredict.bundled.simulate import simulate
-from medpredict.model.calibration import Calibration
+from medpredict.model.predictor import Calibration
 from tests.helpers import DIABETES
 
 MODEL = load("diabetes")

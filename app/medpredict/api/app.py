@@ -6,27 +6,15 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
 
 from medpredict import __version__
-from medpredict.api import form, pages, status
-from medpredict.api.http.auth import ApiKeys
-from medpredict.api.http.middleware import RequestMiddleware
-from medpredict.api.http.refusals import handle_http_exception
+from medpredict.api import pages, predict, score_file, status, v2, validate
+from medpredict.api.middleware import RequestMiddleware
 from medpredict.api.openapi import name_schemas, serve_document
-from medpredict.api.predict import json_routes
-from medpredict.api.routing import RouterBuilder
+from medpredict.api.responses import handle_http_exception
+from medpredict.api.routing import ApiKeys, RouterBuilder
 from medpredict.api.state import AppState
-from medpredict.api.uploads import evaluation_routes, outline_routes, scoring_routes
-from medpredict.api.v2 import inference_routes
 from medpredict.settings import Settings, read_settings
 
-_MODEL_ROUTES = (
-    json_routes,
-    scoring_routes,
-    outline_routes,
-    form,
-    evaluation_routes,
-    status,
-    inference_routes,
-)
+_MODEL_ROUTES = predict, score_file, pages, validate, status, v2
 _ABOUT = (
     "Checked, explained risk predictions. `probability` is always that of the disease. For "
     "research and teaching: this is not a medical device."
@@ -75,8 +63,8 @@ def build_app(state: AppState) -> FastAPI:
     routes = RouterBuilder(app.router, keys)
     _follow_models(app.router, state, keys)
     status.add_service_routes(routes, state)
-    evaluation_routes.add_service_routes(routes, state)
-    inference_routes.add_service_routes(routes, state)
+    validate.add_service_routes(routes, state)
+    v2.add_service_routes(routes, state)
     pages.add_routes(routes)
     name_schemas(app)
     return app

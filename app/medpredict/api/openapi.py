@@ -11,7 +11,7 @@ import orjson
 from fastapi import FastAPI, Request, Response
 from pydantic import TypeAdapter
 
-from medpredict.api.http.query import Query
+from medpredict.api.parsing import Query
 
 Json = dict[str, Any]
 

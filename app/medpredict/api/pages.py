@@ -1,14 +1,33 @@
-"""The web page and Swagger UI, from files in the package. Nothing loads from another host."""
+"""The web page and Swagger UI, from files in the package. Nothing loads from another host.
 
+For the page's form: `/models/{model}/form` has its units, and `/read` parses its text.
+
+`/models/{model}/outline` tells the page what a file holds, and how it would be read.
+"""
+
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import orjson
 from fastapi import Request, Response
+from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
+from medpredict.api.body import Body
+from medpredict.api.parsing import parse_json, parse_query, problems_of
+from medpredict.api.responses import JsonReply
 from medpredict.api.routing import RouterBuilder
+from medpredict.api.state import AppState
+from medpredict.api.traffic import Checkpoint
+from medpredict.api.uploads import ReadQuery, read_upload
+from medpredict.cohort.outline import outline_of
+from medpredict.errors import InputError
+from medpredict.model.predictor import Predictor
+from medpredict.tables.one_row import accepted_in, read_typed, split_pasted
+from medpredict.tables.readers.formats import read_file
 
 _WEB = Path(__file__).parents[1] / "web"
 _POLICY = (
@@ -24,7 +43,7 @@ def add_routes(routes: RouterBuilder) -> None:
     swagger = StaticFiles(packages=[("fastapi_swagger", "resources")])
 
     async def page() -> Response:
-        from medpredict.study.report import STYLE_SOURCE  # slow to import
+        from medpredict.evaluation.report import STYLE_SOURCE  # slow to import
 
         # A report that the page opens in a new tab inherits the page's policy.
         return _html("index.html", _POLICY.replace("style-src", f"style-src {STYLE_SOURCE}"))
@@ -61,3 +80,68 @@ def _html(name: str, policy: str) -> FileResponse:
         "Cache-Control": "no-cache",
     }
     return FileResponse(_WEB / name, headers=headers)
+
+
+class FormInput(BaseModel):
+    """A pasted row or the text of each field, with the units that were chosen."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    text: str = ""
+    cells: dict[str, str] = {}
+    units: dict[str, str] = {}
+
+
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    _add_form_routes(routes, state, predictor)
+    _add_outline_route(routes, state, predictor)
+
+
+def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    task = predictor.task
+
+    def work(content: bytes, _: Checkpoint) -> bytes:
+        try:
+            entry = FormInput.model_validate(parse_json(content))
+        except ValidationError as error:
+            raise InputError(problems_of(error, ("body",))) from None
+        cells, stated = split_pasted(task, entry.text) if entry.text else (entry.cells, {})
+        units = entry.units | stated
+        example = next(iter(predictor.examples.values()))
+        values, problems = read_typed(task, cells, units, example)
+        read = {"cells": cells, "units": units, "values": values, "problems": problems}
+        return orjson.dumps({"model_version": predictor.version, **read})
+
+    async def read(request: Request) -> Response:
+        body = Body(request, state.settings.max_single_bytes, state.traffic)
+        return JsonReply(await body.process(state.batch_queue, work))
+
+    async def form() -> Response:
+        features = {
+            f.name: {
+                "otherUnits": f.other_units,
+                "ranges": {unit: accepted_in(f, unit) for unit in ("", *f.other_units)},
+            }
+            for f in task.features
+        }
+        return JsonReply(orjson.dumps({"features": features, "equation": task.equation}))
+
+    routes.add("GET", f"/models/{task.name}/form", form, include_in_schema=False)
+    routes.add("POST", f"/models/{task.name}/read", read, include_in_schema=False)
+
+
+def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    settings = state.settings
+
+    async def outline(request: Request) -> Response:
+        query = parse_query(request, ReadQuery)
+
+        def work(body: bytes, _: Checkpoint) -> bytes:
+            file = io.BytesIO(read_upload(request, body, query).content)
+            sheets = read_file(file, None, query.encoding, settings.max_unpacked_bytes, True)
+            return orjson.dumps(outline_of(sheets, predictor.task, query.sheet))
+
+        body = Body(request, settings.max_file_bytes, state.traffic)
+        return JsonReply(await body.process(state.file_queue, work))
+
+    routes.add("POST", f"/models/{predictor.name}/outline", outline, include_in_schema=False)

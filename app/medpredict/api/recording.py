@@ -12,15 +12,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Scope
 
-from medpredict.api.http.body import Body
-from medpredict.api.http.middleware import context_of
-from medpredict.api.http.queue import Checkpoint, WorkQueue
-from medpredict.api.http.responses import BigResponse, Spool
+from medpredict.api.body import Body
+from medpredict.api.middleware import context_of
+from medpredict.api.responses import BigResponse, Spool
+from medpredict.api.traffic import Checkpoint, WorkQueue
 from medpredict.errors import UnavailableError
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
-from medpredict.monitoring.appender import Appender
-from medpredict.monitoring.audit import Fields, Patient, prediction_lines, refusal_line
+from medpredict.monitoring.audit import Appender, Fields, Patient, prediction_lines, refusal_line
 from medpredict.monitoring.metrics import Metrics
 from medpredict.settings import Settings
 

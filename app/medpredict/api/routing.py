@@ -1,21 +1,32 @@
-"""How our endpoints are added to a router.
+"""API keys. With any set, a route needs one unless it is added with `needs_key=False`.
+
+How our endpoints are added to a router.
 
 The key check and the error replies belong to each route, not to the app, so they still hold when
 the routes are included in somebody else's app.
 """
 
+import hashlib
+import hmac
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response, params
 from fastapi.routing import APIRoute
+from fastapi.security import APIKeyHeader, HTTPBearer
 
-from medpredict.api.http.auth import ApiKeys
-from medpredict.api.http.refusals import Error, InferenceError, error_response, is_v2
+from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, LazyOperation, shared_content
+from medpredict.api.responses import Error, HttpError, InferenceError, error_response, is_v2
+
+# These two only put the schemes into OpenAPI.
+_SCHEMES: tuple[Any, ...] = (
+    HTTPBearer(scheme_name="bearer", auto_error=False),
+    APIKeyHeader(name="X-API-Key", scheme_name="header", auto_error=False),
+)
 
 _BODY_REFUSALS = {
     408: "The body arrived too slowly",
@@ -23,6 +34,30 @@ _BODY_REFUSALS = {
     415: "The Content-Encoding is neither gzip nor deflate",
     503: "The service is full: retry after the seconds in Retry-After",
 }
+
+
+class ApiKeys:
+    def __init__(self, keys: Iterable[str] | None) -> None:
+        # Digests all have the same length, so a comparison's duration cannot reveal a key's length.
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys or ()]
+
+    @property
+    def dependencies(self) -> list[params.Depends]:
+        return [*map(Depends, _SCHEMES), Depends(self.check)] if self._digests else []
+
+    async def check(self, request: Request) -> None:
+        context = context_of(request.scope)
+        offered = [context.headers.get(b"x-api-key", b"")]
+        scheme, _, token = context.headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            offered.append(token.strip())
+        for key in filter(None, offered):
+            digest = hashlib.sha256(key).digest()
+            if any(hmac.compare_digest(digest, known) for known in self._digests):
+                context.caller = digest.hex()[:8]
+                return
+        message = "Send a valid API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'."
+        raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
 
 
 class ErrorHandlingRoute(APIRoute):

@@ -10,8 +10,8 @@ from pydantic import with_config
 from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
-from medpredict.api.http.responses import JsonReply
 from medpredict.api.openapi import describe_get
+from medpredict.api.responses import JsonReply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import SHARE_SECONDS, AppState
 from medpredict.errors import listed
@@ -67,7 +67,7 @@ def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
         return {"status": "ready", "models": list(state.predictors)}
 
     async def metrics() -> Response:
-        from medpredict.monitoring import prometheus  # slow to import
+        from medpredict.monitoring import metrics as prometheus  # slow to import
 
         totals = await _totals(state)
         values: dict[Series, float] = dict(totals)

@@ -11,23 +11,23 @@ import numpy as np
 
 from medpredict.building import verification
 from medpredict.building.onnx_file import wire_up
+from medpredict.cohort.reading import read_cohort
+from medpredict.cohort.rows import RawInput
 from medpredict.errors import InputError, listed
-from medpredict.files.cohort import RawInput
-from medpredict.files.in_memory import MemoryRows
-from medpredict.files.labelled_rows import read_cohort
-from medpredict.files.table import Table
+from medpredict.evaluation.checks import cautious_auc, looks_reversed
 from medpredict.ml.arrays import Floats
 from medpredict.ml.equation import Equation
 from medpredict.ml.onnx_model import OnnxModel
-from medpredict.model.history import History
+from medpredict.model.card import History
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import NO_PROFILE, Profile
+from medpredict.stats.sample import Sample
+from medpredict.tables.in_memory import MemoryRows
+from medpredict.tables.table import Table
 from medpredict.task.definition import Task
 from medpredict.task.feature import TaskError
 from medpredict.task.toml_file import read_task
-from medpredict.training.describe import typical_value
-from medpredict.validation.checks import cautious_auc, looks_reversed
-from medpredict.validation.sample import Sample
+from medpredict.training.record import typical_value
 
 _FEWEST_ROWS = 20
 _MOST_BAD_ROWS = 0.1

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from medpredict.building.verification import meets, mismatch
+from medpredict.cohort.labels import known_meanings, label_key
 from medpredict.errors import InputError, listed, quoted
-from medpredict.files.labels import known_meanings, label_key
 from medpredict.ml.arrays import Floats
-from medpredict.ml.expressions import as_numbers
-from medpredict.ml.onnx_graph import Graph, open_graph
-from medpredict.ml.onnx_model import DTYPES, OnnxModel
+from medpredict.ml.equation import as_numbers
+from medpredict.ml.onnx_model import DTYPES, Graph, OnnxModel, open_graph
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature, TaskError
 from medpredict.task.names import Match

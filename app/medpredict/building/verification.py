@@ -7,8 +7,7 @@ import numpy as np
 from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.arrays import Bools, Floats, blocks
 from medpredict.ml.equation import Equation
-from medpredict.model.predictor import Predictor
-from medpredict.model.what_if import what_if
+from medpredict.model.predictor import Predictor, what_if
 from medpredict.task.definition import Task
 from medpredict.task.feature import TaskError
 

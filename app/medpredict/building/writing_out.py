@@ -9,11 +9,9 @@ import numpy as np
 from medpredict.building.assembly import REFERENCE
 from medpredict.errors import InputError
 from medpredict.ml.additive import Additive
-from medpredict.ml.equation import SMALLEST_RISK, Equation
-from medpredict.ml.expressions import name_in_text
+from medpredict.ml.equation import SMALLEST_RISK, Equation, name_in_text
 from medpredict.ml.logistic import Logistic
-from medpredict.model.calibration import UNCHANGED
-from medpredict.model.predictor import Predictor
+from medpredict.model.predictor import UNCHANGED, Predictor
 from medpredict.model.shifts import Histogram
 from medpredict.task.definition import Examples, Task
 from medpredict.task.feature import Feature

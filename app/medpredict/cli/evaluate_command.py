@@ -18,14 +18,14 @@ from medpredict.cli.options import (
     reading,
 )
 from medpredict.cli.terminal import paragraph, table
+from medpredict.cohort.audit_join import Pick
+from medpredict.cohort.risks import Scale
 from medpredict.errors import InputError
-from medpredict.files.risks import Scale
-from medpredict.files.sheet import describe_left_out
-from medpredict.study import wording
-from medpredict.study.evaluate import evaluate
-from medpredict.study.report import report
-from medpredict.study.schema import Evaluation
-from medpredict.study.served import Pick
+from medpredict.evaluation import wording
+from medpredict.evaluation.evaluate import evaluate
+from medpredict.evaluation.report import report
+from medpredict.evaluation.schema import Evaluation
+from medpredict.tables.sheet import describe_left_out
 
 _MOST_ROWS_LISTED = 5
 

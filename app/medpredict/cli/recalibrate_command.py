@@ -19,8 +19,8 @@ from medpredict.cli.options import (
 )
 from medpredict.cli.saving import save_and_report, threshold_line
 from medpredict.cli.terminal import paragraph, table
+from medpredict.evaluation.wording import before_and_after
 from medpredict.model.predictor import Predictor
-from medpredict.study.wording import before_and_after
 from medpredict.training.recalibrate import Method, recalibrate
 
 

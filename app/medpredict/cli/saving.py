@@ -6,9 +6,8 @@ from pathlib import Path
 
 from medpredict.errors import ModelFileError
 from medpredict.model.card import Card
-from medpredict.model.folder import install
 from medpredict.model.predictor import Predictor
-from medpredict.model.store import load
+from medpredict.model.store import install, load
 
 
 def model_in(folder: Path, name: str) -> Predictor | None:

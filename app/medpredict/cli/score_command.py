@@ -21,15 +21,14 @@ from medpredict.cli.options import (
     load_model,
     reading,
 )
-from medpredict.errors import InputError
-from medpredict.extras import require_extra
-from medpredict.files.scoring import Totals, Writer, blocks_to_score
-from medpredict.files.sheet import column_of, describe_left_out
-from medpredict.files.table import Block, Table
-from medpredict.files.writers.csv_writer import CsvWriter
+from medpredict.errors import InputError, require_extra
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import NO_DISTRIBUTION
+from medpredict.tables.scoring import Totals, Writer, blocks_to_score
+from medpredict.tables.sheet import column_of, describe_left_out
+from medpredict.tables.table import Block, Table
+from medpredict.tables.writers.csv_writer import CsvWriter
 
 if TYPE_CHECKING:
     from medpredict.cli.remote import RemoteModel
@@ -136,11 +135,11 @@ def _predict(
 def _writer(options: argparse.Namespace, table: Table, out: IO[bytes], stack: ExitStack) -> Writer:
     name = options.output.name.lower() if options.output else ""
     if name.endswith(".xlsx"):
-        from medpredict.files.writers.xlsx_writer import XlsxWriter
+        from medpredict.tables.writers.xlsx_writer import XlsxWriter
 
         return XlsxWriter(table, options.explain, out)
     if name.endswith(_PARQUET):
-        from medpredict.files.writers.parquet_writer import ParquetWriter
+        from medpredict.tables.writers.parquet_writer import ParquetWriter
 
         return ParquetWriter(table, options.explain, out)
     if name.endswith(".gz"):

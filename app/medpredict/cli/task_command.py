@@ -8,12 +8,11 @@ from typing import Any
 from medpredict.bundled import BUNDLED, bundled_task
 from medpredict.cli.options import LABEL_OPTIONS, add_labels, add_model_dir, load_model
 from medpredict.cli.terminal import paragraph, print_toml
-from medpredict.drafting import gaps
-from medpredict.drafting.compose import Draft, draft_task
-from medpredict.drafting.questions import OpenQuestion
 from medpredict.errors import InputError
 from medpredict.task.definition import PROSE, Task
 from medpredict.task.toml_file import comment, task_text
+from medpredict.training.draft import GAP_CHOICES, Draft, draft_task
+from medpredict.training.questions import OpenQuestion
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_labels(parser)
     parser.add_argument("--group-column", metavar="NAME", help="the patient's id, or '' for none")
     about = "whether the model may learn from the fact that a value was not measured"
-    parser.add_argument("--gaps", choices=gaps.CHOICES, help=about)
+    parser.add_argument("--gaps", choices=GAP_CHOICES, help=about)
     parser.add_argument("--encoding", metavar="NAME", help="of a text file (default: a guess)")
     parser.add_argument("--sheet", metavar="NAME", help="the sheet to read, if several hold data")
 

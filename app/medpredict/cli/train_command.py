@@ -11,10 +11,10 @@ from medpredict.cli.options import add_design, add_labels, add_reading, add_savi
 from medpredict.cli.saving import model_in, save_and_report, threshold_line
 from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError, as_flag, listed, quoted
+from medpredict.evaluation import wording
 from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
-from medpredict.study import wording
 from medpredict.task.definition import Task
 from medpredict.task.toml_file import read_task
 from medpredict.training.fit import train

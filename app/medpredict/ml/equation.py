@@ -1,20 +1,306 @@
-"""A model that is written out as an equation, as in a paper."""
+"""Compile an equation's steps to a list of NumPy operations. The text is parsed, and never run.
 
+NaN stands for "no value", and spreads: a comparison with it is neither true nor false. The log of
+0 and a division by 0 give NaN too, since an infinity could end as a risk of exactly 0 or 1.
+
+A model that is written out as an equation, as in a paper.
+"""
+
+import ast
+import keyword
+import math
+import unicodedata
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
+from functools import cached_property, partial, reduce
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats, Ints, blocks
+from medpredict.errors import InputError, Problem, listed, quoted
+from medpredict.ml.arrays import Floats, Ints, blocks, level_values
 from medpredict.ml.estimator import Unit
-from medpredict.ml.expressions import Program, compile_steps
+from medpredict.ml.shapley import explain_by_walks
 from medpredict.ml.solvers import logit, sigmoid
-from medpredict.ml.walks import explain_by_walks
+
+LAST_STEPS = "risk", "log_odds"
+
+_LONGEST_STEP = 10_000  # characters
+_MOST_OPERATIONS = 30_000
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
+_COMPARISONS: dict[type, np.ufunc] = {
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+_OF_SEVERAL = {"min": np.minimum, "max": np.maximum}
 
 SMALLEST_RISK = 1e-12  # that has log-odds of its own
 
 _VALUES_AT_ONCE = 2_000_000  # in all slots
+
+
+def _finite(function: np.ufunc, *values: Floats) -> Floats:
+    result: Floats = function(*values)
+    return result + 0 * result  # 0 times infinity is NaN
+
+
+def _compare(function: np.ufunc, left: Floats, right: Floats) -> Floats:
+    return np.where(np.isnan(np.minimum(left, right)), np.nan, function(left, right))
+
+
+def _choose(test: Floats, if_true: Floats, if_false: Floats) -> Floats:
+    return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
+
+
+def _missing(values: Floats) -> Floats:
+    return np.isnan(values) * 1.0
+
+
+def _filled(fill: float, values: Floats) -> Floats:
+    return np.where(np.isnan(values), fill, values)
+
+
+def as_numbers(levels: Sequence[str]) -> Floats | None:
+    """A table for `level_values`, if the levels are codes."""
+    try:
+        return np.array([*map(float, levels), math.nan])
+    except ValueError:
+        return None
+
+
+_ARITHMETIC: dict[type, Callable[..., Floats]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: partial(_finite, np.divide),
+    ast.Pow: partial(_finite, np.power),
+}
+_OF_ONE: dict[str, Callable[..., Floats]] = {
+    "log": partial(_finite, np.log),
+    "log10": partial(_finite, np.log10),
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+}
+
+
+class Literal(NamedTuple):
+    """A number in the text."""
+
+    slot: int
+    step: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Program:
+    """Each slot holds a feature's values, a constant, or the result of one operation."""
+
+    slots: list[Any]
+    operations: list[tuple[int, Callable[..., Floats], tuple[int, ...]]]
+    literals: list[Literal]
+    result: int
+
+    def run(self, X: Floats, changed: Mapping[int, Floats] | None = None) -> Floats:
+        """`changed` replaces constants, by slot."""
+        slots = self.slots.copy()
+        slots[: X.shape[1]] = np.ascontiguousarray(X.T)
+        for slot, values in (changed or {}).items():
+            slots[slot] = values
+        with np.errstate(all="ignore"):
+            for slot, function, arguments in self.operations:
+                slots[slot] = function(*[slots[each] for each in arguments])
+        result: Floats = slots[self.result]
+        return result
+
+
+def name_in_text(feature: str) -> str:
+    """A feature that is called by a reserved word, such as `class`, is written `class_`."""
+    return f"{feature}_" if keyword.iskeyword(feature) else unicodedata.normalize("NFKC", feature)
+
+
+def compile_steps(
+    steps: Mapping[str, str],
+    features: Sequence[str],
+    levels: Sequence[Sequence[str]],
+    fills: Floats,
+) -> Program:
+    """`fills` has the value that each feature gets in place of a gap, or NaN."""
+    compiler, last = _Compiler(features, levels, fills), list(steps)[-1]
+    if last not in LAST_STEPS:
+        raise _error(last, "the last step must be called risk or log_odds.")
+    for name, text in steps.items():
+        compiler.add_step(name, text, is_last=name == last)
+    if unused := [name for name in steps if name != last and name not in compiler.used_steps]:
+        raise _error(unused[0], "no later step uses it.")
+    if unused := [name for at, name in enumerate(features) if at not in compiler.used_features]:
+        raise _error(last, f"no step uses the feature {listed(unused)}.")
+    return Program(compiler.slots, compiler.operations, compiler.literals, compiler.steps[last])
+
+
+def _error(step: str, reason: str) -> InputError:
+    return InputError([Problem(("equation", step), f"equation.{step}: {reason}", "invalid_task")])
+
+
+class _Compiler:
+    """Each method that takes a node returns the slot that will hold its value."""
+
+    def __init__(
+        self, names: Sequence[str], levels: Sequence[Sequence[str]], fills: Floats
+    ) -> None:
+        self._features = {name_in_text(name): at for at, name in enumerate(names)}
+        self._levels, self._fills = levels, fills
+        self._step = self._text = ""
+        self.slots: list[Any] = [None] * len(names)
+        self.operations: list[tuple[int, Callable[..., Floats], tuple[int, ...]]] = []
+        self.literals: list[Literal] = []
+        self.steps: dict[str, int] = {}
+        self.used_steps: set[str] = set()
+        self.used_features: set[int] = set()
+
+    def add_step(self, name: str, text: str, is_last: bool) -> None:
+        text = text.translate(_TYPESET)
+        self._step, self._text = name, text
+        if name_in_text(name) != name or not name.isidentifier():
+            raise _error(name, "a step's name is a letter, then letters, digits and _.")
+        if name in self._features and not is_last:
+            raise _error(name, "a feature has that name. Give the step another.")
+        if len(text) > _LONGEST_STEP:
+            raise _error(name, f"a step can have {_LONGEST_STEP:,} characters. Split it.")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(f"(\n{text}\n)", mode="eval")  # so that it may span lines
+            self.steps[name] = self._value(tree.body)
+        except SyntaxError as error:
+            where = self._place(error.lineno or 2, (error.offset or 1) - 1)
+            raise _error(
+                name, f"{where}, it cannot be read. Is a sign or a bracket lacking?"
+            ) from None
+        except (RecursionError, MemoryError):
+            raise _error(name, "it has too many terms or brackets. Split it.") from None
+
+    def _value(self, node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int() | float() as number) if abs(number) < 1e300:
+                self.literals.append(Literal(len(self.slots), self._step, float(number)))
+                return self._constant(number)
+            case ast.Name(name):
+                return self._named(node, name)
+            case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
+                return self._apply(
+                    _ARITHMETIC[type(operator)], self._value(left), self._value(right)
+                )
+            case ast.BinOp(op=ast.BitXor()):
+                raise self._fault(node, "write a power with **, not ^.")
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._apply(np.negative, self._value(operand))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self._value(operand)
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._apply(_choose, self._value(operand), *map(self._constant, (0, 1)))
+            case ast.BoolOp(operator, values):
+                return reduce(partial(self._join, operator), [*map(self._value, values)])
+            case ast.Compare(left, operators, others):
+                tests = map(self._comparison, [left, *others], operators, others)
+                return reduce(partial(self._join, ast.And()), [*tests])
+            case ast.IfExp(test, if_true, if_false):
+                return self._apply(_choose, *map(self._value, (test, if_true, if_false)))
+            case ast.Call(ast.Name(name), arguments, []):
+                return self._call(node, name, arguments)
+            case ast.Tuple([_, second, *_]):
+                raise self._fault(second, "a comma comes before it. Write decimals with a point.")
+        raise self._fault(node, "an equation cannot hold this.")
+
+    def _named(self, node: ast.expr, name: str) -> int:
+        if name in self.steps:
+            self.used_steps.add(name)
+            return self.steps[name]
+        if name not in self._features:
+            raise self._fault(node, "it is no feature, and no earlier step.")
+        levels, slot = self._levels[self._features[name]], self._feature(name)
+        if not levels:
+            return slot
+        if (table := as_numbers(levels)) is None:
+            raise self._fault(node, f"compare a category with a level: {name} == {levels[-1]!r}.")
+        return self._apply(partial(level_values, table), slot)
+
+    def _feature(self, name: str) -> int:
+        at = self._features[name]
+        self.used_features.add(at)
+        return (
+            at if np.isnan(self._fills[at]) else self._apply(partial(_filled, self._fills[at]), at)
+        )
+
+    def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> int:
+        if type(operator) not in _COMPARISONS:
+            raise self._fault(left, "the comparisons are ==, !=, <, <=, > and >=.")
+        compare = partial(_compare, _COMPARISONS[type(operator)])
+        match left, operator, right:
+            case (ast.Name(name), ast.Eq() | ast.NotEq(), ast.Constant(level) as node) | (
+                ast.Constant(level) as node,
+                ast.Eq() | ast.NotEq(),
+                ast.Name(name),
+            ) if name in self._features and self._levels[self._features[name]]:
+                levels = self._levels[self._features[name]]
+                words = [each.casefold() for each in levels]
+                word = f"{level:.15g}" if isinstance(level, float) else str(level).casefold()
+                if word not in words:
+                    raise self._fault(node, f"the levels of {name} are {listed(levels)}.")
+                is_level = np.arange(len(words)) == words.index(word)
+                table = np.append(is_level == isinstance(operator, ast.Eq), np.nan)
+                return self._apply(partial(level_values, table), self._feature(name))
+        return self._apply(compare, self._value(left), self._value(right))
+
+    def _join(self, operator: ast.boolop, left: int, right: int) -> int:
+        """The right side counts only if the left leaves it open, so it may then have no value."""
+        no, yes = self._constant(0), self._constant(1)
+        truth = self._apply(_choose, right, yes, no)
+        outcomes = (truth, no) if isinstance(operator, ast.And) else (yes, truth)
+        return self._apply(_choose, left, *outcomes)
+
+    def _call(self, node: ast.expr, name: str, arguments: list[ast.expr]) -> int:
+        match arguments:
+            case [ast.Name(feature)] if name == "missing" and feature in self._features:
+                self.used_features.add(self._features[feature])
+                return self._apply(_missing, self._features[feature])
+            case [argument] if name in _OF_ONE:
+                return self._apply(_OF_ONE[name], self._value(argument))
+            case [_, _, *_] if name in _OF_SEVERAL:
+                return reduce(
+                    partial(self._apply, _OF_SEVERAL[name]), [*map(self._value, arguments)]
+                )
+        raise self._fault(
+            node,
+            f"the functions are {listed(_OF_ONE)} of one value (log is the natural one), min and "
+            "max of several, and missing of a feature.",
+        )
+
+    def _constant(self, value: float) -> int:
+        self.slots.append(np.array(float(value)))
+        return len(self.slots) - 1
+
+    def _apply(self, function: Callable[..., Floats], *arguments: int) -> int:
+        if len(self.operations) >= _MOST_OPERATIONS:
+            raise _error(self._step, f"an equation can have {_MOST_OPERATIONS:,} operations.")
+        self.operations.append((len(self.slots), function, arguments))
+        self.slots.append(None)
+        return len(self.slots) - 1
+
+    def _fault(self, node: ast.expr, reason: str) -> InputError:
+        text = ast.get_source_segment(f"(\n{self._text}\n)", node) or ""
+        where = self._place(node.lineno, node.col_offset)
+        return _error(self._step, f"{where}, {quoted(text)}: {reason}")
+
+    def _place(self, line: int, column: int) -> str:
+        lines = self._text.count("\n") + 1
+        if not 1 < line <= lines + 1:
+            return "at its end"
+        return f"at character {column + 1}" + (f" of line {line - 1}" if lines > 1 else "")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,23 @@
-"""A random forest (Breiman, 2001): the mean answer of trees grown on different bags of rows."""
+"""A random forest (Breiman, 2001): the mean answer of trees grown on different bags of rows.
+
+Hide some known values from each tree, so that it learns what to do without them.
+
+A tree that has seldom met a missing value sends it with the majority, or learns the outcome of the
+few rows that lacked it. Either way, withholding the value would move the risk. So each tree sees
+each optional feature missing in a fair share of its rows, and in the same share of both classes:
+that a value is missing then says nothing of the label.
+
+Correct grown trees so that their answer never falls along a feature that has a direction.
+
+Within a tree, leaf i comes before leaf j if a row can step from i's box into j's by raising such a
+feature alone: the boxes touch along that feature, and overlap on every other. Carrying maxima
+forward along these steps gives the lowest monotone tree above the grown one. Carrying minima
+backward gives the highest one below it. Their mean is monotone too, and a leaf that broke no order
+keeps its value.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import islice
@@ -11,20 +27,22 @@ import numpy as np
 
 from medpredict.errors import InputError
 from medpredict.ml.arrays import Bools, Floats, Ints, blocks, keep_freed_memory
-from medpredict.ml.bitmask import BitmaskScorer, table_bytes
-from medpredict.ml.blanking import Blanker, neutral_odds
 from medpredict.ml.estimator import Column, Unit, check_option_types
-from medpredict.ml.growth import grow
-from medpredict.ml.monotone import make_monotone
+from medpredict.ml.growth import Criterion, RankedRows, grow, rank_rows
 from medpredict.ml.shapley import ShapleyExplainer
 from medpredict.ml.solvers import logit, shift_to_mean, sigmoid
-from medpredict.ml.splitting import Criterion, rank_rows
-from medpredict.ml.trees import LEAF, Trees, leaves_of
+from medpredict.ml.trees import LEAF, BitmaskScorer, Leaves, Trees, leaves_of, table_bytes
 
 _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
 # Rows times trees in one step: enough to make a NumPy call worthwhile, and few enough for the
 # cache. It also sets the order of the random draws, so changing it changes every fitted forest.
 _ROWS_IN_FLIGHT = 60_000
+
+_NEGLIGIBLE_SHIFT = 0.005
+_ROWS_TO_MEASURE = 5000
+_STEPS = 1 << 16  # chances are drawn as 16-bit integers, which is quicker than as floats
+
+_PAIRS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True)
@@ -252,3 +270,111 @@ def _gini_importances(trees: Trees, d: int) -> Floats:
     removed = impurity[inner] - impurity[trees.left[inner]] - impurity[trees.right[inner]]
     totals = np.bincount(trees.feature[inner], removed, minlength=d)
     return totals / (totals.sum() or 1.0)
+
+
+class Blanker:
+    def __init__(
+        self, data: RankedRows, y: Ints, columns: Sequence[Column], least_share: float
+    ) -> None:
+        self._data = data
+        self._chances = {}  # for each optional feature, the chance of hiding each row's value
+        class_sizes = np.maximum(np.bincount(y, minlength=2), 1)
+        for f, column in enumerate(columns):
+            if column.has_neutral_gaps and least_share:
+                missing = np.bincount(y, data.ranks[f] == 0, minlength=2) / class_sizes
+                chance = (max(least_share, *missing) - missing) / np.maximum(1 - missing, 1e-9)
+                self._chances[f] = np.minimum(chance * _STEPS, _STEPS - 1).astype(np.uint16)[y]
+
+    @property
+    def hides_any(self) -> bool:
+        return bool(self._chances)
+
+    def copies(self, trees: int, rng: np.random.Generator) -> RankedRows:
+        """The rows once for each tree, end to end, each copy with its own values hidden."""
+        if not self.hides_any:
+            return self._data
+        d, n = self._data.ranks.shape
+        ranks = np.repeat(self._data.ranks[:, None], trees, axis=1)
+        for f, chances in self._chances.items():
+            ranks[f] *= rng.integers(_STEPS, size=(trees, n), dtype=np.uint16) >= chances
+        return replace(self._data, ranks=ranks.reshape(d, -1))
+
+
+def neutral_odds(
+    predict: Callable[[Floats], Floats], X: Floats, columns: Sequence[Column]
+) -> Floats:
+    """For each feature, the factor on the odds that keeps the mean risk when it is withheld.
+
+    Hiding values does nearly all the work. But with few rows, a leaf cannot hold the missing values
+    by themselves, and a shift of a point or two can remain. Where none does, the factor is 1.
+    """
+    factors = np.ones(len(columns))
+    X = X[:: math.ceil(len(X) / _ROWS_TO_MEASURE)]
+    optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
+    risk = predict(X) if optional else np.empty(0)
+    for f in optional:
+        known = ~np.isnan(X[:, f])
+        withheld = X[known]
+        withheld[:, f] = np.nan
+        shifted = predict(withheld)
+        if known.any() and abs(shifted.mean() - risk[known].mean()) > _NEGLIGIBLE_SHIFT:
+            factors[f] = np.exp(shift_to_mean(logit(shifted), float(risk[known].mean())))
+    return factors
+
+
+def make_monotone(trees: Trees, columns: Sequence[Column]) -> Trees:
+    if not any(column.direction for column in columns):
+        return trees
+    leaves = leaves_of(trees, len(columns))
+    steps: list[Ints] = [np.empty((2, 0), np.intp)]
+    for f, column in enumerate(columns):
+        if column.direction:
+            steps += [pairs[:: column.direction] for pairs in _neighbours(leaves, f, columns)]
+    before, after = np.concatenate(steps, axis=1)
+    above = _carry_maxima(leaves.value, before, after)
+    below = -_carry_maxima(-leaves.value, after, before)
+    value = trees.value.copy()
+    value[leaves.node] = (above + below) / 2
+    return replace(trees, value=value)
+
+
+def _neighbours(leaves: Leaves, f: int, columns: Sequence[Column]) -> Iterator[Ints]:
+    """Pairs [2, k] of leaves, in which a row steps from the first to the second as `f` rises."""
+    # A split of missing from known values is a cut at -inf, and no value lies below that one.
+    lowest = np.array([[edges[0] == -np.inf] for edges in leaves.edges], leaves.low.dtype)
+    low, high = np.maximum(leaves.low, lowest), leaves.high
+
+    # Join the leaves that end at a cut with those of the same tree that start just after it.
+    holders = np.flatnonzero(low[f] <= high[f])
+    tree_start = leaves.tree[holders].astype(np.int64) * (len(leaves.edges[f]) + 1)
+    starts, ends = tree_start + low[f, holders], tree_start + high[f, holders] + 1
+    order = starts.argsort(kind="stable")
+    first = starts[order].searchsorted(ends, "left")
+    counts = starts[order].searchsorted(ends, "right") - first
+
+    borders = counts.cumsum().searchsorted(np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
+    for part in np.split(np.arange(len(holders)), borders):
+        sizes = counts[part]
+        i = np.repeat(holders[part], sizes)
+        j = holders[
+            order[np.arange(len(i)) + np.repeat(first[part] - sizes.cumsum() + sizes, sizes)]
+        ]
+        for g, column in enumerate(columns):
+            if g != f:
+                start = np.maximum(low[g].take(i), low[g].take(j))
+                overlap = start <= np.minimum(high[g].take(i), high[g].take(j))
+                if column.optional:
+                    overlap |= leaves.takes_missing[g].take(i) & leaves.takes_missing[g].take(j)
+                i, j = i.compress(overlap), j.compress(overlap)
+        yield np.array([i, j])
+
+
+def _carry_maxima(values: Floats, source: Ints, target: Ints) -> Floats:
+    """Raise each target to its source's value, until nothing changes."""
+    values = values.copy()
+    while True:
+        carried = values.take(source)
+        rising = np.flatnonzero(carried > values.take(target))
+        if not len(rising):
+            return values
+        np.maximum.at(values, target.take(rising), carried.take(rising))

@@ -11,7 +11,14 @@ coalitions folds into
 The integrand is a polynomial of degree d - 1, which Gauss-Legendre with d / 2 points integrates
 exactly. It depends on the row only through the pattern o, and a path that tests k features has
 2^k patterns, so they are all tabulated where they fit in memory.
+
+Explain any model, by walking from a reference patient to this one, a feature at a time.
+
+A feature's contribution is the mean of the changes at its steps. Each order is also walked in
+reverse, which gives the Shapley values exactly if features interact only in pairs.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,6 +28,9 @@ from medpredict.ml.trees import Leaves
 _MAX_TABLE_BYTES = 96 << 20
 _PAIRS_IN_CACHE = 16_384  # of a row and a leaf
 _ROWS_AT_ONCE = 512
+
+_STEPS_A_ROW = 64  # Further orders are added while they fit in so many steps.
+_VALUES_AT_ONCE = 500_000
 
 
 class ShapleyExplainer:
@@ -102,3 +112,25 @@ def _aligned(rows: int, columns: int) -> Floats:
     space = np.empty(rows * columns + 8)
     start = -space.ctypes.data % 64 // 8
     return space[start : start + rows * columns].reshape(rows, columns)
+
+
+def explain_by_walks(
+    model: Callable[[Floats], Floats], reference: Floats, X: Floats
+) -> tuple[float, Floats]:
+    """The reference's answer, and contributions [n, d] that lead from it to each row's."""
+    d, rng = len(reference), np.random.RandomState(0)  # its stream is the same in every release
+    forward = [np.arange(d), *(rng.permutation(d) for _ in range(_STEPS_A_ROW // (2 * d) - 1))]
+    turn = np.array([*forward, *(d - 1 - each for each in forward)])  # [walks, d]
+    has_moved = turn[:, None, :] <= np.arange(d)[:, None]  # [walks, steps, d]
+    base = float(model(reference[None])[0])
+
+    contributions = np.empty(X.shape)
+    for rows in blocks(len(X), _VALUES_AT_ONCE // has_moved.size):
+        patients = np.where(has_moved, X[rows, None, None], reference)
+        answers = model(patients.reshape(-1, d)).reshape(-1, len(turn), d)
+        answers = np.insert(answers, 0, base, axis=2)
+        # Where a patient on the way has no answer, the next step takes the whole change.
+        latest = np.maximum.accumulate(np.arange(d + 1) * ~np.isnan(answers), axis=2)
+        changes = np.diff(np.take_along_axis(answers, latest, axis=2), axis=2)
+        contributions[rows] = np.take_along_axis(changes, turn[None], axis=2).mean(axis=1)
+    return base, contributions

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.errors import ModelFileError
-from medpredict.model.history import History
+from medpredict.model.card import History
 from medpredict.model.plain_data import flatten
 from medpredict.model.profile import Profile, reference_after
 

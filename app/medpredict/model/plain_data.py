@@ -12,8 +12,7 @@ import numpy as np
 from medpredict.errors import ModelFileError
 from medpredict.ml.algorithms import ESTIMATORS
 from medpredict.ml.trees import Trees
-from medpredict.model.overlap import RowFilter
-from medpredict.model.profile import Profile
+from medpredict.model.profile import Profile, RowFilter
 from medpredict.model.shifts import Histogram
 
 # The names of these classes' fields are part of the file format.

@@ -1,4 +1,9 @@
-"""The one object that owns an answer. Every route, command and Python call ends in it."""
+"""An update of a model's probabilities for a new population, by logistic recalibration.
+
+The one object that owns an answer. Every route, command and Python call ends in it.
+
+How one patient's risk moves with each feature, while the others are held still.
+"""
 
 import hashlib
 import json
@@ -7,25 +12,58 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from medpredict.errors import MAX_PROBLEMS, InputError
 from medpredict.ml.arrays import Bools, Floats, column_blocks
-from medpredict.ml.estimator import Estimator
-from medpredict.ml.solvers import sigmoid
-from medpredict.model.calibration import UNCHANGED, Calibration
-from medpredict.model.card import Card, write_card
-from medpredict.model.history import History
+from medpredict.ml.estimator import Estimator, Unit
+from medpredict.ml.solvers import logit, sigmoid
+from medpredict.model.card import Card, History, write_card
 from medpredict.model.profile import NO_PROFILE, Profile
 from medpredict.model.results import Explanation, Predictions, RowError
 from medpredict.task.definition import PROSE, Examples, Task
+from medpredict.task.feature import Feature, round_significant
 from medpredict.task.frames import read_rows
 from medpredict.task.warnings import Flagger, diagnostic_note
 
 _MANY_ROWS = 256
 _UNVERSIONED = *PROSE, "source", "onnx", "label_column", "group_column"  # they change no answer
+
+_POINTS = 41
+
+
+class Calibration(NamedTuple):
+    """The answer's log-odds are `intercept + slope * the estimator's log-odds`."""
+
+    intercept: float = 0.0
+    slope: float = 1.0
+
+    def apply(self, log_odds: Floats) -> Floats:
+        return sigmoid(self.intercept + self.slope * log_odds)
+
+    def then(self, later: "Calibration") -> "Calibration":
+        """The one calibration that does what this one and then `later` would."""
+        return Calibration(later.intercept + later.slope * self.intercept, later.slope * self.slope)
+
+    def explain(self, unit: Unit, base: float, contributions: Floats) -> tuple[float, Floats]:
+        """Carry an estimator's explanation through, so that it adds up to the calibrated answer."""
+        if self == UNCHANGED:
+            return base, contributions
+        if unit == "log_odds":
+            return self.intercept + self.slope * base, self.slope * contributions
+        # Calibration scales each row's distance from the base, and its contributions get the same
+        # factor. A distance of almost 0 is replaced, so that the factor is defined.
+        distance = contributions.sum(axis=1)
+        distance[np.abs(distance) < 1e-9] = 1e-9
+        new_base = float(self.apply(logit(np.array(base))))
+        stretch = (self.apply(logit(base + distance)) - new_base) / distance
+        return new_base, contributions * stretch[:, None]
+
+
+UNCHANGED = Calibration()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,3 +238,36 @@ def _as_bytes(part: Any) -> Iterator[bytes]:
         yield repr(part).encode()
     else:
         yield np.asarray(part).astype("<f4").tobytes()
+
+
+class Curve(TypedDict):
+    values: list[float | str | None]
+    probability: list[float]
+
+
+def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
+    """For a row [d] that has been checked. A feature that the model does not use has no curve."""
+    curves: dict[str, Curve] = {}
+    pairs = zip(predictor.task.features, predictor.known_ranges.tolist(), strict=True)
+    for at, (feature, (low, high)) in enumerate(pairs):
+        if not np.isnan(low):
+            values = _grid(feature, low, high)
+            rows = np.tile(row, (len(values), 1))
+            rows[:, at] = values
+            if predictor.task.equation:  # It may have no risk for some of them.
+                has_risk = ~predictor.task.faults(rows).any(axis=1)
+                values, rows = values[has_risk], rows[has_risk]
+            curves[feature.name] = {
+                "values": list(map(feature.shown, values.tolist())),
+                "probability": predictor.probability(rows).tolist(),
+            }
+    return curves
+
+
+def _grid(feature: Feature, low: float, high: float) -> Floats:
+    if feature.levels:
+        return np.arange(float(len(feature.levels)))
+    values = np.linspace(low, high, _POINTS)
+    return np.unique(
+        np.clip(values.round() if feature.whole else round_significant(values, 6), low, high)
+    )

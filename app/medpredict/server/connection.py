@@ -12,7 +12,7 @@ from typing import Any
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from medpredict.api.http.body import HAS_ARRIVED
+from medpredict.api.body import HAS_ARRIVED
 from medpredict.settings import Settings
 
 _MAX_HEAD_BYTES = 64 << 10

@@ -9,8 +9,7 @@ import re
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from medpredict.api.http.auth import ApiKeys
-from medpredict.api.routing import ErrorHandlingRoute
+from medpredict.api.routing import ApiKeys, ErrorHandlingRoute
 
 _PATHS_THAT_GAIN = re.compile(r"/predict/[^/]+(/batch|/what-if)?|/v2/models/[^/]+/infer")
 

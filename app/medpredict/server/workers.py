@@ -1,9 +1,14 @@
-"""Run the app under uvicorn, in this process or in several workers."""
+"""Settings of the interpreter and the allocator, for a process that does nothing but serve.
 
+Run the app under uvicorn, in this process or in several workers.
+"""
+
+import ctypes
 import gc
 import logging
 import multiprocessing
 import os
+import platform
 import signal
 import socket
 import sys
@@ -25,14 +30,27 @@ from medpredict.errors import MedpredictError
 from medpredict.logs import configure_logs
 from medpredict.server.connection import LimitedProtocol, connection_limit
 from medpredict.server.shortcut import Shortcut
-from medpredict.server.tuning import tune_process
 from medpredict.settings import Settings
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
 log = logging.getLogger(__name__)
 
 # A worker that leaves a ping unanswered for this long is replaced. It cannot answer until it has
 # imported its modules, which on a starved host takes longer than uvicorn's default of 5 seconds.
 _SECONDS_TO_ANSWER = 120
+
+
+def tune_process() -> None:
+    # While a queue's thread works, the event loop waits this long to get the GIL back after each
+    # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
+    sys.setswitchinterval(0.0002)
+    gc.freeze()  # objects made at start-up are never freed, so the collector can skip them
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        # By default, glibc keeps freed blocks of up to 32 MiB: some 300 MB after an overload.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 16 << 20)
 
 
 def serve(settings: Settings) -> None:

@@ -17,6 +17,12 @@ _ID = re.compile(
     r"(patient|sample|subject|record|study|case|person|participant)(id|no|number|code|#)|id(number|#)?"
     r"|mrn|pid"
 )
+_PERSON = "patient|pat|pt|u?subj|subject|person|participant|individual|member|paciente|patienten"
+_NUMBER = "id|identifier|no|nr|nbr|num|number|code|key"
+_NAMES_A_PATIENT = re.compile(
+    rf"({_NUMBER})?({_PERSON})({_NUMBER})|({_NUMBER})({_PERSON})|patient|subject|participant"
+    r"|mrn|pid|eid|nhsnumber|medicalrecordnumber"
+)
 LABEL_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|rows?|rownames?|rowid|rownumber|no|nr|x|obs")
 _LOOKS_LIKE_A_VALUE = re.compile(r"[=:]\s*\d|^\W*\d+(\W|$)")
@@ -37,6 +43,10 @@ Placements = dict[int, Placement]  # by feature, in order; one that was not meas
 
 def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(normalise_name(name)))
+
+
+def names_a_patient(header: str) -> bool:
+    return bool(_NAMES_A_PATIENT.fullmatch(normalise_name(header)))
 
 
 def label_names(task: Task) -> set[str]:

@@ -1,17 +1,23 @@
-"""One input of a model. Checks, OpenAPI, file headers, tensors and the form all follow from it."""
+"""One input of a model. Checks, OpenAPI, file headers, tensors and the form all follow from it.
+
+The one rule for which values the features accept, applied to whole matrices.
+
+Convert units, and round off the floating-point error that this leaves.
+"""
 
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress, zip_longest
 from typing import Literal
 
 import numpy as np
 
 from medpredict.errors import InputError, Problem, listed
-from medpredict.ml.arrays import Floats
-from medpredict.task.units import convert
+from medpredict.ml.arrays import Bools, Floats, extremes
 
 RESERVED_NAMES = ("id", "features", "instances")  # requests use these keys for other things
 MAX_LEVELS = 50
@@ -26,6 +32,8 @@ _BOOLEANS: dict[tuple[str, ...], list[tuple[str, str]]] = {
     ("n", "y"): [("false", "true"), ("no", "yes")],
     ("false", "true"): [("0", "1"), ("no", "yes")],
 }
+
+_MANY_ROWS = 100
 
 
 class TaskError(InputError):
@@ -232,3 +240,63 @@ def _loose(word: str) -> str:
     """The same for full-width letters and plain ones, and for `1.0` and `1`."""
     plain = unicodedata.normalize("NFKC", word).strip()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
+
+
+class ValueRules:
+    """Its arrays are [1, d], since NumPy is quickest when a lone row has their shape."""
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self._features = features
+        self._low = np.array([[f.low for f in features]], np.float64)
+        self._high = np.array([[f.high for f in features]], np.float64)
+        blanks = zip_longest(*(f.blanks for f in features), fillvalue=np.nan)
+        self._blanks = [np.array([each], np.float64) for each in blanks]
+        self._required = np.array([[not f.optional for f in features]])
+        self._required_in_training = self._required & [not f.optional_in_training for f in features]
+        self.whole = np.array([[f.whole or bool(f.levels) for f in features]])
+        self._has_whole = bool(self.whole.any())
+        levels = [f.diagnostic_from for f in features if f.diagnostic_from is not None]
+        self.diagnostic_levels = np.array([levels], np.float64)
+
+    def mark_missing(self, X: Floats) -> Floats:
+        for blanks in self._blanks:
+            X = np.where(blanks == X, np.nan, X)
+        return X
+
+    def faults(self, X: Floats, training: bool = False) -> Bools:
+        """Which values are refused, whatever the row's other values are."""
+        if len(X) < _MANY_ROWS:
+            return self._of_each_value(X, training)
+        least, greatest = extremes(X)  # A column whose extremes are accepted needs no closer look.
+        is_doubtful = ~((least >= self._low) & (greatest <= self._high) & ~self.whole)[0]
+        if is_doubtful.mean() > 0.5:
+            return self._of_each_value(X, training)
+        faults = np.zeros(X.shape, np.bool_)
+        if is_doubtful.any():
+            doubtful = ValueRules(list(compress(self._features, is_doubtful)))
+            faults[:, is_doubtful] = doubtful._of_each_value(X[:, is_doubtful], training)
+        return faults
+
+    def _of_each_value(self, X: Floats, training: bool) -> Bools:
+        faults: Bools = np.isnan(X) & (self._required_in_training if training else self._required)
+        faults |= self._low > X
+        faults |= self._high < X
+        if self._has_whole:
+            faults |= (np.floor(X) < X) & self.whole
+        return faults
+
+
+def convert(values: Floats, factor: float) -> Floats:
+    """Change a unit. Rounding makes 11.1 mmol/L exactly 200 mg/dL, which is a diagnostic level."""
+    if factor == 1:
+        return values
+    with np.errstate(over="ignore"):
+        return round_significant(values * factor, 12)
+
+
+def round_significant(values: Floats, digits: int) -> Floats:
+    with np.errstate(all="ignore"):
+        decimals = np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), -22, 22)
+        up, down = 10.0 ** np.maximum(decimals, 0), 10.0 ** np.maximum(-decimals, 0)
+        rounded: Floats = np.round(values * up / down) / up * down
+    return rounded

@@ -24,8 +24,7 @@ from medpredict.task.columns import (
     unknown_columns,
 )
 from medpredict.task.definition import Task
-from medpredict.task.feature import Feature
-from medpredict.task.units import round_significant
+from medpredict.task.feature import Feature, round_significant
 
 
 class Frame(NamedTuple):

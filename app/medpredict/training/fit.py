@@ -9,30 +9,26 @@ from typing import Any, Unpack
 import numpy as np
 
 from medpredict.bundled import BUNDLED, Provenance, bundled_rows, bundled_task
+from medpredict.cohort.reading import ReadOptions, read_cohort
+from medpredict.cohort.rows import Cohort
 from medpredict.errors import InputError, listed
-from medpredict.files.cohort import Cohort
-from medpredict.files.labelled_rows import ReadOptions, read_cohort
+from medpredict.evaluation.comparison import compare_with_model
+from medpredict.evaluation.evaluate import Model, as_predictor, below_diagnostic_levels
 from medpredict.ml.additive import Additive
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.logistic import Logistic
-from medpredict.model.calibration import UNCHANGED, Calibration
-from medpredict.model.history import History
+from medpredict.model.card import History
 from medpredict.model.plain_data import simplified
-from medpredict.model.predictor import Predictor
+from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
 from medpredict.model.profile import Profile
-from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
-from medpredict.study.rivals import compare_with_model
+from medpredict.stats.curves import Performance, measure
+from medpredict.stats.sample import Sample, class_weights
 from medpredict.task.definition import Task
 from medpredict.task.toml_file import read_task
 from medpredict.training import guards
-from medpredict.training.cross_validation import cross_validate
-from medpredict.training.describe import describe_rows, typical_patients
-from medpredict.training.odds_ratios import odds_ratios
-from medpredict.training.stability import measure_stability
-from medpredict.training.threshold import ThresholdRule
-from medpredict.validation.performance import Performance, measure
-from medpredict.validation.sample import Sample, class_weights
+from medpredict.training.record import ThresholdRule, describe_rows, odds_ratios, typical_patients
+from medpredict.training.resampling import cross_validate, measure_stability
 
 
 def train(

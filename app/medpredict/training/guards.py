@@ -1,35 +1,48 @@
-"""Refuse labels that look wrong, and note the reasons to doubt a model."""
+"""Refuse labels that look wrong, and note the reasons to doubt a model.
 
+Notice a column that gives the label away, as one does that is known only afterwards.
+
+Whether there are enough patients for a model, by the criteria of Riley and others (2020).
+"""
+
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from medpredict.bundled import BUNDLED
+from medpredict.cohort.labels import may_be_positive
+from medpredict.cohort.rows import Cohort
 from medpredict.errors import InputError, Problem, quoted
-from medpredict.files.cohort import Cohort
-from medpredict.files.labels import may_be_positive
-from medpredict.ml.arrays import Floats
-from medpredict.model.history import Horizon
+from medpredict.evaluation.checks import FEWEST_EVENTS, USELESS_AUC, cautious_auc, looks_reversed
+from medpredict.evaluation.circumstances import contradicted_diagnostics, question_the_horizon
+from medpredict.evaluation.participants import too_many_excluded
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.model.card import Horizon
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
-from medpredict.study.circumstances import contradicted_diagnostics, question_the_horizon
-from medpredict.study.participants import too_many_excluded
+from medpredict.stats.curves import Performance
+from medpredict.stats.evidence import ENOUGH_EVENTS
+from medpredict.stats.figures import auc
+from medpredict.stats.intervals import Figure, Z
+from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
-from medpredict.training.leaks import gives_label_away
-from medpredict.training.sample_size import sample_size_note
-from medpredict.validation.checks import (
-    FEWEST_EVENTS,
-    USELESS_AUC,
-    cautious_auc,
-    looks_reversed,
-)
-from medpredict.validation.intervals import Figure
-from medpredict.validation.performance import Performance
-from medpredict.validation.sample import Sample
 
 _MIN_ROWS_OF_A_CLASS = 20
 _FEWEST_GAPS = 5
 _FORCE = Problem((), "To go on anyway, use", "force", {"force": True})
+
+# The best real measurements reach about 0.97, as the size of a tumour's nuclei does.
+_NUMBER_AUC, _CATEGORY_AUC = 0.99, 0.96
+_ONE_SIDED_AUC = 0.9  # where one of the column's values is found in one class only
+_MOST_GRADES = 5  # A number with so few values counts as a category.
+_MOST_CODES = 10  # With up to so many, its order may mean nothing.
+_FEWEST_ROWS = 20  # of each class
+
+_SHRINKAGE = 0.9
+_OPTIMISM = 0.05  # in Nagelkerke's R²
+_MARGIN = 0.05  # of the overall risk
+_LEAST_R2 = 0.05  # Nagelkerke's, for a model that shows even less
 
 
 def require_enough(task: Task, cohort: Cohort) -> None:
@@ -200,3 +213,60 @@ def doubts(cohort: Cohort, parameters: int, performance: Performance) -> Iterato
         yield f"The rows are of {patients:,} patients, {how}. Each one's rows stayed in one fold."
     elif column:
         yield f"Each row is another patient's, by the column {quoted(column)}."
+
+
+def gives_label_away(values: Floats, is_category: bool, y: Ints) -> bool:
+    """By its values, or by which rows lack it."""
+    is_gap = np.isnan(values)
+    if _codes_give_away(is_gap.astype(np.intp), y):
+        return True
+    values, y = values[~is_gap], y[~is_gap]
+    if np.bincount(y, minlength=2).min() < _FEWEST_ROWS or is_gap.mean() > 0.5:
+        return False
+    distinct, codes = np.unique(values, return_inverse=True)
+    if is_category:
+        return _codes_give_away(codes, y)
+    least_auc = _CATEGORY_AUC if len(distinct) <= _MOST_GRADES else _NUMBER_AUC
+    if len(distinct) <= _MOST_CODES and _codes_give_away(codes, y, least_auc):
+        return True
+    return abs(auc(Sample.of(values, y)).value - 0.5) >= _NUMBER_AUC - 0.5
+
+
+def _codes_give_away(codes: Ints, y: Ints, least_auc: float = _CATEGORY_AUC) -> bool:
+    rows, cases = np.bincount(codes), np.bincount(codes, y)
+    if np.count_nonzero(rows) < 2 or np.bincount(y, minlength=2).min() < _FEWEST_ROWS:
+        return False
+    # Each row is judged by the other half of the rows, so that rare levels do not flatter it.
+    half = np.arange(len(y)) % 2
+    seen, ill = (np.bincount(2 * codes + half, each, 2 * len(rows)) for each in (None, y))
+    other_half = 2 * codes + 1 - half
+    risk = (ill[other_half] + y.mean()) / (seen[other_half] + 1)
+    value = auc(Sample.of(risk, y)).value
+    is_one_sided = ((rows >= _FEWEST_ROWS) & ((cases == rows) | (cases == 0))).any()
+    return value >= (_ONE_SIDED_AUC if is_one_sided and len(rows) == 2 else least_auc)
+
+
+def patients_needed(parameters: int, prevalence: float, log_loss: float) -> int:
+    """`log_loss` is cross-validated, and stands for the fit that can be expected."""
+    null_loss = -prevalence * math.log(prevalence) - (1 - prevalence) * math.log(1 - prevalence)
+    most_r2 = 1 - math.exp(-2 * null_loss)
+    r2 = max(1 - math.exp(-2 * (null_loss - log_loss)), _LEAST_R2 * most_r2)  # Cox and Snell's
+    shrinkage = max(_SHRINKAGE, r2 / (r2 + _OPTIMISM * most_r2))
+    against_overfitting = parameters / ((shrinkage - 1) * math.log(1 - r2 / shrinkage))
+    for_overall_risk = (Z / _MARGIN) ** 2 * prevalence * (1 - prevalence)
+    return math.ceil(max(against_overfitting, for_overall_risk))
+
+
+def sample_size_note(
+    parameters: int, patients: int, by_class: tuple[int, int], log_loss: float
+) -> str | None:
+    rarer = min(by_class)
+    needed = patients_needed(parameters, rarer / sum(by_class), log_loss)
+    if patients < needed:
+        return (
+            f"There are few events: for {parameters:,} parameters, Riley's criteria advise "
+            f"{needed:,} patients, and there are {patients:,}. Expect the risks to be unstable."
+        )
+    if rarer < ENOUGH_EVENTS:
+        return f"There are few events: the rarer class has {rarer} patients, so read the intervals."
+    return None

@@ -5,27 +5,24 @@ from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 
+from medpredict.cohort.reading import ReadOptions, read_cohort
 from medpredict.errors import InputError, listed
-from medpredict.files.labelled_rows import ReadOptions, read_cohort
+from medpredict.evaluation.checks import Checks
+from medpredict.evaluation.circumstances import question_the_design
+from medpredict.evaluation.comparison import overlap_with
+from medpredict.evaluation.evaluate import Model, as_predictor, below_diagnostic_levels
+from medpredict.evaluation.wording import follow_up_note
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.model.calibration import UNCHANGED, Calibration
-from medpredict.model.history import History, LineageStep, horizon_of
-from medpredict.model.predictor import Predictor
-from medpredict.study.circumstances import question_the_design
-from medpredict.study.evaluate import Model, as_predictor, below_diagnostic_levels
-from medpredict.study.rivals import overlap_with
-from medpredict.study.wording import follow_up_note
+from medpredict.model.card import History, LineageStep, horizon_of
+from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
+from medpredict.stats import regression
+from medpredict.stats.curves import measure
+from medpredict.stats.figures import auc, figures_of
+from medpredict.stats.sample import Sample
 from medpredict.training import guards
-from medpredict.training.cross_validation import FOLDS
-from medpredict.training.describe import describe_rows
-from medpredict.training.odds_ratios import rescaled
-from medpredict.training.threshold import ThresholdRule
-from medpredict.validation import regression
-from medpredict.validation.checks import Checks
-from medpredict.validation.figures import auc, figures_of
-from medpredict.validation.performance import measure
-from medpredict.validation.sample import Sample
+from medpredict.training.record import ThresholdRule, describe_rows, rescaled
+from medpredict.training.resampling import FOLDS
 
 Method = Literal["intercept", "slope", "none"]
 

@@ -1,0 +1,139 @@
+"""Read a request's body within its limits, and give the work on a big one to a queue.
+
+Which requests for many patients are answered on the event loop, and which wait in a queue.
+"""
+
+import asyncio
+import io
+import zlib
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from medpredict.api.middleware import context_of
+from medpredict.api.responses import HttpError
+from medpredict.api.traffic import Checkpoint, TrafficLimiter, Transfer, WorkQueue
+from medpredict.errors import InputError, LimitError
+from medpredict.task.definition import Task
+
+T = TypeVar("T")
+
+HAS_ARRIVED = "medpredict.body_has_arrived"  # our server sets this key once it has the whole body
+
+_SMALL_BYTES = 16 << 10
+_CODINGS = (b"gzip", b"x-gzip", b"deflate")
+_MAX_MEMBERS = 10_000
+_PIECE_BYTES = 16 << 10  # inflated at a time, because zlib copies whatever follows a member
+
+_MOST_BYTES_TIMES_FEATURES = 1 << 19
+
+
+class Body:
+    """A request's body, which has not been read yet."""
+
+    def __init__(self, request: Request, limit: int, traffic: TrafficLimiter) -> None:
+        self._request, self._limit, self._traffic = request, limit, traffic
+        headers = context_of(request.scope).headers
+        declared = headers.get(b"content-length")
+        self._length = None if declared is None else int(declared)
+        if self._length and self._length > limit:
+            raise self._too_long()
+        coding = headers.get(b"content-encoding", b"").strip().lower()
+        self._is_compressed = coding not in (b"", b"identity")
+        if self._is_compressed and coding not in _CODINGS:
+            message = "The Content-Encoding must be gzip or deflate, or be left out."
+            raise HttpError(415, "encoding", message, {"Accept-Encoding": "gzip, deflate"})
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the work on it would cost less than handing it to a thread."""
+        return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
+
+    async def read(self) -> bytes:
+        if HAS_ARRIVED in self._request.scope and self.is_small:  # It needs no timeout or limit.
+            message = await self._request.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            return bytes(message["body"])
+        return self._inflate(await self._receive())
+
+    async def process(self, queue: WorkQueue, work: Callable[[bytes, Checkpoint], T]) -> T:
+        """Read the whole body, then queue the work on it, which stops if the caller leaves."""
+        body = await self._receive()
+        self._traffic.free -= len(body)
+        try:
+            async with asyncio.timeout(None) as scope:
+                watcher = asyncio.create_task(self._expire_on_disconnect(scope))
+                return await queue.run(lambda checkpoint: work(self._inflate(body), checkpoint))
+        except TimeoutError:
+            raise ClientDisconnect from None
+        finally:
+            watcher.cancel()
+            self._traffic.free += len(body)
+
+    async def _expire_on_disconnect(self, scope: asyncio.Timeout) -> None:
+        if (await self._request.receive())["type"] == "http.disconnect":
+            scope.reschedule(0)
+
+    async def _receive(self) -> bytes:
+        body = io.BytesIO()
+        try:
+            with Transfer(self._traffic) as transfer:
+                async for chunk in self._request.stream():
+                    size = body.tell() + len(chunk)
+                    if size > self._limit:
+                        raise self._too_long()
+                    transfer.advance(len(chunk))
+                    if size > _SMALL_BYTES:
+                        transfer.hold(len(chunk))
+                    body.write(chunk)
+        except TimeoutError:
+            timeout, rate = self._traffic.timeout, self._traffic.min_rate
+            message = f"The body fell {timeout:g} seconds behind a rate of {rate:,} bytes a second."
+            raise HttpError(408, "timeout", message, {"Connection": "close"}) from None
+        if self._length and not body.tell():  # uvicorn's httptools protocol drops it
+            message = (
+                "The server dropped the body of a request that offers HTTP/2. Send HTTP/1.1, or "
+                "run the service with `medpredict serve` or `uvicorn --http h11`."
+            )
+            raise HttpError(400, "body_dropped", message)
+        return body.getvalue()
+
+    def _inflate(self, body: bytes) -> bytes:
+        if not self._is_compressed:
+            return body
+        source, inflated = io.BytesIO(body), io.BytesIO()
+        for _ in range(_MAX_MEMBERS):  # gzip allows several, one after another
+            self._inflate_member(source, inflated)
+            if source.tell() == len(body):
+                return inflated.getvalue()
+        raise LimitError(f"The body has over {_MAX_MEMBERS:,} gzip members. Compress it as one.")
+
+    def _inflate_member(self, source: io.BytesIO, inflated: io.BytesIO) -> None:
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # reads both gzip's and zlib's header
+        while not inflater.eof:
+            piece = source.read(_PIECE_BYTES)
+            if not piece:
+                raise InputError("The compressed body is cut short, or has bytes after its end.")
+            try:
+                inflated.write(inflater.decompress(piece, self._limit + 1 - inflated.tell()))
+            except zlib.error:
+                message = "The body, or its end, is not in the Content-Encoding that it declares."
+                raise InputError(message) from None
+            if inflated.tell() > self._limit:
+                raise self._too_long()
+        source.seek(-len(inflater.unused_data), io.SEEK_CUR)
+
+    def _too_long(self) -> LimitError:
+        mebibytes = self._limit / 2**20
+        size = f"{mebibytes:.3g} MiB" if mebibytes >= 1 else f"{self._limit:,} bytes"
+        return LimitError(f"This is over the service's limit of {size}. Split it.")
+
+
+def is_light(request: Request, body: Body, task: Task) -> bool:
+    """A row of a few bytes becomes a value for every feature, so a short body can be heavy."""
+    if not body.is_small:
+        return False
+    length = int(context_of(request.scope).headers[b"content-length"])
+    return length * len(task.names) <= _MOST_BYTES_TIMES_FEATURES

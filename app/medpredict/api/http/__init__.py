@@ -1,1 +1,0 @@
-"""HTTP itself: bodies and their limits, keys, queries, queues, replies and refusals."""

@@ -1,0 +1,284 @@
+"""Predictions as JSON, and the types by which OpenAPI describes them.
+
+The endpoints for one patient and for a batch.
+"""
+
+import asyncio
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import count
+from time import thread_time
+from typing import IO, Annotated, Any, Literal, NotRequired
+
+import orjson
+from fastapi import Request, Response
+from pydantic import Field, with_config
+from typing_extensions import TypedDict
+
+from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
+from medpredict.api.body import Body, is_light
+from medpredict.api.instances import Id, InstanceReader, ParsedBatch, in_body, type_prefix
+from medpredict.api.openapi import Json, describe_post, json_content
+from medpredict.api.parsing import BatchQuery, PredictQuery, Q, Query, parse_query
+from medpredict.api.recording import AddAnswers
+from medpredict.api.responses import BigResponse, JsonReply, json_reply, spooled_reply
+from medpredict.api.routing import RouterBuilder
+from medpredict.api.state import AppState
+from medpredict.api.traffic import Checkpoint
+from medpredict.errors import InputError, Problem
+from medpredict.ml.arrays import Floats, blocks
+from medpredict.model.predictor import Curve, Predictor, what_if
+from medpredict.model.results import Predictions
+from medpredict.monitoring.audit import Patient
+from medpredict.task.definition import Task
+from medpredict.task.warnings import InputWarning
+
+_VALUES_AT_ONCE = 10_000
+# A single reply starts with these keys, in this order.
+_FIRST_KEYS = dict.fromkeys(("model", "model_version", "prediction", "probability"))
+
+
+_HEADING: dict[str, Any] = {
+    "model": str,
+    "model_version": Annotated[str, Field(description="A hash of all that the answer depends on")],
+    "probability_of": str,
+    "threshold": Annotated[
+        float, Field(description="The least probability that predicts the disease")
+    ],
+}
+
+_QUICK_SECONDS = 0.001
+
+
+@with_config(title="Explanation")
+class ExplanationJson(TypedDict):
+    """`base` plus the contributions equals the output, in `unit`."""
+
+    unit: Literal["log_odds", "probability"]
+    base: float
+    contributions: dict[str, float]
+    note: NotRequired[str]
+
+
+class Failure(TypedDict):
+    """An instance that was refused, with `?partial=true`."""
+
+    id: NotRequired[str | int]
+    error: str
+
+
+def reply_type(
+    task: Task, name: str, *, heading: bool = True, answer: bool = False, **keys: Any
+) -> Any:
+    """A TypedDict with the keys of the `heading` and of one `answer` if asked, and then `keys`."""
+    answer_keys: dict[str, Any] = {
+        "id": NotRequired[str | int],
+        "prediction": Literal[task.labels],
+        "probability": Annotated[float, Field(ge=0, le=1, description="Always of the disease")],
+        "missing": Annotated[list[str], Field(description="The features that were not measured")],
+        "warnings": list[InputWarning],
+        "explanation": NotRequired[ExplanationJson],
+    }
+    all_keys = (_HEADING if heading else {}) | (answer_keys if answer else {}) | keys
+    return TypedDict(type_prefix(task) + name, all_keys)  # type: ignore[operator]
+
+
+def heading(predictions: Predictions) -> dict[str, Any]:
+    return {
+        "model": predictions.task.name,
+        "model_version": predictions.model_version,
+        "probability_of": predictions.task.labels[1],
+        "threshold": predictions.threshold,
+    }
+
+
+def encode_single(predictions: Predictions, index: int, id: Id) -> bytes:
+    reply = {**_FIRST_KEYS, **heading(predictions), **predictions.records[index]}
+    return orjson.dumps(reply if id is None else {"id": as_sent(id), **reply})
+
+
+def reply_opening(predictions: Predictions) -> bytes:
+    """The JSON of a reply for many patients, up to its first answer."""
+    return orjson.dumps(heading(predictions)).removesuffix(b"}") + b',"predictions":['
+
+
+def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) -> None:
+    """Write the reply in pieces, because each value can add a warning of some 200 bytes."""
+    answers = predictions.records.copy()
+    for index, problems in sorted(batch.failures.items()):
+        answers.insert(index, {"error": " ".join(problem.msg for problem in problems)})
+    for index, id in enumerate(batch.ids):
+        if id is not None:
+            answers[index] = {"id": as_sent(id), **answers[index]}
+    out.write(reply_opening(predictions))
+    for part in blocks(len(answers), _VALUES_AT_ONCE // len(predictions.task.names)):
+        if part.start:
+            out.write(b",")
+        out.write(orjson.dumps(answers[part])[1:-1])  # without its brackets
+    out.write(b"]}")
+
+
+def as_sent(id: Id) -> object:
+    """orjson refuses an integer of over 64 bits, so an integer id is passed to it as raw JSON."""
+    return orjson.Fragment(str(id)) if type(id) is int else id
+
+
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    task, endpoints = predictor.task, _JsonEndpoints(state, predictor)
+    types, path = endpoints.reader.types, f"/predict/{task.name}"
+    patients = predictor.examples
+    as_array = {"features": [next(iter(patients.values()))[name] for name in task.names]}
+    instances = [{"id": f"00{at}", **patient} for at, patient in enumerate(patients.values(), 1)]
+    about = "\n".join(
+        f"- `{f.name}`: {f.meaning or f.label}; {f.accepted}{'; optional' if f.optional else ''}"
+        for f in task.features
+    )
+
+    def describe_single() -> Json:
+        request = json_content(types.single, {**patients, "As an array": as_array})
+        reply = reply_type(task, "Prediction", answer=True)
+        return describe_post(request, json_content(reply), PredictQuery)
+
+    def describe_what_if() -> Json:
+        reply = reply_type(task, "WhatIf", probability=float, curves=dict[str, Curve])
+        return describe_post(json_content(types.single, patients), json_content(reply))
+
+    def describe_batch() -> Json:
+        request = json_content(types.batch, {"Two patients": {"instances": instances}})
+        answer: Any = reply_type(task, "Answer", heading=False, answer=True)
+        reply = reply_type(task, "BatchPrediction", predictions=list[answer | Failure])
+        return describe_post(request, json_content(reply), BatchQuery)
+
+    summary = "Predict for one patient"
+    routes.add("POST", path, endpoints.single, summary, describe_single, description=about)
+    about = "Other features are held fixed. This shows the model, not the effect of a treatment."
+    summary = "How the risk moves with each feature"
+    routes.add(
+        "POST", f"{path}/what-if", endpoints.what_if, summary, describe_what_if, description=about
+    )
+    about = "Answers come in order. One bad instance refuses all, unless `partial` is set."
+    summary = "Predict for many"
+    routes.add("POST", f"{path}/batch", endpoints.batch, summary, describe_batch, description=about)
+
+
+class _JsonEndpoints:
+    def __init__(self, state: AppState, predictor: Predictor) -> None:
+        self._state, self._predictor = state, predictor
+        self.reader = InstanceReader(predictor.task)
+        self._explains_quickly = False
+
+    async def single(self, request: Request) -> Response:
+        state, predictor = self._state, self._predictor
+        query, row, id = await self._read_patient(request, PredictQuery)
+        if query.explain and not self._explains_quickly:
+            X = self._check_ranges(row, [])
+            predictions, index = await asyncio.to_thread(self._explain, X, query.threshold), 0
+        else:
+            try:
+                predictions, index = await state.batcher.predict(
+                    predictor, row, query.explain, query.threshold
+                )
+            except InputError as error:
+                raise self._refusal(in_body(error.problems)) from None
+        reply = encode_single(predictions, index, id)
+        await state.recorder.answered(request, predictions, 1, [(index, {"id": as_sent(id)})])
+        return JsonReply(reply)
+
+    async def batch(self, request: Request) -> Response:
+        state, predictor = self._state, self._predictor
+        query, query_problems = _read_query(request, BatchQuery)
+
+        def answer(content: bytes) -> tuple[Predictions, ParsedBatch]:
+            max_rows = state.settings.batch_rows_for(len(predictor.task.names))
+            batch = self.reader.batch(content, max_rows, query.partial)
+            self._count_refused(batch.problems)
+            if query_problems or (batch.failures and not query.partial):
+                raise InputError([*query_problems, *batch.problems])
+            if query.explain:
+                state.check_explained(len(batch.X))
+            return predictor.predict_matrix(batch.X, query.explain, query.threshold), batch
+
+        def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
+            predictions, batch = answer(content)
+            add(predictions, _patients(batch))
+            with spooled_reply(state.settings.max_reply_bytes) as out:
+                write_batch(out, predictions, batch)
+            return BigResponse(out, state.traffic)
+
+        body = Body(request, state.settings.max_batch_bytes, state.traffic)
+        if query.explain or not is_light(request, body, predictor.task):
+            queue = state.batch_queue
+            return await state.recorder.run(request, predictor, body, queue, answer_in_queue)
+        predictions, batch = answer(await body.read())
+        reply = io.BytesIO()
+        write_batch(reply, predictions, batch)
+        state.metrics.count_predictions(predictor, predictions)
+        await state.recorder.answered(request, predictions, len(predictions), _patients(batch))
+        return json_reply(reply.getvalue(), state.traffic)
+
+    async def what_if(self, request: Request) -> Response:
+        _, row, _ = await self._read_patient(request, Query)
+        X = self._check_ranges(row, [])
+
+        def work(_: Checkpoint) -> bytes:
+            own = self._predictor.predict_matrix(X)
+            curves = what_if(self._predictor, own.X[0])
+            reply = heading(own) | {"probability": own.probability.item(), "curves": curves}
+            return orjson.dumps(reply)
+
+        return json_reply(await self._state.batch_queue.run(work), self._state.traffic)
+
+    def _explain(self, X: Floats, threshold: float | None) -> Predictions:
+        """Explain one row in a thread, and note whether the next can join a batch instead.
+
+        A model's first explanation builds tables, and a big forest's explanations are all slow.
+        Either would block the event loop.
+        """
+        started = thread_time()
+        predictions = self._state.predict(self._predictor, X, True, threshold)
+        self._explains_quickly |= thread_time() - started < _QUICK_SECONDS
+        return predictions
+
+    async def _read_patient(self, request: Request, model: type[Q]) -> tuple[Q, FeatureValues, Id]:
+        query, query_problems = _read_query(request, model)
+        state = self._state
+        content = await Body(request, state.settings.max_single_bytes, state.traffic).read()
+        try:
+            row, id = self.reader.single(content)
+        except InputError as error:
+            raise self._refusal(query_problems + error.problems) from None
+        if query_problems:
+            self._check_ranges(row, query_problems)  # It raises, with any range problems too.
+        return query, row, id
+
+    def _check_ranges(self, row: FeatureValues, earlier_problems: list[Problem]) -> Floats:
+        """The row as a matrix. It raises if the task refuses it, or there are earlier problems."""
+        X = stack_rows(self._predictor.task, [row])
+        refused = dict(refused_rows(self._predictor.task, X))
+        if refused or earlier_problems:
+            raise self._refusal(earlier_problems + in_body(refused.get(0, [])))
+        return X
+
+    def _refusal(self, problems: list[Problem]) -> InputError:
+        self._count_refused(problems)
+        return InputError(problems)
+
+    def _count_refused(self, problems: Iterable[Problem]) -> None:
+        refused = (p for p in problems if p.type in ("missing", "out_of_range"))
+        by_feature = Counter(str(problem.loc[-1]) for problem in refused)
+        self._state.metrics.count_refused(self._predictor.name, by_feature)
+
+
+def _patients(batch: ParsedBatch) -> Iterator[Patient]:
+    indexes = count()
+    for row, id in enumerate(batch.ids):
+        yield None if row in batch.failures else next(indexes), {"id": as_sent(id), "row": row}
+
+
+def _read_query(request: Request, model: type[Q]) -> tuple[Q, list[Problem]]:
+    """Return a bad query's problems, so that one reply can list them with those of the body."""
+    try:
+        return parse_query(request, model), []
+    except InputError as error:
+        return model(), error.problems

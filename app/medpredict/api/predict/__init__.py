@@ -1,1 +1,0 @@
-"""`/predict/{model}` and `/predict/{model}/batch`."""

@@ -1,1 +1,0 @@
-"""The routes that take a file: to score it, or to evaluate a model on it."""

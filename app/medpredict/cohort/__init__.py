@@ -1,0 +1,1 @@
+"""Labelled rows: their outcomes, patients and follow-up, and the risks that came with them."""

@@ -1,0 +1,340 @@
+"""A file of patients' ids and their outcomes, with no measurements.
+
+One model's predictions in some audit logs, which are read as a stream.
+
+Join an audit log to the patients whose outcomes are known.
+"""
+
+import bz2
+import gzip
+import lzma
+import os
+import zlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Unpack
+
+import numpy as np
+import orjson
+from typing_extensions import TypedDict
+
+from medpredict.cohort.reading import ReadOptions, read_cohort
+from medpredict.cohort.risks import StandIn
+from medpredict.cohort.rows import Cohort
+from medpredict.errors import InputError, listed, percent
+from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.stats.evidence import sure_among
+from medpredict.stats.privacy import FEWEST_PATIENTS
+from medpredict.tables.dates import as_periods
+from medpredict.tables.values import is_missing
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
+
+_ID = "id_of_the_patient"
+_MOST_SLIPS = 0.02  # of the rarer class
+_USUAL_NAMES = "id", "patient id", "patient", "patient number", "subject id", "subject", "mrn"
+
+Logs = Sequence[str | os.PathLike[str]]
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_CALLER_LEFT = 499
+_TIME_BYTES = 24  # up to the milliseconds
+
+Pick = Literal["first", "last", "all"]
+
+_MOST_NEAR_MISSES = 0.05  # of the predictions
+_MOST_LACKING = 0.1  # patients without an outcome, for each one expected in the rarer class
+_FALSE_ALARMS = 0.005
+_ALIKE = 1.1  # a factor on the mean risk
+
+
+def read_outcomes(
+    task: Task, data: Any, extra_columns: Sequence[str], **options: Unpack[ReadOptions]
+) -> tuple[Cohort, list[str]]:
+    """One row for each patient, and their ids. The labels are those of the task."""
+    column = options.get("group_column") or task.group_column
+    feature = Feature(name=_ID, range=(0, 1), spellings=(column,) if column else _USUAL_NAMES)
+    stand_in = StandIn(
+        name=task.name,
+        labels=task.labels,
+        label_spellings=task.label_spellings,
+        label_column=task.label_column,
+        one_is_disease=task.one_is_disease,
+        features=(feature,),
+    )
+    options["group_column"] = ""
+    try:
+        cohort = read_cohort(
+            stand_in, data, training=False, extra_columns=[_ID, *extra_columns], **options
+        )
+    except InputError as error:
+        if _ID not in str(error):
+            raise
+        raise InputError(
+            "Say which column has the patients' ids with", group_column="NAME"
+        ) from None
+
+    ids = [cell.strip() for cell in cohort.extras[_ID]]
+    first_row: dict[str, int] = {}
+    first = np.array([first_row.setdefault(id, at) for at, id in enumerate(ids)])
+    differs = cohort.y != cohort.y[first]
+    if cohort.follow_up:
+        differs |= cohort.follow_up.time != cohort.follow_up.time[first]
+    differs &= ~np.array(list(map(is_missing, ids)))
+    conflicts = np.flatnonzero(np.isin(first, first[differs])).tolist()
+    patients, rarer = len(np.unique(first[differs])), np.bincount(cohort.y).min()
+    if patients > max(_MOST_SLIPS * rarer, 2):  # They are mostly cases, so none can be dropped.
+        raise InputError(
+            f"{patients:,} patients have several rows, which differ in the outcome or the "
+            "follow-up. Give one row for each patient, with what followed the prediction."
+        )
+    errors = dict.fromkeys(conflicts, "Another row has the same id and another outcome.")
+    errors |= {at: "The id is empty." for at, id in enumerate(ids) if is_missing(id)}
+    is_first = np.delete(first == np.arange(len(ids)), list(errors))
+    cohort = cohort.skipping(errors).where(is_first)
+    return cohort, [cell.strip() for cell in cohort.extras[_ID]]
+
+
+def id_header(cohort: Cohort) -> str:
+    return cohort.extra_headers[_ID]
+
+
+class Logged:
+    """One version's predictions that have a patient's id, as columns of plain numbers."""
+
+    def __init__(self) -> None:
+        self.patient = array("q")  # a row of the outcomes, or for a stranger a negative hash
+        self.request = array("q")  # a hash of its id
+        self.risk = array("d")
+        self.time = bytearray()
+        self.thresholds = Counter[float]()
+        self.without_id = 0
+        self.near_misses = 0  # ids that a spreadsheet's changes would turn into a known one
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.frombuffer(self.time, f"S{_TIME_BYTES}")
+
+
+class AuditLogs:
+    def __init__(self, logs: Logs, model: str, ids: Sequence[str]) -> None:
+        """`ids` are those of the patients whose outcomes are known, each once."""
+        self.by_version = defaultdict[str, Logged](Logged)
+        self.unreadable = 0
+        self._model = model
+        self._row_of = {id: row for row, id in enumerate(ids)}
+        self._loose_ids = {hash(_loose(id)) for id in ids if _loose(id) != id}
+        self._dropped_at: dict[int, bytes] = {}  # by request
+        for path in dict.fromkeys(map(Path, logs)):
+            self._read(path)
+
+    def were_received(self, lines: Logged) -> Bools:
+        """False where the caller then dropped the reply. A retry may reuse the request's id."""
+        is_received, times = np.ones(len(lines.risk), np.bool_), lines.times
+        for at in np.flatnonzero(np.isin(lines.request, list(self._dropped_at))).tolist():
+            is_received[at] = times[at] > self._dropped_at[lines.request[at]]
+        return is_received
+
+    def _read(self, path: Path) -> None:
+        readable = unreadable = 0
+        for text in _lines_of(path):
+            try:
+                self._add(orjson.loads(text))
+                readable += 1
+            except (ValueError, LookupError, TypeError, AttributeError):
+                unreadable += bool(text.strip())
+        if unreadable > max(readable, 1):  # One torn line may be all that a new log has.
+            raise InputError(
+                f"{path} is not an audit log. If it is compressed, unpack it, or have its name end "
+                "in .gz, .bz2 or .xz, as its format is."
+            )
+        self.unreadable += unreadable
+
+    def _add(self, line: dict[str, Any]) -> None:
+        if line["model"] != self._model:
+            return
+        date.fromisoformat(line["time"][:10])  # it raises if the line is damaged
+        time = line["time"].encode()[:_TIME_BYTES].ljust(_TIME_BYTES)
+        request = hash(line["request_id"])
+        if "probability" not in line:
+            if line["status"] == _CALLER_LEFT:
+                self._dropped_at[request] = max(time, self._dropped_at.get(request, time))
+            return
+        risk, threshold = float(line["probability"]), float(line["threshold"])
+        lines = self.by_version[str(line["model_version"])]
+        id = "" if line.get("id") is None else str(line["id"]).strip()
+        if not id or "id_is_shared" in line:
+            lines.without_id += 1
+            return
+        if (row := self._row_of.get(id)) is None:
+            row = -1 - (hash(id) & (2**62 - 1))
+            lines.near_misses += _loose(id) in self._row_of or hash(_loose(id)) in self._loose_ids
+        lines.patient.append(row)
+        lines.request.append(request)
+        lines.risk.append(risk)
+        lines.time += time
+        lines.thresholds[threshold] += 1
+
+
+def _loose(id: str) -> str:
+    return id.lstrip("0").removesuffix(".0").upper()
+
+
+def _lines_of(path: Path) -> Iterator[bytes]:
+    with _OPENERS.get(path.suffix, open)(path, "rb") as file:
+        try:
+            yield from file
+        except (EOFError, OSError, zlib.error, lzma.LZMAError):
+            raise InputError(f"The log {path} is damaged or cut short.") from None
+
+
+class Join(TypedDict):
+    """What was found on each side. All but `versions` is of the version that was judged."""
+
+    pick: Pick
+    versions: dict[str, int]  # the model's predictions in the logs
+    matched_patients: int
+    patients_without_outcome: int
+    outcomes_without_prediction: int
+    predictions_without_id: int
+    predictions_not_received: int  # since the caller dropped the reply
+    unreadable_lines: int
+    note: str  # the same in words
+
+
+class Served(NamedTuple):
+    rows: Ints  # of the outcomes, one for each prediction that was picked
+    risk: Floats
+    days: list[str]
+    version: str
+    threshold: float
+    join: Join
+    bias: str | None  # why the matched patients may be unlike the others
+
+
+def read_served(
+    logs: Logs, model: str, own_version: str, version: str | None, pick: Pick, ids: Sequence[str]
+) -> Served:
+    """`ids` are those of the outcomes, each once. With no `version`, a lone or the own one."""
+    log = AuditLogs(logs, model, ids)
+    counts = {name: len(lines.risk) + lines.without_id for name, lines in log.by_version.items()}
+    if not counts:
+        raise InputError(f"The audit log has no prediction of the model {model}.")
+    version = version or (own_version if len(counts) > 1 else next(iter(counts)))
+    if version not in counts:
+        message = f"The log's predictions are of the versions {_counted(counts)}. Choose one with"
+        raise InputError(message, audit_version="VERSION")
+
+    lines = log.by_version[version]
+    patient, risk, time = np.asarray(lines.patient), np.asarray(lines.risk), lines.times
+    order = np.lexsort((time, patient))
+    order = order[log.were_received(lines)[order]]
+    starts = np.flatnonzero(np.diff(patient[order], prepend=patient.min(initial=0) - 1))
+    first = order[starts]
+    has_outcome = patient[first] >= 0
+    patients = int(has_outcome.sum())
+    _require_matches(patients, lines)
+    picked = {"first": first, "last": order[np.roll(starts, -1) - 1], "all": order}[pick]
+    matched = picked[patient[picked] >= 0]
+
+    join: Join = {
+        "pick": pick,
+        "versions": counts,
+        "matched_patients": patients,
+        "patients_without_outcome": len(first) - patients,
+        "outcomes_without_prediction": len(ids) - patients,
+        "predictions_without_id": lines.without_id,
+        "predictions_not_received": len(risk) - len(order),
+        "unreadable_lines": log.unreadable,
+        "note": "",
+    }
+    join["note"] = _in_words(join, version)
+    first_days = time[first].astype("S10")
+    bias = _bias(risk[first], has_outcome, first_days.astype("S7"))
+    # Only those who survive are scored again, so a later date would sort patients by their outcome.
+    day_names, day = np.unique(first_days, return_inverse=True)
+    day = day[patient[first].searchsorted(patient[matched])]
+    days = day_names.astype(str).astype(object)[day].tolist()
+    [(threshold, _)] = lines.thresholds.most_common(1)
+    return Served(patient[matched], risk[matched], days, version, threshold, join, bias)
+
+
+def _in_words(join: Join, version: str) -> str:
+    which = "Every" if join["pick"] == "all" else f"Each one's {join['pick']}"
+    sentences = [
+        f"The risks are those that version {version} served. {join['matched_patients']:,} patients "
+        f"have both a prediction and an outcome; {join['patients_without_outcome']:,} have no "
+        f"outcome, and {join['outcomes_without_prediction']:,} no prediction. {which} prediction "
+        "was taken (--audit-pick)."
+    ]
+    if join["pick"] != "first":
+        sentences.append(
+            "Only a patient who was still there got a later prediction, perhaps after the "
+            "outcome, and that can make right risks look wrong."
+        )
+    if len(join["versions"]) > 1:
+        versions = _counted(join["versions"])
+        sentences.append(
+            f"The log has the versions {versions}; judge another with --audit-version."
+        )
+    left_out = {
+        "have no patient's id": join["predictions_without_id"],
+        "are of replies that the caller dropped": join["predictions_not_received"],
+        "cannot be read": join["unreadable_lines"],
+    }
+    if reasons := [f"{lines:,} that {why}" for why, lines in left_out.items() if lines]:
+        sentences.append(f"Lines left out: {listed(reasons)}.")
+    return " ".join(sentences)
+
+
+def _counted(versions: dict[str, int]) -> str:
+    return listed(f"{name} ({count:,})" for name, count in versions.items())
+
+
+def _require_matches(patients: int, lines: Logged) -> None:
+    if lines.near_misses > _MOST_NEAR_MISSES * len(lines.risk):
+        raise InputError(
+            f"In {lines.near_misses:,} predictions, the id differs from an outcome's only in "
+            "leading zeros, letter case or a final .0, as after a spreadsheet has saved it. Write "
+            "the ids as the callers sent them."
+        )
+    if not patients:
+        raise InputError(
+            f"No id of the outcomes is in the log, where {len(lines.risk):,} predictions have an "
+            f"id and {lines.without_id:,} have none. If another column has the ids, name it with",
+            group_column="NAME",
+        )
+
+
+def _bias(risk: Floats, has_outcome: Bools, months: np.ndarray) -> str | None:
+    """Why those with an outcome may be unlike the others: in all, or in some quarter or year."""
+    names, month = np.unique(months, return_inverse=True)
+    parts = {"": np.ones(len(names), np.bool_)}
+    for period in ("year", "quarter"):
+        periods = np.array(as_periods("time", names.astype(str).tolist(), period))
+        parts |= {f" in {each}": periods == each for each in np.unique(periods)}
+    sure = sure_among(len(parts), _FALSE_ALARMS)
+
+    groups = 2 * month + has_outcome
+    rows, sums = (np.bincount(groups, each, 2 * len(names)).reshape(-1, 2) for each in (None, risk))
+    squares = np.bincount(month, risk**2)
+    for when, part in parts.items():
+        # A month with no outcome yet does no harm, so patients are compared within their month.
+        part = part & (rows[:, 1] > 0)
+        patients, cases, lacking = rows[part].sum(), sums[part].sum(), rows[part, 0].sum()
+        if lacking < max(_MOST_LACKING * min(cases, patients - cases), FEWEST_PATIENTS):
+            continue
+        weight = rows[part].prod(axis=1) / rows[part].sum(axis=1)
+        theirs, ours = weight @ (sums[part] / np.maximum(rows[part], 1)) / weight.sum()
+        variance = squares[part].sum() / patients - (cases / patients) ** 2
+        is_sure = (ours - theirs) ** 2 > sure**2 * variance / weight.sum()
+        if is_sure and max(ours, theirs) > _ALIKE * min(ours, theirs):
+            return (
+                f"{percent(lacking / patients)} of the patients{when} have no outcome, and they "
+                f"are unlike the rest: their mean risk was {percent(theirs)}, against "
+                f"{percent(ours)}."
+            )
+    return None

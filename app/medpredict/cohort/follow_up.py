@@ -1,0 +1,112 @@
+"""Read how each patient's follow-up ended, as the outcome at a horizon."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from medpredict.cohort.labels import label_key
+from medpredict.errors import InputError, listed, quoted
+from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.stats.censoring import FEWEST_FOLLOWED, Censoring
+from medpredict.tables.sheet import with_labels
+from medpredict.tables.values import read_lone_column
+from medpredict.task.names import words_of
+
+_FOLLOW_UP = re.compile(
+    r"(\w+ )*(follow ?up|fup?|survival|surv ?(time|t)|os|dfs|pfs|rfs|efs"
+    r"|(len|time|days|months|years) ?(fu|foll?(ow)?)|(fu|foll?(ow)?) ?(len|time|days|months|years))"
+    r"( \w+)*|(time|days|months|years) (to|until|till) .*"
+)
+
+
+class FollowUpCounts(TypedDict):
+    """What became of the rows that are not cases by the horizon."""
+
+    time_column: str
+    horizon: float
+    censored_rows: int  # which left before it
+    competing_rows: int
+    followed_rows: int  # to the horizon, free of any event
+
+
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    column: str
+    horizon: float
+    time: Floats  # NaN if it cannot be read
+    has_ended: Bools  # by the event or a competing one, at any time
+
+    def where(self, rows: Bools | Ints) -> Self:
+        return replace(self, time=self.time[rows], has_ended=self.has_ended[rows])
+
+    @property
+    def has_left(self) -> Bools:
+        return (self.time < self.horizon) & ~self.has_ended
+
+    def censoring(self) -> Censoring | None:
+        if not self.has_left.any():
+            return None
+        strata = np.zeros(len(self.time), np.intp)
+        censoring = Censoring(np.minimum(self.time, self.horizon), self.has_left, strata)
+        if (self.time >= self.horizon).sum() < FEWEST_FOLLOWED or not censoring.is_followed:
+            enough = np.sort(self.time)[-2 * FEWEST_FOLLOWED :][0]
+            raise InputError(
+                f"Too few patients were followed for {self.horizon:g}: in {quoted(self.column)}, "
+                f"nearly all times are under {enough:.2g}. Give the horizon in that column's unit. "
+                "If it is, these rows cannot judge a risk over so long a time."
+            )
+        return censoring
+
+    def describe_horizon(self) -> str:
+        longest = float(f"{np.nanmax(self.time):.2g}")
+        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {longest:g}"
+
+    def counts(self, y: Ints) -> FollowUpCounts:
+        competing = int((self.has_ended & (self.time <= self.horizon) & (y == 0)).sum())
+        censored = int(self.has_left.sum())
+        return {
+            "time_column": self.column,
+            "horizon": self.horizon,
+            "censored_rows": censored,
+            "competing_rows": competing,
+            "followed_rows": int((y == 0).sum()) - censored - competing,
+        }
+
+
+def names_follow_up(header: str) -> bool:
+    return bool(_FOLLOW_UP.fullmatch(" ".join(words_of(header))))
+
+
+def check_follow_up(column: str | None, horizon: float | None, competing: Sequence[str]) -> None:
+    if column is None and (horizon is not None or competing):
+        raise InputError("Name the column with the length of follow-up, too:", time_column="COLUMN")
+    if column is not None and not 0 < (horizon or 0) < math.inf:
+        raise InputError("Say within what time the risk is, in that column's unit:", horizon="H")
+
+
+def competing_rows(column: str, cells: list[str], competing: Sequence[str]) -> Bools:
+    keys = set(map(label_key, competing))
+    found = np.zeros(len(cells), np.bool_)
+    if not keys:
+        return found
+    for spelt in (cells, with_labels(cells)):
+        is_named = {cell: label_key(cell) in keys for cell in set(spelt)}
+        found |= np.array([is_named[cell] for cell in spelt])
+    if not found.any():
+        raise InputError(
+            f"No row of {quoted(column)} has the label {listed(map(quoted, competing))}."
+        )
+    return found
+
+
+def read_follow_up(column: str, horizon: float, cells: list[str], has_ended: Bools) -> FollowUp:
+    time = read_lone_column(cells)
+    time = np.where(np.isfinite(time) & (time >= 0), time, np.nan)
+    if np.isnan(time).all():
+        raise InputError(f"{quoted(column)} must hold the length of follow-up, as a number.")
+    return FollowUp(column, horizon, time, has_ended)

@@ -1,0 +1,218 @@
+"""Find a table's label column, and read it as 1 for the disease and 0 for its absence."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from medpredict.errors import InputError, Problem, quoted
+from medpredict.ml.arrays import Ints
+from medpredict.tables.in_memory import GIVEN_LABELS
+from medpredict.tables.layout import Layout
+from medpredict.tables.sheet import column_of, labels_of, with_labels
+from medpredict.tables.values import is_missing, is_number, ungrouped_number
+from medpredict.task.columns import address, find_column, label_names, same_name
+from medpredict.task.definition import Task
+from medpredict.task.names import normalise_name
+
+UNLABELLED = -1
+# These mean "missing", except in a column of labels that would otherwise have only one class.
+DENIALS = ("-", "none")
+
+WORDS = (
+    ("neg", "negative", "no", "n", "false", "tested_negative"),
+    ("pos", "positive", "yes", "y", "true", "tested_positive"),
+)
+
+
+class LabelCoding(TypedDict):
+    """How the outcome was written."""
+
+    column: str | None  # null if the labels were given apart from the rows
+    positive: list[str]
+    negative: list[str]
+
+
+def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
+    """The columns that may hold the label: by name, or with no header, by having few values."""
+    others = layout.other_columns
+    if name is not None:
+        found = [find_column(layout.header, name)]
+        if found[0] not in others:
+            raise InputError(f"{quoted(name)} is a feature, so it cannot be the label too.")
+    elif own := [c for c in others if same_name(layout.header[c], task.label_column or "")]:
+        found = own
+    elif layout.has_header:
+        found = [c for c in others if normalise_name(layout.header[c]) in label_names(task)]
+    else:
+        found = [c for c in others if _is_mostly_two_values(column_of(layout.first_rows, c))]
+    if not found:
+        message = "There is no label column. Say which column holds the labels with"
+        choice = {"columns": [address(layout.header, column) for column in others[:200]]}
+        raise InputError(
+            [Problem(("body",), message, "no_label", {"label_column": "NAME"}, choice)]
+        )
+    return found
+
+
+def _is_mostly_two_values(cells: list[str]) -> bool:
+    return sum(count for _, count in Counter(cells).most_common(2)) > len(cells) / 2
+
+
+def read_labels(
+    task: Task, columns: list[tuple[str, list[str]]], stated: tuple[list[str], list[str]]
+) -> tuple[Ints, LabelCoding]:
+    """The label of each row, from (name, cells). Several columns must all agree.
+
+    `stated` are the values that the user gave for each class, the disease second.
+    """
+    columns = [(name, _codes_or_labels(task, cells, stated)) for name, cells in columns]
+    readings, codings, failures = [], [], []
+    for name, cells in columns:
+        try:
+            meaning = _meanings(task, quoted(name), count_labels(cells), stated)
+        except InputError as error:
+            failures.append(error)
+        else:
+            of_cell = {x: meaning.get(label_key(x), UNLABELLED) for x in dict.fromkeys(cells)}
+            readings.append(np.fromiter(map(of_cell.__getitem__, cells), np.intp, len(cells)))
+            codings.append(_coding(name, of_cell))
+    if not readings:
+        raise failures[0]
+
+    y = readings[0]
+    agree = all((reading == y).all() for reading in readings)
+    if failures:  # a column whose codes are unknown agrees if it divides the rows in the same way
+        agree &= all(_divides_like(y, cells) for _, cells in columns)
+    if not agree:
+        names = " and ".join(quoted(name) for name, _ in columns)
+        raise InputError(
+            f"The columns {names} could each be the label, and differ. Choose one with",
+            label_column="NAME",
+        )
+    return y, codings[0]
+
+
+def _codes_or_labels(
+    task: Task, cells: list[str], stated: tuple[list[str], list[str]]
+) -> list[str]:
+    """Where values have labels, those are read, unless the user or the task names the codes."""
+    pairs = {label_key(code): label_key(word) for code, word in labels_of(cells).items()}
+    if not pairs:
+        return cells
+    if named := {label_key(value) for values in stated for value in values}:
+        return with_labels(cells) if named & set(pairs.values()) else cells
+    by_word = known_meanings(task, pairs.values())
+    by_code = ({"0": 0, "1": 1} if task.one_is_disease else {}) | known_meanings(task, pairs)
+    meanings = [(by_code[code], by_word.get(pairs[code])) for code in pairs if code in by_code]
+    agree = all(of_word in (None, of_code) for of_code, of_word in meanings)
+    return cells if agree and len(meanings) > max(1, len(by_word)) else with_labels(cells)
+
+
+def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
+    spellings: list[dict[str, str]] = [{}, {}]
+    for cell, label in of_cell.items():
+        if label != UNLABELLED:
+            spellings[label].setdefault(label_key(cell), cell.strip())
+    negative, positive = (sorted(each.values()) for each in spellings)
+    name = None if column == GIVEN_LABELS else column
+    return {"column": name, "positive": positive, "negative": negative}
+
+
+def why_unlabelled(task: Task, cell: str, has_follow_up: bool) -> str:
+    if is_missing(cell):
+        return "The label is empty."
+    if has_follow_up:
+        return (
+            f"The label {quoted(cell.strip())} is unknown. Give it with --positive-label if it is "
+            "the event, --competing-label if it rules that out, or else --negative-label."
+        )
+    return (
+        f"The label {quoted(cell.strip())} means neither {' nor '.join(task.labels)}. If it does "
+        "mean one, say which with --positive-label or --negative-label."
+    )
+
+
+def may_be_positive(task: Task, value: str) -> bool:
+    """Whether a user may say that this value means the disease, which a word like `no` cannot."""
+    return known_meanings(task, [label_key(value)]).get(label_key(value)) != 0
+
+
+def _divides_like(y: Ints, cells: list[str]) -> bool:
+    """Whether the cells have at most three values, each of which goes with one label only."""
+    pairs = {(label_key(cell), label) for cell, label in set(zip(cells, y.tolist(), strict=True))}
+    values = {key for key, _ in pairs}
+    return len(pairs) == len(values) and len(values) <= 3
+
+
+def count_labels(cells: list[str]) -> Counter[str]:
+    counts = Counter[str]()
+    for cell, count in Counter(cells).items():
+        counts[label_key(cell)] += count
+    return counts
+
+
+def label_key(cell: str) -> str:
+    """One spelling for all the ways to write a label, such as `1` and `1.0`."""
+    number = ungrouped_number(cell)
+    return cell.strip().casefold() if number is None else f"{number:g}"
+
+
+def known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
+    """The class of each of these values that is a usual word, or one of the task's own."""
+    own = [(task.labels[label], *task.label_spellings[label]) for label in (0, 1)]
+    words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *WORDS[label])}
+    known = {k: words[normalise_name(k)] for k in keys if normalise_name(k) in words}
+    # The task's own spellings are matched exactly, so they may be codes such as -1 and 1.
+    exact = {label_key(word): label for label in (0, 1) for word in own[label]}
+    return known | {key: exact[key] for key in keys if key in exact}
+
+
+def _meanings(
+    task: Task, column: str, counts: Counter[str], stated: tuple[list[str], list[str]]
+) -> dict[str, int]:
+    """The class of each value that has one. Rows with any other value are bad rows."""
+    known = known_meanings(task, counts)
+    given = [key for key, _ in counts.most_common() if not is_missing(key)]
+    seen = ", ".join(map(quoted, given[:4])) or "nothing"
+
+    chosen: dict[str, int] = {}
+    for label, values in enumerate(stated):
+        keys = [key for key in map(label_key, values) if key in counts]
+        if values and not keys:
+            raise InputError(f"No row has the label {quoted(values[0])}: {column} holds {seen}.")
+        if any((known | chosen).get(key, label) != label for key in keys):
+            raise InputError(
+                f"The {('negative', 'positive')[label]} label must be the value that means "
+                f"{task.labels[label]}."
+            )
+        chosen |= dict.fromkeys(keys, label)
+    if all(stated):
+        return chosen
+    if chosen:
+        known |= chosen
+        others = [key for key in [*given, *DENIALS] if key in counts and key not in known]
+        if others and len(set(known.values())) == 1:  # The other class is the commonest of them.
+            known[others[0]] = 0 if stated[1] else 1
+        return known
+
+    if task.one_is_disease:
+        known = {key: int(key) for key in ("0", "1") if key in counts} | known
+    unknown = [key for key in given if key not in known]
+    if len(set(known.values())) == 2:
+        is_clear = sum(counts[key] for key in unknown) < sum(counts[key] for key in known) / 9
+    else:  # Any other value may be the class that is absent.
+        is_clear = bool(known) and not unknown and counts.keys().isdisjoint(DENIALS)
+    if is_clear:
+        return known
+    why = ""
+    if not task.one_is_disease and all(map(is_number, given)):
+        why = f" Copies of this data disagree: in some {task.labels[1]} is 0, in others 1."
+    message = f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with"
+    choice = {"labels": given[:10]}
+    problems = [Problem(("body",), message, "unknown_labels", {"positive_label": "VALUE"}, choice)]
+    if column != quoted(GIVEN_LABELS):
+        other = "If another column holds the outcome, name that one with"
+        problems.append(Problem(("body",), other, "no_label", {"label_column": "NAME"}))
+    raise InputError(problems)

@@ -1,1 +1,0 @@
-"""From a labelled file to the draft of a task file."""

@@ -1,0 +1,140 @@
+"""What a model has already seen of a cohort, and how other risks compare with that model's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from medpredict.cohort.reading import ReadOptions, read_cohort
+from medpredict.cohort.risks import RiskColumn, Risks
+from medpredict.cohort.rows import Cohort
+from medpredict.errors import InputError, quoted
+from medpredict.evaluation.groups import threshold_that_flags
+from medpredict.ml.arrays import Bools
+from medpredict.model.card import Rivalry
+from medpredict.model.predictor import Predictor
+from medpredict.stats import figures
+from medpredict.stats.figures import Comparison, compare
+from medpredict.stats.intervals import Figure, Interval
+from medpredict.stats.sample import Sample
+
+
+class Overlap(TypedDict):
+    use: str  # what the model did with those rows
+    share: Figure
+
+
+class ColumnRivalry(Comparison, RiskColumn):
+    """These risks less those of a column."""
+
+    threshold: float  # the column's
+    auc: Figure  # the column's
+    unusable_rows: int  # which the comparison leaves out
+
+
+def check_threshold_of(risks: Risks, threshold: float | None) -> None:
+    if threshold is None:
+        return
+    if not math.isfinite(threshold):
+        raise InputError("The threshold must be a number.")
+    if not (risks.in_points or 0 <= threshold <= 1):
+        raise InputError(
+            f"The threshold for {quoted(risks.reading['column'])} must be a probability from 0 to "
+            "1, such as 0.08 for 8%, even if the column holds percentages."
+        )
+
+
+def compare_with_column(
+    sample: Sample,
+    threshold: float,
+    other: Risks,
+    their_threshold: float | None,
+    labels: Sequence[str],
+) -> ColumnRivalry:
+    """The sample less a column's risks, on the rows that have both.
+
+    By default, probabilities share the threshold. Beside points, the column flags as many rows.
+    """
+    check_threshold_of(other, their_threshold)
+    ours = sample.where(other.is_usable)
+    if not ours.has_both_classes:
+        why = other.errors[min(other.errors)]
+        raise InputError(f"The rows that can be compared do not hold both classes. {why}")
+    theirs = replace(ours, risk=other.values[other.is_usable], in_points=other.in_points)
+    if their_threshold is None:
+        their_threshold = threshold
+        if ours.in_points or theirs.in_points:
+            their_threshold = threshold_that_flags(theirs, ours.average(ours.risk >= threshold))
+        elif other.reading["scale"] == "percent" and not other.is_stated:
+            _require_decisions(other, theirs.risk >= threshold)
+    return {
+        **other.reading,
+        **compare(ours, threshold, theirs, their_threshold, labels),
+        "threshold": their_threshold,
+        "auc": figures.auc(theirs).as_figure(),
+        "unusable_rows": len(other.errors),
+    }
+
+
+def _require_decisions(percentages: Risks, flagged: Bools) -> None:
+    """Taken for a risk, a measurement in percent, such as HbA1c, would lose to any model."""
+    if flagged.all() or not flagged.any():
+        raise InputError(
+            f"As a risk in percent, {quoted(percentages.reading['column'])} flags "
+            f"{'everyone' if flagged.any() else 'nobody'} at this threshold. If it is a risk, "
+            "state its scale as percent. If it is a measurement, give",
+            "unknown_scale",
+            against_scale="points",
+        )
+
+
+def overlap_with(predictor: Predictor, cohort: Cohort) -> list[Overlap]:
+    """The share of the cohort that the model was trained on, or recalibrated on, if any shows."""
+    shares = [(each.use, each.overlap(cohort.X)) for each in predictor.profile.filters]
+    found = [(use, share) for use, share in shares if share]
+    if "trained" not in dict(found) and is_training_data(predictor, cohort):
+        found.append(("trained", Interval(1, 1, 1)))
+    return [{"use": use, "share": share.as_figure()} for use, share in found]
+
+
+def is_training_data(predictor: Predictor, cohort: Cohort) -> bool:
+    data = predictor.history.get("data")
+    if data is None:
+        return False
+    if cohort.sha256 is not None and cohort.sha256 == data["sha256"]:
+        return True
+    # The hash of the rows is slow, so it is taken only if their number makes a match plausible.
+    is_plausible = data["rows"] - data["repeated_rows"] <= len(cohort.y) <= 4 * data["rows"]
+    return is_plausible and cohort.rows_sha256 == data["rows_sha256"]
+
+
+def compare_with_model(
+    cohort: Cohort,
+    sample: Sample,
+    threshold: float,
+    other: Predictor,
+    reading: ReadOptions,
+) -> Rivalry:
+    """The cohort's sample less the other model's, on the rows that both can score.
+
+    The other model reads the rows by itself, since its features may differ.
+    """
+    chosen = (reading.get("columns") or {}).items()
+    reading = {**reading, "columns": {k: v for k, v in chosen if other.task.name_table.find(k)}}
+    theirs = read_cohort(
+        other.task, cohort.data, training=False, extra_columns=[*cohort.extras], **reading
+    )
+    theirs = theirs.where(~other.task.diagnosed(theirs.X))
+    _, at, their_at = np.intersect1d(cohort.row_numbers, theirs.row_numbers, return_indices=True)
+    ours = sample.where(at)
+    if not ours.has_both_classes or (ours.outcome != theirs.y[their_at]).any():
+        raise InputError("The two models do not read the same labels from the same rows.")
+
+    others = ours.with_risk(other.probability(theirs.X[their_at]))
+    return {
+        "model_version": other.version,
+        "has_seen_rows": bool(overlap_with(other, theirs)),
+        **compare(ours, threshold, others, other.threshold, other.task.labels),
+    }

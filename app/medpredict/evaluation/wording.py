@@ -1,0 +1,281 @@
+"""An evaluation's tables as rows of text, which the terminal and the report both show."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from medpredict.cohort.follow_up import FollowUpCounts
+from medpredict.errors import listed, percent, quoted
+from medpredict.evaluation.comparison import ColumnRivalry
+from medpredict.evaluation.groups import CheckedGroup, GroupCounts, Subgroup
+from medpredict.evaluation.schema import Evaluation
+from medpredict.model.card import Card, Rivalry
+from medpredict.model.shifts import NO_DISTRIBUTION
+from medpredict.stats.figures import Comparison, Scorecard
+from medpredict.stats.intervals import Figure
+
+Grid = list[list[str]]  # the first row is the header
+
+# Each figure's title, and what it means.
+FIGURES = {
+    "auc": ("AUC", "How often a case gets a higher risk than a non-case. 0.5 is chance."),
+    "observed_expected": ("Observed/expected", "Cases found over cases predicted. 1 is right."),
+    "calibration_intercept": ("Calibration intercept", "0 is right. Below it, risks are too high."),
+    "calibration_slope": ("Calibration slope", "1 is right. Below it, risks are too extreme."),
+    "brier": ("Brier", "The mean squared error of the risks. Lower is better."),
+    "scaled_brier": ("Scaled Brier", "The gain over giving everyone the average risk. 0 is none."),
+    "log_loss": ("Log loss", "A penalty that is heavy for confident mistakes. Lower is better."),
+    "sensitivity": ("Sensitivity", "The share of cases that are flagged."),
+    "specificity": ("Specificity", "The share of non-cases that are not flagged."),
+    "ppv": ("PPV", "The share of flagged patients who are cases."),
+    "npv": ("NPV", "The share of unflagged patients who are not cases."),
+    "net_benefit": ("Net benefit", "Cases found per patient, less the weighted false alarms."),
+    "accuracy": ("Accuracy", "The share of decisions that are right."),
+    "accuracy_at_half": ("Accuracy at 0.5", "The same, if the threshold were 0.5."),
+}
+
+
+def number(value: float | None, decimals: int = 3) -> str:
+    return "n/a" if value is None else f"{round(value, decimals) + 0.0:.{decimals}f}"
+
+
+def interval(figure: Figure, decimals: int = 3) -> str:
+    low, high = (number(bound, decimals) for bound in (figure["low"], figure["high"]))
+    return "" if figure["value"] is None else f"{low} to {high}"
+
+
+def by_name(figures: Scorecard) -> Mapping[str, Figure]:
+    return cast(Mapping[str, Figure], figures)
+
+
+def figures_table(figures: Scorecard) -> Grid:
+    found = [(FIGURES[name][0], by_name(figures)[name]) for name in FIGURES if name in figures]
+    return [
+        ["", "Value", "95% interval"],
+        *([t, number(f["value"]), interval(f)] for t, f in found),
+    ]
+
+
+def with_interval(figure: Figure, decimals: int = 2) -> str:
+    return f"{number(figure['value'], decimals)} ({interval(figure, decimals)})".removesuffix(" ()")
+
+
+def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
+    rows = [["", "Before (95% interval)", "After (95% interval)"]]
+    for name, (title, _) in FIGURES.items():
+        rows.append([title, *(with_interval(by_name(each)[name], 3) for each in (before, after))])
+    return rows
+
+
+def flow_table(result: Evaluation) -> Grid:
+    apart, excluded = result["diagnostic"]["rows"], result["exclusions"]
+    counts = [("Rows read", result["rows"] + apart + len(result["skipped"]))]
+    if "audit" in result:  # Its note has the counts of the join.
+        counts.clear()
+    counts += [(f"Left out: {each['reason']}", each["rows"]) for each in excluded]
+    if apart:
+        counts.append(("Left out: at a diagnostic level, where a rule gives the answer.", apart))
+    counts.append(("Rows in the figures", result["rows"]))
+    counts.append((f"Of those, labelled {result['labels'][1]}", result["positive_rows"]))
+    counts.append(("Patients in the figures", result["patients"]))
+    return [["", "Number"], *([title, f"{count:,}"] for title, count in counts)]
+
+
+def characteristics_table(result: Evaluation) -> Grid:
+    rows = [["Median (quartiles), or rows", "These patients", f"In {result['reference']}"]]
+    rows += [[c["title"], c["cohort"], c["reference"]] for c in result["characteristics"]]
+    return rows if result["reference"] else [row[:2] for row in rows]
+
+
+def confusion_table(result: Evaluation) -> Grid:
+    counts, (healthy, ill) = result["confusion_matrix"], result["labels"]
+    return [
+        ["", f"Predicted {healthy}", f"Predicted {ill}"],
+        [f"Labelled {healthy}", f"{counts['true_negative']:,}", f"{counts['false_positive']:,}"],
+        [f"Labelled {ill}", f"{counts['false_negative']:,}", f"{counts['true_positive']:,}"],
+    ]
+
+
+def calibration_table(result: Evaluation) -> Grid:
+    rows = [["Mean probability", f"Share {result['labels'][1]}", "Rows"]]
+    for point in result["calibration"]:
+        rows.append([number(point["predicted"]), number(point["observed"]), f"{point['rows']:,}"])
+    return rows
+
+
+def thresholds_table(result: Evaluation) -> Grid:
+    wanted = "sensitivity", "specificity", "ppv", "npv", "net_benefit"
+    names = [name for name in wanted if name in result["figures"]]
+    rows = [["Threshold", "Flagged", *(FIGURES[name][0] for name in names)]]
+    for row in cast(list[dict[str, Any]], result["thresholds"]):
+        mark = " (in use)" if row["threshold"] == result["threshold"] else ""
+        title = f"{row['threshold']:g}{mark}"
+        rows.append([title, f"{row['share_positive']:.1%}", *(number(row[name]) for name in names)])
+    return rows
+
+
+def group_title(group: GroupCounts) -> str:
+    return f"{group['column']}: {group['group']}"
+
+
+def subgroups_table(subgroups: list[Subgroup]) -> Grid:
+    wanted = "auc", "observed_expected", "sensitivity", "specificity"
+    names = [name for name in wanted if name in subgroups[0]["figures"]]
+    rows = [["", "Rows", "Cases", *(FIGURES[name][0] for name in names)]]
+    for group in subgroups:
+        figures = [with_interval(by_name(group["figures"])[name]) for name in names]
+        counts = f"{group['rows']:,}", f"{group['positive_rows']:,}"
+        rows.append([group_title(group), *counts, *figures])
+    return rows
+
+
+def checked_groups_table(groups: list[CheckedGroup]) -> Grid:
+    rows = [["", "Rows", "Predicted", "Observed", "Observed/expected"]]
+    for group in groups:
+        shares = percent(group["mean_probability"]), percent(group["observed_rate"])
+        ratio = with_interval(group["observed_expected"])
+        rows.append([group_title(group), f"{group['rows']:,}", *shares, ratio])
+    return rows
+
+
+def comparison_table(comparison: Comparison) -> Grid:
+    rows = [["This model minus the other", "Difference", "95% interval"]]
+    for name, (title, _) in FIGURES.items():
+        if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
+            rows.append([title, number(figure["value"]), interval(figure)])
+    return rows
+
+
+def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
+    def counted(by_label: dict[str, int]) -> str:
+        parts = listed(f"{rows:,} labelled {label}" for label, rows in by_label.items() if rows)
+        return parts or "none"
+
+    changes = (
+        f"on {comparison['rows']:,} rows, {comparison['changed_decisions']:,} decisions change. "
+        f"Newly flagged: {counted(comparison['newly_positive'])}. No longer flagged: "
+        f"{counted(comparison['newly_negative'])}."
+    )
+    labelled = sum([*comparison["newly_positive"].values(), *comparison["newly_negative"].values()])
+    if unknown := comparison["changed_decisions"] - labelled:
+        changes += f" The other {unknown:,} left before the horizon."
+    if "column" in comparison:
+        return _column_comparison_note(cast(ColumnRivalry, comparison), changes)
+    note = f"Against version {comparison['model_version']}, {changes}"
+    if comparison["has_seen_rows"]:
+        note += " That version has seen these rows, so its figures are too good."
+    return note
+
+
+def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
+    note = (
+        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g} "
+        f"(--against-threshold), {changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
+        f"cannot know whether it was fitted on these rows. {other['note']}"
+    )
+    if (other["auc"]["high"] or 1) < 0.5:
+        note += " It ranks the wrong way round, as a chance of survival would, so this is no match."
+    if other["unusable_rows"]:
+        note += f" Rows left out for lack of a usable value in it: {other['unusable_rows']:,}."
+    return note
+
+
+def subject_note(result: Evaluation) -> str:
+    """What was evaluated."""
+    if "risk_column" in result:
+        return result["risk_column"]["note"]
+    if "audit" in result:
+        return result["audit"]["note"]
+    return f"{result['model']} {result['model_version']}."
+
+
+def follow_up_note(counts: FollowUpCounts) -> str:
+    return (
+        f"The outcome is the event by {counts['horizon']:g} in {quoted(counts['time_column'])}. Of "
+        f"the other rows, {counts['followed_rows']:,} were followed that long, "
+        f"{counts['competing_rows']:,} had a competing event, and {counts['censored_rows']:,} left."
+    )
+
+
+def in_points(result: Evaluation) -> bool:
+    return "risk_column" in result and result["risk_column"]["scale"] == "points"
+
+
+def outcome_note(result: Evaluation) -> str:
+    """Which columns were taken for the outcome and the patient."""
+    coding, (healthy, ill) = result["outcome"], result["labels"]
+    positive = " or ".join(map(quoted, coding["positive"]))
+    negative = " or ".join(map(quoted, coding["negative"]))
+    column = f"the column {quoted(coding['column'])}" if coding["column"] else "the given labels"
+    patients = "No column was taken for the patient's id."
+    if result["patient_column"]:
+        patients = f"The patient's id is the column {quoted(result['patient_column'])}."
+    values = f"{positive} for {ill}" + (f" and {negative} for {healthy}" if negative else "")
+    return f"The outcome is {column}, with {values}. {patients}"
+
+
+def usefulness_note(result: Evaluation) -> str:
+    """What acting on the model would do, beside treating everyone."""
+    threshold, rate = result["threshold"], result["observed_rate"]
+    [row] = [row for row in result["thresholds"] if row["threshold"] == threshold]
+    note = (
+        f"At the threshold of {threshold:g}, it flags {percent(row['share_positive'])} of the "
+        f"patients and {percent(row['sensitivity'] or 0)} of the cases."
+    )
+    if result["threshold_is_default"]:
+        default = "the observed rate, and no harm is concluded from it"
+        if in_points(result):
+            default = "the score that flags about as many patients as had the outcome"
+        note = f"No threshold was given, so the default is {default}. {note}"
+    if row.get("net_benefit") is None:
+        return note
+    everyone = rate - (1 - rate) * threshold / (1 - threshold)
+    return (
+        f"{note} Its net benefit is {number(row['net_benefit'])}, against {number(everyone)} for "
+        "treating everyone and 0 for treating nobody."
+    )
+
+
+def rows_note(result: Evaluation) -> str:
+    """What was measured, and what was not."""
+    ill, apart = result["labels"][1], result["diagnostic"]
+    rates = f"The observed rate is {percent(result['observed_rate'])}"
+    if not in_points(result):
+        rates += f", and the mean predicted risk {percent(result['mean_probability'])}"
+    sentences = [result["method"], f"{result['positive_rows']:,} rows are labelled {ill}. {rates}."]
+    if "follow_up" in result:
+        sentences.append(follow_up_note(result["follow_up"]))
+    if apart["rows"]:
+        cases = apart["positive_rows"]
+        sentences.append(
+            f"Rows at a diagnostic level are left out, since a rule decides them: {apart['rows']:,}"
+            + ("." if cases is None else f", of which {cases:,} are labelled {ill}.")
+        )
+    if result.get("certain_rows"):
+        sentences.append(
+            f"A risk of exactly 0 or 1 has no log-odds, so the calibration intercept, slope and "
+            f"curve leave out {result['certain_rows']:,} of the rows."
+        )
+    if checked := len(result["checked_groups"]):
+        sentences.append(f"The risks were also checked in {checked:,} groups of the features.")
+    if result["skipped"]:
+        sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")
+    if result["model"] and result["shifted"] is None and "audit" not in result:
+        sentences.append(NO_DISTRIBUTION)
+    return " ".join(sentences)
+
+
+def odds_ratios_table(card: Card) -> Grid:
+    features = {feature["name"]: feature for feature in card["features"]}
+
+    def shown(value: float | str | None) -> str:
+        return f"{value:g}" if isinstance(value, float) else str(value or "not measured")
+
+    rows = [["", "Compared", "Odds ratio", "95% interval"]]
+    for each in card["odds_ratios"]:
+        feature, ratio = features[each["feature"]], each["odds_ratio"]
+        compared = (
+            f"{shown(each['value'])} against {shown(each['against'])} {feature['unit'] or ''}"
+        )
+        interval = f"{ratio['low']:.3g} to {ratio['high']:.3g}"
+        rows.append([feature["title"], compared.strip(), f"{ratio['value']:.3g}", interval])
+    return rows

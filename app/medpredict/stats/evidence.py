@@ -1,0 +1,160 @@
+"""How sure it is that some rows' outcomes differ from their risks, even if the rows are few.
+
+An evaluation makes many checks, and a normal interval is too narrow with a handful of cases. So
+each finding also needs this likelihood-ratio test, whose variance is the one that right risks
+would have.
+
+How precise a validation must be, and how many patients like these that would take.
+"""
+
+import math
+from collections.abc import Iterable
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from medpredict.ml.arrays import Floats
+from medpredict.stats.intervals import Interval, Z
+from medpredict.stats.sample import Sample
+
+SURE = 2.7  # standard errors, which chance passes in 0.7% of samples
+
+_FEWEST_EXPECTED = 0.05  # cases; so that one mislabelled row cannot disprove a risk of 0 or 1
+_EVENTS_TO_TRUST = 10
+_MOST_REMOVED = 0.9
+
+ENOUGH_EVENTS = 100  # patients of each class (Collins, Ogundimu and Altman, 2016)
+TOLERANCE = 1.25  # a factor on observed/expected and on the slope, in either direction
+
+_POWER = 1.28  # standard errors to spare, for a chance of 90% that an interval falls inside
+_LEAST_GROWTH = 1.5
+_EVENTS_TO_MEASURE = 20  # With fewer, the measured standard errors are too noisy.
+
+
+class Gap(NamedTuple):
+    """The share that had the outcome, the mean risk, and their distance in standard errors."""
+
+    observed: float
+    expected: float
+    z: float
+
+    @property
+    def factor(self) -> float:
+        """The larger over the smaller, for the outcome or, if that is likely, for its absence."""
+        pair = self.observed, self.expected
+        low, high = sorted(pair if self.expected <= 0.5 else (1 - share for share in pair))
+        return high / low if low > 0 else math.inf
+
+
+def gap(sample: Sample) -> Gap:
+    """Rows that were followed too briefly can still show that their risks are too low."""
+    known = sample.judgeable
+    observed, expected = known.average(known.outcome), known.mean_risk
+    z = _standard_errors(known.as_drawn())
+    z = z if sample.can_be_judged else max(z, 0)
+    # With weights, a few heavy rows can point the other way, and then nothing is sure.
+    return Gap(observed, expected, z if z * (observed - expected) > 0 else 0)
+
+
+def _standard_errors(sample: Sample) -> float:
+    observed, least = sample.average(sample.outcome), _FEWEST_EXPECTED / len(sample)
+    expected = min(max(sample.mean_risk, least), 1 - least)
+    # So many independent rows, all with the mean risk, would be as precise as this sample.
+    variance = _variance_if_right(sample)
+    rows = expected * (1 - expected) / variance if variance else sample.patients
+    divergence = _x_log_ratio(observed, expected) + _x_log_ratio(1 - observed, 1 - expected)
+    return math.copysign(math.sqrt(2 * rows * max(divergence, 0)), observed - expected)
+
+
+def sure_among(checks: int, false_alarms: float) -> float:
+    """The standard errors that chance passes, in any of so many checks, this often (Bonferroni)."""
+    return -NormalDist().inv_cdf(false_alarms / (2 * max(checks, 1)))
+
+
+def _variance_if_right(sample: Sample) -> float:
+    """Of the observed share minus the mean risk, if the risks were right."""
+    if sample.censoring:
+        return _variance_if_right(sample.at_entry) * _cost_of_censoring(sample)
+    share = sample.weight / sample.weight.sum()
+    of_rows = share**2 * sample.risk * (1 - sample.risk)
+    residuals = share * (sample.outcome - sample.risk)
+    if sample.quotas and not sample.has_repeats:
+        # The study's number of cases is fixed, which removes a part (Prentice and Pyke, 1979).
+        removed = of_rows.sum() * len(sample) ** 2 * (1 / sample.quotas.rows).sum()
+        return float(of_rows.sum() * (1 - (1 - _doubt(sample)) * min(removed, _MOST_REMOVED)))
+    if not (sample.has_repeats and of_rows.any()):
+        return float(of_rows.sum())
+
+    # The residuals show how much repeat visits add. With few events they cannot, so the variance is
+    # drawn towards its highest value, at which all of a patient's rows count as one.
+    by_patient = np.bincount(sample.patient, residuals)
+    measured = of_rows.sum() * max(by_patient @ by_patient / (residuals @ residuals), 1)
+    highest = np.square(np.bincount(sample.patient, np.sqrt(of_rows))).sum()
+    doubt = _doubt(sample)
+    return float(doubt * highest + (1 - doubt) * measured)
+
+
+def _cost_of_censoring(sample: Sample) -> float:
+    """A factor on that variance. With few events, it is drawn towards its highest value."""
+    risk, entry = sample.risk, sample.at_entry
+    of_rows = max(entry.average(risk * (1 - risk)), 1e-300)
+    heaviest = float(sample.weight.max())
+    highest = heaviest + (heaviest - 1) * float(risk.var()) / of_rows
+    if not sample.has_both_classes:
+        return highest
+    influence, rate = sample.mean(sample.outcome).influence, sample.average(sample.outcome)
+    added = max(len(sample) * float(influence @ influence) / (rate * (1 - rate)) - 1, 0)
+    measured = 1 + added * sample.mean_risk * (1 - sample.mean_risk) / of_rows
+    return _doubt(sample) * highest + (1 - _doubt(sample)) * measured
+
+
+def _doubt(sample: Sample) -> float:
+    return _EVENTS_TO_TRUST / (_EVENTS_TO_TRUST + min(sample.patients_by_class))
+
+
+def _x_log_ratio(x: float, y: float) -> float:
+    return x * math.log(x / y) if x > 0 else 0
+
+
+def patients_to_fit(sample: Sample, ratio: Interval, slope: Interval) -> int:
+    """So many would show a fit about nine times in ten, if the risks were right."""
+    events = min(sample.patients_by_class)
+    if events >= _EVENTS_TO_MEASURE and math.isfinite(slope.value):
+        error = max(ratio.standard_error / ratio.value, slope.standard_error)
+    else:
+        error = _error_if_right(sample)
+    growth = max(_growth(error, 1 - 1 / TOLERANCE), ENOUGH_EVENTS / max(events, 1))
+    return _round_up(sample.patients * growth)
+
+
+def patients_to_settle(sample: Sample, figures: Iterable[tuple[Interval, float]]) -> int:
+    """So many would put each figure on one side of its tolerance, if it stayed where it is."""
+    growths = []
+    for figure, tolerance in figures:
+        bound = tolerance if figure.value > 1 else 1 / tolerance
+        growths.append(_growth(figure.standard_error, max(abs(figure.value - bound), 0.02)))
+    return _round_up(sample.patients * max(growths))
+
+
+def _growth(error: float, margin: float) -> float:
+    """The factor on the patients that puts an interval within this margin."""
+    return max(_LEAST_GROWTH, (error * (Z + _POWER) / margin) ** 2)
+
+
+def _error_if_right(sample: Sample) -> float:
+    """The larger standard error of the two figures, from the risks alone and a row a patient."""
+    information: Floats = sample.risk * (1 - sample.risk)
+    total = sample.patients * sample.average(information)
+    if not total:
+        return 0
+    centre = sample.average(information * sample.log_odds) / sample.average(information)
+    spread = sample.patients * sample.average(information * (sample.log_odds - centre) ** 2)
+    of_ratio = math.sqrt(total) / (sample.patients * sample.average(sample.risk))
+    return max(of_ratio, 1 / math.sqrt(spread) if spread > 1e-9 else 0)
+
+
+def _round_up(count: float) -> int:
+    """To two significant digits."""
+    step = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return int(math.ceil(count / step) * step)

@@ -1,0 +1,192 @@
+"""Choose a file's reader by its first bytes, or name the format that has none.
+
+The bytes inside a gzip file, unpacked as they are read.
+"""
+
+import io
+import re
+import zipfile
+import zlib
+from typing import IO, Any, cast
+
+from medpredict.errors import InputError, LimitError, require_extra
+from medpredict.tables import MAX_UNPACKED_BYTES
+from medpredict.tables.readers.delimited import PEEK, read_text
+from medpredict.tables.readers.json_lines import read_json_lines
+from medpredict.tables.sheet import Sheets
+
+_BEFORE_JSON = rb"(\xef\xbb\xbf)?\s*"
+_SAS = rb"\0{12}\xc2\xea\x81"
+_GZIP, _ZIP, _OFFICE = "compressed with gzip", "a zip archive", "an Office document"
+_PARQUET, _JSON_LINES = "Parquet", "JSON Lines"
+
+_STATISTICS = {"SPSS": "sav", "Stata": "dta", "SAS": "sas7bdat", "SAS transport": "xport"}
+_PACKED = {
+    _GZIP: rb"\x1f\x8b",
+    _ZIP: rb"PK(\x03\x04|\x05\x06)",
+    "compressed with bzip2": rb"BZh[1-9]1AY&SY",
+    "compressed with xz": rb"\xfd7zXZ\0",
+    "compressed with zstd": rb"\x28\xb5\x2f\xfd",
+    "compressed with LZ4": rb"\x04\x22\x4d\x18",
+    "a 7z archive": rb"7z\xbc\xaf",
+    "a RAR archive": rb"Rar!\x1a",
+    "a tar archive": rb".{257}ustar(\0|  \0)",
+}
+_SIGNATURES = _PACKED | {
+    _OFFICE: rb"\xd0\xcf\x11\xe0",
+    _PARQUET: rb"PAR1[\x00-\x08\x15]",
+    _JSON_LINES: _BEFORE_JSON + rb'\{[ \t]*"',
+    "SPSS": rb"\$FL[23]",
+    "Stata": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
+    "SAS": _SAS + rb"\x60",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+    "a SAS catalog of formats": _SAS + rb"\x63",
+    "a SAS CPORT file": rb"\*\*COMPRESSED\*\*",
+    "an SPSS portable file": rb".{40}ASCII SPSS PORT FILE",
+    "R data (RDS or RData)": rb"[XB]\n\0\0\0[\2\3]|RD[XAB][23]\n",
+    "Feather (Arrow)": rb"ARROW1\0|FEA1\0",
+    "Avro": rb"Obj\x01",
+    "HDF5": rb"\x89HDF",
+    "a MATLAB file": rb"MATLAB \d\.\d MAT-file",
+    "a NumPy array": rb"\x93NUMPY",
+    "a Python pickle": rb"\x80[\x02-\x05]",
+    "an SQLite database": rb"SQLite format 3\0",
+    "an Access database": rb"\0\x01\0\0Standard (Jet|ACE) DB",
+    "a PDF document": rb"%PDF-\d",
+    "an RTF document": rb"\{\\rtf",
+    "XML or HTML": _BEFORE_JSON + rb"(?i:<\?xml|<!doctype|<html)",
+    "JSON, but not JSON Lines": _BEFORE_JSON + rb'(\[\s*[\[{]|\{\s*")',
+}
+
+_DAMAGED = "The gzip file is damaged or cut short. Copy it again."
+_PACKED_AT_ONCE = 1 << 14
+_MEMBER_COST = 1 << 10  # bytes, so that a run of empty members also reaches the limit
+_MOST_GROWTH = 100  # real tables shrink to a tenth or so
+
+
+def read_file(
+    file: IO[bytes],
+    sheet: str | None,
+    encoding: str | None,
+    max_unpacked: int = MAX_UNPACKED_BYTES,
+    is_upload: bool = False,
+) -> Sheets:
+    buffered = io.BufferedReader(cast(Any, file), PEEK)
+    kind = _kind(buffered)
+    if kind == _GZIP:
+        buffered = io.BufferedReader(Unpacked(buffered, max_unpacked, is_upload), PEEK)
+        kind = _kind(buffered)
+        if kind in (_PARQUET, _ZIP, _OFFICE, *_STATISTICS):
+            raise _refusal(_GZIP)  # only text can be read as it is unpacked
+
+    if kind is None:
+        return read_text(buffered, encoding)
+    if kind == _JSON_LINES:
+        return read_json_lines(buffered)
+    if kind in (_ZIP, _OFFICE):
+        from medpredict.tables.readers.workbook import read_workbook  # slow to import
+
+        content = buffered.read()
+        if other := _other_than_a_workbook(content):
+            raise _refusal(other)
+        return read_workbook(content, sheet, max_unpacked)
+    if kind != _PARQUET and kind not in _STATISTICS:
+        raise _refusal(kind)
+    if is_upload:
+        raise InputError(
+            f"The file is in the {kind} format, which the service does not read. Save it as CSV, "
+            "or give it to the `medpredict` command."
+        )
+    if kind == _PARQUET:
+        require_extra("parquet", "Reading Parquet")
+        from medpredict.tables.readers.parquet import read_parquet
+
+        return read_parquet(buffered, max_unpacked)
+    require_extra("stats", f"Reading a file from {kind}")
+    from medpredict.tables.readers.statistics import read_statistics
+
+    return read_statistics(buffered, kind, _STATISTICS[kind], encoding, max_unpacked)
+
+
+def _kind(file: io.BufferedReader) -> str | None:
+    start = file.peek()[:1024]
+    found = (kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL))
+    return next(found, None)
+
+
+def _other_than_a_workbook(content: bytes) -> str | None:
+    """What else these containers may hold. The workbook reader reports a damaged one."""
+    if not content.startswith(b"PK"):
+        has_text, has_cells = (
+            x.encode("utf-16-le") in content for x in ("WordDocument", "Workbook")
+        )
+        return "a Word document" if has_text and not has_cells else None
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            folders = {name.partition("/")[0] for name in archive.namelist()}
+    except Exception:  # a damaged archive fails in many ways
+        return None
+    if "word" in folders:
+        return "a Word document"
+    if "ppt" in folders:
+        return "a PowerPoint presentation"
+    return _ZIP if folders.isdisjoint({"xl", "[Content_Types].xml", "content.xml"}) else None
+
+
+def _refusal(kind: str) -> InputError:
+    advice = "Unpack it first." if kind in _PACKED else "Save the rows as CSV or as a workbook."
+    return InputError(f"The file is {kind}. {advice}")
+
+
+class Unpacked(io.RawIOBase):
+    """An upload stops at `limit`. A local file may go on, unless it also grows implausibly."""
+
+    def __init__(self, file: io.BufferedReader, limit: int, is_upload: bool) -> None:
+        self._file, self._limit = file, limit
+        self._growth = 0 if is_upload else _MOST_GROWTH
+        self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        self._waiting = b""
+        self._packed = self._unpacked = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the buffer if the file allows, because the encoding is judged by the first read."""
+        filled = 0
+        while filled < len(buffer) and self._has_more():
+            try:
+                part = self._member.decompress(self._waiting, len(buffer) - filled)
+            except zlib.error:
+                raise InputError(_DAMAGED) from None
+            member = self._member
+            self._waiting = member.unused_data if member.eof else member.unconsumed_tail
+            buffer[filled : filled + len(part)] = part
+            filled += len(part)
+            self._count(len(part))
+        return filled
+
+    def _has_more(self) -> bool:
+        while True:
+            if self._member.eof:
+                self._waiting = self._waiting.lstrip(b"\0")  # gzip allows this padding
+            if self._waiting:
+                break
+            self._waiting = self._file.read(_PACKED_AT_ONCE)
+            self._packed += len(self._waiting)
+            if not self._waiting and self._member.eof:
+                return False
+            if not self._waiting:
+                raise InputError(_DAMAGED)
+        if self._member.eof:
+            self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            self._count(_MEMBER_COST)
+        return True
+
+    def _count(self, size: int) -> None:
+        self._unpacked += size
+        if self._unpacked > max(self._limit, self._growth * self._packed):
+            raise LimitError(
+                f"The gzip file unpacks to more than {self._limit:,} bytes. Unpack it, and give it "
+                "to the `medpredict` command."
+            )

@@ -1,0 +1,389 @@
+"""Choose among what a reader offers: the separator that splits best, and the sheet with data.
+
+Before any cell is parsed: set aside the rows that are not data, and fail the misshapen ones.
+
+The whole pipe for a task: a file in, blocks of checked rows out, in bounded memory.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import IO, Self
+
+import numpy as np
+
+from medpredict.errors import InputError, LimitError, Problem, listed, quoted
+from medpredict.ml.arrays import Bools, Floats, blocks
+from medpredict.tables import MAX_UNPACKED_BYTES
+from medpredict.tables.layout import (
+    Evidence,
+    Layout,
+    Wanted,
+    count_numbers,
+    evidence,
+    find_header,
+    find_layout,
+    holds_measurements,
+    is_comment,
+    is_header,
+)
+from medpredict.tables.readers.formats import read_file
+from medpredict.tables.sheet import Chunk, LeftOut, Row, Sheet, Sheets, column_of
+from medpredict.tables.values import RowParser, is_missing, is_number
+from medpredict.task.columns import is_bookkeeping, match_columns, names_a_patient, same_name
+from medpredict.task.definition import Task
+from medpredict.task.names import normalise_name
+
+_ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
+
+_FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
+
+_MOST_FAULTS_DESCRIBED = 3  # in one row
+_VALUES_AT_ONCE = 1 << 17
+
+
+class Choice:
+    """The one sheet that has the wanted columns, with its layout. Close it to close the reader."""
+
+    def __init__(self, sheets: Sheets, wanted: Wanted, max_rows: int | None = None) -> None:
+        self.left_out: list[LeftOut] = []
+        # Sheets arrive in order, so the search pauses at the chosen one while its rows are read.
+        self._search = _search(sheets, wanted, max_rows, self.left_out)
+        self.sheet, self.layout, has_more_rows = next(self._search)
+        if not has_more_rows:
+            self._check_other_sheets()  # a small file is refused before any row of it is used
+        self.left_out += self.layout.left_out
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The rows below the header. After them, a second sheet of data refuses the file."""
+        yield Chunk(self.layout.first_rows)
+        yield from self.sheet.chunks
+        self._check_other_sheets()
+
+    def _check_other_sheets(self) -> None:
+        """Resume the search, which raises if another sheet has data too."""
+        next(self._search, None)
+
+    def close(self) -> None:
+        self._search.close()
+
+
+def _search(
+    sheets: Sheets, wanted: Wanted, max_rows: int | None, left_out: list[LeftOut]
+) -> Generator[tuple[Sheet, Layout, bool]]:
+    """Yield the first sheet that can be read. When resumed, account for the sheets after it."""
+    vocabulary = wanted.vocabulary
+    with_data: list[str] = []
+    refusals: list[tuple[Evidence, list[Problem]]] = []
+    was_read = False
+    with closing(sheets):
+        for sheet, *rivals in sheets:
+            if rivals:
+                sheet = max(sheet, *rivals, key=lambda each: evidence(vocabulary, each.preview))
+            sheet.chunks = _within_limit(sheet.chunks, max_rows)
+            head, has_more_rows = sheet.read_head()
+            if sheet.name is not None and not head:
+                left_out.append(
+                    LeftOut(sheet=sheet.name, reason=sheet.why_unread or "It is empty.")
+                )
+                continue
+            try:
+                layout = find_layout(wanted, sheet, head, find_header(vocabulary, sheet, head))
+            except InputError as error:
+                if sheet.name is None:  # the file has no other sheet
+                    raise
+                found = evidence(vocabulary, head)
+                refusals.append((found, error.problems))
+                if found.names > vocabulary.size / 2 and found.numbers:
+                    with_data.append(sheet.name)  # it is data, so it must not be passed over
+                else:
+                    reason = f"Its rows were not read. {error.problems[0].msg}"
+                    left_out.append(LeftOut(sheet=sheet.name, reason=reason))
+                continue
+            with_data.append(sheet.name or "")
+            if len(with_data) == 1:
+                was_read = True
+                yield sheet, layout, has_more_rows
+
+    if len(with_data) > 1:
+        both = "both" if len(with_data) == 2 else "all"
+        message = f"The sheets {listed(map(quoted, with_data))} {both} hold data. Choose one with"
+        options, choice = {"sheet": with_data[0]}, {"sheets": with_data}
+        raise InputError([Problem(("body",), message, "several_sheets", options, choice)])
+    if not was_read and refusals:
+        _, problems = max(refusals, key=lambda refusal: refusal[0])  # the likeliest sheet's
+        raise InputError(problems)
+    if not was_read:
+        raise InputError("The file is empty.")
+
+
+def _within_limit(chunks: Iterator[Chunk], max_rows: int | None) -> Iterator[Chunk]:
+    """Refuse an endless run of empty rows, which no other limit counts."""
+    for chunk in chunks:
+        if max_rows and chunk.row_numbers[0] > max_rows + _ROWS_IN_A_SHEET:
+            raise too_many_rows(max_rows)
+        yield chunk
+
+
+def too_many_rows(limit: int) -> LimitError:
+    return LimitError(
+        f"The file has more than {limit:,} rows. Split it, or use the `medpredict` command, which "
+        "takes any number."
+    )
+
+
+class RowScreen:
+    def __init__(self, task: Task, wanted: Wanted, choice: Choice) -> None:
+        self._task, self._wanted = task, wanted
+        self._sheet, self._layout, self._left_out = choice.sheet, choice.layout, choice.left_out
+        self._width = len(self._layout.header)
+        placements = self._layout.placements.items()
+        self._number_columns = [p.column for f, p in placements if not task.features[f].levels]
+        self._enough_numbers = min(len(self._number_columns), 2)
+        self._padding_left = _FREE_PADDING
+        self.watched_columns = self._columns_to_watch()
+
+    def screen(self, rows: list[Row]) -> tuple[list[Row], dict[int, str]]:
+        """The data rows, each as wide as the header, and the errors of some, by their index."""
+        self._padding_left += sum(2 * len(cells) - self._width for _, cells in rows)
+        if self._padding_left < 0:
+            raise LimitError(f"Most rows have far fewer cells than the header's {self._width:,}.")
+        kept: list[Row] = []
+        errors: dict[int, str] = {}
+        for number, cells in rows:
+            if self._is_ordinary(cells):
+                kept.append((number, cells))
+            elif reason := self._reason_to_leave_out(number, cells):
+                self._left_out.append(LeftOut(row=number, reason=reason))
+            else:
+                if error := self._layout.misfit(cells) or self._joined_by_quotes(cells):
+                    errors[len(kept)] = error
+                    last = self._width - 1  # a row that is too long keeps its surplus in this cell
+                    cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
+                kept.append((number, self._layout.fitted(cells)))
+        if unread := self._sheet.errors:
+            errors |= {at: unread.pop(n) for at, (n, _) in enumerate(kept) if n in unread}
+
+        header = self._layout.header
+        for column in self.watched_columns:
+            if holds_measurements(self._task, header[column], column_of(kept, column)):
+                match_columns(self._task, header, [column], self._wanted.chosen)  # It raises.
+        return kept, errors
+
+    def _columns_to_watch(self) -> list[int]:
+        """The unused columns that start empty, and may yet hold a feature that has no column.
+
+        Measurements further down such a column refuse the file, as they would at the top.
+        """
+        layout = self._layout
+        if len(layout.placements) == len(self._task.features) or not layout.has_header:
+            return []
+        return [
+            c
+            for c in layout.other_columns
+            if not (is_bookkeeping(layout.header[c]) or self._wanted.is_other(layout.header[c]))
+            and all(map(is_missing, column_of(layout.first_rows, c)))
+        ]
+
+    def _is_ordinary(self, cells: list[str]) -> bool:
+        """A quick test, which nearly every row of data passes and no other row does."""
+        if len(cells) != self._width or not self._number_columns or cells[0][:1] == "%":
+            return False
+        filled = filter(None, map(cells.__getitem__, self._number_columns))
+        numbers = list(islice(filter(is_number, filled), self._enough_numbers))
+        text = "".join(cells)
+        return len(numbers) == self._enough_numbers and "\n" not in text and "\r" not in text
+
+    def _reason_to_leave_out(self, number: int, cells: list[str]) -> str | None:
+        mark = self._sheet.comment_mark
+        if mark and cells[0].lstrip().startswith(mark):
+            return "It is a comment."
+        number_cells = [cells[c] if c < len(cells) else "" for c in self._number_columns]
+        if self._sheet.header is None and is_header(self._wanted.vocabulary, cells, number_cells):
+            if not self._repeats_header(cells):
+                # In files joined end to end, the rows after it would be misread.
+                raise InputError(
+                    f"Row {number} is a second header, with other columns. Split the file there."
+                )
+            return "It repeats the header."
+        return "It is a comment." if is_comment(cells, self._width) else None
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """Whether every feature and every other known column is where the first header has it."""
+        layout, find = self._layout, self._task.name_table.find
+        own = list(map(normalise_name, layout.header))
+        names = list(map(normalise_name, cells[: self._width + 1]))
+        if [name for name in names if name] == [name for name in own if name]:
+            return True
+        if len(cells) != self._width:
+            return False
+        for column in (c for c in range(self._width) if names[c] != own[c]):
+            if column not in layout.feature_columns:
+                if names[column] in own or find(cells[column]):
+                    return False
+            elif not find(cells[column]) or find(cells[column]) != find(layout.header[column]):
+                return False
+        return True
+
+    def _joined_by_quotes(self, cells: list[str]) -> str | None:
+        """Two stray quotes turn the lines of several patients into one valid CSV record."""
+        if self._sheet.encoding is None:
+            return None
+        separator, columns = self._sheet.separator, self._number_columns
+        lines = [line for line in separator.join(cells).splitlines() if line.strip()]
+        split = [line.split(separator if separator != " " else None) for line in lines]
+        if len(split) < 2 or any(len(line) != self._width for line in split):
+            return None
+        if any(count_numbers([line[c] for c in columns]) < len(columns) / 2 for line in split):
+            return None
+        return (
+            f"Quotes join {len(lines)} lines, each of which looks like a row of its own. If they "
+            "are, remove the stray quotes."
+        )
+
+
+@dataclass
+class Block:
+    chunk: Chunk  # each row is as wide as the header
+    X: Floats  # the rows that have no error, in order
+    errors: dict[int, str] = field(default_factory=dict)  # by the row's index in the chunk
+    limits: Bools | None = None  # which values of X were written like `<0.5`, if any were
+
+    @property
+    def row_numbers(self) -> Sequence[int]:
+        return self.chunk.row_numbers
+
+
+class Table:
+    def __init__(
+        self,
+        task: Task,
+        file: IO[bytes],
+        *,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        columns: Mapping[str, str | None] | None = None,
+        set_aside: Sequence[str] = (),
+        max_rows: int | None = None,
+        max_values: int | None = None,
+        max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
+        is_upload: bool = False,
+    ) -> None:
+        """`columns` maps features to headers. `set_aside` names columns that have another use."""
+        sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload)
+        wanted = Wanted(task, columns or {}, set_aside)
+        self._choice = choice = Choice(sheets, wanted, max_rows)
+        self.task, self._max_rows, self._max_values = task, max_rows, max_values
+        self.refused = Counter[str]()  # how many values so far, by feature
+        self.source, self.layout, self.left_out = choice.sheet, choice.layout, choice.left_out
+        self.parser = RowParser(task, self.layout.placements, self.layout.marks)
+        self._screen = RowScreen(task, wanted, choice)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._choice.close()
+
+    def blocks(
+        self, *, training: bool = False, cancelled: threading.Event | None = None
+    ) -> Iterator[Block]:
+        count = 0
+        for chunk in self._chunks():
+            if cancelled and cancelled.is_set():
+                raise CancelledError
+            block = self._read_quickly(chunk, training) or self._read_cells(chunk, training)
+            count += len(block.row_numbers)
+            if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
+                raise too_many_rows(self._max_rows)
+            self._check_values(count)
+            if block.row_numbers:
+                yield block
+        if not count:
+            raise InputError("The file has a header but no rows.")
+
+    def ids_of(self, block: Block) -> list[str] | None:
+        column = self.layout.id_column
+        return None if column is None else block.chunk.column(column)
+
+    def patient_ids_of(self, block: Block) -> list[str] | None:
+        return None if self.patient_column is None else block.chunk.column(self.patient_column)
+
+    @cached_property
+    def patient_column(self) -> int | None:
+        """Beside a `patient_id`, a plain `id` is that of a row or a visit."""
+        layout, stated = self.layout, self.task.group_column or ""
+        columns = [c for c in layout.other_columns if same_name(layout.header[c], stated)]
+        columns += [c for c in layout.id_columns if names_a_patient(layout.header[c])]
+        return columns[0] if columns else layout.id_column
+
+    @cached_property
+    def numeric_features(self) -> dict[int, int]:
+        """The features that are numbers, by their column."""
+        features, placements = self.task.features, self.layout.placements.items()
+        return {p.column: f for f, p in placements if not features[f].levels}
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """A reader bounds a chunk's cells, but a task can have many more features than columns."""
+        most_rows = _VALUES_AT_ONCE // len(self.task.features)
+        for chunk in self._choice.chunks():
+            if len(chunk.row_numbers) <= most_rows:
+                yield chunk
+            else:
+                yield from (Chunk(chunk.rows[part]) for part in blocks(len(chunk.rows), most_rows))
+
+    def _check_values(self, rows: int) -> None:
+        features = len(self.task.features)
+        if self._max_values and rows * features > self._max_values:
+            raise LimitError(
+                f"For a model of {features} features, a file can have at most "
+                f"{self._max_values // features:,} rows. Split it, or use the `medpredict` "
+                "command, which takes any number."
+            )
+
+    def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
+        """A chunk in which every row has valid numbers needs no screening."""
+        if self._screen.watched_columns:
+            return None
+        X = self.parser.parse_chunk(chunk, len(self.layout.header))
+        if X is None or np.isnan(X).all(axis=1).any():
+            return None
+        return None if self.task.faults(X, training=training).any() else Block(chunk, X)
+
+    def _read_cells(self, chunk: Chunk, training: bool) -> Block:
+        rows, errors = self._screen.screen(chunk.filled_rows())
+        X = self.parser.parse([cells for _, cells in rows])
+        faults = self.task.faults(X, training=training)
+        faults[list(errors)] = False
+        for index in np.flatnonzero(faults.any(axis=1)).tolist():
+            errors[index] = self._describe(rows[index][1], X[index], faults[index])
+        if self.source.shown:
+            self._apply_formats(rows)
+        good = np.delete(X, list(errors), 0)
+        limits = self.parser.limits([row[1] for at, row in enumerate(rows) if at not in errors])
+        self.refused.update(self.task.count_faults(faults))
+        return Block(Chunk(rows), good, errors, limits)
+
+    def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
+        if all(is_missing(cells[column]) for column in self.layout.feature_columns):
+            return "The row holds no measurements."
+        faulty = [index for index in self.layout.placements if faults[index]]
+        reasons = [
+            self.parser.refusal(f, cells, values[f]) for f in faulty[:_MOST_FAULTS_DESCRIBED]
+        ]
+        if not reasons:  # An equation needs a feature that has no column.
+            return self.task.features[faults.argmax()].refusal(values[faults.argmax()])
+        more = len(faulty) - len(reasons)
+        return " ".join(reasons) + (f" And {more} more." if more else "")
+
+    def _apply_formats(self, rows: list[Row]) -> None:
+        """An id that a workbook stores as 7 and shows as 007 goes back as 007."""
+        for number, cells in rows:
+            for column, text in self.source.shown.pop(number, {}).items():
+                if column < len(cells) and column not in self.layout.feature_columns:
+                    cells[column] = text

@@ -1,0 +1,298 @@
+import bz2
+import datetime as dt
+import gzip
+import io
+import json
+import lzma
+import math
+import sqlite3
+import sys
+import zipfile
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+
+from medpredict.cohort.reading import read_cohort
+from medpredict.errors import InputError, LimitError
+from medpredict.model.store import load
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
+from medpredict.training.draft import draft_task
+from scripts.formats import FORMATS
+from scripts.fuzz import fuzz_format
+from tests.helpers import (
+    DIABETES,
+    HEADER,
+    LINE,
+    PATIENT,
+    ROW,
+    command,
+    from_csv,
+    in_process,
+    program,
+    read,
+    read_all,
+)
+
+FILE = "/predict/diabetes/file"
+CSV = f"{HEADER}\n{LINE}\n".encode()
+OTHER = [1, 92, 68, 21, 70, 24.6, 0.254, 26]
+
+
+def as_parquet(table, **options):
+    out = io.BytesIO()
+    pq.write_table(table, out, **options)
+    return out.getvalue()
+
+
+def patients(count):
+    return pa.table({n: pa.array([x] * count, pa.float32()) for n, x in PATIENT.items()})
+
+
+def zipped(name):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        archive.writestr(name, CSV)
+    return out.getvalue()
+
+
+@pytest.fixture(params=FORMATS)
+def each_format(request):
+    if request.param in ("xls", "ods"):
+        program("soffice")
+    return request.param
+
+
+@pytest.fixture
+def score(capsys, tmp_path):
+    def score(data, output, *options):
+        (tmp_path / "in").write_bytes(data)
+        out = tmp_path / output
+        status, _, said = command(capsys, "score", "diabetes", tmp_path / "in", "-o", out, *options)
+        return status, out, said
+
+    return score
+
+
+def test_one_table_in_every_format_gives_the_same_probabilities_and_text(each_format, score):
+    rows = [["007", *ROW, "Muñoz, 李"], ["008", *OTHER, "ok"]]
+    status, out, _ = score(FORMATS[each_format](["id", *DIABETES.names, "note"], rows), "out.csv")
+    scored = from_csv(out.read_text())
+    expected = load("diabetes").predict_matrix(np.array([ROW, OTHER], float)).probability
+    assert status == 0
+    assert [float(row["probability"]) for row in scored] == expected.tolist()
+    assert [(row["id"], row["bmi"], row["note"]) for row in scored] == [
+        ("007", "34.2", "Muñoz, 李"),
+        ("008", "24.6", "ok"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["csv.gz", "parquet", "sav", "zsav", "dta", "xpt"])
+def test_a_file_that_is_cut_short_is_refused(name, score):
+    data = FORMATS[name](DIABETES.names, [ROW, OTHER] * 50)
+    status, out, said = score(data[: len(data) - 110], "out.csv")
+    assert (status, out.exists()) == (2, False)
+    assert "damaged or cut short" in said
+
+
+def test_damage_raises_only_our_own_errors(each_format):
+    fuzz_format(each_format, seed=0, cases=4)
+
+
+def test_gzip_may_have_several_members_and_padding():
+    data = gzip.compress(CSV[:-9]) + gzip.compress(CSV[-9:] + LINE.encode()) + bytes(40)
+    assert read(data) == ([ROW, ROW], {})
+
+
+def test_only_an_upload_or_an_implausible_gzip_file_stops_at_the_unpacked_limit():
+    varied = "".join(f"{n * 7919 % 10007},{LINE}\n" for n in range(2000))
+    data = gzip.compress(f"id,{HEADER}\n{varied}".encode())
+    assert len(read(data, max_unpacked_bytes=9999)[0]) == 2000
+    with in_process(max_unpacked_bytes=9999) as client:
+        assert client.post(FILE, content=data).status_code == 413
+        assert client.post(FILE, content=gzip.compress(b"") * 99).status_code == 413
+    with pytest.raises(LimitError, match="unpacks to more"):
+        read(gzip.compress(CSV + b"\n" * 2_000_000), max_unpacked_bytes=9999)
+
+
+def test_the_service_reads_gzip_and_json_lines_and_names_the_rest(client):
+    for name in ("csv.gz", "jsonl", "jsonl.gz"):
+        reply = client.post(FILE, content=FORMATS[name](DIABETES.names, [ROW]))
+        assert reply.headers["X-Rows-Scored"] == "1"
+    for name, said in {"parquet": "Parquet", "sav": "SPSS", "dta": "Stata", "xpt": "SAS"}.items():
+        reply = client.post(FILE, content=FORMATS[name](DIABETES.names, [ROW]))
+        assert reply.status_code == 422
+        assert said in reply.text
+
+
+def test_a_bad_line_of_json_fails_only_its_row():
+    good = json.dumps({name: x for name, x in PATIENT.items() if x is not None})
+    late = json.dumps(PATIENT | {"insulin": 80})
+    twice = good.replace("{", '{"age": 30, ')
+    lines = [good[:30], good, "", "[1]", twice, "{}", *[good] * 10_000, late]
+    rows, errors = read("\n".join(lines))
+    assert rows == [ROW] * 10_001
+    assert list(errors) == [1, 4, 5, 6, 10_007]
+    assert "not one JSON object" in errors[1]
+    assert "'insulin' is new" in errors[10_007]
+
+
+def test_short_lines_of_json_cannot_ask_for_many_cells():
+    wide = json.dumps(PATIENT | {f"note{n}": "x" for n in range(1900)})
+    with pytest.raises(LimitError, match="far fewer keys"):
+        read(wide + "\n{}" * 5000)
+
+
+def test_parquet_keeps_its_types_and_single_precision_is_read_as_decimals(score):
+    count = 20_000
+    table = patients(count).set_column(7, "age", pa.array([45] * 9000 + [-1] + [45] * 10_999))
+    own = {
+        "id": pa.array(range(2**62, 2**62 + count), pa.uint64()),
+        "seen": pa.array([1] * count, pa.timestamp("ns", "Europe/Paris")),
+        "far": pa.array([2**30] * count, pa.date32()),
+        "cost": pa.array([Decimal("1.50")] * count),
+        "ward": pa.array(["a", None] * (count // 2)).dictionary_encode(),
+        "codes": pa.array([[1, 2]] * count),
+    }
+    for name, column in own.items():
+        table = table.append_column(name, column)
+    data = as_parquet(table, row_group_size=150)
+    status, out, _ = score(data, "out.parquet", "--explain")
+    scored = pq.read_table(out)
+    assert status == 1
+    assert scored.select(table.column_names).equals(pq.read_table(io.BytesIO(data)))
+    expected = load("diabetes").predict_matrix(np.array([ROW], float)).probability[0]
+    assert scored["probability"].to_pylist() == pytest.approx(
+        [expected] * 9000 + [None] + [expected] * 10_999, abs=1e-12
+    )
+    assert "age" in scored["error"][9000].as_py()
+
+
+def test_text_to_parquet_keeps_ids_and_a_column_that_turns_out_mixed(score):
+    lines = [f"id,{HEADER},x,x", *[f"007,{LINE},1,"] * 9000, f"8,{LINE[:-2]}old,two,"]
+    status, out, _ = score("\n".join(lines).encode(), "out.parquet")
+    scored = pq.read_table(out, columns=["id", "bmi", "age", "x", "x_2"]).to_pylist()
+    assert status == 1
+    assert scored[0] == {"id": "007", "bmi": 34.2, "age": "45", "x": "1", "x_2": None}
+    assert scored[-1] == {"id": "8", "bmi": 34.2, "age": "old", "x": "two", "x_2": None}
+
+
+def test_dates_from_spss_stay_dates(score):
+    day = dt.date(2020, 2, 29)
+    data = FORMATS["sav"]([*DIABETES.names, "seen"], [[*ROW, day], [*OTHER, day]])
+    assert read_all(data)[2][0][1][-1].value == day
+    assert pq.read_table(score(data, "out.parquet")[1])["seen"].to_pylist() == [day, day]
+
+
+def test_a_workbook_keeps_the_types_of_parquet(score):
+    own = {"ward": "12", "id": 7, "seen": dt.datetime(2020, 2, 29, 8, 30), "consent": True}
+    data = as_parquet(pa.Table.from_pylist([PATIENT | own]))
+    header, row = openpyxl.load_workbook(score(data, "out.xlsx")[1]).active.values
+    assert {name: row[header.index(name)] for name in own} == own
+
+
+def test_a_small_parquet_file_cannot_ask_for_gigabytes():
+    indices = pa.array(np.zeros(9000, np.int32))
+    notes = pa.DictionaryArray.from_arrays(indices, ["x" * 1_000_000])
+    long_text = patients(9000).append_column("note", notes)
+    many_rows = pa.table({name: pa.nulls(5_000_000) for name in DIABETES.names})
+    for table, store_schema in ((long_text, True), (long_text, False), (many_rows, True)):
+        data = as_parquet(table, compression="zstd", store_schema=store_schema)
+        with pytest.raises(LimitError, match="far more than its size"):
+            read(data)
+
+
+def test_a_small_spss_file_cannot_ask_for_gigabytes():
+    data = bytearray(FORMATS["sav"](DIABETES.names, [ROW, OTHER]))
+    data[80:84] = (10**9).to_bytes(4, "little")  # the count of rows
+    with pytest.raises(InputError, match="SPSS file"):
+        read(bytes(data))
+
+
+@pytest.mark.parametrize("levels", [("1", "2"), ("female", "male")])
+@pytest.mark.parametrize("package", ["sav", "dta"])
+def test_value_labels_and_missing_codes(package, levels, tmp_path):
+    features = (
+        Feature(name="sex", levels=levels),
+        Feature(name="age", range=(0, 120), optional=True),
+    )
+    task = Task(name="t", features=features, labels=("well", "ill"))
+    unknown, missing = (999, "missing_ranges") if package == "sav" else ("a", "missing_user_values")
+    frame = pd.DataFrame({"sex": [2, 1, 1], "age": [90, 40, unknown], "outcome": [0, 1, 1]})
+    labels = {"sex": {1: "Female", 2: "Male"}, "age": {90: "90+"}, "outcome": {0: "Ill", 1: "Ok"}}
+    write = getattr(pyreadstat, f"write_{package}")
+
+    def cohort(outcome, **options):
+        given = {
+            missing: {"age": [unknown]},
+            "variable_value_labels": labels | {"outcome": outcome},
+        }
+        write(frame, tmp_path / "in", **given)
+        return read_cohort(task, tmp_path / "in", training=False, **options)
+
+    found = cohort({0: "Ill", 1: "Well"})
+    np.testing.assert_array_equal(found.X, [[1, 90], [0, 40], [0, math.nan]])
+    assert found.y.tolist() == [1, 0, 0]
+    assert cohort({0: "Fine", 1: "Ill"}).y.tolist() == [0, 1, 1]
+    assert cohort({0: "A", 1: "B"}, positive_label="A").y.tolist() == [1, 0, 0]
+    assert cohort({0: "A", 1: "B"}, positive_label=0).y.tolist() == [1, 0, 0]
+    with pytest.raises(InputError, match="Say which value"):  # the label contradicts the code
+        cohort({0: "Ill", 1: "Fine"})
+    many = pd.concat([frame.drop(columns="age")] * 20)
+    write(many.assign(sex=[1, 2] * 30), tmp_path / "in", variable_value_labels=labels)
+    draft = draft_task(tmp_path / "in", "outcome", positive_label=["Ill"])
+    assert '["Female", "Male"]' in draft.text
+
+
+def test_single_precision_in_stata_is_read_as_decimals():
+    out = io.BytesIO()
+    pd.DataFrame([OTHER], columns=DIABETES.names, dtype="float32").to_stata(out, write_index=False)
+    assert read(out.getvalue()) == ([OTHER], {})
+
+
+def test_a_format_that_is_not_read_is_named():
+    feather, database = io.BytesIO(), sqlite3.connect(":memory:")
+    pyarrow.feather.write_feather(patients(1), feather)
+    database.execute("create table t (x)")
+    files = {
+        "RDS": gzip.compress(b"X\n\0\0\0\3\0\4\3\1"),
+        "Feather": feather.getvalue(),
+        "SQLite": database.serialize(),
+        "PDF": b"%PDF-1.7\n",
+        "Word": zipped("word/document.xml"),
+        "zip archive": zipped("patients.csv"),
+        "bzip2": bz2.compress(CSV),
+        "xz": lzma.compress(CSV),
+        "zstd": pa.compress(CSV, "zstd", asbytes=True),
+        "gzip. Unpack": gzip.compress(gzip.compress(CSV)),
+        "is JSON, but": json.dumps([PATIENT] * 2000),
+        "not JSON Lines": json.dumps({"rows": [PATIENT]}),
+    }
+    for name, data in files.items():
+        with pytest.raises(InputError, match=name):
+            read(data)
+
+
+def test_an_output_has_the_format_that_its_name_promises(score):
+    for name in ("out.sav", "out.JSON", "out.jsonl.gz", "out.csv.bz2", "out.xlsx.gz"):
+        status, out, said = score(CSV, name)
+        assert (status, out.exists()) == (2, False)
+        assert "cannot be written" in said
+    plain = score(CSV, "out.txt")[1].read_bytes()
+    assert gzip.decompress(score(CSV, "out.csv.gz")[1].read_bytes()) == plain
+    assert score(CSV, "out.tsv")[1].read_bytes() == plain.replace(b",", b"\t")
+
+
+def test_a_missing_extra_is_named(score, monkeypatch):
+    data = FORMATS["sav"](DIABETES.names, [ROW])
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    assert 'pip install ".[parquet]"' in score(CSV, "out.parquet")[2]
+    assert 'pip install ".[stats]"' in score(data, "out.csv")[2]

@@ -1,0 +1,353 @@
+import datetime
+import io
+import re
+import subprocess
+import zipfile
+from decimal import Decimal
+
+import openpyxl
+import pytest
+
+import medpredict
+from medpredict.errors import InputError, LimitError
+from medpredict.tables.scoring import scored_header
+from medpredict.tables.sheet import Chunk, Sheet, TypedCell
+from medpredict.tables.table import Table
+from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
+from tests.helpers import (
+    DIABETES,
+    ROW,
+    as_csv,
+    as_workbook,
+    from_csv,
+    program,
+    read,
+    read_all,
+    run,
+    saved,
+)
+
+NAMES = list(DIABETES.names)
+FILE = "/predict/diabetes/file"
+
+
+def rewritten(book, pattern, replacement):
+    """The workbook with its XML changed, as another program would have written it."""
+    out = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(book)) as old, zipfile.ZipFile(out, "w") as new:
+        for name in old.namelist():
+            text = re.sub(pattern, replacement, old.read(name).decode("latin-1"))
+            new.writestr(name, text.encode("latin-1"))
+    return out.getvalue()
+
+
+def sheet_of(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book, book.active
+
+
+def test_a_formula_that_was_never_calculated_does_not_pass_for_empty():
+    rows, errors = read(
+        as_workbook(Data=[[*NAMES, "x"], [*ROW, "=1+1"], [*ROW[:5], "=90/1.7^2", *ROW[6:]]])
+    )
+    assert rows == [ROW]
+    assert "bmi is an uncalculated formula" in errors[3]
+
+
+def test_a_sheet_is_passed_over_only_if_it_is_clearly_not_data():
+    assert read(as_workbook(Budget=[range(1000, 1008)], Data=[NAMES, ROW])) == ([ROW], {})
+    with pytest.raises(InputError, match="both hold data"):
+        read(as_workbook(May=[NAMES, ROW], June=[[*NAMES[:7], "Age at visit"], ROW]))
+
+
+def test_a_workbook_is_read_from_the_sheet_that_holds_the_features():
+    rows = [
+        ["Clinic"],
+        [],
+        [None, *NAMES],
+        [None, *ROW],
+        [None, *(x and str(x) for x in ROW)],
+        [None, *ROW[:5], "#DIV/0!", *ROW[6:]],
+    ]
+    good, errors = read(as_workbook(Notes=[["Read me"]], Empty=[], Data=rows))
+    assert (good, list(errors)) == ([ROW, ROW], [6])
+
+
+def test_two_sheets_of_data_need_a_choice():
+    book = as_workbook(May=[NAMES, ROW], June=[NAMES, ROW, ROW])
+    with pytest.raises(InputError, match="'May' and 'June'"):
+        read(book)
+    assert read(book, sheet="June") == ([ROW, ROW], {})
+    with pytest.raises(InputError, match="no sheet 'July'"):
+        read(book, sheet="July")
+
+
+def test_the_sheets_after_a_long_one_are_accounted_for():
+    long = [NAMES, *[ROW] * 3000]
+    good, _, _, left_out = read_all(as_workbook(May=long, Notes=[["Read me"]]))
+    assert (len(good), [each["sheet"] for each in left_out]) == (3000, ["Notes"])
+    with pytest.raises(InputError, match="both hold data"):
+        read(as_workbook(May=long, June=[NAMES, ROW]))
+
+
+def test_a_second_sheet_refuses_a_small_workbook_before_any_row_is_printed(tmp_path):
+    (tmp_path / "in.xlsx").write_bytes(as_workbook(May=[NAMES, ROW], June=[NAMES, ROW]))
+    result = run("score", "diabetes", tmp_path / "in.xlsx")
+    assert (result.returncode, result.stdout) == (2, "")
+
+
+def test_a_workbook_that_unpacks_past_the_limit_is_refused():
+    packed = io.BytesIO(as_workbook(Data=[NAMES, ROW]))
+    with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("padding", bytes(2_000_000))
+    far_cell = openpyxl.Workbook()
+    far_cell.active["A1"] = far_cell.active["CA1000000"] = 1
+    for data in (packed.getvalue(), saved(far_cell)):
+        with pytest.raises(LimitError, match="unpacks"):
+            read(data, max_unpacked_bytes=1_000_000)
+
+
+@pytest.mark.parametrize("asks_to_calculate", [True, False])
+@pytest.mark.parametrize(
+    ("cell", "is_read"),
+    [
+        ("<f>A1</f><v>34.2</v>", True),
+        ("<f>A1</f>", False),
+        ('<f t="shared" si="0"/>', False),
+        ("<f>A1</f><v></v>", False),
+    ],
+)
+def test_a_formula_counts_only_with_its_saved_value(cell, is_read, asks_to_calculate):
+    names, row = ([*cells[:5], *cells[6:], cells[5]] for cells in (NAMES, ROW))
+    book = rewritten(
+        as_workbook(Data=[names, row, [*row[:7], "=A1"]]), r"<f>A1</f><v ?/?>(</v>)?", cell
+    )
+    if not asks_to_calculate:
+        book = rewritten(book, 'fullCalcOnLoad="1"', "")
+    rows, errors = read(book)
+    assert (rows, list(errors)) == (([ROW, ROW], []) if is_read else ([ROW], [3]))
+
+
+def test_the_zero_that_a_writer_saves_for_a_formula_is_not_a_missing_value():
+    book = as_workbook(Data=[NAMES, ROW, [*ROW[:5], "=A1", *ROW[6:]]])
+    assert "uncalculated" in read(rewritten(book, r"<v ?/>|<v></v>", "<v>0</v>"))[1][3]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows_but_not_for_two_features():
+    book, sheet = sheet_of(*([None, *cells] for cells in (NAMES, ROW, ROW, ROW)))
+    sheet.merge_cells("G2:G3")
+    sheet.merge_cells("D4:E4")
+    rows, errors = read(saved(book))
+    assert (rows, list(errors)) == ([ROW, ROW], [4])
+
+
+def test_every_sheet_is_accounted_for():
+    book = openpyxl.load_workbook(
+        io.BytesIO(
+            as_workbook(Data=[NAMES, ROW], More=[[1, 2, 3, *ROW]], Empty=[], Old=[NAMES, ROW])
+        )
+    )
+    book["Old"].sheet_state = "hidden"
+    left_out = {each["sheet"]: each["reason"] for each in read_all(saved(book))[3]}
+    assert list(left_out) == ["More", "Empty", "Old"]
+    assert "no header" in left_out["More"]
+
+
+@pytest.fixture
+def with_ids():
+    ids = ["001", 1, 7, 1234567, "Zoë Пётр", "=1+1", "a_x0041_<b>", 12345678901234]
+    book, sheet = sheet_of(["id", *NAMES, "weight"], *([id, *ROW, 72.5] for id in ids))
+    sheet["A7"].data_type = "s"
+    sheet["A8"] = "a_x005F_x0041_<b>"
+    for cell, code in (("A3", "00000"), ("A4", '"P-"000'), ("A5", "000\\-00"), ("G2", "000")):
+        sheet[cell].number_format = code
+    shown = ["001", "00001", "P-007", "12345-67", *map(str, ids[4:])]
+    return saved(book), shown
+
+
+def test_a_workbook_comes_back_with_ids_as_they_were_shown_and_no_formula(client, with_ids):
+    data, shown = with_ids
+    entries = client.post(FILE, content=data, headers={"Accept": "application/json"}).json()[
+        "predictions"
+    ]
+    assert [entry["id"] for entry in entries] == shown
+    scored = client.post(
+        FILE, content=data, headers={"Accept": XLSX}, params={"explain": True}
+    ).content
+    assert [cells[0] for _, cells in read_all(scored)[2]] == shown
+
+    sheet = openpyxl.load_workbook(io.BytesIO(scored)).active
+    assert {cell.data_type for row in sheet for cell in row} == {"s", "n"}
+    first = dict(zip(*list(sheet.values)[:2], strict=True))
+    assert (first["id"], first["bmi"], first["weight"]) == ("001", 34.2, 72.5)
+    assert first["probability"] == entries[0]["probability"]
+    parts = [x for name, x in first.items() if name.startswith(("base", "contribution"))]
+    assert sum(parts) == pytest.approx(first["probability"])
+
+
+def test_libreoffice_shows_the_right_ids_accents_and_numbers(with_ids, tmp_path):
+    soffice, (data, shown) = program("soffice"), with_ids
+    (tmp_path / "in.xlsx").write_bytes(data)
+    (tmp_path / "in.csv").write_text(as_csv([["id", *NAMES], ["Zoë", *ROW], ["=1+1", *ROW]]))
+    for source, target in (("in.xlsx", "book.xlsx"), ("in.csv", "text.csv")):
+        assert run("score", "diabetes", tmp_path / source, "-o", tmp_path / target).returncode == 0
+    command = [soffice, f"-env:UserInstallation={tmp_path.as_uri()}/profile", "--headless"]
+    command += ["--convert-to", "csv:Text - txt - csv (StarCalc):44,34,76", "--outdir", "seen"]
+    # The import dialog takes UTF-8 from the byte-order mark; without the dialog, it must be told.
+    for arguments in (["book.xlsx"], ["--infilter=CSV:44,34,76", "text.csv"]):
+        subprocess.run([*command, *arguments], cwd=tmp_path, check=True, capture_output=True)
+    book, text = (
+        from_csv((tmp_path / "seen" / f"{name}.csv").read_text()) for name in ("book", "text")
+    )
+    assert [row["id"] for row in book] == shown
+    assert [row["id"] for row in text] == ["Zoë", "'=1+1"]
+    assert float(book[0]["probability"]) == pytest.approx(float(text[0]["probability"]))
+    assert book[0]["bmi"] == text[0]["bmi"] == "34.2"
+
+
+def with_bmi(*values):
+    return [NAMES, *([*ROW[:5], value, *ROW[6:]] for value in values)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "failed"),
+    [
+        ('fullCalcOnLoad="1"', [3, 4, 6]),
+        ('calcMode="manual" calcOnSave="0"', [3, 4, 6]),
+        ('calcCompleted="0"', [3, 4, 6]),
+        ('calcMode="manual"', [6]),
+        ("", [6]),
+    ],
+)
+def test_each_cell_of_an_array_formula_needs_a_calculated_value(settings, failed):
+    book = as_workbook(Data=with_bmi(34.2, "=A1", 0, 34.2, None, 0))
+    book = rewritten(book, r"<f>A1</f><v ?/?>(</v>)?", '<f t="array" ref="F3:F6">A1</f><v>0</v>')
+    errors = read(rewritten(book, 'fullCalcOnLoad="1"', settings))[1]
+    assert list(errors) == failed
+    assert all("uncalculated" in error for error in errors.values())
+
+
+OWN_CELLS = {
+    "seen": datetime.datetime(2024, 3, 5),
+    "drawn": datetime.datetime(2024, 3, 5, 8, 30, 15),
+    "at": datetime.time(8, 30),
+    "ratio": 0.015427641812432,
+    "phone": 612345678901,
+    "consent": True,
+    "ward": "12",
+    "patient_id": 7,
+}
+
+
+@pytest.fixture(scope="module")
+def books(tmp_path_factory):
+    """One workbook in each format, as LibreOffice calculates and saves it."""
+    folder = tmp_path_factory.mktemp("books")
+    names, *rows = with_bmi(34.2, "=34.2", "=1/0", "=0", '=""', 34.2, None)
+    book, sheet = sheet_of([*names, *OWN_CELLS], *([*row, *OWN_CELLS.values()] for row in rows))
+    sheet.merge_cells("F7:F8")
+    sheet["P3"].number_format = "000"
+    for cell in sheet["N"]:
+        cell.number_format = "General"
+    book.save(folder / "in.xlsx")
+    command = [program("soffice"), f"-env:UserInstallation={folder.as_uri()}/profile", "--headless"]
+    for kind in ("xlsx", "xls", "ods"):
+        arguments = ["--convert-to", kind, "--outdir", "out", "in.xlsx"]
+        subprocess.run([*command, *arguments], cwd=folder, check=True, capture_output=True)
+    return {path.suffix: path.read_bytes() for path in (folder / "out").iterdir()}
+
+
+@pytest.mark.parametrize("kind", [".xlsx", ".xls", ".ods"])
+def test_each_format_gives_the_same_rows_and_keeps_its_types(books, client, kind):
+    rows, errors = read(books[kind])
+    no_bmi = [*ROW[:5], None, *ROW[6:]]
+    assert (rows, list(errors)) == ([ROW, ROW, no_bmi, no_bmi, ROW, ROW], [4])
+
+    scored = client.post(FILE, content=books[kind], headers={"Accept": XLSX}).content
+    header, first, second, *_ = openpyxl.load_workbook(io.BytesIO(scored)).active.values
+    own = {name: first[header.index(name)] for name in OWN_CELLS}
+    assert own == OWN_CELLS
+    assert second[header.index("patient_id")] == "007"
+
+
+@pytest.mark.parametrize("kind", [".xls", ".ods"])
+def test_a_placeholder_fails_if_no_program_calculated_the_workbook(books, kind):
+    if kind == ".xls":  # the record that names the calculating program becomes an unknown one
+        book = books[kind].replace(b"\xc1\x01\x08\x00", b"\xff\x0f\x08\x00")
+    else:
+        book = rewritten(books[kind], r"generator>[^<]+</meta", "generator>ODFPY</meta")
+    errors = read(book)[1]
+    assert [row for row in errors if "uncalculated" in errors[row]] == [5, 6]
+
+
+def test_an_error_that_is_saved_with_the_value_zero_fails(books):
+    error = r'"string" office:string-value="" calcext:value-type="error"'
+    book = rewritten(books[".ods"], error, '"float" office:value="0"')
+    assert b'"error"' not in book
+    assert list(read(book)[1]) == [4]
+
+
+def test_a_workbook_that_cannot_be_read_is_refused_with_the_cause(books):
+    xls, ods = books[".xls"], books[".ods"]
+    encrypted = "<manifest:encryption-data/></manifest:manifest>"
+    cases = [
+        (xls.replace(b"\xe1\x00\x02\x00", b"\x2f\x00\x02\x00"), "has a password"),
+        (rewritten(ods, "</manifest:manifest>", encrypted), "has a password"),
+        (xls[: len(xls) // 2], "damaged"),
+        (ods[: len(ods) // 2], "damaged"),
+        (rewritten(ods, "</table:table>", ""), "damaged"),
+        (books[".xlsx"].replace(b"workbook.xml", b"workbook.bin"), r"\.xlsb"),
+        (books[".xlsx"].replace(b"workbook.xml", b"document.xml"), "not a workbook"),
+    ]
+    for data, cause in cases:
+        with pytest.raises(InputError, match=cause):
+            read(data)
+
+
+def test_each_format_has_the_same_size_limit(books):
+    repeated = '<table:table-row table:number-rows-repeated="100000" table:style-name="ro1">'
+    long = rewritten(books[".ods"], '<table:table-row table:style-name="ro1">', repeated)
+    array = '<f t="array" ref="A1:XFD1048576">'
+    wide = rewritten(as_workbook(Data=with_bmi("=A1")), "<f>", array)
+    for data, limit in ((books[".xls"], 4000), (long, 1_000_000), (wide, 1 << 27)):
+        with pytest.raises(LimitError, match="unpacks"):
+            read(data, max_unpacked_bytes=limit)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (False, False),
+        (1 / 3, 1 / 3),
+        (Decimal("1.25"), 1.25),
+        ("12", "12"),
+        (datetime.date(2024, 3, 5), datetime.datetime(2024, 3, 5)),
+        (datetime.timedelta(hours=30), datetime.timedelta(hours=30)),
+        # A workbook cannot hold these.
+        (2**60 + 1, "1152921504606846977"),
+        (float("inf"), "inf"),
+        (datetime.date(1899, 1, 1), "1899-01-01"),
+        (datetime.datetime(2024, 3, 5, tzinfo=datetime.UTC), "2024-03-05 00:00:00+00:00"),
+    ],
+)
+def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected, monkeypatch):
+    cell, out = TypedCell(value), io.BytesIO()
+    cell.value = value
+    row = [*("" if x is None else str(x) for x in ROW), cell]
+    sheets = ([Sheet(iter([Chunk([(2, row)])]), header=[*NAMES, "note"])] for _ in range(1))
+    monkeypatch.setattr("medpredict.tables.table.read_file", lambda *_: sheets)
+    with Table(DIABETES, io.BytesIO()) as table, XlsxWriter(table, False, out) as writer:
+        writer.write(next(table.blocks()), medpredict.load("diabetes").predict([ROW]))
+    written = openpyxl.load_workbook(out).active["I2"].value
+    assert (written, type(written)) == (expected, type(expected))
+
+
+def test_no_two_columns_of_a_scored_file_share_a_name():
+    own = ["error", "input_error", "input_input_error", "prediction"]
+    data = as_csv([[*own, *NAMES], ["a", "b", "c", "d", *ROW]]).encode()
+    with Table(DIABETES, io.BytesIO(data)) as table:
+        header = scored_header(table, explain=True)
+    assert header[:4] == ["input_input_input_error", *own[1:3], "input_prediction"]
+    assert len(set(header)) == len(header)
