@@ -16,7 +16,7 @@ import orjson
 
 from medpredict.bundled.simulate import simulate, simulate_csv
 from medpredict.model.store import BUNDLED_MODELS, load, save
-from medpredict.training.fit import train
+from medpredict.training.train import train
 from scripts.launch import medpredict
 from scripts.tasks import TASKS
 

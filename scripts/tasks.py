@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.bundled import BUNDLED, bundled_rows, bundled_task
-from medpredict.cohort.reading import read_cohort
+from medpredict.cohort.rows import read_cohort
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import Profile

@@ -12,9 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from medpredict.evaluation.checks import Checks, Group
-from medpredict.evaluation.circumstances import question_the_design
-from medpredict.evaluation.verdict import conclude
+from medpredict.evaluation import verdict
+from medpredict.evaluation.groups import Group
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import shift_to_mean, sigmoid
 from medpredict.stats.censoring import Censoring
@@ -94,11 +93,9 @@ class Study(NamedTuple):
         while counts["runs"] < runs:
             sample = self.draw(rng)
             if sample.has_both_classes and sample.can_be_judged:
-                checks = Checks(sample, self.prevalence, self._groups(sample, rng))
-                found = checks.findings()
-                if self.design in ("cohort", "visits"):
-                    found = question_the_design(found, checks, sample.outcome)
-                counts.update(["runs", conclude(found)["conclusion"], *found])
+                groups = self._groups(sample, rng)
+                found = verdict.Study(sample, self.prevalence, unasked=groups).findings()
+                counts.update(["runs", verdict.conclude(found)["conclusion"], *found])
         return counts
 
     def _groups(self, sample: Sample, rng: np.random.Generator) -> list[Group]:

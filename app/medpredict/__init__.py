@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from medpredict.model.results import Predictions
     from medpredict.model.store import load, save
     from medpredict.settings import Settings
-    from medpredict.training.fit import train
     from medpredict.training.recalibrate import recalibrate
+    from medpredict.training.train import train
 
 __version__ = "0.3.0"
 
@@ -51,7 +51,7 @@ _MODULES = {
     "recalibrate": "training.recalibrate",
     "report": "evaluation.report",
     "save": "model.store",
-    "train": "training.fit",
+    "train": "training.train",
 }
 
 if not TYPE_CHECKING:  # a type checker should still report a misspelt name

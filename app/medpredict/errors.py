@@ -1,24 +1,29 @@
-"""The errors that this package raises on purpose. Their text is meant for the user.
-
-The optional dependencies, which the plain install leaves out.
-"""
+"""The errors that this package raises on purpose, and the parts of their messages."""
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 MAX_PROBLEMS = 20
 
 Location = tuple[str | int, ...]
-Options = Mapping[str, Any]
+Options = Mapping[str, Any]  # by their Python keywords
+Spelling = Callable[[Options], str]  # how one interface writes options
 
-_MODULES = {"onnx": "onnxruntime", "parquet": "pyarrow", "stats": "pyreadstat"}
+_EXTRAS = {"onnx": "onnxruntime", "parquet": "pyarrow", "stats": "pyreadstat"}
 
 
 def as_keywords(options: Options) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in options.items())
+    return ", ".join(
+        f"{name}={'' if value is ... else repr(value)}" for name, value in options.items()
+    )
+
+
+def as_words(options: Options) -> str:
+    """For text that is stored, and may be shown through any interface."""
+    return listed(f"the option {name}" for name in options)
 
 
 def as_flag(name: str) -> str:
@@ -28,16 +33,78 @@ def as_flag(name: str) -> str:
 def as_flags(options: Options) -> str:
     """Python keywords as the command's flags that mean the same."""
     words = []
-    for name, given in options.items():
+    for name, value in as_pairs(options):
         flag = as_flag(name)
-        if name == "columns":
-            flag, given = "--column", [f"{key}={header or ''}" for key, header in given.items()]
-        for value in given if isinstance(given, list | tuple | set) else [given]:
-            if value is True and not name.endswith("label"):
-                words.append(flag)
-            else:  # Written apart, a value that starts with - would be taken for a flag.
-                words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+        if value is ... or value is True:
+            words.append(flag)
+        elif str(value).startswith("-"):  # Written apart, it would be taken for a flag.
+            words.append(f"{flag}={value}")
+        else:
+            words += [flag, str(value)]
     return shlex.join(words)
+
+
+def as_pairs(options: Options) -> Iterator[tuple[str, Any]]:
+    """Python keywords as a command and a query give them: with one value at a time."""
+    for name, given in options.items():
+        if isinstance(given, Mapping):
+            yield from (("column", f"{key}={header or ''}") for key, header in given.items())
+        elif isinstance(given, list):
+            yield from ((name, value) for value in given)
+        else:
+            yield name, given
+
+
+class Message(str):
+    """Text that names options, and keeps them as data so that each interface can spell them.
+
+    As a plain string it has Python's spelling. Build it with `+` or `sentences`, because an
+    f-string or `join` would keep only that string.
+    """
+
+    parts: list[str | Options]
+
+    def __new__(cls, *pieces: str | Options) -> Self:
+        parts: list[str | Options] = []
+        for piece in pieces:
+            parts += piece.parts if isinstance(piece, Message) else [piece]
+        message = super().__new__(cls, _join(parts, as_keywords))
+        message.parts = parts
+        return message
+
+    def __add__(self, other: str) -> "Message":
+        return Message(self, other)
+
+    def __radd__(self, other: str) -> "Message":
+        return Message(other, self)
+
+
+def _join(parts: Iterable[str | Options], spelling: Spelling) -> str:
+    return "".join(part if isinstance(part, str) else spelling(part) for part in parts)
+
+
+def mention(option: str, value: Any = ...) -> str:
+    """An option within a sentence. Without a value, it is only named."""
+    return Message({option: value})
+
+
+def sentences(*texts: str | None) -> str:
+    """The texts that are not empty, with spaces between them."""
+    joined = ""
+    for text in filter(None, texts):
+        joined = joined + " " + text if joined else text
+    return joined
+
+
+def spelt(content: Any, spelling: Spelling) -> Any:
+    """A copy of some text or JSON data, with each message as one interface spells it."""
+    if isinstance(content, Message):
+        return _join(content.parts, spelling)
+    if isinstance(content, dict):
+        return {key: spelt(value, spelling) for key, value in content.items()}
+    if isinstance(content, list):
+        return [spelt(item, spelling) for item in content]
+    return content
 
 
 class Problem(NamedTuple):
@@ -53,8 +120,9 @@ class Problem(NamedTuple):
     options: Options | None = None
     ctx: Mapping[str, Any] | None = None  # what a program needs to offer the user a choice
 
-    def message(self, write: Callable[[Options], str] = as_keywords) -> str:
-        return f"{self.msg} {write(self.options)}" if self.options else self.msg
+    def message(self, spelling: Spelling = as_keywords) -> str:
+        text: str = spelt(self.msg, spelling)
+        return f"{text} {spelling(self.options)}" if self.options else text
 
 
 class MedpredictError(Exception):
@@ -72,8 +140,12 @@ class InputError(MedpredictError):
         self.problems = list(islice(problems, MAX_PROBLEMS))
         super().__init__(self.message())
 
-    def message(self, write: Callable[[Options], str] = as_keywords) -> str:
-        return "\n".join(problem.message(write) for problem in self.problems)
+    def message(self, spelling: Spelling = as_keywords) -> str:
+        return "\n".join(problem.message(spelling) for problem in self.problems)
+
+    def spelt(self, spelling: Spelling) -> "InputError":
+        """The same error, with its options written out for one interface."""
+        return InputError(p._replace(msg=p.message(spelling), options=None) for p in self.problems)
 
 
 class LimitError(InputError):
@@ -125,9 +197,9 @@ def percent(share: float) -> str:
 
 def require_extra(extra: str, purpose: str) -> None:
     """Say what to install if the extra is absent. `purpose` is like "Reading Parquet"."""
-    if find_spec(_MODULES[extra]) is None:
+    if find_spec(_EXTRAS[extra]) is None:
         raise InputError(
-            f"{purpose} needs {_MODULES[extra]}. In a checkout of medpredict, install it with: "
+            f"{purpose} needs {_EXTRAS[extra]}. In a checkout of medpredict, install it with: "
             f'pip install ".[{extra}]"',
             "missing_extra",
         )

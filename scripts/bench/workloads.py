@@ -15,8 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from medpredict.bundled import bundled_rows
 from medpredict.bundled.simulate import simulate
-from medpredict.cohort.reading import read_cohort
-from medpredict.cohort.rows import Cohort
+from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.ml.arrays import Floats, Ints
 from scripts.tasks import TASKS
 

@@ -140,5 +140,5 @@ def test_an_error_without_a_number_is_still_worded(capsys, monkeypatch, tmp_path
     def fail(_):
         raise io.UnsupportedOperation("not seekable")
 
-    monkeypatch.setattr("medpredict.cli.train_command.run", fail)
+    monkeypatch.setattr("medpredict.cli.model_commands.run_train", fail)
     assert command(capsys, "train", "--out", tmp_path) == (2, "", "medpredict: not seekable\n")

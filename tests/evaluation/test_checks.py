@@ -7,9 +7,10 @@ import pytest
 from scipy.special import expit, logit
 from scipy.stats import binom, norm, t
 
-from medpredict.evaluation.checks import Checks, Group, cautious_auc
-from medpredict.evaluation.verdict import conclude
+from medpredict.evaluation.groups import Group
+from medpredict.evaluation.verdict import Study, conclude
 from medpredict.stats.evidence import gap, sure_among
+from medpredict.stats.figures import cautious_auc
 from medpredict.stats.intervals import widening
 from medpredict.stats.privacy import differ_by_a_few, pool_small_groups
 from medpredict.stats.sample import Sample
@@ -37,7 +38,8 @@ def sloped(slope):
 
 
 def found(sample, threshold=0.3, groups=()):
-    return Checks(sample, threshold, groups).findings()
+    findings = Study(sample, threshold, unasked=groups).findings()
+    return {code: message for code, message in findings.items() if code != "design_unclear"}
 
 
 def constant(risk, cases, rows, **design):

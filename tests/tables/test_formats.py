@@ -19,9 +19,10 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
-from medpredict.cohort.reading import read_cohort
+from medpredict.cohort.rows import read_cohort
 from medpredict.errors import InputError, LimitError
 from medpredict.model.store import load
+from medpredict.options import CohortOptions, check_options
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from medpredict.training.draft import draft_task
@@ -235,7 +236,7 @@ def test_value_labels_and_missing_codes(package, levels, tmp_path):
             "variable_value_labels": labels | {"outcome": outcome},
         }
         write(frame, tmp_path / "in", **given)
-        return read_cohort(task, tmp_path / "in", training=False, **options)
+        return read_cohort(task, tmp_path / "in", check_options(CohortOptions, options))
 
     found = cohort({0: "Ill", 1: "Well"})
     np.testing.assert_array_equal(found.X, [[1, 90], [0, 40], [0, math.nan]])

@@ -3,8 +3,7 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from medpredict.cohort.reading import read_cohort
-from medpredict.cohort.rows import RawInput
+from medpredict.cohort.rows import RawInput, read_cohort
 from medpredict.errors import InputError
 from scripts.fuzz import fuzz_files
 from scripts.tasks import example
@@ -264,10 +263,10 @@ def test_utf_8_is_known_wherever_the_first_look_at_it_ends(shift):
 
 def test_a_cohort_is_not_read_once_its_request_is_cancelled():
     data = RawInput(f"{HEADER},outcome\n{LINE},0\n{LINE},1".encode(), cancelled=threading.Event())
-    assert read_cohort(DIABETES, data, training=False).y.tolist() == [0, 1]
+    assert read_cohort(DIABETES, data).y.tolist() == [0, 1]
     data.cancelled.set()
     with pytest.raises(CancelledError):
-        read_cohort(DIABETES, data, training=False)
+        read_cohort(DIABETES, data)
 
 
 def test_damaged_files_raise_only_our_errors():

@@ -17,7 +17,7 @@ from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from medpredict.api.body import Body
-from medpredict.api.parsing import parse_json, parse_query, problems_of
+from medpredict.api.parsing import options_in, parse_json, parse_query, problems_of
 from medpredict.api.responses import JsonReply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
@@ -26,6 +26,7 @@ from medpredict.api.uploads import ReadQuery, read_upload
 from medpredict.cohort.outline import outline_of
 from medpredict.errors import InputError
 from medpredict.model.predictor import Predictor
+from medpredict.options import ReadOptions
 from medpredict.tables.one_row import accepted_in, read_typed, split_pasted
 from medpredict.tables.readers.formats import read_file
 
@@ -135,11 +136,14 @@ def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predic
 
     async def outline(request: Request) -> Response:
         query = parse_query(request, ReadQuery)
+        options = options_in(query, ReadOptions)
 
         def work(body: bytes, _: Checkpoint) -> bytes:
             file = io.BytesIO(read_upload(request, body, query).content)
-            sheets = read_file(file, None, query.encoding, settings.max_unpacked_bytes, True)
-            return orjson.dumps(outline_of(sheets, predictor.task, query.sheet))
+            sheets = read_file(
+                file, None, options.get("encoding"), settings.max_unpacked_bytes, True
+            )
+            return orjson.dumps(outline_of(sheets, predictor.task, options.get("sheet")))
 
         body = Body(request, settings.max_file_bytes, state.traffic)
         return JsonReply(await body.process(state.file_queue, work))

@@ -1,14 +1,13 @@
-"""Query strings. An unknown or repeated parameter is refused, as it could change the answer.
+"""What a request says: its query string, and a body of strict JSON.
 
-FastAPI's own parsing would accept a repeated one, and would refuse a query before the body is read,
-so that the reply could not list the problems of both.
-
-Strict JSON, with the cause named when a body is something else.
+An unknown or repeated parameter is refused, as it could change the answer. FastAPI's own parsing
+would accept a repeated one, and would refuse a query before the body is read, so that the reply
+could not list the problems of both. When a body is not JSON, the refusal names what it is.
 """
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar, get_origin
@@ -17,15 +16,23 @@ from urllib.parse import parse_qsl
 import jiter
 import numpy as np
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from starlette.requests import Request
 
 from medpredict.errors import InputError, LimitError, Location, Problem, quoted
+from medpredict.options import Option, check_options, declared
+from medpredict.task.columns import parse_choices
 
 Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 Q = TypeVar("Q", bound="Query")
 
+_SCHEMA_KEYWORDS = {
+    "ge": "minimum",
+    "le": "maximum",
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+}
 _FEW_BYTES = 2000
 _SPARE_VALUES = 200_000  # this many values take little memory, whatever the limit on rows is
 
@@ -63,6 +70,44 @@ class BatchQuery(PredictQuery):
     partial: bool = Field(
         default=False, description="Give a bad instance an `error`, and score the others."
     )
+
+
+def with_options(base: type[Q], declaration: type, without: Collection[str] = ()) -> type[Q]:
+    """The query with a parameter for each declared option that it does not have yet."""
+    parameters: dict[str, Any] = {}
+    for name, option in declared(declaration, "http").items():
+        if name not in (*base.model_fields, *without):
+            parameters[name.removesuffix("s") if option.type is Mapping else name] = _parameter(
+                option
+            )
+    return create_model(base.__name__, __base__=base, **parameters)
+
+
+def _parameter(option: Option) -> tuple[Any, Any]:
+    """pydantic only converts the text. The limits are for OpenAPI, and `check_options` checks."""
+    kind: Any = str if option.type in (Any, Mapping) else option.type
+    if option.repeats or option.type is Mapping:
+        return list[kind], Field(default=[], description=f"{option.about} Repeat it for more.")
+    limits = option.bounds.limits if option.bounds else {}
+    schema: dict[str, Any] = {_SCHEMA_KEYWORDS[name]: limit for name, limit in limits.items()}
+    if option.default is None:
+        kind = Annotated[kind, Field(json_schema_extra=schema)] | None
+    return kind, Field(default=option.default, description=option.about)
+
+
+def options_in(query: Query, declaration: type) -> dict[str, Any]:
+    """The options that a query gives, as Python's keywords. It refuses those that are not valid."""
+    given = query.model_dump(exclude_unset=True)
+    if "column" in given:
+        given["columns"] = parse_choices(given.pop("column"))
+    options = {name: value for name, value in given.items() if name in declared(declaration)}
+    try:
+        check_options(declaration, options)
+    except InputError as error:
+        raise InputError(
+            each._replace(loc=("query", *each.loc)) for each in error.problems
+        ) from None
+    return options
 
 
 @lru_cache(maxsize=64)  # callers send the same few query strings again and again

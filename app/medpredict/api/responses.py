@@ -23,7 +23,19 @@ from typing_extensions import TypedDict
 
 from medpredict.api.middleware import CLIENT_GONE, context_of
 from medpredict.api.traffic import TrafficLimiter, Transfer
-from medpredict.errors import InputError, LimitError, Options, Problem, UnavailableError
+from medpredict.errors import (
+    InputError,
+    LimitError,
+    Options,
+    Problem,
+    Spelling,
+    UnavailableError,
+    as_pairs,
+    as_words,
+    listed,
+    spelt,
+)
+from medpredict.options import EvaluateOptions, declared
 
 JSON = "application/json"
 
@@ -38,6 +50,7 @@ _BY_STATUS = {
     404: ("not_found", "There is nothing at this address. /docs lists the routes."),
     405: ("method_not_allowed", "This address takes another method: see the Allow header."),
 }
+_PAGE = "medpredict-page"
 _RETRY = {"Retry-After": "1"}
 
 
@@ -186,9 +199,27 @@ def is_v2(path: str) -> bool:
 
 def as_query(options: Options) -> str:
     """Python keywords as the query string that means the same."""
-    pairs = [(name, value) for name, value in options.items() if name != "columns"]
-    pairs += [("column", f"{f}={header}") for f, header in options.get("columns", {}).items()]
+    pairs = []
+    for name, value in as_pairs(options):
+        text = "true" if value is True else str(value)
+        pairs.append((name, "" if value is ... else text))
     return "?" + urlencode(pairs, safe="=")
+
+
+def as_page_fields(options: Options) -> str:
+    """Python keywords as the fields of the page that mean the same."""
+    fields = []
+    for name, value in options.items():
+        option = declared(EvaluateOptions).get(name)
+        if not (option and option.page_field):
+            return as_words(options)
+        choice = f" set to {value}" if value in option.choices else ""
+        fields.append(f"“{option.page_field}”{choice}")
+    return listed(fields)
+
+
+def spelling_of(request: Request) -> Spelling:
+    return as_page_fields if request.headers.get("x-requested-with") == _PAGE else as_query
 
 
 def error_response(error: BaseException, request: Request, path: str) -> Response | None:
@@ -198,7 +229,9 @@ def error_response(error: BaseException, request: Request, path: str) -> Respons
         case LimitError():
             return _response(path, 413, error.problems)
         case InputError():
-            return _response(path, 400 if is_v2(path) else 422, error.problems)
+            spelling = spelling_of(request)
+            problems = [each._replace(msg=spelt(each.msg, spelling)) for each in error.problems]
+            return _response(path, 400 if is_v2(path) else 422, problems)
         case HttpError():
             return _response(path, error.status, [error.problem], error.headers)
         case UnavailableError():

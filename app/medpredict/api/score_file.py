@@ -20,19 +20,20 @@ from typing_extensions import TypedDict
 
 from medpredict.api.body import Body
 from medpredict.api.openapi import Json, describe_post, json_content
-from medpredict.api.parsing import PredictQuery, parse_query
+from medpredict.api.parsing import PredictQuery, parse_query, with_options
 from medpredict.api.predict import heading, reply_opening, reply_type
 from medpredict.api.recording import AddAnswers
 from medpredict.api.responses import JSON, BigResponse, negotiate, spooled_reply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.traffic import Checkpoint
-from medpredict.api.uploads import ReadQuery, Upload, read_upload, upload_content
+from medpredict.api.uploads import Upload, UploadQuery, read_upload, upload_content
 from medpredict.errors import InputError, Problem
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import Shift
 from medpredict.monitoring.audit import Patient
+from medpredict.options import ReadOptions
 from medpredict.tables.layout import MOST_COLUMNS
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.scoring import Totals, Writer, blocks_to_score
@@ -53,8 +54,11 @@ _MOST_LISTED = 100
 _MOST_GUESSES = 3  # the caller opens the file again for each
 
 
-class FileQuery(ReadQuery, PredictQuery):
+class ScoringQuery(UploadQuery, PredictQuery):
     pass
+
+
+FileQuery = with_options(ScoringQuery, ReadOptions)
 
 
 class FailedRow(TypedDict):
@@ -149,7 +153,9 @@ class _ScoringJob:
         file = io.BytesIO(upload.content)
         others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
         try:
-            sheets = read_file(file, options["sheet"], options["encoding"], limit, is_upload=True)
+            sheets = read_file(
+                file, options.get("sheet"), options.get("encoding"), limit, is_upload=True
+            )
             return likely_tasks(sheets, others)
         except InputError:  # the first refusal is the one to report
             return []

@@ -11,24 +11,19 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
 from medpredict.api.openapi import Json
-from medpredict.api.parsing import Query
+from medpredict.api.parsing import Query, options_in, with_options
 from medpredict.errors import InputError
-from medpredict.task.columns import parse_choices
+from medpredict.options import ReadOptions
+from medpredict.tables.readers.formats import may_be_text
 
 
-class ReadQuery(Query):
-    sheet: str | None = Field(
-        default=None, description="The sheet to read, if several of a workbook's hold data."
-    )
-    encoding: str | None = Field(
-        default=None, description="Of a text file (default: its declared charset, or a guess)."
-    )
-    column: list[str] = Field(
-        default=[], description="FEATURE=HEADER says which column is a feature. Repeat it for more."
-    )
+class UploadQuery(Query):
     filename: str | None = Field(
         default=None, description="For the report and its advice (default: the multipart field's)."
     )
+
+
+ReadQuery = with_options(UploadQuery, ReadOptions)
 
 
 class Upload(NamedTuple):
@@ -36,13 +31,15 @@ class Upload(NamedTuple):
     charset: str | None
     filename: str | None
 
-    def options(self, query: ReadQuery) -> dict[str, Any]:
-        """The keywords with which a `Table` reads it."""
-        encoding = query.encoding or self.charset
-        return {"sheet": query.sheet, "encoding": encoding, "columns": parse_choices(query.column)}
+    def options(self, query: UploadQuery) -> dict[str, Any]:
+        """The keywords with which a `Table` reads it. A text file has its declared charset."""
+        options = options_in(query, ReadOptions)
+        if self.charset and may_be_text(self.content):
+            options.setdefault("encoding", self.charset)
+        return options
 
 
-def read_upload(request: Request, body: bytes, query: ReadQuery) -> Upload:
+def read_upload(request: Request, body: bytes, query: UploadQuery) -> Upload:
     """The multipart field `file`, or under any other Content-Type, the body itself."""
     kind, parameters = parse_options_header(request.headers.get("content-type"))
     if kind.lower() == b"multipart/form-data":

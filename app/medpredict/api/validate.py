@@ -5,70 +5,42 @@ from typing import Any
 
 import orjson
 from fastapi import Request, Response
-from pydantic import Field, FiniteFloat
+from pydantic import Field
 
 from medpredict.api.body import Body
 from medpredict.api.openapi import Json, describe_post, shared_content
-from medpredict.api.parsing import Probability, ThresholdQuery, parse_query
-from medpredict.api.responses import JSON, BigResponse, negotiate
+from medpredict.api.parsing import (
+    ThresholdQuery,
+    options_in,
+    parse_query,
+    with_options,
+)
+from medpredict.api.responses import JSON, BigResponse, negotiate, spelling_of
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.traffic import Checkpoint
-from medpredict.api.uploads import ReadQuery, read_upload, upload_content
-from medpredict.cohort.risks import Scale
-from medpredict.cohort.rows import RawInput
+from medpredict.api.uploads import UploadQuery, read_upload, upload_content
+from medpredict.bundled import BUNDLED
+from medpredict.errors import InputError, Problem, VerdictError, listed, quoted
 from medpredict.model.predictor import Predictor
+from medpredict.model.store import load
+from medpredict.options import EvaluateOptions, declared
 
 HTML = "text/html"
 
-_SCALE = "How that column is written (default: as its header and cells show)."
 
-
-class StudyQuery(ReadQuery):
-    label_column: str | None = Field(default=None, description="The column of the labels.")
-    positive_label: list[str] = Field(default=[], description="A label that means the disease.")
-    negative_label: list[str] = Field(default=[], description="A label that means its absence.")
-    by: list[str] = Field(
-        default=[],
-        description="A column to make subgroups of, or `COLUMN:month`, `:quarter` or `:year`.",
-    )
-    group_column: str | None = Field(
-        default=None, description="The patient's id (default: an id column; empty for none)."
-    )
-    prevalence: Probability | None = Field(
-        default=None, description="For rows picked by outcome: the population's share with it."
-    )
-    time_column: str | None = Field(
-        default=None, description="The length of follow-up. The label then says how that ended."
-    )
-    horizon: FiniteFloat | None = Field(
-        default=None, description="The risk is of the event within this time, in that unit."
-    )
-    competing_label: list[str] = Field(
-        default=[], description="The label of an event that rules the outcome out."
-    )
-    against_column: str | None = Field(
-        default=None, description="A column of other risks, or of a score, to compare with."
-    )
-    against_scale: Scale | None = Field(default=None, description=_SCALE)
-    against_threshold: FiniteFloat | None = Field(
-        default=None,
-        description="That column's (default: the same, or beside points one that flags as many).",
-    )
-    strict: bool = Field(default=False, description="Answer 409 unless the model fits.")
-
-
-class EvaluateQuery(StudyQuery, ThresholdQuery):
+class ModelQuery(UploadQuery, ThresholdQuery):
     pass
 
 
-class RiskColumnQuery(StudyQuery):
-    risk_column: str = Field(description="The column that holds the risks.", examples=["risk"])
-    risk_scale: Scale | None = Field(default=None, description=_SCALE)
-    threshold: FiniteFloat | None = Field(
-        default=None,
-        description="A probability, or a score's points (default: from the observed rate).",
+class ColumnQuery(UploadQuery):
+    risk_column: str = Field(
+        description=declared(EvaluateOptions)["risk_column"].about, examples=["risk"]
     )
+
+
+_MODEL_QUERY = with_options(ModelQuery, EvaluateOptions, without=("risk_column", "risk_scale"))
+_COLUMN_QUERY = with_options(ColumnQuery, EvaluateOptions, without=("against",))
 
 
 def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
@@ -102,24 +74,29 @@ def _add_route(
     example: Callable[[], list[list[Any]]],
 ) -> None:
     settings = state.settings
-    query_type: type[StudyQuery] = EvaluateQuery if predictor else RiskColumnQuery
+    query_type: type[UploadQuery] = _MODEL_QUERY if predictor else _COLUMN_QUERY
 
     async def evaluate_file(request: Request) -> Response:
         query = parse_query(request, query_type)
+        options = options_in(query, EvaluateOptions)
         media_type = negotiate(request, JSON, HTML)
 
         def work(body: bytes, checkpoint: Checkpoint) -> Response:
             # These are slow to import, and a server may never be asked for an evaluation.
-            from medpredict.evaluation.evaluate import evaluate
+            from medpredict.cohort.rows import RawInput
+            from medpredict.evaluation.evaluate import evaluate_for
             from medpredict.evaluation.report import POLICY, report
 
             upload = read_upload(request, body, query)
-            result = evaluate(
-                predictor,
-                RawInput(upload.content, upload.filename, settings.file_limits, checkpoint),
-                **query.model_dump(exclude={"strict", *ReadQuery.model_fields}),
-                **upload.options(query),
-            )
+            rows = RawInput(upload.content, upload.filename, settings.file_limits, checkpoint)
+            given = options | upload.options(query)
+            if predictor and "against" in given:
+                given["against"] = _other_model(given["against"], predictor, state)
+            result: Any
+            try:
+                result, status = evaluate_for(spelling_of(request), predictor, rows, given), 200
+            except VerdictError as failure:
+                result, status = failure.evaluation, 409
             if media_type == JSON:
                 content = orjson.dumps(result)
             else:
@@ -128,15 +105,14 @@ def _add_route(
             if predictor:
                 headers["X-Model-Version"] = predictor.version
             response = BigResponse(content, state.traffic, media_type, headers)
-            if query.strict and result["conclusion"] != "fits":
-                response.status_code = 409
+            response.status_code = status
             return response
 
         body = Body(request, settings.max_file_bytes, state.traffic)
         return await body.process(state.file_queue, work)
 
     def describe() -> Json:
-        from medpredict.evaluation.schema import Evaluation
+        from medpredict.evaluation.evaluate import Evaluation
 
         replies = {**shared_content(Evaluation), HTML: {"schema": {"type": "string"}}}
         operation = describe_post(upload_content(example()), replies, query_type)
@@ -153,3 +129,15 @@ def _add_route(
         {406: "Nothing in the Accept header can be given"},
         description="Gives the figures as JSON, or with `Accept: text/html` the report.",
     )
+
+
+def _other_model(name: str, predictor: Predictor, state: AppState) -> Predictor:
+    """Another model in service, or else a bundled one. A request never names a file."""
+    served = {each.name: each for each in state.predictors.values() if each.name != predictor.name}
+    if name in served:
+        return served[name]
+    if name in BUNDLED:
+        return load(name)
+    known = listed(dict.fromkeys([*served, *BUNDLED]))
+    message = f"There is no model {quoted(name)} to compare with. There are {known}."
+    raise InputError([Problem(("query", "against"), message, "invalid_option")])

@@ -1,29 +1,27 @@
 """Make a predictor of a task that brings its own model."""
 
-import io
 import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from medpredict.building import verification
 from medpredict.building.onnx_file import wire_up
-from medpredict.cohort.reading import read_cohort
-from medpredict.cohort.rows import RawInput
+from medpredict.cohort.rows import RawInput, read_cohort
 from medpredict.errors import InputError, listed
-from medpredict.evaluation.checks import cautious_auc, looks_reversed
 from medpredict.ml.arrays import Floats
 from medpredict.ml.equation import Equation
 from medpredict.ml.onnx_model import OnnxModel
 from medpredict.model.card import History
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import NO_PROFILE, Profile
+from medpredict.options import ReadOptions, check_options, listing_options
+from medpredict.stats.figures import cautious_auc, looks_reversed
 from medpredict.stats.sample import Sample
-from medpredict.tables.in_memory import MemoryRows
-from medpredict.tables.table import Table
+from medpredict.tables.layout import Wanted
 from medpredict.task.definition import Task
 from medpredict.task.feature import TaskError
 from medpredict.task.toml_file import read_task
@@ -34,13 +32,19 @@ _MOST_BAD_ROWS = 0.1
 REFERENCE = "Reference"  # the title of an example that explanations start from
 
 
-def build(task: str | os.PathLike[str] | Task, data: Any = None, **reading: Any) -> Predictor:
+@listing_options
+def build(
+    task: str | os.PathLike[str] | Task, data: Any = None, **given: Unpack[ReadOptions]
+) -> Predictor:
     """A model from a task file that has an equation or names an ONNX file. Nothing is fitted.
 
     It raises an `InputError` unless the model gives the risks that the task expects. `data` is rows
     of the patients that it will see, which give it ranges and a reference for drift. They need no
-    labels. `reading` is `sheet`, `encoding` and `columns`.
+    labels.
     """
+    reading: ReadOptions = check_options(ReadOptions, given)
+    if data is None and any(reading.values()):
+        raise InputError("The options for reading rows need rows. Give them with", data="FILE")
     folder = Path() if isinstance(task, Task) else Path(task).parent
     task = task if isinstance(task, Task) else read_task(task)
     if not task.brings_model or task.threshold is None:
@@ -76,17 +80,11 @@ def build(task: str | os.PathLike[str] | Task, data: Any = None, **reading: Any)
     return replace(predictor, estimator=estimator, profile=profile, history=history)
 
 
-def _read_rows(task: Task, rows: RawInput, reading: dict[str, Any]) -> tuple[Floats, int]:
+def _read_rows(task: Task, rows: RawInput, reading: ReadOptions) -> tuple[Floats, int]:
     """The good rows, and the number of the others."""
-    if isinstance(rows.content, bytes):
-        with Table(task, io.BytesIO(rows.content), **reading) as table:
-            blocks = [(block.X, list(block.errors.values())) for block in table.blocks()]
-        X = np.concatenate([X for X, _ in blocks])
-        errors = [error for _, found in blocks for error in found]
-    else:
-        frame = MemoryRows(task, rows.content, None, reading.get("columns") or {}, ())
-        X, found = frame.read(training=False)
-        errors = list(found.values())
+    with rows.open(Wanted(task, reading["columns"] or {}), reading) as table:
+        X, _, _, found = table.read_all(())
+    X, errors = np.delete(X, list(found), axis=0), list(found.values())
     if len(X) < _FEWEST_ROWS or len(errors) > _MOST_BAD_ROWS * (len(X) + len(errors)):
         raise InputError(
             f"The data needs {_FEWEST_ROWS} good rows, and at most a tenth of bad ones. It has "
@@ -95,10 +93,10 @@ def _read_rows(task: Task, rows: RawInput, reading: dict[str, Any]) -> tuple[Flo
     return X, len(errors)
 
 
-def _refuse_reversed(predictor: Predictor, rows: RawInput, reading: dict[str, Any]) -> None:
+def _refuse_reversed(predictor: Predictor, rows: RawInput, reading: ReadOptions) -> None:
     cohort = None
     with suppress(InputError):  # The rows need no labels.
-        cohort = read_cohort(predictor.task, rows, training=False, **reading)
+        cohort = read_cohort(predictor.task, rows, reading)
     if cohort is None:
         return
     sample = Sample.of(predictor.probability(cohort.X), cohort.y, cohort.patients)

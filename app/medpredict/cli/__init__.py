@@ -1,4 +1,4 @@
-"""The `medpredict` command. Each subcommand is a module with `configure` and `run`."""
+"""The `medpredict` command. Each subcommand has a `configure_NAME` and a `run_NAME`."""
 
 import argparse
 import gc
@@ -15,15 +15,22 @@ from medpredict.errors import InputError, MedpredictError, as_flags
 
 REFUSED = 2
 
+# Each command's module, and its summary.
 _COMMANDS = {
-    "serve": "Serve the models over HTTP.",
-    "task": "Print a model's task file, or draft one from your labelled rows.",
-    "train": "Fit a model to the bundled rows or to your own, and save it.",
-    "build": "Make a model of a published equation or an ONNX file, and save it.",
-    "equation": "Print a logistic model's equation, as a task file for `build`.",
-    "score": "Score a CSV file or a workbook.",
-    "evaluate": "Validate a model on your own labelled rows.",
-    "recalibrate": "Adapt a model's risks and threshold to your own labelled rows.",
+    "serve": ("serve_command", "Serve the models over HTTP."),
+    "task": ("task_commands", "Print a model's task file, or draft one from your labelled rows."),
+    "train": ("model_commands", "Fit a model to the bundled rows or to your own, and save it."),
+    "build": (
+        "model_commands",
+        "Make a model of a published equation or an ONNX file, and save it.",
+    ),
+    "equation": ("task_commands", "Print a logistic model's equation, as a task file for `build`."),
+    "score": ("score_command", "Score a CSV file or a workbook."),
+    "evaluate": ("evaluate_command", "Validate a model on your own labelled rows."),
+    "recalibrate": (
+        "model_commands",
+        "Adapt a model's risks and threshold to your own labelled rows.",
+    ),
 }
 
 
@@ -50,22 +57,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"medpredict {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, (module_name, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if arguments[:1] == [name]:  # the others' imports would double the start-up time
-            module = import_module(f"medpredict.cli.{name}_command")
-            module.configure(command)
-            command.set_defaults(run=module.run)
-    options = parser.parse_args(arguments or ["--help"])
+            module = import_module(f"medpredict.cli.{module_name}")
+            getattr(module, f"configure_{name}")(command)
+            command.set_defaults(run=getattr(module, f"run_{name}"))
 
     # Rows of cells are many small lists and no cycles: by default, the collector would spend a
     # fifth of the time looking through them.
     gc.freeze()
     gc.set_threshold(20_000)
     try:
+        parsed = parser.parse_args(arguments or ["--help"])
         # The server has its own answers to signals.
         with nullcontext() if arguments[0] == "serve" else _unwinding_on_signals():
-            status: int = options.run(options)
+            status: int = parsed.run(parsed)
         sys.stdout.flush()  # so that a closed pipe is met here, and not while Python exits
     except KeyboardInterrupt:
         return 130

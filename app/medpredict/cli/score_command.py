@@ -13,18 +13,19 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from medpredict.atomic import replacing
-from medpredict.cli.options import (
+from medpredict.cli.arguments import (
     add_model,
     add_model_dir,
-    add_reading,
-    add_threshold,
+    add_options,
+    given_options,
     load_model,
-    reading,
+    refuse_idle,
 )
 from medpredict.errors import InputError, require_extra
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import NO_DISTRIBUTION
+from medpredict.options import ReadOptions, ScoreOptions, check_options, declared
 from medpredict.tables.scoring import Totals, Writer, blocks_to_score
 from medpredict.tables.sheet import column_of, describe_left_out
 from medpredict.tables.table import Block, Table
@@ -54,9 +55,8 @@ class _Interruptible(io.FileIO):
         return super().readinto(buffer)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_score(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with 0 if no row failed, 1 if some did, and 2 if the file was refused."
-    first_key = os.environ.get("MEDPREDICT_API_KEYS", "").split(",")[0].strip()
     add_model(parser)
     parser.add_argument(
         "file",
@@ -71,7 +71,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--api-key",
         metavar="KEY",
-        default=os.environ.get("MEDPREDICT_API_KEY") or first_key,
         help="for --url (default: MEDPREDICT_API_KEY, or the first of MEDPREDICT_API_KEYS)",
     )
     parser.add_argument(
@@ -79,31 +78,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="for --url: send the file's id column too, for the service's audit log",
     )
-    parser.add_argument("--explain", action="store_true", help="add each feature's contribution")
-    add_threshold(parser)
-    add_reading(parser)
+    add_options(parser, ScoreOptions)
 
 
-def run(options: argparse.Namespace) -> int:
+def run_score(arguments: argparse.Namespace) -> int:
+    options = check_options(ScoreOptions, given_options(arguments, ScoreOptions))
+    vars(arguments).update(options)
+    reading = {name: options[name] for name in declared(ReadOptions)}
     with ExitStack() as stack:
-        model = _model(options, stack)
+        model = _model(arguments, stack)
         totals = Totals(model.profile)
-        is_piped = options.file == "-"
-        raw = _Interruptible(sys.stdin.fileno() if is_piped else options.file, closefd=not is_piped)
+        is_piped = arguments.file == "-"
+        raw = _Interruptible(
+            sys.stdin.fileno() if is_piped else arguments.file, closefd=not is_piped
+        )
         file = stack.enter_context(io.BufferedReader(raw))
-        _check_output(file, options.output)
-        table = stack.enter_context(Table(model.task, file, **reading(options)))
-        if options.send_ids and table.patient_column is None:
+        _check_output(file, arguments.output)
+        table = stack.enter_context(Table(model.task, file, **reading))
+        if arguments.send_ids and table.patient_column is None:
             raise InputError("--send-ids needs a column of ids, with a name such as patient_id.")
         out = (
-            stack.enter_context(replacing(options.output)) if options.output else sys.stdout.buffer
+            stack.enter_context(replacing(arguments.output))
+            if arguments.output
+            else sys.stdout.buffer
         )
         is_watched = sys.stderr.isatty() and not out.isatty()
         progress = stack.enter_context(closing(_progress(file, totals, is_watched)))
 
-        with _writer(options, table, out, stack) as writer:
+        with _writer(arguments, table, out, stack) as writer:
             for block in blocks_to_score(table):
-                predictions = _predict(model, options, table, block).with_limits(block.limits)
+                predictions = _predict(model, arguments, table, block).with_limits(block.limits)
                 totals.add(block, predictions)
                 writer.write(block, predictions)
                 next(progress, None)
@@ -113,40 +117,45 @@ def run(options: argparse.Namespace) -> int:
     return 1 if totals.failed else 0
 
 
-def _model(options: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
-    if not options.url:
-        if options.send_ids:
+def _model(arguments: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
+    if not arguments.url:
+        if arguments.send_ids:
             raise InputError("--send-ids needs --url: without it, nothing is sent.")
-        return load_model(options)
+        refuse_idle(arguments, ["api_key"], "without --url")
+        return load_model(arguments)
     from medpredict.cli.remote import RemoteModel  # httpx is slow to import
 
-    return stack.enter_context(closing(RemoteModel(options.url, options.api_key, options.model)))
+    first_key = os.environ.get("MEDPREDICT_API_KEYS", "").split(",")[0].strip()
+    key = arguments.api_key or os.environ.get("MEDPREDICT_API_KEY") or first_key
+    return stack.enter_context(closing(RemoteModel(arguments.url, key, arguments.model)))
 
 
 def _predict(
-    model: "Predictor | RemoteModel", options: argparse.Namespace, table: Table, block: Block
+    model: "Predictor | RemoteModel", arguments: argparse.Namespace, table: Table, block: Block
 ) -> Predictions:
-    if isinstance(model, Predictor) or not options.send_ids:
-        return model.predict_matrix(block.X, options.explain, options.threshold)
+    if isinstance(model, Predictor) or not arguments.send_ids:
+        return model.predict_matrix(block.X, arguments.explain, arguments.threshold)
     ids = [id for at, id in enumerate(table.patient_ids_of(block) or ()) if at not in block.errors]
-    return model.predict_matrix(block.X, options.explain, options.threshold, ids)
+    return model.predict_matrix(block.X, arguments.explain, arguments.threshold, ids)
 
 
-def _writer(options: argparse.Namespace, table: Table, out: IO[bytes], stack: ExitStack) -> Writer:
-    name = options.output.name.lower() if options.output else ""
+def _writer(
+    arguments: argparse.Namespace, table: Table, out: IO[bytes], stack: ExitStack
+) -> Writer:
+    name = arguments.output.name.lower() if arguments.output else ""
     if name.endswith(".xlsx"):
         from medpredict.tables.writers.xlsx_writer import XlsxWriter
 
-        return XlsxWriter(table, options.explain, out)
+        return XlsxWriter(table, arguments.explain, out)
     if name.endswith(_PARQUET):
         from medpredict.tables.writers.parquet_writer import ParquetWriter
 
-        return ParquetWriter(table, options.explain, out)
+        return ParquetWriter(table, arguments.explain, out)
     if name.endswith(".gz"):
         packed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=out, mtime=0)
         out = cast(IO[bytes], stack.enter_context(packed))
     is_tsv = name.removesuffix(".gz").endswith(".tsv")
-    return CsvWriter(table, options.explain, out, "\t" if is_tsv else "")
+    return CsvWriter(table, arguments.explain, out, "\t" if is_tsv else "")
 
 
 def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Writer) -> list[str]:

@@ -3,7 +3,7 @@
 import argparse
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_serve(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Each option, and more, can be set as MEDPREDICT_NAME: see docs/operations.md."
     parser.add_argument("--host", metavar="H", help="default: 127.0.0.1")
     parser.add_argument("--port", metavar="P", help="default: 8000")
@@ -11,11 +11,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model-dir", metavar="DIR", help="default: the bundled models")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_serve(arguments: argparse.Namespace) -> int:
     # These are slow to import, and --help does not need them.
     from medpredict.server.workers import serve
     from medpredict.settings import read_settings
 
-    given = {name: getattr(options, name) for name in ("host", "port", "workers", "model_dir")}
+    given = {name: getattr(arguments, name) for name in ("host", "port", "workers", "model_dir")}
     serve(read_settings(**{name: value for name, value in given.items() if value is not None}))
     return 0

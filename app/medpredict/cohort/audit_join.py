@@ -1,49 +1,44 @@
-"""A file of patients' ids and their outcomes, with no measurements.
+"""Join the predictions in audit logs to a file of patients' ids and their outcomes.
 
-One model's predictions in some audit logs, which are read as a stream.
-
-Join an audit log to the patients whose outcomes are known.
+The logs are read as a stream, and only a few numbers are kept of each line.
 """
 
 import bz2
 import gzip
 import lzma
-import os
 import zlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from typing_extensions import TypedDict
 
-from medpredict.cohort.reading import ReadOptions, read_cohort
-from medpredict.cohort.risks import StandIn
-from medpredict.cohort.rows import Cohort
-from medpredict.errors import InputError, listed, percent
+from medpredict.cohort.rows import Cohort, read_cohort
+from medpredict.errors import InputError, Options, listed, mention, percent, sentences
 from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.options import Pick
 from medpredict.stats.evidence import sure_among
 from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.tables.dates import as_periods
+from medpredict.tables.layout import KeyColumn
 from medpredict.tables.values import is_missing
-from medpredict.task.definition import Task
-from medpredict.task.feature import Feature
+from medpredict.task.columns import same_name
+from medpredict.task.definition import Outcome
 
-_ID = "id_of_the_patient"
 _MOST_SLIPS = 0.02  # of the rarer class
 _USUAL_NAMES = "id", "patient id", "patient", "patient number", "subject id", "subject", "mrn"
 
-Logs = Sequence[str | os.PathLike[str]]
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CALLER_LEFT = 499
 _TIME_BYTES = 24  # up to the milliseconds
 
-Pick = Literal["first", "last", "all"]
 
 _MOST_NEAR_MISSES = 0.05  # of the predictions
 _MOST_LACKING = 0.1  # patients without an outcome, for each one expected in the rarer class
@@ -52,32 +47,20 @@ _ALIKE = 1.1  # a factor on the mean risk
 
 
 def read_outcomes(
-    task: Task, data: Any, extra_columns: Sequence[str], **options: Unpack[ReadOptions]
+    outcome: Outcome, data: Any, options: Options, extra_columns: Sequence[str]
 ) -> tuple[Cohort, list[str]]:
-    """One row for each patient, and their ids. The labels are those of the task."""
-    column = options.get("group_column") or task.group_column
-    feature = Feature(name=_ID, range=(0, 1), spellings=(column,) if column else _USUAL_NAMES)
-    stand_in = StandIn(
-        name=task.name,
-        labels=task.labels,
-        label_spellings=task.label_spellings,
-        label_column=task.label_column,
-        one_is_disease=task.one_is_disease,
-        features=(feature,),
-    )
-    options["group_column"] = ""
-    try:
-        cohort = read_cohort(
-            stand_in, data, training=False, extra_columns=[_ID, *extra_columns], **options
-        )
-    except InputError as error:
-        if _ID not in str(error):
-            raise
+    """One row for each patient, and their ids."""
+    if options["group_column"] == "":
         raise InputError(
-            "Say which column has the patients' ids with", group_column="NAME"
-        ) from None
+            "A log is joined by the patients' ids. Name their column with", group_column="NAME"
+        )
+    column = options["group_column"] or outcome.group_column
+    key = KeyColumn.named(column) if column else KeyColumn(_USUAL_NAMES, _find_ids)
+    options = {**options, "group_column": ""}
+    cohort = read_cohort(outcome, data, options, extra_columns=extra_columns, key=key)
+    name = key.names[0]
 
-    ids = [cell.strip() for cell in cohort.extras[_ID]]
+    ids = [cell.strip() for cell in cohort.extras[name]]
     first_row: dict[str, int] = {}
     first = np.array([first_row.setdefault(id, at) for at, id in enumerate(ids)])
     differs = cohort.y != cohort.y[first]
@@ -95,11 +78,17 @@ def read_outcomes(
     errors |= {at: "The id is empty." for at, id in enumerate(ids) if is_missing(id)}
     is_first = np.delete(first == np.arange(len(ids)), list(errors))
     cohort = cohort.skipping(errors).where(is_first)
-    return cohort, [cell.strip() for cell in cohort.extras[_ID]]
+    cohort = replace(cohort, patient_column=cohort.extra_headers[name])
+    return cohort, [cell.strip() for cell in cohort.extras[name]]
 
 
-def id_header(cohort: Cohort) -> str:
-    return cohort.extra_headers[_ID]
+def _find_ids(header: Sequence[str]) -> int:
+    found = [
+        c for c, name in enumerate(header) if any(same_name(name, usual) for usual in _USUAL_NAMES)
+    ]
+    if len(found) != 1:
+        raise InputError("Say which column has the patients' ids with", group_column="NAME")
+    return found[0]
 
 
 class Logged:
@@ -120,7 +109,7 @@ class Logged:
 
 
 class AuditLogs:
-    def __init__(self, logs: Logs, model: str, ids: Sequence[str]) -> None:
+    def __init__(self, logs: Sequence[str], model: str, ids: Sequence[str]) -> None:
         """`ids` are those of the patients whose outcomes are known, each once."""
         self.by_version = defaultdict[str, Logged](Logged)
         self.unreadable = 0
@@ -216,7 +205,12 @@ class Served(NamedTuple):
 
 
 def read_served(
-    logs: Logs, model: str, own_version: str, version: str | None, pick: Pick, ids: Sequence[str]
+    logs: Sequence[str],
+    model: str,
+    own_version: str,
+    version: str | None,
+    pick: Pick,
+    ids: Sequence[str],
 ) -> Served:
     """`ids` are those of the outcomes, each once. With no `version`, a lone or the own one."""
     log = AuditLogs(logs, model, ids)
@@ -264,30 +258,28 @@ def read_served(
 
 def _in_words(join: Join, version: str) -> str:
     which = "Every" if join["pick"] == "all" else f"Each one's {join['pick']}"
-    sentences = [
+    notes = [
         f"The risks are those that version {version} served. {join['matched_patients']:,} patients "
         f"have both a prediction and an outcome; {join['patients_without_outcome']:,} have no "
-        f"outcome, and {join['outcomes_without_prediction']:,} no prediction. {which} prediction "
-        "was taken (--audit-pick)."
+        f"outcome, and {join['outcomes_without_prediction']:,} no prediction.",
+        f"{which} prediction was taken (" + mention("audit_pick") + ").",
     ]
     if join["pick"] != "first":
-        sentences.append(
+        notes.append(
             "Only a patient who was still there got a later prediction, perhaps after the "
             "outcome, and that can make right risks look wrong."
         )
     if len(join["versions"]) > 1:
-        versions = _counted(join["versions"])
-        sentences.append(
-            f"The log has the versions {versions}; judge another with --audit-version."
-        )
+        versions = f"The log has the versions {_counted(join['versions'])};"
+        notes += [versions, "judge another with " + mention("audit_version") + "."]
     left_out = {
         "have no patient's id": join["predictions_without_id"],
         "are of replies that the caller dropped": join["predictions_not_received"],
         "cannot be read": join["unreadable_lines"],
     }
     if reasons := [f"{lines:,} that {why}" for why, lines in left_out.items() if lines]:
-        sentences.append(f"Lines left out: {listed(reasons)}.")
-    return " ".join(sentences)
+        notes.append(f"Lines left out: {listed(reasons)}.")
+    return sentences(*notes)
 
 
 def _counted(versions: dict[str, int]) -> str:

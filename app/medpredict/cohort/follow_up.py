@@ -1,6 +1,5 @@
 """Read how each patient's follow-up ended, as the outcome at a horizon."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,6 +47,11 @@ class FollowUp:
     def has_left(self) -> Bools:
         return (self.time < self.horizon) & ~self.has_ended
 
+    def errors(self) -> dict[int, str]:
+        """For each row whose time cannot be read, by its index."""
+        why = f"{quoted(self.column)} must be a length of follow-up, from 0."
+        return dict.fromkeys(np.flatnonzero(np.isnan(self.time)).tolist(), why)
+
     def censoring(self) -> Censoring | None:
         if not self.has_left.any():
             return None
@@ -82,13 +86,6 @@ def names_follow_up(header: str) -> bool:
     return bool(_FOLLOW_UP.fullmatch(" ".join(words_of(header))))
 
 
-def check_follow_up(column: str | None, horizon: float | None, competing: Sequence[str]) -> None:
-    if column is None and (horizon is not None or competing):
-        raise InputError("Name the column with the length of follow-up, too:", time_column="COLUMN")
-    if column is not None and not 0 < (horizon or 0) < math.inf:
-        raise InputError("Say within what time the risk is, in that column's unit:", horizon="H")
-
-
 def competing_rows(column: str, cells: list[str], competing: Sequence[str]) -> Bools:
     keys = set(map(label_key, competing))
     found = np.zeros(len(cells), np.bool_)
@@ -110,3 +107,11 @@ def read_follow_up(column: str, horizon: float, cells: list[str], has_ended: Boo
     if np.isnan(time).all():
         raise InputError(f"{quoted(column)} must hold the length of follow-up, as a number.")
     return FollowUp(column, horizon, time, has_ended)
+
+
+def follow_up_note(counts: FollowUpCounts) -> str:
+    return (
+        f"The outcome is the event by {counts['horizon']:g} in {quoted(counts['time_column'])}. Of "
+        f"the other rows, {counts['followed_rows']:,} were followed that long, "
+        f"{counts['competing_rows']:,} had a competing event, and {counts['censored_rows']:,} left."
+    )

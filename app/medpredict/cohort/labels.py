@@ -6,14 +6,14 @@ from collections.abc import Collection
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.errors import InputError, Problem, quoted
+from medpredict.errors import InputError, Problem, mention, quoted, sentences
 from medpredict.ml.arrays import Ints
-from medpredict.tables.in_memory import GIVEN_LABELS
 from medpredict.tables.layout import Layout
 from medpredict.tables.sheet import column_of, labels_of, with_labels
+from medpredict.tables.table import GIVEN_LABELS
 from medpredict.tables.values import is_missing, is_number, ungrouped_number
 from medpredict.task.columns import address, find_column, label_names, same_name
-from medpredict.task.definition import Task
+from medpredict.task.definition import Outcome
 from medpredict.task.names import normalise_name
 
 UNLABELLED = -1
@@ -34,13 +34,14 @@ class LabelCoding(TypedDict):
     negative: list[str]
 
 
-def label_columns(layout: Layout, task: Task, name: str | None) -> list[int]:
+def label_columns(layout: Layout, task: Outcome, name: str | None) -> list[int]:
     """The columns that may hold the label: by name, or with no header, by having few values."""
     others = layout.other_columns
     if name is not None:
         found = [find_column(layout.header, name)]
         if found[0] not in others:
-            raise InputError(f"{quoted(name)} is a feature, so it cannot be the label too.")
+            use = "is a feature" if layout.key_column is None else "has another use"
+            raise InputError(f"{quoted(name)} {use}, so it cannot be the label too.")
     elif own := [c for c in others if same_name(layout.header[c], task.label_column or "")]:
         found = own
     elif layout.has_header:
@@ -61,7 +62,7 @@ def _is_mostly_two_values(cells: list[str]) -> bool:
 
 
 def read_labels(
-    task: Task, columns: list[tuple[str, list[str]]], stated: tuple[list[str], list[str]]
+    task: Outcome, columns: list[tuple[str, list[str]]], stated: tuple[list[str], list[str]]
 ) -> tuple[Ints, LabelCoding]:
     """The label of each row, from (name, cells). Several columns must all agree.
 
@@ -95,7 +96,7 @@ def read_labels(
 
 
 def _codes_or_labels(
-    task: Task, cells: list[str], stated: tuple[list[str], list[str]]
+    task: Outcome, cells: list[str], stated: tuple[list[str], list[str]]
 ) -> list[str]:
     """Where values have labels, those are read, unless the user or the task names the codes."""
     pairs = {label_key(code): label_key(word) for code, word in labels_of(cells).items()}
@@ -120,21 +121,25 @@ def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
     return {"column": name, "positive": positive, "negative": negative}
 
 
-def why_unlabelled(task: Task, cell: str, has_follow_up: bool) -> str:
+def why_unlabelled(task: Outcome, cell: str, has_follow_up: bool) -> str:
     if is_missing(cell):
         return "The label is empty."
+    label = f"The label {quoted(cell.strip())}"
+    positive, negative = mention("positive_label"), mention("negative_label")
     if has_follow_up:
-        return (
-            f"The label {quoted(cell.strip())} is unknown. Give it with --positive-label if it is "
-            "the event, --competing-label if it rules that out, or else --negative-label."
+        return sentences(
+            f"{label} is unknown. Give it with",
+            positive + " if it is the event,",
+            mention("competing_label") + " if it rules that out, or else",
+            negative + ".",
         )
-    return (
-        f"The label {quoted(cell.strip())} means neither {' nor '.join(task.labels)}. If it does "
-        "mean one, say which with --positive-label or --negative-label."
+    return sentences(
+        f"{label} means neither {' nor '.join(task.labels)}.",
+        "If it does mean one, say which with " + positive + " or " + negative + ".",
     )
 
 
-def may_be_positive(task: Task, value: str) -> bool:
+def may_be_positive(task: Outcome, value: str) -> bool:
     """Whether a user may say that this value means the disease, which a word like `no` cannot."""
     return known_meanings(task, [label_key(value)]).get(label_key(value)) != 0
 
@@ -159,7 +164,7 @@ def label_key(cell: str) -> str:
     return cell.strip().casefold() if number is None else f"{number:g}"
 
 
-def known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
+def known_meanings(task: Outcome, keys: Collection[str]) -> dict[str, int]:
     """The class of each of these values that is a usual word, or one of the task's own."""
     own = [(task.labels[label], *task.label_spellings[label]) for label in (0, 1)]
     words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *WORDS[label])}
@@ -170,7 +175,7 @@ def known_meanings(task: Task, keys: Collection[str]) -> dict[str, int]:
 
 
 def _meanings(
-    task: Task, column: str, counts: Counter[str], stated: tuple[list[str], list[str]]
+    task: Outcome, column: str, counts: Counter[str], stated: tuple[list[str], list[str]]
 ) -> dict[str, int]:
     """The class of each value that has one. Rows with any other value are bad rows."""
     known = known_meanings(task, counts)

@@ -1,26 +1,21 @@
 """A column of risks that something else computed, and the scale that it is written on."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Unpack, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.cohort.reading import ReadOptions, read_cohort
 from medpredict.cohort.rows import Cohort
-from medpredict.errors import InputError, as_flag, listed, quoted
+from medpredict.errors import InputError, mention, quoted
 from medpredict.ml.arrays import Bools, Floats
+from medpredict.options import Scale
 from medpredict.tables.values import is_limit, read_lone_column
-from medpredict.task.definition import Task
-from medpredict.task.feature import Feature
+from medpredict.task.definition import Outcome
 from medpredict.task.names import normalise_name, words_of
 
-Scale = Literal["probability", "percent", "points"]
+ANY_OUTCOME = Outcome(name="outcome", labels=("no_event", "event"))
 
-LABELS = "no_event", "event"
-
-_FEATURE = "column_of_risks"
 _SIGNS = "%\N{FULLWIDTH PERCENT SIGN}\N{ARABIC PERCENT SIGN}"
 _PERCENT_WORD = re.compile(r"(per ?cent(age)?s?|(?<![a-z])pct)(?![a-z])")
 _CONCENTRATION = re.compile(r"(g|mol|u)/[md]?l\b", re.IGNORECASE)
@@ -55,37 +50,16 @@ class Risks(NamedTuple):
     def is_usable(self) -> Bools:
         return ~np.isin(np.arange(len(self.values)), list(self.errors))
 
-
-class StandIn(Task):
-    """It finds the column, and refuses no value: that must wait until the scale is known."""
-
-    def mark_missing(self, X: Floats) -> Floats:
-        """The matrix is left blank, or rows with equal risks could pass for copies of a patient."""
-        return np.zeros_like(X)
-
-    def faults(self, X: Floats, *, training: bool = False) -> Bools:
-        return np.zeros(X.shape, np.bool_)
-
-
-def read_without_model(
-    data: Any, column: str, extra_columns: Sequence[str], **options: Unpack[ReadOptions]
-) -> Cohort:
-    """Labelled rows that have a column of risks. Its cells are among the `extras`."""
-    if not normalise_name(column):
-        raise InputError("Name the column of risks by its header, or by position, as in column_3.")
-    if options.get("columns"):
-        raise InputError("A column of risks has no features, so no columns can be chosen for them.")
-    feature = Feature(name=_FEATURE, title=column, range=(0, 1))
-    task = StandIn(name="outcome", labels=LABELS, features=(feature,))
-    options["columns"] = {_FEATURE: column}
-    extras = [column, *extra_columns]
-    return read_cohort(task, data, training=False, extra_columns=extras, **options)
+    def check_threshold(self, threshold: float | None) -> None:
+        if not (threshold is None or self.in_points or 0 <= threshold <= 1):
+            raise InputError(
+                f"The threshold for {quoted(self.reading['column'])} must be a probability from 0 "
+                "to 1, such as 0.08 for 8%, even if the column holds percentages."
+            )
 
 
 def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) -> Risks:
     """One of a cohort's `extras`. `option` is the keyword that states its `scale`."""
-    if scale not in (None, *get_args(Scale)):
-        raise InputError(f"The choices for {option} are {listed(get_args(Scale))}.")
     header = cohort.extra_headers[column]
     cells = [cell.strip() for cell in cohort.extras[column]]
     digits = [cell.rstrip(_SIGNS) for cell in cells]
@@ -107,26 +81,26 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     # Rounding makes 29.9% exactly 0.299, so that it reaches a threshold of that value.
     is_percent = has_sign | (scale == "percent")
     values = np.where(is_percent, np.round(numbers / 100, 15), numbers)
-    flag = as_flag(option)
+    as_percent, as_points = mention(option, "percent"), mention(option, "points")
     are_limits = np.array(list(map(is_limit, digits)))
     faults = {
         "is empty.": np.isnan(numbers),
         "is not a number.": np.isinf(numbers),
         "is only a limit, and not the risk itself.": are_limits & (scale != "points"),
-        f"lacks the % sign of the others. If it is a percentage too, give {flag} percent.": (
-            needs_sign
-        ),
+        "lacks the % sign of the others. If it is a percentage too, give "
+        + as_percent
+        + ".": needs_sign,
         **_off_the_scale(values, has_sign, scale),
     }
     errors: dict[int, str] = {}
     for fault, rows in reversed(faults.items()):  # A row keeps its first fault.
-        errors |= dict.fromkeys(np.flatnonzero(rows).tolist(), f"{quoted(header)} {fault}")
+        errors |= dict.fromkeys(np.flatnonzero(rows).tolist(), f"{quoted(header)} " + fault)
 
     note = f"The column {quoted(header)} was read as {_DESCRIPTIONS[scale]}, because {why}."
     if scale == "points" and not is_stated:
-        note += f" If it holds percentages, put % in its header, or give {flag} percent."
+        note += " If it holds percentages, put % in its header, or give " + as_percent + "."
     if scale == "percent" and not is_stated:
-        note += f" If it is a measurement, and not a risk, give {flag} points."
+        note += " If it is a measurement, and not a risk, give " + as_points + "."
     if scale == "probability" and has_sign.any():
         note += f" Cells with a % sign were divided by 100: {has_sign.sum():,}."
     if scale == "points" and are_limits.any():

@@ -1,1 +1,1 @@
-"""An external validation: a model meets a cohort, and the result is judged and reported."""
+"""An external validation: risks meet their outcomes, and the result is judged and reported."""

@@ -1,17 +1,19 @@
-"""The groups of a cohort: those that were asked for, and those that are checked unasked."""
+"""Who was studied: the groups, asked for or not, and the table of patients."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NotRequired
+from typing import NamedTuple, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.cohort.rows import Cells
 from medpredict.errors import InputError, quoted
-from medpredict.evaluation.checks import Group
 from medpredict.ml.arrays import Floats, Ints
+from medpredict.model.predictor import Predictor
+from medpredict.model.shifts import Histogram
+from medpredict.stats.curves import roundest_below
 from medpredict.stats.figures import Scorecard, figures_of, observed_expected
 from medpredict.stats.intervals import Figure
 from medpredict.stats.privacy import (
@@ -30,6 +32,17 @@ NOT_RECORDED = "(not recorded)"
 
 _MOST_CODES = 8  # a column with more distinct numbers than this is split at its quartiles
 _MOST_GROUPS = 50
+_PATIENTS_FOR_QUARTILES = 4 * FEWEST_PATIENTS
+
+
+class Group(NamedTuple):
+    column: str
+    name: str
+    rows: Ints
+
+    def can_be_judged(self, sample: Sample) -> bool:
+        """It cannot if too few of its patients were followed to the horizon."""
+        return not sample.censoring or sample.where(self.rows).can_be_judged
 
 
 class GroupCounts(TypedDict):
@@ -134,6 +147,8 @@ def describe_unasked(groups: Sequence[Group], sample: Sample) -> list[CheckedGro
 def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCounts, Sample]]:
     for column, name, rows in groups:
         part = sample.where(rows)
+        if not part.can_be_judged:
+            continue
         counts: GroupCounts = {
             "column": column,
             "group": name,
@@ -147,17 +162,6 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
         yield counts, part
 
 
-def threshold_that_flags(sample: Sample, share: float) -> float:
-    """The roundest threshold that flags about this share of the rows, and not all if it can."""
-    scores, rank = np.unique(sample.risk, return_inverse=True)
-    if len(scores) == 1:
-        return float(scores[0])
-    flagged = 1 - np.bincount(rank, sample.weight).cumsum()[:-1] / sample.weight.sum()
-    at = int(np.abs(flagged - share).argmin())
-    highest_spared, lowest_flagged = scores[at : at + 2].tolist()
-    return 0.0 - _roundest_below(-lowest_flagged, -highest_spared)
-
-
 def _by_quartile(cells: list[str]) -> tuple[list[str], Ints] | None:
     values = read_lone_column(cells)
     known = np.isfinite(values)
@@ -166,17 +170,11 @@ def _by_quartile(cells: list[str]) -> tuple[list[str], Ints] | None:
         return None
     quartiles = np.unique(np.quantile(values[known], [0.25, 0.5, 0.75], method="lower"))
     following = np.append(distinct, np.inf)[distinct.searchsorted(quartiles, "right")]
-    edges = list(map(_roundest_below, quartiles.tolist(), following.tolist()))
+    edges = list(map(roundest_below, quartiles.tolist(), following.tolist()))
     names = [f"up to {edges[0]:.15g}"]
     names += [f"over {low:.15g} to {high:.15g}" for low, high in pairwise(edges)]
     names += [f"over {edges[-1]:.15g}", NOT_RECORDED]
     return names, np.where(known, np.searchsorted(edges, values), len(names) - 1)
-
-
-def _roundest_below(value: float, following: float) -> float:
-    """The shortest number that divides the rows as `value` does, which may be one patient's."""
-    ceilings = (round(math.ceil(value * 10**digits) / 10**digits, digits) for digits in range(10))
-    return next((edge for edge in ceilings if value <= edge < following), value)
 
 
 def _by_value(cells: list[str]) -> tuple[list[str], Ints]:
@@ -189,3 +187,63 @@ def _by_value(cells: list[str]) -> tuple[list[str], Ints]:
     names = sorted(set(name_of.values()), key=lambda name: (name == NOT_RECORDED, name))
     code_of = {name: code for code, name in enumerate(names)}
     return names, np.array([code_of[name_of[cell]] for cell in cells], np.intp)
+
+
+class Characteristic(TypedDict):
+    """In words. The reference is the rows that drift is measured from, if the model has any."""
+
+    title: str
+    cohort: str
+    reference: str
+
+
+def characteristics(predictor: Predictor, X: Floats, sample: Sample) -> list[Characteristic]:
+    if sample.patients < FEWEST_PATIENTS:
+        return []
+    histograms: list[Histogram | None] = [*predictor.profile.histograms] or [None] * X.shape[1]
+    return [
+        {"title": title, "cohort": here, "reference": there}
+        for feature, values, histogram in zip(predictor.task.features, X.T, histograms, strict=True)
+        for title, here, there in _describe(feature, values, histogram, sample)
+    ]
+
+
+def _describe(
+    feature: Feature, values: Floats, histogram: Histogram | None, sample: Sample
+) -> Iterator[tuple[str, str, str]]:
+    def reference_share(at: int) -> str:
+        return f"{histogram.counts[at] / histogram.counts.sum():.0%}" if histogram else ""
+
+    if feature.levels:
+        bins = {level: at for at, level in enumerate(feature.levels)} | {NOT_RECORDED: -1}
+        for name, rows in split(sample, *codes_of(feature, values)).items():
+            there = reference_share(bins[name]) if name in bins else ""
+            yield f"{feature.label}: {name}", _count(len(rows), len(sample)), there
+        return
+
+    is_known = ~np.isnan(values)
+    has_enough = sample.count_patients(is_known) >= _PATIENTS_FOR_QUARTILES
+    has_reference = histogram is not None and histogram.counts[:-1].any()
+    yield (
+        f"{feature.label} ({feature.unit})" if feature.unit else feature.label,
+        _quartiles(values[is_known]) if has_enough else "too few to show",
+        histogram.quartiles(feature.whole) if histogram and has_reference else "",
+    )
+    if feature.optional:
+        fewest = min(sample.count_patients(is_known), sample.count_patients(~is_known))
+        gaps = _count(int((~is_known).sum()), len(sample))
+        if 0 < fewest < FEWEST_PATIENTS:
+            gaps = "nearly none" if is_known.mean() > 0.5 else "nearly all"
+        yield f"{feature.label}: {NOT_RECORDED}", gaps, reference_share(-1)
+
+
+def _count(rows: int, of: int) -> str:
+    return f"{rows:,} ({rows / of:.0%})"
+
+
+def _quartiles(values: Floats) -> str:
+    """Rounded to two digits of their spread, so that none is one patient's exact value."""
+    quartiles = np.quantile(values, [0.5, 0.25, 0.75])
+    spread = quartiles[2] - quartiles[1] or values.std() or 1
+    median, low, high = quartiles.round(1 - math.floor(math.log10(spread))).tolist()
+    return f"{median:.12g} ({low:.12g} to {high:.12g})"

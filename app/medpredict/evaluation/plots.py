@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from medpredict.evaluation.schema import Evaluation
+from medpredict.evaluation.evaluate import Evaluation
 from medpredict.stats.evidence import TOLERANCE
 from medpredict.stats.intervals import Figure
 from medpredict.tables.dates import period_number

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from medpredict import __version__
 from medpredict.evaluation import plots, wording
+from medpredict.evaluation.evaluate import Evaluation
 from medpredict.evaluation.groups import CheckedGroup
-from medpredict.evaluation.schema import Evaluation
 from medpredict.model.card import NOTICE, Card
 from medpredict.tables.dates import split_period
 from medpredict.tables.sheet import describe_left_out

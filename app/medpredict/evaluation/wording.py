@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from medpredict.cohort.follow_up import FollowUpCounts
+from medpredict.cohort.comparison import ColumnRivalry
+from medpredict.cohort.follow_up import follow_up_note
 from medpredict.errors import listed, percent, quoted
-from medpredict.evaluation.comparison import ColumnRivalry
+from medpredict.evaluation.evaluate import Evaluation
 from medpredict.evaluation.groups import CheckedGroup, GroupCounts, Subgroup
-from medpredict.evaluation.schema import Evaluation
 from medpredict.model.card import Card, Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.stats.figures import Comparison, Scorecard
@@ -168,8 +168,8 @@ def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
 
 def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
     note = (
-        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g} "
-        f"(--against-threshold), {changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
+        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g}, "
+        f"{changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
     if (other["auc"]["high"] or 1) < 0.5:
@@ -186,14 +186,6 @@ def subject_note(result: Evaluation) -> str:
     if "audit" in result:
         return result["audit"]["note"]
     return f"{result['model']} {result['model_version']}."
-
-
-def follow_up_note(counts: FollowUpCounts) -> str:
-    return (
-        f"The outcome is the event by {counts['horizon']:g} in {quoted(counts['time_column'])}. Of "
-        f"the other rows, {counts['followed_rows']:,} were followed that long, "
-        f"{counts['competing_rows']:,} had a competing event, and {counts['censored_rows']:,} left."
-    )
 
 
 def in_points(result: Evaluation) -> bool:

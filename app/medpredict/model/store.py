@@ -234,3 +234,15 @@ def _version(path: Path, content: bytes) -> str:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
+
+
+Model = Predictor | str | os.PathLike[str]
+
+
+def as_predictor(model: Model) -> Predictor:
+    if not isinstance(model, Predictor | str | os.PathLike):
+        raise InputError(
+            f"The model must be a medpredict model, its name or its path, not a "
+            f"{type(model).__name__}."
+        )
+    return model if isinstance(model, Predictor) else load(model)

@@ -1,7 +1,4 @@
-"""What a sample shows across all risks and thresholds, at the cutoffs that show no patient.
-
-The figures and curves together: the few that a card keeps, and all that an evaluation shows.
-"""
+"""What a sample shows across all risks and thresholds, at the cutoffs that show no patient."""
 
 import math
 from collections.abc import Sequence
@@ -165,26 +162,6 @@ class Performance(TypedDict):
     calibration: list[RiskBin]
 
 
-class Assessment(TypedDict):
-    """A score in points lacks the keys that are not required, since they need probabilities."""
-
-    method: str
-    figures: Scorecard
-    threshold: float
-    rows: int
-    patients: int
-    positive_rows: int
-    observed_rate: float  # weighted to the prevalence, if one is given
-    confusion_matrix: dict[str, int]
-    thresholds: list[ThresholdRow]
-    roc: list[RocPoint]
-    certain_rows: NotRequired[int]  # with a risk of exactly 0 or 1, which has no log-odds
-    mean_probability: NotRequired[float]
-    calibration: NotRequired[list[RiskBin]]
-    calibration_curve: NotRequired[list[CurvePoint]]
-    decision_curve: NotRequired[list[DecisionPoint]]
-
-
 def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performance:
     """`runs` are the same rows with the risks of each run. `method` says how they came about.
 
@@ -199,11 +176,12 @@ def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performanc
     }
 
 
-def assess(sample: Sample, threshold: float, method: str) -> Assessment:
+def assess(sample: Sample, threshold: float, method: str) -> dict[str, Any]:
+    """The counts, figures and curves of an evaluation, under their keys in it."""
     cells = "true_negative", "false_positive", "false_negative", "true_positive"
     cell = 2 * sample.outcome + (sample.risk >= threshold)
     counts = np.bincount(cell[sample.is_known], minlength=4)
-    result: Assessment = {
+    result: dict[str, Any] = {
         "threshold": threshold,
         "rows": len(sample),
         "patients": sample.patients,
@@ -227,3 +205,20 @@ def assess(sample: Sample, threshold: float, method: str) -> Assessment:
         result["decision_curve"] = decision_curve(sample, cutoffs)
     result["roc"] = roc_curve(sample, cutoffs)
     return result
+
+
+def threshold_that_flags(sample: Sample, share: float) -> float:
+    """The roundest threshold that flags about this share of the rows, and not all if it can."""
+    scores, rank = np.unique(sample.risk, return_inverse=True)
+    if len(scores) == 1:
+        return float(scores[0])
+    flagged = 1 - np.bincount(rank, sample.weight).cumsum()[:-1] / sample.weight.sum()
+    at = int(np.abs(flagged - share).argmin())
+    highest_spared, lowest_flagged = scores[at : at + 2].tolist()
+    return 0.0 - roundest_below(-lowest_flagged, -highest_spared)
+
+
+def roundest_below(value: float, following: float) -> float:
+    """The shortest number that divides the rows as `value` does, which may be one patient's."""
+    ceilings = (round(math.ceil(value * 10**digits) / 10**digits, digits) for digits in range(10))
+    return next((edge for edge in ceilings if value <= edge < following), value)

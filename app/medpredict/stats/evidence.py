@@ -1,21 +1,24 @@
-"""How sure it is that some rows' outcomes differ from their risks, even if the rows are few.
+"""How sure it is that outcomes differ from their risks, and how many patients would settle it.
 
-An evaluation makes many checks, and a normal interval is too narrow with a handful of cases. So
-each finding also needs this likelihood-ratio test, whose variance is the one that right risks
+An evaluation makes many checks, and a normal interval is too narrow with a handful of cases. So a
+fault also needs the likelihood-ratio test of `gap`, whose variance is the one that right risks
 would have.
-
-How precise a validation must be, and how many patients like these that would take.
 """
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.solvers import sigmoid
+from medpredict.stats import figures, regression
+from medpredict.stats.curves import tenth_of
 from medpredict.stats.intervals import Interval, Z
+from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 
 SURE = 2.7  # standard errors, which chance passes in 0.7% of samples
@@ -26,7 +29,16 @@ _MOST_REMOVED = 0.9
 
 ENOUGH_EVENTS = 100  # patients of each class (Collins, Ogundimu and Altman, 2016)
 TOLERANCE = 1.25  # a factor on observed/expected and on the slope, in either direction
+MEAN_TOLERANCE = 1.1  # the mean risk is held closer, since it is measured more precisely
+LEAST_AUC = 0.6
+# No model is trained or recalibrated if its AUC may be below this, or on fewer events than this.
+USELESS_AUC = 0.55
+FEWEST_EVENTS = 10
 
+_NOTICEABLE = 1.05
+_LEAST_GAP = 0.1  # of the prevalence; a smaller difference in a part of the rows does not matter
+_CURVE_FALSE_ALARMS = 0.005
+_MOST_CONTROLS_A_CASE = 5
 _POWER = 1.28  # standard errors to spare, for a chance of 90% that an interval falls inside
 _LEAST_GROWTH = 1.5
 _EVENTS_TO_MEASURE = 20  # With fewer, the measured standard errors are too noisy.
@@ -117,6 +129,117 @@ def _x_log_ratio(x: float, y: float) -> float:
     return x * math.log(x / y) if x > 0 else 0
 
 
+class GoodnessOfFit:
+    """How a sample's risks differ from its outcomes.
+
+    A figure is *off* if it is significantly different from 1, even by little, and *wrong* if it is
+    also significantly beyond its tolerance.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self.auc = figures.cautious_auc(sample)
+        self.events = min(sample.patients_by_class)
+
+    @cached_property
+    def mean(self) -> Gap:
+        return gap(self.sample)
+
+    @cached_property
+    def ratio(self) -> Interval:
+        return figures.observed_expected(self.sample)
+
+    @cached_property
+    def slope(self) -> Interval:
+        return regression.line(self.sample)[1]
+
+    @property
+    def mean_is_off(self) -> bool:
+        return abs(self.mean.z) > SURE and _factor(self.ratio.value) > _NOTICEABLE
+
+    @property
+    def slope_is_off(self) -> bool:
+        slope = self.slope
+        is_sure = abs(slope.value - 1) > SURE * slope.standard_error
+        return self.events >= FEWEST_EVENTS and is_sure and _factor(slope.value) > _NOTICEABLE
+
+    @property
+    def mean_is_wrong(self) -> bool:
+        return self.mean_is_off and _is_beyond(self.ratio, MEAN_TOLERANCE)
+
+    @property
+    def slope_is_wrong(self) -> bool:
+        return self.slope_is_off and _is_beyond(self.slope, TOLERANCE)
+
+    @property
+    def is_bent(self) -> bool:
+        """Whether a range of risk would still be off after recalibration."""
+        return bool(self.ranges_off(self.recalibrated))
+
+    @cached_property
+    def correction(self) -> tuple[float, float]:
+        """The intercept that puts the mean risk right, and the slope if that is surely off."""
+        if self.slope_is_off:
+            intercept, slope = regression.line(self.sample)
+            return intercept.value, slope.value
+        return float(np.nan_to_num(regression.intercept(self.sample).value)), 1
+
+    @cached_property
+    def recalibrated(self) -> Sample:
+        intercept, slope = self.correction
+        return self.sample.with_risk(sigmoid(intercept + slope * self.sample.log_odds))
+
+    def ranges_off(self, sample: Sample) -> list[Gap]:
+        """Checks each tenth of the rows, and each tenth of the scale."""
+        deciles = np.quantile(sample.risk, np.arange(1, 10) / 10)
+        bands = deciles.searchsorted(sample.risk), tenth_of(sample.risk)
+        parts = [sample.where(band == at) for band in bands for at in np.unique(band)]
+        gaps = [gap(part) for part in parts if part.patients >= 2 * FEWEST_PATIENTS]
+        sure = sure_among(len(gaps), _CURVE_FALSE_ALARMS)
+        return [g for g in gaps if abs(g.z) > sure and self._matters(g) and g.factor >= TOLERANCE]
+
+    def _matters(self, part: Gap) -> bool:
+        rarer = min(self.mean.observed, 1 - self.mean.observed)
+        return abs(part.observed - part.expected) >= _LEAST_GAP * rarer
+
+    def is_large(self, part: Sample, own: Gap) -> bool:
+        is_surely_beyond = _is_beyond(figures.observed_expected(part), MEAN_TOLERANCE)
+        return self._matters(own) and (is_surely_beyond or own.factor >= TOLERANCE)
+
+    @property
+    def is_enriched(self) -> bool:
+        """Whether the rarer outcome is significantly commoner than predicted."""
+        observed, expected, _ = self.mean
+        return self.mean_is_off and (observed > expected) == (expected < 0.5)
+
+    def exact_ratio(self, outcomes: Ints) -> int | None:
+        """The controls for each case, if that is as round a number as a case-control study's."""
+        rarer, commoner = sorted(np.bincount(outcomes).tolist())
+        ratio, remainder = divmod(commoner, rarer)
+        is_exact = not remainder and ratio <= _MOST_CONTROLS_A_CASE
+        return ratio if is_exact and not self.slope_is_wrong else None
+
+    def looks_sampled_by_outcome(self, outcomes: Ints) -> bool:
+        rarer, commoner = sorted(np.bincount(outcomes).tolist())
+        has_few_controls = commoner // rarer <= 2 * _MOST_CONTROLS_A_CASE
+        return self.is_enriched and self.mean_is_wrong and has_few_controls
+
+
+def _factor(value: float) -> float:
+    """How far a figure that should be 1 is from it."""
+    return max(value, 1 / value) if value > 0 else math.inf
+
+
+def _is_beyond(figure: Interval, tolerance: float) -> bool:
+    return figure.low > tolerance or figure.high < 1 / tolerance
+
+
+def is_shown_within(figure: Interval, closest: float) -> bool:
+    """Whether its interval lies within the tolerance, and its value within this factor of 1."""
+    is_within = figure.low >= 1 / TOLERANCE and figure.high <= TOLERANCE
+    return is_within and _factor(figure.value) <= closest
+
+
 def patients_to_fit(sample: Sample, ratio: Interval, slope: Interval) -> int:
     """So many would show a fit about nine times in ten, if the risks were right."""
     events = min(sample.patients_by_class)
@@ -128,10 +251,10 @@ def patients_to_fit(sample: Sample, ratio: Interval, slope: Interval) -> int:
     return _round_up(sample.patients * growth)
 
 
-def patients_to_settle(sample: Sample, figures: Iterable[tuple[Interval, float]]) -> int:
+def patients_to_settle(sample: Sample, off: Iterable[tuple[Interval, float]]) -> int:
     """So many would put each figure on one side of its tolerance, if it stayed where it is."""
     growths = []
-    for figure, tolerance in figures:
+    for figure, tolerance in off:
         bound = tolerance if figure.value > 1 else 1 / tolerance
         growths.append(_growth(figure.standard_error, max(abs(figure.value - bound), 0.02)))
     return _round_up(sample.patients * max(growths))

@@ -1,7 +1,4 @@
-"""The figures of a sample, each with its interval.
-
-Two sets of risks for the same rows.
-"""
+"""The figures of a sample, each with its interval, and their differences between two samples."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +9,10 @@ from typing_extensions import TypedDict
 
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.stats import regression
-from medpredict.stats.intervals import UNKNOWN, Figure, Interval, normal, wilson
+from medpredict.stats.intervals import UNKNOWN, Figure, Interval, Z, normal, wilson
 from medpredict.stats.sample import Mean, Sample
 
+_REVERSED_AUC = 0.4
 _UNSEEN_SHARE = 0.15  # Set by simulation for a coverage of 95%. All of it would give over 99%.
 
 
@@ -245,3 +243,15 @@ def compare(
     result["log_loss_difference"] = gain(log_losses(ours) - log_losses(theirs))
     result["net_benefit_difference"] = gain(our_benefits - their_benefits)
     return result
+
+
+def cautious_auc(sample: Sample) -> Interval:
+    """DeLong's interval is too narrow with a handful of cases, so it is at least that of chance."""
+    value, low, high = auc(sample)
+    others, cases = (max(count, 1) for count in sample.patients_by_class)
+    half = Z * math.sqrt((others + cases + 1) / (12 * others * cases))
+    return Interval(value, min(low, value - half), max(high, value + half))
+
+
+def looks_reversed(auc: Interval) -> bool:
+    return auc.high < 0.5 and auc.value < _REVERSED_AUC

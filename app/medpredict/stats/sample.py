@@ -1,4 +1,4 @@
-"""Risks and outcomes, and how their rows were drawn. It is all that validation sees.
+"""Risks and outcomes, and how their rows were drawn. It is all that `stats` sees.
 
 Each figure is a weighted mean, or a smooth function of such means. Its *influence values* say how
 much each row moves it, and they add up to about its error. Their squares therefore give its
@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from medpredict.errors import InputError
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.solvers import logit
 from medpredict.stats.censoring import Censoring
@@ -205,8 +204,6 @@ class Sample:
 
 def class_weights(outcome: Ints, prevalence: float) -> Floats:
     """The weights of a control and of a case that give these rows this prevalence."""
-    if not 0 < prevalence < 1:
-        raise InputError("The prevalence must be a share between 0 and 1, such as 0.08 for 8%.")
     rate = float(outcome.mean())
     return np.array([(1 - prevalence) / (1 - rate), prevalence / rate])
 

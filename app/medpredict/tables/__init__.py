@@ -4,9 +4,9 @@ Four rules hold. Valid CSV is read as RFC 4180 says. A file's own names win over
 Every sheet and row is scored, failed or listed as left out. A cell is "not measured" only if it
 really is empty or says so.
 
-Reading is a pipe: `readers/` give each `sheet` as rows of cells, `header` finds the header,
-`layout` matches the columns, `screening` sets aside what is not data, and `values` parses the rest.
-`choice` runs the first three to pick a sheet, and `table` runs them all, for `scoring` or `cohort`.
+Reading is a pipe: `readers/` give each `sheet` as rows of cells, `layout` finds the header and
+matches the columns, and `values` parses the cells. `table` runs them all, for `scoring` or for a
+cohort.
 """
 
 MAX_UNPACKED_BYTES = 128 << 20

@@ -1,12 +1,12 @@
-"""Find the header by the names that are expected in it, and tell it from data and comments.
+"""Where a sheet's header is, which column holds each feature, and which rows fit that header.
 
-Which column holds each feature, and which rows have the right number of cells.
+The header is found by the names that are expected in it, and told from data and comments.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from medpredict.errors import InputError, LimitError, quoted
@@ -44,6 +44,13 @@ class Vocabulary:
         self._has_numbers = any(map(str.isdigit, spellings))
         self.size = len(set(spellings.values()))
         self.enough = min(_ENOUGH, self.size)
+
+    @classmethod
+    def of_header(cls, header: Sequence[str]) -> "Vocabulary":
+        """A file's own names. Data may hold one of them, such as `patient`, but hardly two."""
+        vocabulary = cls({normalise_name(name): column for column, name in enumerate(header)})
+        vocabulary.enough = min(vocabulary.size, 2)
+        return vocabulary
 
     def count(self, cells: list[str]) -> int:
         """How many of the columns these cells name."""
@@ -151,19 +158,32 @@ def _is_words(cells: list[str]) -> bool:
     return sum(map(_is_word, filled)) > max(1, len(filled) * 0.7)
 
 
+class KeyColumn(NamedTuple):
+    """In a file that is read without a task, the column by which the header is recognised."""
+
+    names: Sequence[str]
+    find: Callable[[Sequence[str]], int]  # in a header; it raises an InputError if it is absent
+
+    @classmethod
+    def named(cls, name: str) -> "KeyColumn":
+        return cls([name], partial(find_column, name=name))
+
+
 @dataclass(frozen=True)
 class Wanted:
-    """The columns that a caller is looking for: a task's features, if it has a task, and others."""
+    """The columns that a caller is looking for: a task's features, or else a key column."""
 
     task: Task | None
     chosen: Mapping[str, str | None] = field(default_factory=dict)  # headers, by feature
     others: Sequence[str] = ()  # the headers of columns with another use, such as the labels
+    key: KeyColumn | None = None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         if self.task:
             return Vocabulary(self.task.name_table.spellings)
-        return Vocabulary({normalise_name(name): at for at, name in enumerate(self.others)})
+        names = self.key.names if self.key else ()
+        return Vocabulary(dict.fromkeys(map(normalise_name, names), 0))
 
     def is_other(self, name: str) -> bool:
         return any(same_name(name, other) for other in self.others)
@@ -178,14 +198,19 @@ class Layout:
     left_out: list[LeftOut]  # rows before those, such as a row of units
     decimal_mark: str | None = None  # if the format fixes it
     units: Mapping[int, str] = field(default_factory=dict)  # from a row of units, by column
+    key_column: int | None = None
 
     @cached_property
     def feature_columns(self) -> list[int]:
         return [placement.column for placement in self.placements.values()]
 
     @cached_property
+    def wanted_columns(self) -> list[int]:
+        return self.feature_columns if self.key_column is None else [self.key_column]
+
+    @cached_property
     def other_columns(self) -> list[int]:
-        return sorted(set(range(len(self.header))) - set(self.feature_columns))
+        return sorted(set(range(len(self.header))) - set(self.wanted_columns))
 
     @cached_property
     def id_columns(self) -> list[int]:
@@ -202,7 +227,7 @@ class Layout:
         """The decimal marks in use."""
         if self.decimal_mark:
             return {self.decimal_mark}
-        return decimal_marks(x for c in self.feature_columns for x in column_of(self.first_rows, c))
+        return decimal_marks(x for c in self.wanted_columns for x in column_of(self.first_rows, c))
 
     def misfit(self, cells: list[str]) -> str | None:
         """Why a row of this length cannot be trusted: its values may have slid sideways."""
@@ -230,7 +255,7 @@ class Layout:
     @cached_property
     def _first_note_column(self) -> int:
         """No column from this one on holds a feature or a number."""
-        start = max(self.feature_columns, default=-1) + 1
+        start = max(self.wanted_columns, default=-1) + 1
         rows = [cells for _, cells in self.first_rows]
         numeric = (c for cells in rows for c in range(start, len(cells)) if is_number(cells[c]))
         return min(max(numeric, default=start - 1) + 1, len(self.header))
@@ -264,11 +289,13 @@ def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | N
         units = _row_of_units(header, first_rows, own_units)
         placements = _with_units(task, header, placements, units, wanted.chosen)
     else:
-        for name in wanted.others:
-            find_column(header, name)  # it refuses a column that is absent
         placements, units = {}, {}
-        if len(first_rows) > 1 and count_numbers(first_rows[1][1]):
-            units = _row_of_units(header, first_rows, dict.fromkeys(range(len(header))))
+        if len(first_rows) > 1:
+            numeric = [
+                c for c, cell in enumerate(first_rows[1][1][: len(header)]) if is_number(cell)
+            ]
+            units = _row_of_units(header, first_rows, dict.fromkeys(numeric))
+    key = wanted.key.find(header) if wanted.key else None
 
     left_out = [LeftOut(row=first_rows[0][0], reason="It gives the units.")] if units else []
     first_rows = first_rows[len(left_out) :]
@@ -279,7 +306,7 @@ def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | N
         raise InputError("The file has a header but no rows.")
     if task and not placements:
         raise InputError(f"No column is a feature of the {task.name} model.")
-    return Layout(header, True, placements, first_rows, left_out, sheet.decimal_mark, units)
+    return Layout(header, True, placements, first_rows, left_out, sheet.decimal_mark, units, key)
 
 
 def holds_measurements(task: Task, name: str, cells: list[str]) -> bool:
@@ -380,11 +407,13 @@ def _without_header(wanted: Wanted, rows: list[Row]) -> Layout:
     ]
     task = wanted.task
     if task is None:
-        if not {*wanted.others} <= {*header}:
+        if wanted.key and not {*wanted.key.names} & {*header}:
             raise InputError(
-                f"The file has no header, so its columns are called column_1 to {header[-1]}."
+                f"No header names {quoted(wanted.key.names[0])}. In a file with no header, the "
+                f"columns are called column_1 to {header[-1]}."
             )
-        return Layout(header, False, {}, first_rows, left_out)
+        key = wanted.key.find(header) if wanted.key else None
+        return Layout(header, False, {}, first_rows, left_out, key_column=key)
     if wanted.chosen or {*task.names} <= {*header}:
         others = range(len(header)) if wanted.chosen else ()
         placements = match_columns(task, header, others, wanted.chosen)

@@ -1,6 +1,7 @@
 """What the reader of every format gives: sheets of numbered rows of text cells.
 
-Statistics packages store codes, such as 1 and 2, with labels. A task may name either.
+Statistics packages store codes, such as 1 and 2, with labels. A cell keeps both, since a task may
+name either.
 """
 
 from collections import Counter, defaultdict

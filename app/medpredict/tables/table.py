@@ -1,28 +1,28 @@
-"""Choose among what a reader offers: the separator that splits best, and the sheet with data.
+"""The whole pipe: a file or a frame in, blocks of checked rows out, in bounded memory.
 
-Before any cell is parsed: set aside the rows that are not data, and fail the misshapen ones.
-
-The whole pipe for a task: a file in, blocks of checked rows out, in bounded memory.
+`Choice` picks the sheet, `RowScreen` sets aside the rows that are not data, and a table gives the
+rest. A `PlainTable` gives only their cells, and a `Table` also the values of a task's features.
 """
 
 import threading
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
-from typing import IO, Self
+from itertools import groupby, islice
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
 from medpredict.errors import InputError, LimitError, Problem, listed, quoted
-from medpredict.ml.arrays import Bools, Floats, blocks
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks
 from medpredict.tables import MAX_UNPACKED_BYTES
 from medpredict.tables.layout import (
     Evidence,
     Layout,
+    Vocabulary,
     Wanted,
     count_numbers,
     evidence,
@@ -37,6 +37,7 @@ from medpredict.tables.sheet import Chunk, LeftOut, Row, Sheet, Sheets, column_o
 from medpredict.tables.values import RowParser, is_missing, is_number
 from medpredict.task.columns import is_bookkeeping, match_columns, names_a_patient, same_name
 from medpredict.task.definition import Task
+from medpredict.task.frames import Frame, aligned, as_cells, as_frame, read_frame
 from medpredict.task.names import normalise_name
 
 _ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
@@ -45,6 +46,8 @@ _FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most do
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
 _VALUES_AT_ONCE = 1 << 17
+
+GIVEN_LABELS = "the given labels"  # the header of the column that `labels=` becomes
 
 
 class Choice:
@@ -138,12 +141,17 @@ def too_many_rows(limit: int) -> LimitError:
 
 
 class RowScreen:
-    def __init__(self, task: Task, wanted: Wanted, choice: Choice) -> None:
-        self._task, self._wanted = task, wanted
+    def __init__(self, wanted: Wanted, choice: Choice) -> None:
+        self._task, self._wanted = wanted.task, wanted
         self._sheet, self._layout, self._left_out = choice.sheet, choice.layout, choice.left_out
         self._width = len(self._layout.header)
-        placements = self._layout.placements.items()
-        self._number_columns = [p.column for f, p in placements if not task.features[f].levels]
+        if task := wanted.task:
+            placements = self._layout.placements.items()
+            self._number_columns = [p.column for f, p in placements if not task.features[f].levels]
+            self._vocabulary = wanted.vocabulary
+        else:
+            self._number_columns = self._layout.wanted_columns
+            self._vocabulary = Vocabulary.of_header(self._layout.header)
         self._enough_numbers = min(len(self._number_columns), 2)
         self._padding_left = _FREE_PADDING
         self.watched_columns = self._columns_to_watch()
@@ -169,10 +177,10 @@ class RowScreen:
         if unread := self._sheet.errors:
             errors |= {at: unread.pop(n) for at, (n, _) in enumerate(kept) if n in unread}
 
-        header = self._layout.header
+        task, header = self._task, self._layout.header
         for column in self.watched_columns:
-            if holds_measurements(self._task, header[column], column_of(kept, column)):
-                match_columns(self._task, header, [column], self._wanted.chosen)  # It raises.
+            if task and holds_measurements(task, header[column], column_of(kept, column)):
+                match_columns(task, header, [column], self._wanted.chosen)  # It raises.
         return kept, errors
 
     def _columns_to_watch(self) -> list[int]:
@@ -180,8 +188,8 @@ class RowScreen:
 
         Measurements further down such a column refuse the file, as they would at the top.
         """
-        layout = self._layout
-        if len(layout.placements) == len(self._task.features) or not layout.has_header:
+        task, layout = self._task, self._layout
+        if not task or len(layout.placements) == len(task.features) or not layout.has_header:
             return []
         return [
             c
@@ -204,7 +212,7 @@ class RowScreen:
         if mark and cells[0].lstrip().startswith(mark):
             return "It is a comment."
         number_cells = [cells[c] if c < len(cells) else "" for c in self._number_columns]
-        if self._sheet.header is None and is_header(self._wanted.vocabulary, cells, number_cells):
+        if self._sheet.header is None and is_header(self._vocabulary, cells, number_cells):
             if not self._repeats_header(cells):
                 # In files joined end to end, the rows after it would be misread.
                 raise InputError(
@@ -215,13 +223,14 @@ class RowScreen:
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Whether every feature and every other known column is where the first header has it."""
-        layout, find = self._layout, self._task.name_table.find
+        layout = self._layout
         own = list(map(normalise_name, layout.header))
         names = list(map(normalise_name, cells[: self._width + 1]))
         if [name for name in names if name] == [name for name in own if name]:
             return True
-        if len(cells) != self._width:
+        if len(cells) != self._width or not self._task:
             return False
+        find = self._task.name_table.find
         for column in (c for c in range(self._width) if names[c] != own[c]):
             if column not in layout.feature_columns:
                 if names[column] in own or find(cells[column]):
@@ -258,31 +267,45 @@ class Block:
     def row_numbers(self) -> Sequence[int]:
         return self.chunk.row_numbers
 
+    def X_of_all_rows(self) -> Floats:
+        """With NaN for the rows that have an error."""
+        if not self.errors:
+            return self.X
+        X = np.full((len(self.row_numbers), self.X.shape[1]), np.nan)
+        X[np.delete(np.arange(len(X)), list(self.errors))] = self.X
+        return X
 
-class Table:
+
+class Rows(NamedTuple):
+    """All the rows of a table, good and bad."""
+
+    X: Floats  # the values of a bad row mean nothing
+    numbers: Ints  # by which a message names each row
+    cells: dict[int, list[str]]  # of the columns that were asked for
+    errors: dict[int, str]  # by the row's index
+
+
+class PlainTable:
+    """A file's rows as cells under their header. It needs no task, and parses no value."""
+
     def __init__(
         self,
-        task: Task,
+        wanted: Wanted,
         file: IO[bytes],
         *,
         sheet: str | None = None,
         encoding: str | None = None,
-        columns: Mapping[str, str | None] | None = None,
-        set_aside: Sequence[str] = (),
         max_rows: int | None = None,
         max_values: int | None = None,
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
         is_upload: bool = False,
     ) -> None:
-        """`columns` maps features to headers. `set_aside` names columns that have another use."""
         sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload)
-        wanted = Wanted(task, columns or {}, set_aside)
         self._choice = choice = Choice(sheets, wanted, max_rows)
-        self.task, self._max_rows, self._max_values = task, max_rows, max_values
-        self.refused = Counter[str]()  # how many values so far, by feature
+        self._max_rows, self._max_values = max_rows, max_values
+        self._features = len(wanted.task.features) if wanted.task else 1
         self.source, self.layout, self.left_out = choice.sheet, choice.layout, choice.left_out
-        self.parser = RowParser(task, self.layout.placements, self.layout.marks)
-        self._screen = RowScreen(task, wanted, choice)
+        self._screen = RowScreen(wanted, choice)
 
     def __enter__(self) -> Self:
         return self
@@ -307,6 +330,81 @@ class Table:
         if not count:
             raise InputError("The file has a header but no rows.")
 
+    def read_all(
+        self,
+        columns: Iterable[int],
+        training: bool = False,
+        cancelled: threading.Event | None = None,
+    ) -> Rows:
+        parts, numbers, errors = [], list[int](), dict[int, str]()
+        cells: dict[int, list[str]] = {column: [] for column in columns}
+        for block in self.blocks(training=training, cancelled=cancelled):
+            errors |= {len(numbers) + index: error for index, error in block.errors.items()}
+            numbers += block.row_numbers
+            parts.append(block.X_of_all_rows())
+            for column, kept in cells.items():
+                kept += block.chunk.column(column)
+        return Rows(np.concatenate(parts), np.array(numbers), cells, errors)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """A reader bounds a chunk's cells, but a task can have many more features than columns."""
+        most_rows = _VALUES_AT_ONCE // self._features
+        for chunk in self._choice.chunks():
+            if len(chunk.row_numbers) <= most_rows:
+                yield chunk
+            else:
+                yield from (Chunk(chunk.rows[part]) for part in blocks(len(chunk.rows), most_rows))
+
+    def _check_values(self, rows: int) -> None:
+        features = self._features
+        if self._max_values and rows * features > self._max_values:
+            raise LimitError(
+                f"For a model of {features} features, a file can have at most "
+                f"{self._max_values // features:,} rows. Split it, or use the `medpredict` "
+                "command, which takes any number."
+            )
+
+    def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
+        """A chunk in which every row has a number in the key column needs no screening."""
+        layout = self.layout
+        values = chunk.numbers(layout.wanted_columns, len(layout.header), layout.marks)
+        if values is None or np.isnan([*values.values()]).any():
+            return None
+        return Block(chunk, np.empty((len(chunk.row_numbers), 0)))
+
+    def _read_cells(self, chunk: Chunk, training: bool) -> Block:
+        rows, errors = self._screen.screen(chunk.filled_rows())
+        self._apply_formats(rows)
+        return Block(Chunk(rows), np.empty((len(rows) - len(errors), 0)), errors)
+
+    def _apply_formats(self, rows: list[Row]) -> None:
+        """An id that a workbook stores as 7 and shows as 007 goes back as 007."""
+        if not self.source.shown:
+            return
+        for number, cells in rows:
+            for column, text in self.source.shown.pop(number, {}).items():
+                if column < len(cells) and column not in self.layout.feature_columns:
+                    cells[column] = text
+
+
+class Table(PlainTable):
+    """A file's rows with the values of a task's features, each row checked."""
+
+    def __init__(
+        self,
+        task: Task,
+        file: IO[bytes],
+        *,
+        columns: Mapping[str, str | None] | None = None,
+        set_aside: Sequence[str] = (),
+        **reading: Any,
+    ) -> None:
+        """`columns` maps features to headers. `set_aside` names columns that have another use."""
+        super().__init__(Wanted(task, columns or {}, set_aside), file, **reading)
+        self.task = task
+        self.refused = Counter[str]()  # how many values so far, by feature
+        self.parser = RowParser(task, self.layout.placements, self.layout.marks)
+
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
         return None if column is None else block.chunk.column(column)
@@ -328,24 +426,6 @@ class Table:
         features, placements = self.task.features, self.layout.placements.items()
         return {p.column: f for f, p in placements if not features[f].levels}
 
-    def _chunks(self) -> Iterator[Chunk]:
-        """A reader bounds a chunk's cells, but a task can have many more features than columns."""
-        most_rows = _VALUES_AT_ONCE // len(self.task.features)
-        for chunk in self._choice.chunks():
-            if len(chunk.row_numbers) <= most_rows:
-                yield chunk
-            else:
-                yield from (Chunk(chunk.rows[part]) for part in blocks(len(chunk.rows), most_rows))
-
-    def _check_values(self, rows: int) -> None:
-        features = len(self.task.features)
-        if self._max_values and rows * features > self._max_values:
-            raise LimitError(
-                f"For a model of {features} features, a file can have at most "
-                f"{self._max_values // features:,} rows. Split it, or use the `medpredict` "
-                "command, which takes any number."
-            )
-
     def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
         """A chunk in which every row has valid numbers needs no screening."""
         if self._screen.watched_columns:
@@ -362,8 +442,7 @@ class Table:
         faults[list(errors)] = False
         for index in np.flatnonzero(faults.any(axis=1)).tolist():
             errors[index] = self._describe(rows[index][1], X[index], faults[index])
-        if self.source.shown:
-            self._apply_formats(rows)
+        self._apply_formats(rows)
         good = np.delete(X, list(errors), 0)
         limits = self.parser.limits([row[1] for at, row in enumerate(rows) if at not in errors])
         self.refused.update(self.task.count_faults(faults))
@@ -381,9 +460,37 @@ class Table:
         more = len(faulty) - len(reasons)
         return " ".join(reasons) + (f" And {more} more." if more else "")
 
-    def _apply_formats(self, rows: list[Row]) -> None:
-        """An id that a workbook stores as 7 and shows as 007 goes back as 007."""
-        for number, cells in rows:
-            for column, text in self.source.shown.pop(number, {}).items():
-                if column < len(cells) and column not in self.layout.feature_columns:
-                    cells[column] = text
+
+class MemoryRows:
+    """Rows that Python code holds, numbered from 0. Features are read as `predict` reads them."""
+
+    def __init__(self, wanted: Wanted, rows: Any, labels: Any = None) -> None:
+        task, key = wanted.task, wanted.key
+        names = key.names[:1] if key else task.names if task else ()
+        frame = rows if isinstance(rows, Frame) else as_frame(rows, names)
+        if not frame.rows:
+            raise InputError("There are no rows.")
+        self._count, self._arrays, header = frame.rows, frame.arrays, frame.header
+        self._values = read_frame(task, frame, wanted.chosen, wanted.others) if task else None
+        if labels is not None:
+            self._arrays = [*frame.arrays, aligned(labels, rows, frame.rows, "labels")]
+            header = [*header, GIVEN_LABELS]
+        placements = self._values.placements if self._values else {}
+        key_column = key.find(frame.header) if key else None
+        self.layout = Layout(header, True, placements, [], [], key_column=key_column)
+        self.left_out: list[LeftOut] = []
+
+    def read_all(
+        self,
+        columns: Iterable[int],
+        training: bool = False,
+        cancelled: threading.Event | None = None,
+    ) -> Rows:
+        X, errors = np.empty((self._count, 0)), {}
+        if values := self._values:
+            X = np.ascontiguousarray(values.X)
+            problems = values.problems(values.task.faults(X, training=training))
+            for row, found in groupby(problems, lambda problem: int(problem.loc[0])):
+                errors[row] = " ".join(each.msg for each in islice(found, _MOST_FAULTS_DESCRIBED))
+        cells = {column: as_cells(self._arrays[column]) for column in columns}
+        return Rows(X, np.arange(self._count), cells, errors)

@@ -1,7 +1,4 @@
-"""What a cell holds: a number with a decimal point or a decimal comma, a level, or nothing.
-
-Values of a format that has types, as the cells of the pipe.
-"""
+"""What a cell holds: a number with a decimal point or a decimal comma, a level, or nothing."""
 
 import datetime
 import math

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from medpredict.errors import InputError, Problem, listed, quoted
-from medpredict.task.definition import Task
+from medpredict.task.definition import Outcome, Task
 from medpredict.task.names import Match, normalise_name, words_of
 
 # What a scored file gains. `contribution_<feature>` and `input_<one of these>` are ours too.
@@ -49,7 +49,7 @@ def names_a_patient(header: str) -> bool:
     return bool(_NAMES_A_PATIENT.fullmatch(normalise_name(header)))
 
 
-def label_names(task: Task) -> set[str]:
+def label_names(task: Outcome) -> set[str]:
     """What a label column may be called, normalised."""
     own = [name for name in (task.labels[1], *task.label_spellings[1]) if len(name) > 1]
     return LABEL_NAMES | set(map(normalise_name, [task.name, task.label_column or task.name, *own]))

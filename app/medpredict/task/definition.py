@@ -30,8 +30,8 @@ _MAX_FEATURES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
-    """What is predicted, and from what. docs/tasks.md explains each field."""
+class Outcome:
+    """What is predicted, and how a file writes it. Labelled rows can be read with this alone."""
 
     name: str
     title: str = ""
@@ -40,6 +40,12 @@ class Task:
     label_column: str | None = None
     group_column: str | None = None
     one_is_disease: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Outcome):
+    """What is predicted, and from what. docs/tasks.md explains each field."""
+
     algorithm: str = "logistic"
     options: dict[str, Any] = field(default_factory=dict)
     sensitivity: float = 0.8

@@ -238,3 +238,30 @@ def _may_be_a_feature(task: Task, name: str, values: np.ndarray) -> bool:
     known = list(islice((value for value in values if not is_null(value)), 1000))
     numeric = [x for x in (_number(None, value) for value in known) if math.isfinite(x)]
     return holds_levels(task, name, known) or is_measurement(task, name, numeric)
+
+
+def aligned(values: Any, rows: Any, count: int, keyword: str) -> np.ndarray:
+    """If both have a pandas index, each value belongs to the row that has its index."""
+    if hasattr(values, "iloc") and hasattr(rows, "iloc") and not values.index.equals(rows.index):
+        if not (values.index.is_unique and rows.index.isin(values.index).all()):
+            raise InputError(
+                f"{keyword}: its index does not match that of the rows. If they are in the same "
+                f"order all the same, pass {keyword}.to_numpy()."
+            )
+        values = values.loc[rows.index]
+    array = as_array(values)
+    if array.shape not in ((count,), (count, 1)):
+        noun = "label" if keyword == "labels" else "value"
+        raise InputError(f"{keyword} must hold one {noun} for each row.")
+    return array.ravel()
+
+
+def as_cells(array: np.ndarray) -> list[str]:
+    """A column of labels, ids or groups, as a file would write it."""
+    if array.dtype.kind in "fM":
+        array = as_decimals(array) if array.dtype.kind == "f" else array.astype("datetime64[s]")
+    return ["" if is_null(value) else _as_text(value) for value in array.tolist()]
+
+
+def _as_text(value: object) -> str:
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

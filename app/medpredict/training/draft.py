@@ -1,11 +1,4 @@
-"""Draft a task file from a labelled file. It asks what it must not guess, and lists the rest.
-
-Features whose values show that they are known only after the outcome.
-
-A quick trial of a draft's model, and what it shows.
-
-Whether the fact that a value was not measured predicts the outcome enough to matter.
-"""
+"""Draft a task file from a labelled file. It asks what it must not guess, and lists the rest."""
 
 import io
 import math
@@ -21,16 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medpredict.cohort.doubts import too_many_excluded
 from medpredict.cohort.patients import number_ids
-from medpredict.cohort.reading import read_cohort
-from medpredict.cohort.rows import Cohort
-from medpredict.errors import InputError, as_flags, listed, percent, quoted
-from medpredict.evaluation.participants import too_many_excluded
+from medpredict.cohort.rows import Cohort, read_cohort
+from medpredict.errors import InputError, as_flags, listed, percent, quoted, spelt
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.stats.figures import auc
 from medpredict.stats.sample import Sample
-from medpredict.tables.layout import Layout, Wanted, is_comment
+from medpredict.tables.layout import KeyColumn, Layout, Wanted, is_comment
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.sheet import as_category
 from medpredict.tables.table import Choice
@@ -86,7 +78,7 @@ def draft_task(
     """It raises an `OpenQuestion` if the file leaves one, and no option answers it."""
     content = path.read_bytes()
     sheets = read_file(io.BytesIO(content), sheet, encoding)
-    with closing(Choice(sheets, Wanted(None, others=[label_column]))) as choice:
+    with closing(Choice(sheets, Wanted(None, key=KeyColumn.named(label_column)))) as choice:
         layout, columns = choice.layout, _columns(choice)
     header = [name.strip() for name in layout.header]
     label = find_column(header, label_column)
@@ -110,7 +102,9 @@ def draft_task(
         if not features:
             raise InputError(" ".join(["No column can be a feature.", *decisions[2:12]]))
         task = Task(name=name, features=tuple(features), **keys)
-        return task, read_cohort(task, content, training=True, sheet=sheet, encoding=encoding)
+        return task, read_cohort(
+            task, content, {"sheet": sheet, "encoding": encoding}, training=True
+        )
 
     task, cohort = task_and_cohort(features)
     if late := known_only_afterwards(task, cohort, header):
@@ -121,9 +115,8 @@ def draft_task(
     decisions += filter(None, [on_gaps, on_threshold, name_strong_features(task, cohort)])
     if cohort.skipped:
         first, reason = next(iter(cohort.skipped.items()))
-        decisions.append(
-            f"{len(cohort.skipped):,} of the rows cannot be used. Row {first}: {reason}"
-        )
+        example = f"Row {first}: {spelt(reason, as_flags)}"
+        decisions.append(f"{len(cohort.skipped):,} of the rows cannot be used. {example}")
 
     is_safe_to_skip = bool(cohort.skipped) and not too_many_excluded(cohort, task.labels)
     options = {"task": f"{name}.toml", "data": path, "sheet": sheet, "encoding": encoding}
@@ -163,7 +156,7 @@ def _features(
     marks = (
         {layout.decimal_mark} if layout.decimal_mark else decimal_marks(chain(*columns.values()))
     )
-    spelt = Counter(map(normalise_name, header))
+    named = Counter(map(normalise_name, header))
     stems = Counter(normalise_name(split_unit(name)[0]) for name in header)
     features, notes = list[Feature](), dict[str, str]()
     for column, cells in columns.items():
@@ -172,7 +165,7 @@ def _features(
         is_code = isinstance(guess, Guess) and "levels" in guess.keys and "id" in words_of(name)
         if names_a_patient(name) or is_id(name) or (is_bookkeeping(name) and not is_code):
             guess = "its name is that of an id, a row number or a result"
-        elif spelt[normalise_name(name)] > 1 or len(name) > LONGEST_NAME:
+        elif named[normalise_name(name)] > 1 or len(name) > LONGEST_NAME:
             guess = "it needs a name of its own"
         elif names_an_outcome(name) or names_a_later_time(name):
             guess = "by its name, it may be known only afterwards"

@@ -1,9 +1,4 @@
-"""Refuse labels that look wrong, and note the reasons to doubt a model.
-
-Notice a column that gives the label away, as one does that is known only afterwards.
-
-Whether there are enough patients for a model, by the criteria of Riley and others (2020).
-"""
+"""Refuse to save a model whose labels or features look wrong, and note the reasons to doubt one."""
 
 import math
 from collections.abc import Iterator
@@ -11,19 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from medpredict.bundled import BUNDLED
+from medpredict.cohort.doubts import (
+    contradicted_diagnostics,
+    question_the_horizon,
+    too_many_excluded,
+)
 from medpredict.cohort.labels import may_be_positive
 from medpredict.cohort.rows import Cohort
 from medpredict.errors import InputError, Problem, quoted
-from medpredict.evaluation.checks import FEWEST_EVENTS, USELESS_AUC, cautious_auc, looks_reversed
-from medpredict.evaluation.circumstances import contradicted_diagnostics, question_the_horizon
-from medpredict.evaluation.participants import too_many_excluded
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.card import Horizon
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.stats.curves import Performance
-from medpredict.stats.evidence import ENOUGH_EVENTS
-from medpredict.stats.figures import auc
+from medpredict.stats.evidence import ENOUGH_EVENTS, FEWEST_EVENTS, USELESS_AUC
+from medpredict.stats.figures import auc, cautious_auc, looks_reversed
 from medpredict.stats.intervals import Figure, Z
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
@@ -115,7 +112,7 @@ def refuse_many_excluded(task: Task, cohort: Cohort) -> None:
         advice = "Correct those rows. Only if the model is not meant for them, skip them with"
         raise InputError(
             [
-                Problem((), f"Nothing was saved. {reason}", "rows_excluded"),
+                Problem((), "Nothing was saved. " + reason, "rows_excluded"),
                 Problem((), advice, "rows_excluded", {"skip_bad_rows": True}),
             ]
         )
@@ -247,7 +244,10 @@ def _codes_give_away(codes: Ints, y: Ints, least_auc: float = _CATEGORY_AUC) -> 
 
 
 def patients_needed(parameters: int, prevalence: float, log_loss: float) -> int:
-    """`log_loss` is cross-validated, and stands for the fit that can be expected."""
+    """By the criteria of Riley and others (2020).
+
+    `log_loss` is cross-validated, and stands for the fit that can be expected.
+    """
     null_loss = -prevalence * math.log(prevalence) - (1 - prevalence) * math.log(1 - prevalence)
     most_r2 = 1 - math.exp(-2 * null_loss)
     r2 = max(1 - math.exp(-2 * (null_loss - log_loss)), _LEAST_R2 * most_r2)  # Cox and Snell's

@@ -1,7 +1,4 @@
-"""What kind of feature a column is, if it is one at all. Where unsure, it takes the safe side.
-
-A feature's name, title and unit from its column's header, and what else a header shows.
-"""
+"""What kind of feature a column is, if it is one at all, and its name, title and unit."""
 
 import math
 import re

@@ -1,9 +1,4 @@
-"""What a draft must ask, because a wrong guess would flip or inflate the model.
-
-Which label is the disease. It is taken from the file only where the file leaves no doubt.
-
-Which column is the patient. Visits that are split over folds would inflate every figure.
-"""
+"""What a draft must ask, because a wrong guess would flip or inflate the model."""
 
 import re
 from collections import Counter

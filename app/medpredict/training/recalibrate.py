@@ -1,53 +1,45 @@
 """Adapt a model to a new population, without touching how it ranks patients."""
 
 from dataclasses import replace
-from typing import Any, Literal, Unpack, get_args
+from typing import Any, Unpack
 
 import numpy as np
 
-from medpredict.cohort.reading import ReadOptions, read_cohort
-from medpredict.errors import InputError, listed
-from medpredict.evaluation.checks import Checks
-from medpredict.evaluation.circumstances import question_the_design
-from medpredict.evaluation.comparison import overlap_with
-from medpredict.evaluation.evaluate import Model, as_predictor, below_diagnostic_levels
-from medpredict.evaluation.wording import follow_up_note
+from medpredict.cohort.comparison import overlap_with
+from medpredict.cohort.follow_up import follow_up_note
+from medpredict.cohort.rows import read_cohort
+from medpredict.errors import InputError
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.card import History, LineageStep, horizon_of
 from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
+from medpredict.model.store import Model, as_predictor
+from medpredict.options import (
+    Method,
+    RecalibrateOptions,
+    check_options,
+    listing_options,
+)
 from medpredict.stats import regression
 from medpredict.stats.curves import measure
+from medpredict.stats.evidence import GoodnessOfFit
 from medpredict.stats.figures import auc, figures_of
 from medpredict.stats.sample import Sample
 from medpredict.training import guards
 from medpredict.training.record import ThresholdRule, describe_rows, rescaled
 from medpredict.training.resampling import FOLDS
 
-Method = Literal["intercept", "slope", "none"]
 
-
-def recalibrate(
-    model: Model,
-    data: Any,
-    *,
-    method: Method = "intercept",
-    sensitivity: float | None = None,
-    threshold: float | None = None,
-    prevalence: float | None = None,
-    if_version: str | None = None,
-    skip_bad_rows: bool = False,
-    force: bool = False,
-    **reading: Unpack[ReadOptions],
-) -> Predictor:
+@listing_options
+def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) -> Predictor:
     """A new version of a model, with its risks and its threshold fitted to these labelled rows.
 
     `intercept` moves all risks up or down, `slope` also spreads or gathers them, and `none` leaves
     them. The threshold is chosen as the parent's was, unless another way is given.
     `prevalence` is the population's, for rows that were picked by their outcome.
     """
-    if method not in get_args(Method):
-        raise InputError(f"The methods are {listed(get_args(Method))}.")
+    options: RecalibrateOptions = check_options(RecalibrateOptions, given)
+    method, prevalence, if_version = options["method"], options["prevalence"], options["if_version"]
     parent = as_predictor(model)
     if if_version not in (None, parent.version):
         raise InputError(
@@ -56,15 +48,15 @@ def recalibrate(
         )
     target = parent.card["threshold"]["target_sensitivity"]
     usual = ThresholdRule(target, None if target else parent.threshold)
-    rule = ThresholdRule.of(sensitivity, threshold, usual)
-    everyone = read_cohort(parent.task, data, training=False, **reading)
-    if not skip_bad_rows:
+    rule = ThresholdRule.of(options, usual)
+    everyone = read_cohort(parent.task, data, options)
+    if not options["skip_bad_rows"]:
         guards.refuse_many_excluded(parent.task, everyone)
     task, notes = guards.keep_agreed_diagnostics(parent.task, everyone)
     child = replace(parent, task=task)
     whole = everyone.sample(child.probability(everyone.X), prevalence)
-    cohort, sample = below_diagnostic_levels(task, everyone, whole)
-    if not force:
+    cohort, sample = everyone.below_diagnostic_levels(task, whole)
+    if not options["force"]:
         guards.refuse_reversed_labels(task, cohort, sample.risk)
         guards.refuse_unclear_horizon(cohort, sample, horizon_of(parent.history))
         guards.refuse_few_events(sample)
@@ -83,8 +75,8 @@ def recalibrate(
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
     elif cohort.follow_up:
         notes.append(follow_up_note(cohort.follow_up.counts(cohort.y)))
-    elif doubt := question_the_design({}, Checks(sample, threshold), everyone.y):
-        notes.append(f"The rows were taken to be a whole cohort. {doubt['design_unclear']}")
+    elif doubt := _doubt_on_sampling(GoodnessOfFit(sample), everyone.y):
+        notes.append(f"The rows were taken to be a whole cohort. {doubt}")
     if everyone.skipped:
         notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")
     if any(each["use"] == "trained" for each in overlap_with(parent, everyone)):
@@ -112,6 +104,17 @@ def recalibrate(
         history["odds_ratios"] = rescaled(history["odds_ratios"], update.slope)
     profile = parent.profile.recalibrated_on(task, everyone.X, everyone.population(prevalence))
     return replace(child, threshold=threshold, profile=profile, history=history)
+
+
+def _doubt_on_sampling(fit: GoodnessOfFit, outcomes: Ints) -> str | None:
+    if ratio := fit.exact_ratio(outcomes):
+        return (
+            f"The two outcomes are in a ratio of exactly {ratio} to 1, as in a case-control study. "
+            "Without a stated prevalence, such rows cannot show whether the mean risk is right."
+        )
+    if fit.looks_sampled_by_outcome(outcomes):
+        return "Without a stated prevalence, rows picked by their outcome would look like this."
+    return None
 
 
 def _out_of_fold(method: Method, sample: Sample, groups: Ints) -> Floats:

@@ -1,9 +1,4 @@
-"""What a new model keeps of its training rows: a description of them, and typical patients.
-
-The threshold of a new model: the one that is given, or the one that reaches a sensitivity.
-
-A logistic model's odds ratios, as a paper would print them.
-"""
+"""What a new model records of its rows: their origin, examples, its threshold and odds ratios."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,13 +9,12 @@ import numpy as np
 
 from medpredict.bundled import Provenance
 from medpredict.cohort.rows import Cohort
-from medpredict.errors import InputError
 from medpredict.ml.additive import Additive
 from medpredict.ml.arrays import Floats
 from medpredict.ml.folds import group_repeats
 from medpredict.ml.logistic import Logistic
 from medpredict.model.card import OddsRatio, RowsUsed, ThresholdUsed
-from medpredict.model.predictor import check_threshold
+from medpredict.options import FitOptions
 from medpredict.stats.figures import Scorecard
 from medpredict.stats.intervals import Figure, Z
 from medpredict.stats.sample import Sample
@@ -73,15 +67,9 @@ class ThresholdRule(NamedTuple):
     threshold: float | None
 
     @classmethod
-    def of(
-        cls, sensitivity: float | None, threshold: float | None, default: "ThresholdRule"
-    ) -> "ThresholdRule":
-        check_threshold(threshold)
-        if sensitivity is not None and threshold is not None:
-            raise InputError("Give a sensitivity or a threshold, not both.")
-        if sensitivity is not None and not 0 < sensitivity <= 1:
-            raise InputError("The sensitivity must be a share above 0 and at most 1, such as 0.9.")
-        return default if sensitivity is None and threshold is None else cls(sensitivity, threshold)
+    def of(cls, options: FitOptions, default: "ThresholdRule") -> "ThresholdRule":
+        given = cls(options["sensitivity"], options["threshold"])
+        return default if given == (None, None) else given
 
     def pick(self, runs: Sequence[Sample]) -> float:
         """The given one, or the highest cutoff, to 3 digits, that reaches the sensitivity."""

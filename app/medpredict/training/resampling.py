@@ -1,9 +1,4 @@
-"""Each row's risk from a model that was fitted without it.
-
-How far a patient's risk depends on the luck of the sample (Riley and Collins, 2023).
-
-Fit one recipe to many subsets of the rows, on every core if that is worth their start.
-"""
+"""Refit a recipe to parts of the rows: cross-validation, and the bootstrap for its stability."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -79,7 +74,10 @@ def measure_stability(
     cohort: Cohort,
     rng: np.random.Generator,
 ) -> Stability:
-    """Refit to bootstrap samples of the patients, and compare the risks with the model's."""
+    """Refit to bootstrap samples of the patients, and compare the risks with the model's.
+
+    This is the prediction instability of Riley and Collins (2023).
+    """
     rows, groups = len(cohort.y), cohort.groups
     work = rows * max(len(task.features) / _MANY_FEATURES, 1) ** 2
     refits = min(max(int(_ROWS_REFITTED / work), _FEWEST_REFITS), _MOST_REFITS)

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from typing import IO, Any, cast
 
-from medpredict.errors import InputError, LimitError, require_extra
+from medpredict.errors import InputError, LimitError, mention, require_extra
 from medpredict.tables import MAX_UNPACKED_BYTES
 from medpredict.tables.readers.delimited import PEEK, read_text
 from medpredict.tables.readers.json_lines import read_json_lines
@@ -78,6 +78,11 @@ def read_file(
         kind = _kind(buffered)
         if kind in (_PARQUET, _ZIP, _OFFICE, *_STATISTICS):
             raise _refusal(_GZIP)  # only text can be read as it is unpacked
+    has_encoding = kind is None or kind in _STATISTICS
+    if kind in (None, _JSON_LINES, _ZIP, _OFFICE, _PARQUET, *_STATISTICS):
+        refuse_idle_choices(
+            None if kind in (_ZIP, _OFFICE) else sheet, None if has_encoding else encoding
+        )
 
     if kind is None:
         return read_text(buffered, encoding)
@@ -106,6 +111,28 @@ def read_file(
     from medpredict.tables.readers.statistics import read_statistics
 
     return read_statistics(buffered, kind, _STATISTICS[kind], encoding, max_unpacked)
+
+
+def refuse_idle_choices(sheet: str | None, encoding: str | None) -> None:
+    """For rows that have no sheets, or no encoding to choose."""
+    if sheet:
+        raise InputError(
+            "The rows are not in a workbook, so they have no sheets. Leave out "
+            + mention("sheet")
+            + ".",
+            "invalid_option",
+        )
+    if encoding:
+        raise InputError(
+            "The rows are not in a text file, so their encoding is fixed. Leave out "
+            + mention("encoding")
+            + ".",
+            "invalid_option",
+        )
+
+
+def may_be_text(content: bytes) -> bool:
+    return _kind(io.BufferedReader(cast(Any, io.BytesIO(content)))) in (None, _GZIP)
 
 
 def _kind(file: io.BufferedReader) -> str | None:

@@ -2,6 +2,7 @@
 import { askForKey, keyHeader } from "./key.js";
 
 const SECONDS = 15; // without any sign of life
+const FROM_THE_PAGE = { "X-Requested-With": "medpredict-page" }; // so that advice names its fields
 const STRANGE = "Something other than the service answered, such as a proxy or a login page.";
 const BY_STATUS = {
   413: "This is too large for the service, or for a proxy in front of it. Split the file.",
@@ -35,7 +36,7 @@ function send(path, { body, accept = "application/json", seconds = SECONDS, sign
     };
     xhr.open(body === undefined ? "GET" : "POST", path);
     xhr.responseType = "blob";
-    for (const header of Object.entries({ Accept: accept, ...keyHeader() })) xhr.setRequestHeader(...header);
+    for (const header of Object.entries({ Accept: accept, ...FROM_THE_PAGE, ...keyHeader() })) xhr.setRequestHeader(...header);
     xhr.upload.onprogress = ({ loaded, total }) => {
       wait();
       onProgress?.(loaded / total);

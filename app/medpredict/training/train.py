@@ -2,18 +2,16 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from medpredict.bundled import BUNDLED, Provenance, bundled_rows, bundled_task
-from medpredict.cohort.reading import ReadOptions, read_cohort
-from medpredict.cohort.rows import Cohort
-from medpredict.errors import InputError, listed
-from medpredict.evaluation.comparison import compare_with_model
-from medpredict.evaluation.evaluate import Model, as_predictor, below_diagnostic_levels
+from medpredict.cohort.comparison import compare_with_model
+from medpredict.cohort.rows import Cohort, read_cohort
+from medpredict.errors import InputError, as_words, listed
 from medpredict.ml.additive import Additive
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
@@ -22,6 +20,8 @@ from medpredict.model.card import History
 from medpredict.model.plain_data import simplified
 from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
 from medpredict.model.profile import Profile
+from medpredict.model.store import as_predictor
+from medpredict.options import TrainOptions, check_options, listing_options
 from medpredict.stats.curves import Performance, measure
 from medpredict.stats.sample import Sample, class_weights
 from medpredict.task.definition import Task
@@ -31,19 +31,9 @@ from medpredict.training.record import ThresholdRule, describe_rows, odds_ratios
 from medpredict.training.resampling import cross_validate, measure_stability
 
 
+@listing_options
 def train(
-    task: str | os.PathLike[str] | Task,
-    data: Any = None,
-    *,
-    options: Mapping[str, Any] | None = None,
-    sensitivity: float | None = None,
-    threshold: float | None = None,
-    prevalence: float | None = None,
-    replaces: Model | None = None,
-    seed: int = 0,
-    skip_bad_rows: bool = False,
-    force: bool = False,
-    **reading: Unpack[ReadOptions],
+    task: str | os.PathLike[str] | Task, data: Any = None, **given: Unpack[TrainOptions]
 ) -> Predictor:
     """Fit a model to labelled rows: a file's path, a frame, a list of dicts or a 2-D array.
 
@@ -54,16 +44,14 @@ def train(
     that look reversed, a feature that gives them away and a model that may be no better than
     chance raise an `InputError`.
     """
-    if reading.get("time_column"):
-        raise InputError("Training takes no follow-up times. `evaluate` and `recalibrate` do.")
-    if seed < 0:
-        raise InputError("The seed must be 0 or more.")
+    options: TrainOptions = check_options(TrainOptions, given)
+    prevalence, force = options["prevalence"], options["force"]
     task, data, provenance = _task_and_data(task, data)
-    rule = ThresholdRule.of(sensitivity, threshold, ThresholdRule(task.sensitivity, None))
-    options = simplified({**task.options, **(options or {})})
-    task = replace(task, options=options, sensitivity=rule.sensitivity or task.sensitivity)
-    cohort = read_cohort(task, data, training=True, **reading)
-    if not skip_bad_rows:
+    rule = ThresholdRule.of(options, ThresholdRule(task.sensitivity, None))
+    settings = simplified({**task.options, **(options["options"] or {})})
+    task = replace(task, options=settings, sensitivity=rule.sensitivity or task.sensitivity)
+    cohort = read_cohort(task, data, options, training=True)
+    if not options["skip_bad_rows"]:
         cohort.require_all_rows()
     if not force and not provenance:
         guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
@@ -73,10 +61,10 @@ def train(
     notes += on_gaps
     # The risks come later: for now, this sample holds only the rows' weights.
     weighted = Sample.of(np.zeros(len(cohort.y)), cohort.y, cohort.patients, prevalence)
-    judged, weighted = below_diagnostic_levels(task, cohort, weighted)
+    judged, weighted = cohort.below_diagnostic_levels(task, weighted)
     guards.require_enough(task, judged)
 
-    cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(seed).spawn(3)
+    cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(options["seed"]).spawn(3)
     recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
     calibration = _to_prevalence(cohort, prevalence)
     if prevalence is not None:
@@ -97,7 +85,11 @@ def train(
         or f"Estimates the probability of the label {task.labels[1]}, as used in {rows}.",
         "applies_to": task.applies_to or f"People like those in {rows}, measured in the same way.",
         "data": describe_rows(cohort, provenance),
-        "algorithm": {"name": estimator.algorithm, "settings": asdict(recipe), "seed": seed},
+        "algorithm": {
+            "name": estimator.algorithm,
+            "settings": asdict(recipe),
+            "seed": options["seed"],
+        },
         "threshold": rule.describe(threshold, performance["figures"]),
         "performance": performance,
         "importances": {"kind": estimator.importance_kind, "values": importances},
@@ -106,13 +98,13 @@ def train(
     }
     if isinstance(estimator, Additive | Logistic):
         history["odds_ratios"] = odds_ratios(task, cohort, estimator)
-    if replaces is not None:
+    if (replaces := options["replaces"]) is not None:
         try:
             history["replaces"] = compare_with_model(
-                judged, held_out[0], threshold, as_predictor(replaces), reading
+                judged, held_out[0], threshold, as_predictor(replaces), options
             )
         except InputError as error:
-            reason = error.problems[0].msg
+            reason = error.problems[0].message(as_words)
             history["notes"].append(f"It cannot be compared with the model it replaces. {reason}")
     return Predictor(
         task,

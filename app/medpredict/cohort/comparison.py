@@ -1,21 +1,19 @@
 """What a model has already seen of a cohort, and how other risks compare with that model's."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.cohort.reading import ReadOptions, read_cohort
 from medpredict.cohort.risks import RiskColumn, Risks
-from medpredict.cohort.rows import Cohort
-from medpredict.errors import InputError, quoted
-from medpredict.evaluation.groups import threshold_that_flags
+from medpredict.cohort.rows import Cohort, read_cohort
+from medpredict.errors import InputError, Options, quoted
 from medpredict.ml.arrays import Bools
 from medpredict.model.card import Rivalry
 from medpredict.model.predictor import Predictor
 from medpredict.stats import figures
+from medpredict.stats.curves import threshold_that_flags
 from medpredict.stats.figures import Comparison, compare
 from medpredict.stats.intervals import Figure, Interval
 from medpredict.stats.sample import Sample
@@ -34,18 +32,6 @@ class ColumnRivalry(Comparison, RiskColumn):
     unusable_rows: int  # which the comparison leaves out
 
 
-def check_threshold_of(risks: Risks, threshold: float | None) -> None:
-    if threshold is None:
-        return
-    if not math.isfinite(threshold):
-        raise InputError("The threshold must be a number.")
-    if not (risks.in_points or 0 <= threshold <= 1):
-        raise InputError(
-            f"The threshold for {quoted(risks.reading['column'])} must be a probability from 0 to "
-            "1, such as 0.08 for 8%, even if the column holds percentages."
-        )
-
-
 def compare_with_column(
     sample: Sample,
     threshold: float,
@@ -57,11 +43,11 @@ def compare_with_column(
 
     By default, probabilities share the threshold. Beside points, the column flags as many rows.
     """
-    check_threshold_of(other, their_threshold)
+    other.check_threshold(their_threshold)
     ours = sample.where(other.is_usable)
     if not ours.has_both_classes:
         why = other.errors[min(other.errors)]
-        raise InputError(f"The rows that can be compared do not hold both classes. {why}")
+        raise InputError("The rows that can be compared do not hold both classes. " + why)
     theirs = replace(ours, risk=other.values[other.is_usable], in_points=other.in_points)
     if their_threshold is None:
         their_threshold = threshold
@@ -115,17 +101,15 @@ def compare_with_model(
     sample: Sample,
     threshold: float,
     other: Predictor,
-    reading: ReadOptions,
+    options: Options,
 ) -> Rivalry:
     """The cohort's sample less the other model's, on the rows that both can score.
 
     The other model reads the rows by itself, since its features may differ.
     """
-    chosen = (reading.get("columns") or {}).items()
-    reading = {**reading, "columns": {k: v for k, v in chosen if other.task.name_table.find(k)}}
-    theirs = read_cohort(
-        other.task, cohort.data, training=False, extra_columns=[*cohort.extras], **reading
-    )
+    chosen = (options["columns"] or {}).items()
+    options = {**options, "columns": {k: v for k, v in chosen if other.task.name_table.find(k)}}
+    theirs = read_cohort(other.task, cohort.data, options, extra_columns=[*cohort.extras])
     theirs = theirs.where(~other.task.diagnosed(theirs.X))
     _, at, their_at = np.intersect1d(cohort.row_numbers, theirs.row_numbers, return_indices=True)
     ours = sample.where(at)

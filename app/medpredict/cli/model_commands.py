@@ -1,0 +1,222 @@
+"""The commands that make a model and save it: `train`, `recalibrate` and `build`."""
+
+import argparse
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from medpredict.building.assembly import build
+from medpredict.bundled import BUNDLED, bundled_task
+from medpredict.cli.arguments import (
+    add_model,
+    add_model_dir,
+    add_options,
+    given_options,
+    load_model,
+)
+from medpredict.cli.terminal import paragraph, table
+from medpredict.errors import InputError, ModelFileError, as_flag, listed, quoted
+from medpredict.evaluation import wording
+from medpredict.ml.algorithms import ALGORITHMS
+from medpredict.model.card import Card
+from medpredict.model.predictor import Predictor
+from medpredict.model.store import install, load
+from medpredict.options import ReadOptions, RecalibrateOptions, TrainOptions
+from medpredict.task.definition import Task
+from medpredict.task.toml_file import read_task
+from medpredict.training.guards import refuse_worse
+from medpredict.training.recalibrate import recalibrate
+from medpredict.training.train import train
+
+_ABOUT_OPTIONS = {
+    "logistic": "For teaching. Any of them gives the textbook regression in place of the default, "
+    "which chooses its own curves and penalties.",
+    "forest": "For teaching and tuning. The defaults suit most cohorts.",
+}
+
+
+def configure_train(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("model", nargs="?", choices=BUNDLED, help="default: all")
+    which.add_argument("--task", type=Path, metavar="TASK.toml", help="a task file of your own")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="your own labelled rows")
+    _add_out(parser)
+    add_options(parser, TrainOptions)
+
+    # Each field of a recipe is an option.
+    for name, recipe in ALGORITHMS.items():
+        group = parser.add_argument_group(f"options of the algorithm {name}", _ABOUT_OPTIONS[name])
+        for field in fields(recipe):
+            how: dict[str, Any] = {"type": field.type, "metavar": "N"}
+            if field.type is bool:
+                how = {"action": argparse.BooleanOptionalAction}
+            elif get_args(field.type):
+                how = {"choices": get_args(field.type)}
+            about = f"{field.metadata['help']} (default: the task's, or {field.default})"
+            group.add_argument(as_flag(field.name), help=about.replace("%", "%%"), **how)
+
+
+def run_train(arguments: argparse.Namespace) -> int:
+    if arguments.data and not (arguments.model or arguments.task):
+        raise InputError(
+            "Say which model the file is for: medpredict train MODEL --data FILE, "
+            "or medpredict train --task TASK.toml --data FILE."
+        )
+    names = [arguments.model] if arguments.model else list(BUNDLED)
+    tasks = [read_task(arguments.task)] if arguments.task else list(map(bundled_task, names))
+    for algorithm in ALGORITHMS.keys() - {task.algorithm for task in tasks}:
+        if misplaced := list(_settings(algorithm, arguments)):
+            flag = as_flag(misplaced[0])
+            raise InputError(f"{flag} is for the algorithm {algorithm}, not for this model.")
+
+    # Fit all before saving any, so that a failure leaves the folder as it was.
+    trained = [_train(task, arguments) for task in tasks]
+    _save(trained, arguments.out, _describe_training)
+    return 0
+
+
+def _train(task: Task, arguments: argparse.Namespace) -> Predictor:
+    name = task.name
+    replaced = overwritten = _model_in(arguments.out, name)
+    if arguments.data and not replaced and name in BUNDLED:
+        replaced = load(name)
+    trained = train(
+        task if arguments.task else name,
+        arguments.data,
+        options=_settings(task.algorithm, arguments),
+        replaces=replaced if arguments.data else None,
+        **given_options(arguments, TrainOptions),
+    )
+    if overwritten and not arguments.force:
+        refuse_worse(trained, overwritten)
+    return trained
+
+
+def _settings(algorithm: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {f.name: getattr(arguments, f.name) for f in fields(ALGORITHMS[algorithm])}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _describe_training(predictor: Predictor) -> Iterator[str]:
+    card, data = predictor.card, predictor.card["data"]
+    facts = [f"{data['rows']:,} rows, {data['positive_rows']:,} labelled {card['labels'][1]}."]
+    if data["skipped_rows"]:
+        facts.append(f"Skipped {data['skipped_rows']:,} bad rows.")
+    if data["repeated_rows"]:
+        facts.append(f"Rows that repeat another: {data['repeated_rows']:,}.")
+    if data["ignored_columns"]:
+        facts.append(f"Ignored the columns {listed(map(quoted, data['ignored_columns']), 30)}.")
+    yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"
+    yield "\n".join(paragraph(text) for text in [*facts, *card["notes"], _threshold_line(card)])
+    yield table(wording.figures_table(card["performance"]["figures"]))
+    stability = card["stability"]
+    yield paragraph(
+        f"{card['performance']['method']} Over {stability['refits']} bootstrap refits, a patient's "
+        f"risk moves by {100 * stability['mean_change']:.1f} points on average, and by "
+        f"{100 * stability['high_change']:.1f} or more one time in twenty."
+    )
+    if comparison := card.get("replaces"):
+        yield paragraph(wording.comparison_note(comparison))
+        yield table(wording.comparison_table(comparison))
+        if (comparison["auc_difference"]["value"] or 0) < 0 and not comparison["has_seen_rows"]:
+            yield paragraph(
+                "The model that it replaces ranks these patients better. `medpredict recalibrate` "
+                "would adapt that one to them, and keep its ranking."
+            )
+
+
+def configure_recalibrate(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("file", type=Path, help="labelled rows: CSV, a workbook or another table")
+    add_model_dir(parser)
+    _add_out(parser)
+    add_options(parser, RecalibrateOptions)
+
+
+def run_recalibrate(arguments: argparse.Namespace) -> int:
+    parent = load_model(arguments)
+    child = recalibrate(parent, arguments.file, **given_options(arguments, RecalibrateOptions))
+    old_notes = len(parent.card.get("notes", []))
+    _save([child], arguments.out, partial(_describe_recalibration, old_notes=old_notes))
+    return 0
+
+
+def _describe_recalibration(predictor: Predictor, old_notes: int) -> Iterator[str]:
+    card = predictor.card
+    step, cohort = card["lineage"][-1], card["lineage"][-1]["cohort"]
+    yield f"{predictor.name}: version {predictor.version}, recalibrated from {step['parent']}"
+    facts = [
+        f"{cohort['rows']:,} rows, {cohort['positive_rows']:,} labelled {card['labels'][1]}.",
+        f"The new log-odds are {step['intercept']:.3f} + {step['slope']:.3f} times the old ones.",
+        *card["notes"][old_notes:],
+        _threshold_line(card),
+    ]
+    yield "\n".join(map(paragraph, facts))
+    yield table(wording.before_and_after(step["before"], step["after"]))
+    yield paragraph(
+        f"Both are at the threshold {predictor.threshold:g}. After: {card['performance']['method']}"
+    )
+
+
+def configure_build(parser: argparse.ArgumentParser) -> None:
+    about = "a task file with [equation] or onnx"
+    parser.add_argument("--task", type=Path, metavar="TASK.toml", required=True, help=about)
+    _add_out(parser)
+    about = "rows of your patients, for ranges and drift; they need no labels"
+    parser.add_argument("--data", type=Path, metavar="FILE", help=about)
+    add_options(parser, ReadOptions)
+
+
+def run_build(arguments: argparse.Namespace) -> int:
+    built = build(arguments.task, arguments.data, **given_options(arguments, ReadOptions))
+    _save([built], arguments.out, _describe_build)
+    return 0
+
+
+def _describe_build(predictor: Predictor) -> Iterator[str]:
+    card = predictor.card
+    yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"
+    yield "\n".join(map(paragraph, [card["origin"], *card["notes"], _threshold_line(card)]))
+    yield "Nothing is known here of how well it predicts. `medpredict evaluate` measures that."
+
+
+def _add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=_folder, metavar="DIR", required=True, help="folder to save in"
+    )
+
+
+def _folder(name: str) -> Path:
+    if Path(name).exists() and not Path(name).is_dir():
+        raise InputError(f"--out must be a folder, and {name} is a file.")
+    return Path(name)
+
+
+def _model_in(folder: Path, name: str) -> Predictor | None:
+    try:
+        return load(name, folder)
+    except ModelFileError:
+        return None
+
+
+def _save(
+    predictors: list[Predictor], folder: Path, summary: Callable[[Predictor], Iterable[str]]
+) -> None:
+    """It saves before it prints, so that a closed pipe cannot lose the models."""
+    installed = install(predictors, folder)
+    for predictor in predictors:
+        print(*summary(predictor), f"Saved {installed.saved[predictor.name]}", sep="\n\n")
+        if predictor.name in installed.kept:
+            print(f"Kept the model that it replaces as {installed.kept[predictor.name]}")
+    for name in installed.copied:
+        print(f"Copied the bundled {name} model into the new folder. Delete it if unwanted.")
+    print(f"Serve with: medpredict serve --model-dir {shlex.quote(str(folder))}")
+
+
+def _threshold_line(card: Card) -> str:
+    value, target = card["threshold"]["value"], card["threshold"]["target_sensitivity"]
+    reason = f"for a sensitivity of {100 * target:g}%" if target else "as given"
+    return f"Threshold {value:g}, {reason}."

@@ -1,0 +1,96 @@
+"""What in a cohort casts doubt on any figure from it. Evaluation and training both ask."""
+
+from collections import Counter
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from medpredict.cohort.rows import Cohort
+from medpredict.errors import percent, sentences
+from medpredict.model.card import Horizon, describe_horizon
+from medpredict.stats.evidence import SURE, TOLERANCE, gap
+from medpredict.stats.privacy import FEWEST_PATIENTS
+from medpredict.stats.sample import Sample
+from medpredict.task.definition import Task
+
+_MOST_EXCLUDED = 0.05  # of all rows
+_MOST_EXCLUDED_OF_A_CLASS = 0.1
+_MOST_REASONS = 6
+_WRONG_LABELS = 0.05  # the share of rows at a diagnostic level that may be put down to slips
+_FAR_TOO_FEW = 3  # a factor on the cases
+
+
+class Exclusion(TypedDict):
+    reason: str
+    rows: int
+
+
+def exclusions(cohort: Cohort) -> list[Exclusion]:
+    """Why rows could not be used, the commonest reason first."""
+    counts = Counter(cohort.skipped.values()).most_common()
+    if len(counts) > _MOST_REASONS:
+        rest = sum(rows for _, rows in counts[_MOST_REASONS - 1 :])
+        counts[_MOST_REASONS - 1 :] = [("Other reasons.", rest)]
+    return [{"reason": reason, "rows": rows} for reason, rows in counts]
+
+
+def too_many_excluded(cohort: Cohort, labels: tuple[str, str]) -> str | None:
+    """Why the rows that are left may be unlike the others, if so many could not be used."""
+    skipped = len(cohort.skipped)
+    everyone = skipped + len(cohort.y)
+    message = f"{skipped:,} of the {everyone:,} rows ({percent(skipped / everyone)}) cannot be used"
+    is_too_many = skipped > _MOST_EXCLUDED * everyone
+    kept_by_class = np.bincount(cohort.y).tolist()
+    for label, lost, kept in zip(labels, cohort.skipped_by_class, kept_by_class, strict=True):
+        share = lost / (lost + kept)
+        if not is_too_many and lost >= FEWEST_PATIENTS and share > _MOST_EXCLUDED_OF_A_CLASS:
+            message += f", and they hold {percent(share)} of those labelled {label}"
+            is_too_many = True
+    is_too_many |= cohort.stray_labels > max(_MOST_EXCLUDED_OF_A_CLASS * min(kept_by_class), 1)
+    rarer = min(kept_by_class)
+    if not is_too_many and cohort.blank_labels >= max((TOLERANCE - 1) * rarer, FEWEST_PATIENTS):
+        message += f", beside only {rarer:,} of the rarer outcome"
+        is_too_many = True
+    if not is_too_many:
+        return None
+    reasons = [f"In {each['rows']:,}: " + each["reason"] for each in exclusions(cohort)[:3]]
+    return sentences(f"{message}, so the rest may be unlike the whole.", *reasons)
+
+
+def contradicted_diagnostics(task: Task, cohort: Cohort) -> dict[str, str]:
+    """By feature, each diagnostic rule that the labels surely contradict, and how."""
+    labels = cohort.sample(np.full(len(cohort.y), 1 - _WRONG_LABELS), None)
+    found = {}
+    for index, rows in zip(task.diagnostics, task.at_diagnostic_levels(cohort.X).T, strict=True):
+        feature, part = task.features[index], labels.where(rows)
+        if part.patients >= FEWEST_PATIENTS and gap(part).z < -SURE:
+            healthy = int((part.is_known & ~part.is_case).sum())
+            found[feature.name] = (
+                f"The rule is that {feature.name} of {feature.diagnostic_from:g} or more is "
+                f"diagnostic, but {healthy:,} of the {len(part):,} such rows "
+                f"are labelled {task.labels[0]}."
+            )
+    return found
+
+
+def question_the_horizon(cohort: Cohort, sample: Sample, own: Horizon | None = None) -> str | None:
+    """`own` is the horizon that the model was recalibrated to.
+
+    A horizon in a longer unit than the column's finds far too few of the events.
+    """
+    follow_up = cohort.follow_up
+    if sample.in_points or not (follow_up or own):
+        return None
+    observed, expected, z = gap(sample)
+    if own and abs(z) > SURE and not (follow_up and follow_up.horizon == own["horizon"]):
+        here = f"by {follow_up.horizon:g}" if follow_up else "at any time"
+        return f"{describe_horizon(own)} Here, an event counts {here}."
+    if not follow_up:
+        return None
+    later = float((follow_up.time[follow_up.has_ended] > follow_up.horizon).mean())
+    if z > -SURE or observed > expected / _FAR_TOO_FEW or later < 1 - 1 / _FAR_TOO_FEW:
+        return None
+    return (
+        f"Only {1 - later:.0%} of the events come{follow_up.describe_horizon()}. A horizon in "
+        "another unit than that column's would look like this."
+    )
