@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 from medpredict.bundled.simulate import simulate
-from medpredict.ml import folds, forest, shapley
+from medpredict.ml import folds, forest
 from medpredict.ml.estimator import Column
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.trees import LEAF
@@ -127,7 +127,7 @@ def test_scoring_equals_a_plain_walk(options, least_leaves, table_fits, monkeypa
 @pytest.mark.parametrize("table_fits", [True, False])
 def test_shapley_values_equal_the_sum_over_all_256_coalitions(table_fits, monkeypatch):
     if not table_fits:
-        monkeypatch.setattr(shapley, "_MAX_TABLE_BYTES", 0)
+        monkeypatch.setattr("medpredict.ml.trees._MAX_SHAPLEY_BYTES", 0)
     recipe = ForestRecipe(trees=3, min_leaf=4, max_depth=12)
     model = recipe.fit(X, y, DIABETES.columns, np.random.default_rng(0))
     model = replace(model, missing_odds=np.ones(8))  # the trees alone, blanked and made monotone

@@ -1,21 +1,16 @@
-"""The default model: a logistic regression in which each number has a curve of its own.
+"""The default model: a penalised logistic regression in which each number has a linear spline.
 
 The log-odds are an intercept plus one contribution for each feature. For a number x,
 
     t = x, held between `low` and `high`; or log(that + offset), if the feature is skewed
     contribution = sum(slopes[k] * (t held between knots[k] and knots[k + 1])) - centre
 
-so it is a line with up to three bends, and flat beyond the bulk of the training values, where a
-typing error can do no harm. A category contributes the effect of its level.
+so it is a line with up to three inner knots, and flat beyond the bulk of the training values, where
+a typing error can do no harm. A category contributes the effect of its level.
 
-Straight-line slopes and levels share one penalty. Each feature's bends have their own, and so do
-the levels of a large category. `smoothing.py` chooses them all from the rows.
-
-A penalised logistic regression that chooses its own penalties, with no cross-validation.
-
-Each penalty is the precision of a normal prior on a group of coefficients. Inside Newton's loop,
-MacKay's evidence update (1992) sets it to the number of those that the rows determine, over their
-sum of squares.
+Straight-line slopes and levels share one penalty. Each feature's changes of slope have their own,
+and so do the levels of a large category. `_fit_by_evidence` chooses them all from the rows, with no
+cross-validation.
 """
 
 import math
@@ -30,27 +25,15 @@ import numpy as np
 from medpredict.ml.arrays import Floats, Ints, blocks
 from medpredict.ml.estimator import Column
 from medpredict.ml.logistic import LOG_OFFSET, SumOfTerms, indicators, require_room
-from medpredict.ml.solvers import logit, sigmoid
+from medpredict.ml.solvers import logit, sigmoid, softplus
 
-_BENDS = 0.2, 0.5, 0.8  # as quantiles
-_SEGMENTS = len(_BENDS) + 1
+_KNOT_QUANTILES = 0.2, 0.5, 0.8
+_SEGMENTS = len(_KNOT_QUANTILES) + 1
 _TAIL = 0.005
 _FENCE = 1.5  # times the distance between the 10% and 90% quantiles, beyond each of them
 _SKEWED = 0.25  # in Kelly's measure, which outliers do not move
 _LEVELS_FOR_OWN_PENALTY = 5
 _INDICATOR_SCALE = 1.5  # so that a level is held back about as much as a standardised number
-
-_STEPS = 30
-_CONVERGED = 0.002  # the root mean square change in the log-odds, weighted by information
-_UPDATES_A_STEP = 4
-_SMALL = 200  # coefficients; with more, an update costs as much as a step
-# Each penalty is drawn towards a start, as if by so many more coefficients. The first of each pair
-# is for the shared penalty.
-_STARTS = 10.0, 50.0
-_PULLS = 1.0, 3.0
-_POOL = 1.0
-_MOST_PENALTY = 1e5
-_BLOCK = 2048  # rows whose share of the Hessian is computed in cache
 
 
 @dataclass(frozen=True)
@@ -82,17 +65,6 @@ class Additive(SumOfTerms):
         return np.flatnonzero(self.offset)
 
 
-class _Term(NamedTuple):
-    """One feature's columns of the design matrix, and the way back from their coefficients."""
-
-    columns: Floats  # [k, n], centred, and 0 where the value is missing
-    is_smooth: list[bool]  # whether each has the feature's own penalty, and not the shared one
-    to_effects: Floats  # [segments or levels, k]
-    bounds: tuple[float, float, float] = (0, 0, 0)  # low, high and offset
-    knots: Floats = np.zeros(_SEGMENTS + 1)
-    means: Floats = np.zeros(_SEGMENTS)  # of each segment's part of t
-
-
 @dataclass(frozen=True)
 class AdditiveRecipe:
     """It has no options."""
@@ -103,14 +75,14 @@ class AdditiveRecipe:
         require_room(len(X), sum(column.levels or _SEGMENTS for column in columns))
         by_feature = np.ascontiguousarray(X.T)
         terms = [
-            _category(values, column.levels) if column.levels else _number(values)
+            _category_term(values, column.levels) if column.levels else _number_term(values)
             for values, column in zip(by_feature, columns, strict=True)
         ]
         ends = np.cumsum([len(term.columns) for term in terms]).tolist()
         places = list(map(slice, [0, *ends], ends))
         informative = [f for f, column in enumerate(columns) if column.informative_gaps]
-        gaps = _INDICATOR_SCALE * np.isnan(by_feature[informative])
-        matrix = np.concatenate([*(term.columns for term in terms), gaps, np.ones((1, len(X)))])
+        missing = _INDICATOR_SCALE * np.isnan(by_feature[informative])
+        matrix = np.concatenate([*(term.columns for term in terms), missing, np.ones((1, len(X)))])
 
         # The penalty of each coefficient: 0 is the shared one, and the intercept has none.
         penalties = [(f + 1) * own for f, term in enumerate(terms) for own in term.is_smooth]
@@ -119,7 +91,7 @@ class AdditiveRecipe:
         constraints = np.zeros((len(directed), _SEGMENTS, len(matrix)))
         for rows, f in zip(constraints, directed, strict=True):
             rows[:, places[f]] = columns[f].direction * terms[f].to_effects
-        w = fit_with_evidence(
+        w = _fit_by_evidence(
             matrix, y, np.array(penalties, np.intp), constraints.reshape(-1, len(matrix))
         )
 
@@ -144,11 +116,22 @@ class AdditiveRecipe:
             importances=np.zeros(len(columns)),
         )
         spread = model.explain(X[:20_000])[1].std(axis=0)
-        neutral = model.neutral_gaps(X, columns)
+        neutral = model.neutral_missing_terms(X, columns)
         return replace(model, if_missing=if_missing + neutral, importances=spread)
 
 
-def _category(values: Floats, levels: int) -> _Term:
+class _Term(NamedTuple):
+    """One feature's columns of the design matrix, and the way back from their coefficients."""
+
+    columns: Floats  # [k, n], centred, and 0 where the value is missing
+    is_smooth: list[bool]  # whether each has the feature's own penalty, and not the shared one
+    to_effects: Floats  # [segments or levels, k]
+    bounds: tuple[float, float, float] = (0, 0, 0)  # low, high and offset
+    knots: Floats = np.zeros(_SEGMENTS + 1)
+    means: Floats = np.zeros(_SEGMENTS)  # of each segment's part of t
+
+
+def _category_term(values: Floats, levels: int) -> _Term:
     columns, shares = indicators(values, levels)
     is_seen = shares > 0  # A level that was never seen gets the average effect.
     to_effects = (np.eye(levels) - shares) * is_seen[:, None]
@@ -158,38 +141,38 @@ def _category(values: Floats, levels: int) -> _Term:
     )
 
 
-def _number(values: Floats) -> _Term:
+def _number_term(values: Floats) -> _Term:
     is_known = ~np.isnan(values)
     ordered = np.sort(values[is_known])
     if not len(ordered) or ordered[0] == ordered[-1]:
         return _Term(np.empty((0, len(values))), [], np.empty((_SEGMENTS, 0)))
     low, high, offset = _bounds(ordered)
-    bends = np.clip(_rounded(_quantiles(ordered, *_BENDS), high - low), low, high)
+    inner = np.clip(_rounded(_quantiles(ordered, *_KNOT_QUANTILES), high - low), low, high)
 
     def transformed(x: Floats) -> Floats:
         return np.log(np.clip(x, low, high) + offset) if offset else np.clip(x, low, high)
 
-    knots = transformed(np.array([low, *bends, high]))
+    knots = transformed(np.array([low, *inner, high]))
     parts = np.clip(transformed(values[is_known]), knots[:-1, None], knots[1:, None])
     means = parts.mean(axis=1)
     parts -= means[:, None]
-    to_slopes = _line_and_bends(parts @ parts.T / parts.shape[1], np.diff(knots) > 0)
+    to_slopes = _line_and_hinges(parts @ parts.T / parts.shape[1], np.diff(knots) > 0)
     columns = np.zeros((to_slopes.shape[1], len(values)))
     columns[:, is_known] = to_slopes.T @ parts
     is_smooth = [at > 0 for at in range(len(columns))]
     return _Term(columns, is_smooth, to_slopes, (low, high, offset), knots, means)
 
 
-def _line_and_bends(covariance: Floats, has_length: np.ndarray) -> Floats:
-    """The segments' slopes for the standardised line, and for each bend with that line taken out.
+def _line_and_hinges(covariance: Floats, has_length: np.ndarray) -> Floats:
+    """The segments' slopes for the standardised line, and for each hinge with that line taken out.
 
-    Penalising the bends then draws the curve towards the best line.
+    A hinge is the change of slope at a knot. Penalising those draws the curve to the best line.
     """
     line = has_length / math.sqrt(max(covariance.sum(), 1e-300))
     later = np.flatnonzero(has_length)[1:]
-    bends = (np.arange(_SEGMENTS)[:, None] >= later) * line[:, None]
-    bends -= np.outer(line, line @ covariance @ bends)
-    return np.column_stack([line, bends])
+    hinges = (np.arange(_SEGMENTS)[:, None] >= later) * line[:, None]
+    hinges -= np.outer(line, line @ covariance @ hinges)
+    return np.column_stack([line, hinges])
 
 
 def _bounds(ordered: Floats) -> tuple[float, float, float]:
@@ -220,28 +203,48 @@ def _rounded(values: Floats, spread: float) -> Floats:
     return values.round(2 - math.floor(math.log10(spread)))
 
 
-def fit_with_evidence(matrix: Floats, y: Ints, group: Ints, constraints: Floats) -> Floats:
+_NEWTON_STEPS = 30
+_CONVERGED = 0.002  # the root mean square change in the log-odds, weighted by information
+_UPDATES_A_STEP = 4
+_FEW_COEFFICIENTS = 200  # with more, an update costs as much as a step
+# Each penalty is drawn towards a start, as if by so many more coefficients. The first of each pair
+# is for the shared penalty.
+_PENALTY_STARTS = 10.0, 50.0
+_PENALTY_PULLS = 1.0, 3.0
+_POOL = 1.0
+_MOST_PENALTY = 1e5
+_HESSIAN_ROWS = 2048  # rows whose share of the Hessian is computed in cache
+
+
+def _fit_by_evidence(matrix: Floats, y: Ints, group: Ints, constraints: Floats) -> Floats:
     """The coefficients, [p], of a matrix [p, n] whose last row is the intercept's.
 
     `group` numbers the penalty of each other row. The result keeps `constraints @ w` at 0 or more.
+
+    Each penalty is the precision of a normal prior on a group of coefficients. Inside Newton's
+    loop, MacKay's evidence update (1992) sets it to the number of those that the rows determine,
+    over their sum of squares.
     """
     groups = int(group.max(initial=0)) + 1
-    start, pull = (np.where(np.arange(groups), own, shared) for shared, own in (_STARTS, _PULLS))
+    start, pull = (
+        np.where(np.arange(groups), own, shared)
+        for shared, own in (_PENALTY_STARTS, _PENALTY_PULLS)
+    )
     penalties = start
     w = np.zeros(len(matrix))
     w[-1] = logit(np.array(y.mean()))
     z = w @ matrix
-    for _ in range(_STEPS):
+    for _ in range(_NEWTON_STEPS):
         p = sigmoid(z)
         information = _information(matrix, p * (1 - p))
         target = matrix @ (y - p) + information @ w
-        for _ in range(_UPDATES_A_STEP if len(w) <= _SMALL else 1):
+        for _ in range(_UPDATES_A_STEP if len(w) <= _FEW_COEFFICIENTS else 1):
             penalty = np.append(penalties[group], 1e-9)
             covariance = _inverse(information + np.diag(penalty))
             best = covariance @ target
             determined = np.bincount(group, (1 - penalty * covariance.diagonal())[:-1], groups)
             squares = np.bincount(group, best[:-1] ** 2, groups)
-            # Few rows say little of one feature's bends, so each is drawn towards those of all.
+            # Few rows say little of one feature's hinges, so each is drawn towards those of all.
             typical = (determined[1:].sum() + _POOL) / (squares[1:].sum() + _POOL / start[-1])
             towards = np.where(np.arange(groups), typical, start[0])
             penalties = np.minimum((determined + pull) / (squares + pull / towards), _MOST_PENALTY)
@@ -260,7 +263,7 @@ def fit_with_evidence(matrix: Floats, y: Ints, group: Ints, constraints: Floats)
 
 def _information(matrix: Floats, variance: Floats) -> Floats:
     total, root = np.zeros((len(matrix), len(matrix))), np.sqrt(variance)
-    for rows in blocks(len(root), _BLOCK):
+    for rows in blocks(len(root), _HESSIAN_ROWS):
         scaled = matrix[:, rows] * root[rows]
         total += scaled @ scaled.T
     return total
@@ -268,7 +271,7 @@ def _information(matrix: Floats, variance: Floats) -> Floats:
 
 def _inverse(matrix: Floats) -> Floats:
     """Of a positive definite matrix. A large one goes by halves, which is several times quicker."""
-    if len(matrix) <= _SMALL:
+    if len(matrix) <= _FEW_COEFFICIENTS:
         return np.linalg.inv(matrix).astype(np.float64)
     half = len(matrix) // 2
     first, coupling = _inverse(matrix[:half, :half]), matrix[:half, half:]
@@ -279,9 +282,8 @@ def _inverse(matrix: Floats) -> Floats:
 
 
 def _objective(z: Floats, y: Ints, w: Floats, penalty: Floats) -> float:
-    return float(
-        y @ z - (np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))).sum() - penalty @ w**2 / 2
-    )
+    """The penalised log-likelihood, at the log-odds `z`."""
+    return float(y @ z - softplus(z).sum() - penalty @ w**2 / 2)
 
 
 def _nearest_allowed(best: Floats, covariance: Floats, constraints: Floats) -> Floats:

@@ -50,12 +50,12 @@ def as_index(places: list[int]) -> slice | Ints:
 
 
 def level_values(table: Floats, indices: Floats) -> Floats:
-    """What each level stands for. The table's last entry is for a gap."""
+    """What each level stands for. The table's last entry is for a missing value."""
     return table.take(np.fmax(indices, -1).astype(np.intp))
 
 
 def extremes(X: Floats) -> tuple[Floats, Floats]:
-    """Each column's least and greatest value, or NaN if it has a gap."""
+    """Each column's least and greatest value, or NaN if it has a missing value."""
     if X.flags.c_contiguous and len(X) > _SIDE_BY_SIDE:
         # NumPy is slow down the columns of short rows, so many rows are first laid side by side.
         rest = len(X) % _SIDE_BY_SIDE

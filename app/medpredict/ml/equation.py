@@ -1,9 +1,9 @@
-"""Compile an equation's steps to a list of NumPy operations. The text is parsed, and never run.
+"""A model that is written out as an equation, as in a paper.
+
+Its steps are compiled to a list of NumPy operations. The text is parsed, and never run.
 
 NaN stands for "no value", and spreads: a comparison with it is neither true nor false. The log of
 0 and a division by 0 give NaN too, since an infinity could end as a risk of exactly 0 or 1.
-
-A model that is written out as an equation, as in a paper.
 """
 
 import ast
@@ -20,73 +20,15 @@ import numpy as np
 
 from medpredict.errors import InputError, Problem, listed, quoted
 from medpredict.ml.arrays import Floats, Ints, blocks, level_values
-from medpredict.ml.estimator import Unit
-from medpredict.ml.shapley import explain_by_walks
+from medpredict.ml.estimator import Unit, permutation_shapley
 from medpredict.ml.solvers import logit, sigmoid
-
-LAST_STEPS = "risk", "log_odds"
-
-_LONGEST_STEP = 10_000  # characters
-_MOST_OPERATIONS = 30_000
-_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
-_COMPARISONS: dict[type, np.ufunc] = {
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-}
-_OF_SEVERAL = {"min": np.minimum, "max": np.maximum}
 
 SMALLEST_RISK = 1e-12  # that has log-odds of its own
 
 _VALUES_AT_ONCE = 2_000_000  # in all slots
-
-
-def _finite(function: np.ufunc, *values: Floats) -> Floats:
-    result: Floats = function(*values)
-    return result + 0 * result  # 0 times infinity is NaN
-
-
-def _compare(function: np.ufunc, left: Floats, right: Floats) -> Floats:
-    return np.where(np.isnan(np.minimum(left, right)), np.nan, function(left, right))
-
-
-def _choose(test: Floats, if_true: Floats, if_false: Floats) -> Floats:
-    return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
-
-
-def _missing(values: Floats) -> Floats:
-    return np.isnan(values) * 1.0
-
-
-def _filled(fill: float, values: Floats) -> Floats:
-    return np.where(np.isnan(values), fill, values)
-
-
-def as_numbers(levels: Sequence[str]) -> Floats | None:
-    """A table for `level_values`, if the levels are codes."""
-    try:
-        return np.array([*map(float, levels), math.nan])
-    except ValueError:
-        return None
-
-
-_ARITHMETIC: dict[type, Callable[..., Floats]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: partial(_finite, np.divide),
-    ast.Pow: partial(_finite, np.power),
-}
-_OF_ONE: dict[str, Callable[..., Floats]] = {
-    "log": partial(_finite, np.log),
-    "log10": partial(_finite, np.log10),
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-}
+_LONGEST_STEP = 10_000  # characters
+_MOST_OPERATIONS = 30_000
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
 
 
 class Literal(NamedTuple):
@@ -119,32 +61,98 @@ class Program:
         return result
 
 
+@dataclass(frozen=True)
+class Equation:
+    algorithm: ClassVar[str] = "equation"
+    gap_rule: ClassVar[str] = "The equation says what a missing value counts as."
+
+    step_names: list[str]
+    step_texts: list[str]
+    features: list[str]
+    levels: list[list[str]]  # for each feature; empty for a number
+    fills: Floats  # [d], the value in place of a missing one, or NaN
+    reference: Floats  # [d], the patient that explanations start from
+
+    @property
+    def explanation_unit(self) -> Unit:
+        return "log_odds" if self.step_names[-1] == "log_odds" else "probability"
+
+    def predict(self, X: Floats) -> Floats:
+        return self.as_risk(self._last_step(X))
+
+    def log_odds(self, X: Floats) -> Floats:
+        last = self._last_step(X)
+        return last if self.explanation_unit == "log_odds" else logit(last, SMALLEST_RISK)
+
+    def explain(self, X: Floats) -> tuple[float, Floats]:
+        return permutation_shapley(self._last_step, self.reference, X)
+
+    def as_risk(self, last_step: Floats) -> Floats:
+        return sigmoid(last_step) if self.explanation_unit == "log_odds" else last_step
+
+    def undefined(self, X: Floats) -> tuple[Ints, Ints]:
+        """The rows that get no probability, and in each a feature that is to blame.
+
+        It is the one at which the answer is lost on the way from the reference, found by halving.
+        """
+        rows = np.isnan(self._last_step(X)).nonzero()[0]
+        if not len(rows):
+            return rows, rows
+        works, fails = np.zeros_like(rows), np.full_like(rows, X.shape[1])
+        while (fails - works > 1).any():
+            middle = (works + fails) // 2
+            mixed = np.where(np.arange(X.shape[1]) < middle[:, None], X[rows], self.reference)
+            is_lost = np.isnan(self._last_step(mixed))
+            works, fails = np.where(is_lost, works, middle), np.where(is_lost, middle, fails)
+        return rows, works
+
+    @cached_property
+    def program(self) -> Program:
+        steps = dict(zip(self.step_names, self.step_texts, strict=True))
+        return _compile(steps, self.features, self.levels, self.fills)
+
+    def _last_step(self, X: Floats) -> Floats:
+        """NaN for a row that gets no probability."""
+        last = np.empty(len(X))
+        for rows in blocks(len(X), min(_VALUES_AT_ONCE // len(self.program.slots), 8192)):
+            last[rows] = self.program.run(X[rows])
+        is_wrong = (
+            np.isinf(last) if self.explanation_unit == "log_odds" else (last < 0) | (last > 1)
+        )
+        last[is_wrong] = np.nan
+        return last
+
+
 def name_in_text(feature: str) -> str:
     """A feature that is called by a reserved word, such as `class`, is written `class_`."""
     return f"{feature}_" if keyword.iskeyword(feature) else unicodedata.normalize("NFKC", feature)
 
 
-def compile_steps(
+def as_numbers(levels: Sequence[str]) -> Floats | None:
+    """A table for `level_values`, if the levels are codes."""
+    try:
+        return np.array([*map(float, levels), math.nan])
+    except ValueError:
+        return None
+
+
+def _compile(
     steps: Mapping[str, str],
     features: Sequence[str],
     levels: Sequence[Sequence[str]],
     fills: Floats,
 ) -> Program:
-    """`fills` has the value that each feature gets in place of a gap, or NaN."""
+    """`fills` has the value that each feature gets if it is missing, or NaN."""
     compiler, last = _Compiler(features, levels, fills), list(steps)[-1]
-    if last not in LAST_STEPS:
-        raise _error(last, "the last step must be called risk or log_odds.")
+    if last not in ("risk", "log_odds"):
+        raise _step_error(last, "the last step must be called risk or log_odds.")
     for name, text in steps.items():
         compiler.add_step(name, text, is_last=name == last)
     if unused := [name for name in steps if name != last and name not in compiler.used_steps]:
-        raise _error(unused[0], "no later step uses it.")
+        raise _step_error(unused[0], "no later step uses it.")
     if unused := [name for at, name in enumerate(features) if at not in compiler.used_features]:
-        raise _error(last, f"no step uses the feature {listed(unused)}.")
+        raise _step_error(last, f"no step uses the feature {listed(unused)}.")
     return Program(compiler.slots, compiler.operations, compiler.literals, compiler.steps[last])
-
-
-def _error(step: str, reason: str) -> InputError:
-    return InputError([Problem(("equation", step), f"equation.{step}: {reason}", "invalid_task")])
 
 
 class _Compiler:
@@ -167,22 +175,22 @@ class _Compiler:
         text = text.translate(_TYPESET)
         self._step, self._text = name, text
         if name_in_text(name) != name or not name.isidentifier():
-            raise _error(name, "a step's name is a letter, then letters, digits and _.")
+            raise _step_error(name, "a step's name is a letter, then letters, digits and _.")
         if name in self._features and not is_last:
-            raise _error(name, "a feature has that name. Give the step another.")
+            raise _step_error(name, "a feature has that name. Give the step another.")
         if len(text) > _LONGEST_STEP:
-            raise _error(name, f"a step can have {_LONGEST_STEP:,} characters. Split it.")
+            raise _step_error(name, f"a step can have {_LONGEST_STEP:,} characters. Split it.")
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(f"(\n{text}\n)", mode="eval")  # so that it may span lines
             self.steps[name] = self._value(tree.body)
         except SyntaxError as error:
             where = self._place(error.lineno or 2, (error.offset or 1) - 1)
-            raise _error(
+            raise _step_error(
                 name, f"{where}, it cannot be read. Is a sign or a bracket lacking?"
             ) from None
         except (RecursionError, MemoryError):
-            raise _error(name, "it has too many terms or brackets. Split it.") from None
+            raise _step_error(name, "it has too many terms or brackets. Split it.") from None
 
     def _value(self, node: ast.expr) -> int:
         match node:
@@ -286,7 +294,7 @@ class _Compiler:
 
     def _apply(self, function: Callable[..., Floats], *arguments: int) -> int:
         if len(self.operations) >= _MOST_OPERATIONS:
-            raise _error(self._step, f"an equation can have {_MOST_OPERATIONS:,} operations.")
+            raise _step_error(self._step, f"an equation can have {_MOST_OPERATIONS:,} operations.")
         self.operations.append((len(self.slots), function, arguments))
         self.slots.append(None)
         return len(self.slots) - 1
@@ -294,7 +302,7 @@ class _Compiler:
     def _fault(self, node: ast.expr, reason: str) -> InputError:
         text = ast.get_source_segment(f"(\n{self._text}\n)", node) or ""
         where = self._place(node.lineno, node.col_offset)
-        return _error(self._step, f"{where}, {quoted(text)}: {reason}")
+        return _step_error(self._step, f"{where}, {quoted(text)}: {reason}")
 
     def _place(self, line: int, column: int) -> str:
         lines = self._text.count("\n") + 1
@@ -303,63 +311,52 @@ class _Compiler:
         return f"at character {column + 1}" + (f" of line {line - 1}" if lines > 1 else "")
 
 
-@dataclass(frozen=True)
-class Equation:
-    algorithm: ClassVar[str] = "equation"
-    gap_rule: ClassVar[str] = "The equation says what a missing value counts as."
+def _step_error(step: str, reason: str) -> InputError:
+    return InputError([Problem(("equation", step), f"equation.{step}: {reason}", "invalid_task")])
 
-    step_names: list[str]
-    step_texts: list[str]
-    features: list[str]
-    levels: list[list[str]]  # for each feature; empty for a number
-    fills: Floats  # [d], the value in place of a gap, or NaN
-    reference: Floats  # [d], the patient that explanations start from
 
-    @property
-    def explanation_unit(self) -> Unit:
-        return "log_odds" if self.step_names[-1] == "log_odds" else "probability"
+def _nan_if_infinite(function: np.ufunc, *values: Floats) -> Floats:
+    result: Floats = function(*values)
+    return result + 0 * result  # 0 times infinity is NaN
 
-    def predict(self, X: Floats) -> Floats:
-        return self.as_risk(self._last_step(X))
 
-    def log_odds(self, X: Floats) -> Floats:
-        last = self._last_step(X)
-        return last if self.explanation_unit == "log_odds" else logit(last, SMALLEST_RISK)
+def _compare(function: np.ufunc, left: Floats, right: Floats) -> Floats:
+    return np.where(np.isnan(np.minimum(left, right)), np.nan, function(left, right))
 
-    def explain(self, X: Floats) -> tuple[float, Floats]:
-        return explain_by_walks(self._last_step, self.reference, X)
 
-    def as_risk(self, last_step: Floats) -> Floats:
-        return sigmoid(last_step) if self.explanation_unit == "log_odds" else last_step
+def _choose(test: Floats, if_true: Floats, if_false: Floats) -> Floats:
+    return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
 
-    def undefined(self, X: Floats) -> tuple[Ints, Ints]:
-        """The rows that get no probability, and in each a feature that is to blame.
 
-        It is the one at which the answer is lost on the way from the reference, found by halving.
-        """
-        rows = np.isnan(self._last_step(X)).nonzero()[0]
-        if not len(rows):
-            return rows, rows
-        works, fails = np.zeros_like(rows), np.full_like(rows, X.shape[1])
-        while (fails - works > 1).any():
-            middle = (works + fails) // 2
-            mixed = np.where(np.arange(X.shape[1]) < middle[:, None], X[rows], self.reference)
-            is_lost = np.isnan(self._last_step(mixed))
-            works, fails = np.where(is_lost, works, middle), np.where(is_lost, middle, fails)
-        return rows, works
+def _missing(values: Floats) -> Floats:
+    return np.isnan(values) * 1.0
 
-    @cached_property
-    def program(self) -> Program:
-        steps = dict(zip(self.step_names, self.step_texts, strict=True))
-        return compile_steps(steps, self.features, self.levels, self.fills)
 
-    def _last_step(self, X: Floats) -> Floats:
-        """NaN for a row that gets no probability."""
-        last = np.empty(len(X))
-        for rows in blocks(len(X), min(_VALUES_AT_ONCE // len(self.program.slots), 8192)):
-            last[rows] = self.program.run(X[rows])
-        is_wrong = (
-            np.isinf(last) if self.explanation_unit == "log_odds" else (last < 0) | (last > 1)
-        )
-        last[is_wrong] = np.nan
-        return last
+def _filled(fill: float, values: Floats) -> Floats:
+    return np.where(np.isnan(values), fill, values)
+
+
+# The operators and functions that an equation may use.
+_ARITHMETIC: dict[type, Callable[..., Floats]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: partial(_nan_if_infinite, np.divide),
+    ast.Pow: partial(_nan_if_infinite, np.power),
+}
+_COMPARISONS: dict[type, np.ufunc] = {
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+_OF_ONE: dict[str, Callable[..., Floats]] = {
+    "log": partial(_nan_if_infinite, np.log),
+    "log10": partial(_nan_if_infinite, np.log10),
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+}
+_OF_SEVERAL = {"min": np.minimum, "max": np.maximum}

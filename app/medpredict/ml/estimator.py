@@ -1,14 +1,17 @@
-"""What every algorithm provides: a recipe that fits, and the estimator that comes of it."""
+"""What every algorithm provides: a recipe that fits, and the estimator that comes of it.
+
+An estimator with no explanation of its own, such as an equation, uses `permutation_shapley`.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
 from medpredict.errors import InputError, listed
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Floats, Ints, blocks
 
 Unit = Literal["log_odds", "probability"]
 
@@ -77,3 +80,34 @@ def check_option_types(recipe: Recipe) -> None:
         if not choices and type(value) not in allowed:
             kind = {bool: "true or false", int: "a whole number"}.get(option.type, "a number")  # type: ignore[arg-type]
             raise InputError(f"{option.name} must be {kind}.")
+
+
+_STEPS_A_ROW = 64  # Further orders are added while they fit in so many steps.
+_VALUES_AT_ONCE = 500_000
+
+
+def permutation_shapley(
+    model: Callable[[Floats], Floats], reference: Floats, X: Floats
+) -> tuple[float, Floats]:
+    """The reference's answer, and contributions [n, d] that lead from it to each row's.
+
+    It walks from the reference patient to the row, a feature at a time, in several orders. A
+    feature's contribution is the mean of the changes at its steps. Each order is also walked in
+    reverse, which gives the Shapley values exactly if features interact only in pairs.
+    """
+    d, rng = len(reference), np.random.RandomState(0)  # its stream is the same in every release
+    forward = [np.arange(d), *(rng.permutation(d) for _ in range(_STEPS_A_ROW // (2 * d) - 1))]
+    turn = np.array([*forward, *(d - 1 - each for each in forward)])  # [walks, d]
+    has_moved = turn[:, None, :] <= np.arange(d)[:, None]  # [walks, steps, d]
+    base = float(model(reference[None])[0])
+
+    contributions = np.empty(X.shape)
+    for rows in blocks(len(X), _VALUES_AT_ONCE // has_moved.size):
+        patients = np.where(has_moved, X[rows, None, None], reference)
+        answers = model(patients.reshape(-1, d)).reshape(-1, len(turn), d)
+        answers = np.insert(answers, 0, base, axis=2)
+        # Where a patient on the way has no answer, the next step takes the whole change.
+        latest = np.maximum.accumulate(np.arange(d + 1) * ~np.isnan(answers), axis=2)
+        changes = np.diff(np.take_along_axis(answers, latest, axis=2), axis=2)
+        contributions[rows] = np.take_along_axis(changes, turn[None], axis=2).mean(axis=1)
+    return base, contributions

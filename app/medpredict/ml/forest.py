@@ -1,19 +1,7 @@
 """A random forest (Breiman, 2001): the mean answer of trees grown on different bags of rows.
 
-Hide some known values from each tree, so that it learns what to do without them.
-
-A tree that has seldom met a missing value sends it with the majority, or learns the outcome of the
-few rows that lacked it. Either way, withholding the value would move the risk. So each tree sees
-each optional feature missing in a fair share of its rows, and in the same share of both classes:
-that a value is missing then says nothing of the label.
-
-Correct grown trees so that their answer never falls along a feature that has a direction.
-
-Within a tree, leaf i comes before leaf j if a row can step from i's box into j's by raising such a
-feature alone: the boxes touch along that feature, and overlap on every other. Carrying maxima
-forward along these steps gives the lowest monotone tree above the grown one. Carrying minima
-backward gives the highest one below it. Their mean is monotone too, and a leaf that broke no order
-keeps its value.
+Two things are added to the usual method. Withholding an optional value does not move the mean risk
+(`_Blanker`), and the answer keeps to each feature's direction (`_make_monotone`).
 """
 
 import math
@@ -29,20 +17,21 @@ from medpredict.errors import InputError
 from medpredict.ml.arrays import Bools, Floats, Ints, blocks, keep_freed_memory
 from medpredict.ml.estimator import Column, Unit, check_option_types
 from medpredict.ml.growth import Criterion, RankedRows, grow, rank_rows
-from medpredict.ml.shapley import ShapleyExplainer
 from medpredict.ml.solvers import logit, shift_to_mean, sigmoid
-from medpredict.ml.trees import LEAF, BitmaskScorer, Leaves, Trees, leaves_of, table_bytes
+from medpredict.ml.trees import (
+    LEAF,
+    BitmaskScorer,
+    Leaves,
+    ShapleyExplainer,
+    Trees,
+    leaves_of,
+    table_bytes,
+)
 
 _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
 # Rows times trees in one step: enough to make a NumPy call worthwhile, and few enough for the
 # cache. It also sets the order of the random draws, so changing it changes every fitted forest.
 _ROWS_IN_FLIGHT = 60_000
-
-_NEGLIGIBLE_SHIFT = 0.005
-_ROWS_TO_MEASURE = 5000
-_STEPS = 1 << 16  # chances are drawn as 16-bit integers, which is quicker than as floats
-
-_PAIRS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True)
@@ -145,13 +134,11 @@ class ForestRecipe:
     vote: Literal["average", "majority"] = field(
         default="average", metadata={"help": "average the trees' probabilities, or count votes"}
     )
-
     monotone: bool = field(default=True, metadata={"help": "keep to each feature's direction"})
     blank_share: float = field(
         default=0.2,
         metadata={"help": "least share of an optional feature that a tree sees missing"},
     )
-
     sharpness: float = field(
         default=1.0, metadata={"help": "factor on the leaves' log-odds; training may raise a 1"}
     )
@@ -183,7 +170,7 @@ class ForestRecipe:
         keep_freed_memory()
         level_ranks = _order_levels(X, y, columns)
         data = rank_rows(_rank_levels(X, level_ranks))
-        blanker = Blanker(data, y, columns, 0 if self.is_textbook else self.blank_share)
+        blanker = _Blanker(data, y, columns, 0 if self.is_textbook else self.blank_share)
         min_leaf = self.min_leaf or max(10, n // 100)
         # Hidden values make each drawn feature less informative, so one more is drawn.
         max_features = self.max_features or math.ceil(math.sqrt(d)) + blanker.hides_any
@@ -205,7 +192,7 @@ class ForestRecipe:
 
         importances = _gini_importances(trees, d)
         if self.monotone and not self.is_textbook:
-            trees = make_monotone(trees, columns)
+            trees = _make_monotone(trees, columns)
         if self.sharpness != 1:
             trees = _sharpen(trees, self.sharpness)
         if self.vote == "majority":
@@ -213,7 +200,7 @@ class ForestRecipe:
         forest = Forest(trees, importances, self.bags, bag_seed, level_ranks, np.ones(d))
         if self.is_textbook or not self.blank_share:
             return forest
-        return replace(forest, missing_odds=neutral_odds(forest.predict, X, columns))
+        return replace(forest, missing_odds=_neutral_odds(forest.predict, X, columns))
 
 
 def _sharpen(trees: Trees, factor: float) -> Trees:
@@ -272,7 +259,20 @@ def _gini_importances(trees: Trees, d: int) -> Floats:
     return totals / (totals.sum() or 1.0)
 
 
-class Blanker:
+_CHANCE_STEPS = 1 << 16  # chances are drawn as 16-bit integers, which is quicker than as floats
+_NEGLIGIBLE_SHIFT = 0.005
+_ROWS_TO_MEASURE = 5000
+
+
+class _Blanker:
+    """Hides some known values from each tree, so that it learns what to do without them.
+
+    A tree that has seldom met a missing value sends it with the majority, or learns the outcome of
+    the few rows that lacked it. Either way, withholding the value would move the risk. So each tree
+    sees each optional feature missing in a fair share of its rows, and in the same share of both
+    classes: that a value is missing then says nothing of the label.
+    """
+
     def __init__(
         self, data: RankedRows, y: Ints, columns: Sequence[Column], least_share: float
     ) -> None:
@@ -283,7 +283,8 @@ class Blanker:
             if column.has_neutral_gaps and least_share:
                 missing = np.bincount(y, data.ranks[f] == 0, minlength=2) / class_sizes
                 chance = (max(least_share, *missing) - missing) / np.maximum(1 - missing, 1e-9)
-                self._chances[f] = np.minimum(chance * _STEPS, _STEPS - 1).astype(np.uint16)[y]
+                steps = np.minimum(chance * _CHANCE_STEPS, _CHANCE_STEPS - 1)
+                self._chances[f] = steps.astype(np.uint16)[y]
 
     @property
     def hides_any(self) -> bool:
@@ -296,11 +297,11 @@ class Blanker:
         d, n = self._data.ranks.shape
         ranks = np.repeat(self._data.ranks[:, None], trees, axis=1)
         for f, chances in self._chances.items():
-            ranks[f] *= rng.integers(_STEPS, size=(trees, n), dtype=np.uint16) >= chances
+            ranks[f] *= rng.integers(_CHANCE_STEPS, size=(trees, n), dtype=np.uint16) >= chances
         return replace(self._data, ranks=ranks.reshape(d, -1))
 
 
-def neutral_odds(
+def _neutral_odds(
     predict: Callable[[Floats], Floats], X: Floats, columns: Sequence[Column]
 ) -> Floats:
     """For each feature, the factor on the odds that keeps the mean risk when it is withheld.
@@ -322,7 +323,18 @@ def neutral_odds(
     return factors
 
 
-def make_monotone(trees: Trees, columns: Sequence[Column]) -> Trees:
+_PAIRS_AT_ONCE = 200_000  # of neighbouring leaves
+
+
+def _make_monotone(trees: Trees, columns: Sequence[Column]) -> Trees:
+    """Correct grown trees so that their answer never runs against a feature's direction.
+
+    Within a tree, leaf i comes before leaf j if a row can step from i's box into j's by raising
+    such a feature alone: the boxes touch along that feature, and overlap on every other. Carrying
+    maxima forward along these steps gives the lowest monotone tree above the grown one. Carrying
+    minima backward gives the highest one below it. Their mean is monotone too, and a leaf that
+    broke no order keeps its value.
+    """
     if not any(column.direction for column in columns):
         return trees
     leaves = leaves_of(trees, len(columns))

@@ -1,16 +1,14 @@
-"""Find the best CART split of many nodes at once, from one histogram.
+"""Grow CART trees together, a level at a time, so that each NumPy call works on many nodes.
 
-Each feature that a node has drawn is a slot, with a bin for each rank of that feature (0: missing).
-One pass drops every sample into its bins. Running sums over the bins in use then give what lies to
-the left of every possible cut:
+The best split of every node in a level comes from one histogram. Each feature that a node has drawn
+is a slot, with a bin for each rank of that feature (0: missing). One pass drops every sample into
+its bins. Running sums over the bins in use then give what lies to the left of every possible cut:
 
     rank            1  2  5  |  (next slot)
     weight          2  1  2
     positive        0  1  2
     left weight     2  3  5
     left positive   0  1  3     so the cut after rank 1 is pure on the left
-
-Grow several trees together, a level at a time, so that each NumPy call works on many nodes.
 """
 
 from collections.abc import Callable
@@ -83,28 +81,6 @@ class Tally(NamedTuple):
         )
 
 
-class BestSplits(NamedTuple):
-    """The best split of each node that has one."""
-
-    found: Bools  # for every node: whether any cut leaves enough rows on each side
-    feature: Ints
-    rank: Ints  # known values up to this rank go left
-    missing_left: Bools
-    left: Tally
-
-
-def impurity(weight: Floats, positive: Floats, criterion: Criterion) -> Floats:
-    """Weight times impurity, so that children's add up. Gini is halved: p (1 - p)."""
-    negative = weight - positive
-    if criterion == "gini":
-        return positive * negative / weight
-
-    def x_log_x(x: Floats) -> Floats:
-        return x * np.log(np.maximum(x, 1))  # weights are whole numbers
-
-    return x_log_x(weight) - x_log_x(positive) - x_log_x(negative)
-
-
 class BaggedRows(NamedTuple):
     """Training rows in trees, in order of their node."""
 
@@ -124,7 +100,85 @@ class BaggedRows(NamedTuple):
         return BaggedRows(self.row.take(index), self.code.take(index))
 
 
-def best_splits(
+class BestSplits(NamedTuple):
+    """The best split of each node that has one."""
+
+    found: Bools  # for every node: whether any cut leaves enough rows on each side
+    feature: Ints
+    rank: Ints  # known values up to this rank go left
+    missing_left: Bools
+    left: Tally
+
+
+def grow(
+    data: RankedRows,
+    y: Ints,
+    bags: Ints,
+    draw_features: Callable[[Ints], Ints],
+    max_depth: int,
+    min_leaf: int,
+    criterion: Criterion,
+) -> Trees:
+    """Grow one tree for each row of `bags` [trees, n], which counts the draws of each row.
+
+    `draw_features` takes the tree of each node and gives the features to try, [nodes, m].
+    `min_leaf` counts distinct rows.
+    """
+    samples = BaggedRows.of(data, bags, y)
+    order = np.arange(len(samples.row))  # which of them the current level holds, node by node
+    tree = np.arange(len(bags))
+    nodes = Tally(np.count_nonzero(bags, axis=1), bags.sum(axis=1) * 1.0, bags @ y * 1.0)
+
+    levels: list[dict[str, np.ndarray]] = []
+    numbered = 0
+    for depth in count():
+        level = _as_leaves(nodes)
+        levels.append(level)
+        numbered += len(tree)
+        mixed = (nodes.positive > 0) & (nodes.positive < nodes.weight)
+        is_open = mixed & (nodes.rows >= 2 * min_leaf)
+        if depth == max_depth or not is_open.any():
+            break
+        samples = samples.at(order[np.repeat(is_open, nodes.rows)])
+        nodes, tree = nodes.at(is_open), tree[is_open]
+        splits = _best_splits(data, samples, nodes, draw_features(tree), min_leaf, criterion)
+        found = splits.found
+
+        # The next level is all the left children, then all the right ones.
+        parents = np.flatnonzero(is_open)[found]
+        level["feature"][parents] = splits.feature
+        level["cut"][parents] = data.cuts[splits.feature, splits.rank]
+        level["missing_left"][parents] = splits.missing_left
+        level["left"][parents] = numbered + np.arange(len(parents))
+        level["right"][parents] = numbered + len(parents) + np.arange(len(parents))
+
+        if not found.all():
+            samples, nodes = samples.at(np.flatnonzero(found.repeat(nodes.rows))), nodes.at(found)
+        rank = data.ranks_of(samples.row, splits.feature, nodes.rows)
+        goes_left = rank <= np.repeat(splits.rank.astype(rank.dtype), nodes.rows)
+        goes_left &= (rank > 0) | np.repeat(splits.missing_left, nodes.rows)
+        order = np.concatenate([np.flatnonzero(goes_left), np.flatnonzero(~goes_left)])
+        nodes = splits.left.concat(nodes.minus(splits.left))
+        tree = np.tile(tree[found], 2)
+
+    columns = {name: np.concatenate([level[name] for level in levels]) for name in levels[0]}
+    return Trees(roots=np.arange(len(bags), dtype=np.int32), **columns)
+
+
+def _as_leaves(nodes: Tally) -> dict[str, np.ndarray]:
+    size = len(nodes.rows)
+    return {
+        "feature": np.full(size, LEAF, np.int32),
+        "cut": np.zeros(size),
+        "missing_left": np.zeros(size, np.bool_),
+        "left": np.zeros(size, np.int32),
+        "right": np.zeros(size, np.int32),
+        "value": nodes.positive / nodes.weight,
+        "cover": nodes.weight,
+    }
+
+
+def _best_splits(
     data: RankedRows,
     samples: BaggedRows,
     nodes: Tally,
@@ -158,9 +212,9 @@ def best_splits(
     cuts = np.arange(sizes.sum()) + np.repeat(low - offsets, sizes)
     left_weight = sums.weight.take(cuts) - before.weight.repeat(sizes)
     left_positive = sums.positive.take(cuts) - before.positive.repeat(sizes)
-    costs = impurity(left_weight, left_positive, criterion)
+    costs = _impurity(left_weight, left_positive, criterion)
     right_weight = whole.weight.repeat(sizes) - left_weight
-    costs += impurity(right_weight, whole.positive.repeat(sizes) - left_positive, criterion)
+    costs += _impurity(right_weight, whole.positive.repeat(sizes) - left_positive, criterion)
 
     found = sizes.reshape(count, -1).any(axis=1)
     best = _first_minima(costs, offsets[:: 2 * m][found])
@@ -169,10 +223,22 @@ def best_splits(
     # A node that saw no missing value sends them with the majority.
     larger = 2 * left.weight >= nodes.weight[found]
     missing_left = np.where(has_missing[slot], run % 2 == 0, larger)
-    # Cut in the middle of the gap to the next value that the node holds.
+    # Cut midway to the next value that the node holds.
     rank, following = used[cut - 1] - first_bin[slot], used[cut] - first_bin[slot]
     middle = (rank + following - 1) // 2 * (rank > 0)
     return BestSplits(found, drawn.ravel()[slot], middle, missing_left, left)
+
+
+def _impurity(weight: Floats, positive: Floats, criterion: Criterion) -> Floats:
+    """Weight times impurity, so that children's add up. Gini is halved: p (1 - p)."""
+    negative = weight - positive
+    if criterion == "gini":
+        return positive * negative / weight
+
+    def x_log_x(x: Floats) -> Floats:
+        return x * np.log(np.maximum(x, 1))  # weights are whole numbers
+
+    return x_log_x(weight) - x_log_x(positive) - x_log_x(negative)
 
 
 def _running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
@@ -216,71 +282,3 @@ def _first_minima(values: Floats, starts: Ints) -> Ints:
     lowest = np.repeat(np.minimum.reduceat(values, starts), np.diff(starts, append=len(values)))
     hits = np.flatnonzero(values == lowest)
     return hits[hits.searchsorted(starts)]
-
-
-def grow(
-    data: RankedRows,
-    y: Ints,
-    bags: Ints,
-    draw_features: Callable[[Ints], Ints],
-    max_depth: int,
-    min_leaf: int,
-    criterion: Criterion,
-) -> Trees:
-    """Grow one tree for each row of `bags` [trees, n], which counts the draws of each row.
-
-    `draw_features` takes the tree of each node and gives the features to try, [nodes, m].
-    `min_leaf` counts distinct rows.
-    """
-    samples = BaggedRows.of(data, bags, y)
-    order = np.arange(len(samples.row))  # which of them the current level holds, node by node
-    tree = np.arange(len(bags))
-    nodes = Tally(np.count_nonzero(bags, axis=1), bags.sum(axis=1) * 1.0, bags @ y * 1.0)
-
-    levels: list[dict[str, np.ndarray]] = []
-    numbered = 0
-    for depth in count():
-        level = _as_leaves(nodes)
-        levels.append(level)
-        numbered += len(tree)
-        mixed = (nodes.positive > 0) & (nodes.positive < nodes.weight)
-        is_open = mixed & (nodes.rows >= 2 * min_leaf)
-        if depth == max_depth or not is_open.any():
-            break
-        samples = samples.at(order[np.repeat(is_open, nodes.rows)])
-        nodes, tree = nodes.at(is_open), tree[is_open]
-        splits = best_splits(data, samples, nodes, draw_features(tree), min_leaf, criterion)
-        found = splits.found
-
-        # The next level is all the left children, then all the right ones.
-        parents = np.flatnonzero(is_open)[found]
-        level["feature"][parents] = splits.feature
-        level["cut"][parents] = data.cuts[splits.feature, splits.rank]
-        level["missing_left"][parents] = splits.missing_left
-        level["left"][parents] = numbered + np.arange(len(parents))
-        level["right"][parents] = numbered + len(parents) + np.arange(len(parents))
-
-        if not found.all():
-            samples, nodes = samples.at(np.flatnonzero(found.repeat(nodes.rows))), nodes.at(found)
-        rank = data.ranks_of(samples.row, splits.feature, nodes.rows)
-        goes_left = rank <= np.repeat(splits.rank.astype(rank.dtype), nodes.rows)
-        goes_left &= (rank > 0) | np.repeat(splits.missing_left, nodes.rows)
-        order = np.concatenate([np.flatnonzero(goes_left), np.flatnonzero(~goes_left)])
-        nodes = splits.left.concat(nodes.minus(splits.left))
-        tree = np.tile(tree[found], 2)
-
-    columns = {name: np.concatenate([level[name] for level in levels]) for name in levels[0]}
-    return Trees(roots=np.arange(len(bags), dtype=np.int32), **columns)
-
-
-def _as_leaves(nodes: Tally) -> dict[str, np.ndarray]:
-    size = len(nodes.rows)
-    return {
-        "feature": np.full(size, LEAF, np.int32),
-        "cut": np.zeros(size),
-        "missing_left": np.zeros(size, np.bool_),
-        "left": np.zeros(size, np.int32),
-        "right": np.zeros(size, np.int32),
-        "value": nodes.positive / nodes.weight,
-        "cover": nodes.weight,
-    }

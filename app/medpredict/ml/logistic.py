@@ -1,20 +1,13 @@
-"""The design matrix of a logistic regression, and the way back from its coefficients to features.
+"""Logistic regression, with everything that it does to a value inside the fitted model.
 
-Its columns are: each feature standardised; if there are knots, each again as 0.7 max(z, 0); a 0 or
-1 for each level of each category; a 0 or 1 for each informative gap; and the intercept. The first
-three are centred, so a missing value is a 0 and pulls no coefficient either way.
-
-What the logistic models share: log-odds that are an intercept plus one term for each feature.
-
-Logistic regression, with everything that it does to a value inside the fitted model.
-
-The log-odds are an intercept plus one contribution for each feature. For a number x,
+The log-odds are an intercept plus one term for each feature. `SumOfTerms` scores and explains any
+model of that form, including the one in `additive.py`. In the plain model here, for a number x,
 
     z = (t(x) - mean) / scale        where t is the log, the square root or nothing
-    contribution = weight * z + knot_weight * max(z, 0) - centre
+    term = weight * z + knot_weight * max(z, 0) - centre
 
-so it is a straight line that may bend once, at the mean, and `centre` makes it average 0 in
-training. A category contributes the effect of its level. The fit maximises the log-likelihood less
+so it is a straight line that may have one knot, at the mean, and `centre` makes it average 0 in
+training. A category's term is the effect of its level. The fit maximises the log-likelihood less
 |coefficients|^2 / 2C.
 """
 
@@ -35,30 +28,134 @@ from medpredict.ml.solvers import shift_to_mean, sigmoid
 Transform = Literal["none", "sqrt", "log"]
 
 _MOST_COEFFICIENTS, _MOST_VALUES = 2500, 250_000_000
-_KNOT_SCALE = 0.7  # below 1, so that the penalty holds a bend back more than a slope
+_KNOT_SCALE = 0.7  # below 1, so that the penalty holds a change of slope back more than a slope
 LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
 
 
-def require_room(rows: int, coefficients: int) -> None:
-    if coefficients > _MOST_COEFFICIENTS or rows * coefficients > _MOST_VALUES:
-        raise LimitError(
-            f"This logistic model would have {coefficients:,} coefficients and {rows:,} rows. It "
-            f"can have {_MOST_COEFFICIENTS:,} coefficients, and {_MOST_VALUES:,} in coefficients "
-            'times rows. Merge levels, drop features, or set algorithm = "forest".'
-        )
+class SumOfTerms(ABC):
+    """A number's term is its weighted segments less its centre. A category's is its level's."""
+
+    explanation_unit: ClassVar[Unit] = "log_odds"
+    gap_rule: ClassVar[str] = (
+        "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean "
+        "risk as it is."
+    )
+
+    centre: Floats  # [d]
+    level_effects: list[Floats]  # for each feature; empty for a number
+    if_missing: Floats  # [d], the term of a value that was not measured
+    intercept: float
+
+    @abstractmethod
+    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """From columns [d, n]: each segment's slopes [d], and its values [d, n] in C order.
+
+        The values are finite even where a column has a missing value.
+        """
+
+    def predict(self, X: Floats) -> Floats:
+        return sigmoid(self.log_odds(X))
+
+    def log_odds(self, X: Floats) -> Floats:
+        """Features are added in their order, so a row gets the same last bit in any batch."""
+        if len(X) == 1:  # NumPy would add a lone row's values in another order.
+            return self.log_odds(X.repeat(2, axis=0))[:1]
+        total = np.full(len(X), self._base)
+        for rows in row_blocks(X):
+            columns, part = X[rows].T, total[rows]
+            for slopes, values in self.segments(columns):
+                part += np.einsum("f,fn->n", slopes, values)
+            for f, effects in self._level_tables.items():
+                part += level_values(effects, columns[f])
+            if np.count_nonzero(missing := np.isnan(columns)):
+                is_missing = missing.astype(np.float64, order="C")
+                part += np.einsum("f,fn->n", self._missing_terms, is_missing)
+        return total
+
+    def explain(self, X: Floats) -> tuple[float, Floats]:
+        """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
+        return self.intercept, np.where(np.isnan(X), self.if_missing, self._terms(X.T).T)
+
+    def neutral_missing_terms(self, X: Floats, columns: Sequence[Column]) -> Floats:
+        """For each optional feature, the term that keeps the mean risk when it is withheld.
+
+        It is near 0, but not 0: the risk at the mean log-odds is not the mean of the risks.
+        """
+        neutral = np.zeros(len(columns))
+        optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
+        if not optional:
+            return neutral
+        base, terms = self.explain(X)
+        log_odds = base + terms.sum(axis=1)
+        for f in optional:
+            known = ~np.isnan(X[:, f])
+            if terms[known, f].any():
+                mean_risk = float(sigmoid(log_odds[known]).mean())
+                neutral[f] = shift_to_mean(log_odds[known] - terms[known, f], mean_risk)
+        return neutral
+
+    def _terms(self, columns: Floats) -> Floats:
+        terms = np.zeros(columns.shape) - self.centre[:, None]
+        for slopes, values in self.segments(columns):
+            terms += slopes[:, None] * values
+        for f, effects in self._level_tables.items():
+            terms[f] += level_values(effects, columns[f])
+        return terms
+
+    @cached_property
+    def _base(self) -> float:
+        return self.intercept - float(self.centre.sum())
+
+    @cached_property
+    def _missing_terms(self) -> Floats:
+        """What turns the term that the segments give a missing value into `if_missing`."""
+        return self.if_missing - self._terms(np.full((len(self.centre), 1), np.nan))[:, 0]
+
+    @cached_property
+    def _level_tables(self) -> dict[int, Floats]:
+        return {f: np.append(each, 0) for f, each in enumerate(self.level_effects) if len(each)}
 
 
-def transformed(X: Floats, transform: Transform, offset: Floats) -> Floats:
-    """A new array, in C order."""
-    values: Floats = np.add(X, offset, order="C")
-    if transform == "log":
-        np.log(values, out=values)
-    elif transform == "sqrt":
-        np.sqrt(values, out=values)
-    return values
+@dataclass(frozen=True)
+class Logistic(SumOfTerms):
+    algorithm: ClassVar[str] = "logistic regression"
+    importance_kind: ClassVar[str] = "standardised weight"
+
+    transform: Transform
+    offset: Floats  # [d], added before a log is taken
+    mean: Floats  # [d], of the transformed training rows
+    scale: Floats  # [d]
+    weights: Floats  # [d]
+    knot_weights: Floats  # [d]
+    centre: Floats
+    level_effects: list[Floats]
+    if_missing: Floats
+    intercept: float
+    importances: Floats  # [d], the spread of each contribution, with the sign of its trend
+
+    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
+        offset, mean, slope_below, slope_above = self._lines
+        centred = _transformed(columns, self.transform, offset)
+        centred -= mean
+        zeros = np.zeros(columns.shape[1])  # NumPy compares with an array faster than with a number
+        yield slope_below, np.fmin(centred, zeros)
+        yield slope_above, np.fmax(centred, zeros, out=centred)
+
+    @cached_property
+    def _lines(self) -> tuple[Floats, ...]:
+        slopes = self.weights / self.scale, (self.weights + self.knot_weights) / self.scale
+        return self.offset[:, None], self.mean[:, None], *slopes
 
 
-class Design:
+class _DesignMatrix:
+    """The matrix that the solvers see, and the way back from its coefficients to features.
+
+    Its columns are: each feature standardised; if there are knots, each again as 0.7 max(z, 0); a 0
+    or 1 for each level of each category; a 0 or 1 for each feature whose absence is informative;
+    and the intercept. The first three are centred, so a missing value is a 0 and pulls no
+    coefficient either way.
+    """
+
     def __init__(
         self, X: Floats, columns: Sequence[Column], transform: Transform, knots: bool
     ) -> None:
@@ -74,7 +171,7 @@ class Design:
         if transform == "log":
             self.offset = LOG_OFFSET * self._mean_of(X.copy() if missing.any() else X)
             self.offset[self.offset <= 0] = 1
-        Z = transformed(X, transform, self.offset)
+        Z = _transformed(X, transform, self.offset)
         Z[:, [column.levels > 0 for column in columns]] = 0
         self.mean = self._centre(Z)
         self.scale = np.sqrt(np.einsum("ij,ij->j", Z, Z) / self._known)
@@ -88,8 +185,8 @@ class Design:
         ]
         levels = [block for block, _ in self._levels if block.size]
         self._informative = np.flatnonzero([column.informative_gaps for column in columns])
-        gaps = missing[:, self._informative]
-        self.matrix = np.concatenate([*self._blocks, *levels, gaps, np.ones((n, 1))], axis=1)
+        absent = missing[:, self._informative]
+        self.matrix = np.concatenate([*self._blocks, *levels, absent, np.ones((n, 1))], axis=1)
         # The sign that each coefficient must have, or 0 if it is free.
         self.signs = np.zeros(self.matrix.shape[1])
         self.signs[: d * len(self._blocks)] = np.tile(self._directions, len(self._blocks))
@@ -140,7 +237,7 @@ class Design:
             start += len(shares)
         return effects
 
-    def gap_effects(self, coefficients: Floats) -> Floats:
+    def missing_effects(self, coefficients: Floats) -> Floats:
         effects = np.zeros(len(self.mean))
         effects[self._informative] = coefficients[-1 - len(self._informative) : -1]
         return effects
@@ -159,129 +256,6 @@ class Design:
             if len(shares):
                 spread[f] = np.sqrt(shares @ effects**2)
         return spread
-
-
-def indicators(values: Floats, levels: int) -> tuple[Floats, Floats]:
-    """A centred column for each level, and the share of the known values that each level has."""
-    if not levels:
-        return np.empty((0, 0)), np.empty(0)
-    is_level: Bools = values[:, None] == np.arange(levels)
-    shares = is_level.sum(axis=0) / max(is_level.sum(), 1)
-    return (is_level - shares) * ~np.isnan(values)[:, None], shares
-
-
-class SumOfTerms(ABC):
-    """A number's term is its weighted segments less its centre. A category's is its level's."""
-
-    explanation_unit: ClassVar[Unit] = "log_odds"
-    gap_rule: ClassVar[str] = (
-        "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean "
-        "risk as it is."
-    )
-
-    centre: Floats  # [d]
-    level_effects: list[Floats]  # for each feature; empty for a number
-    if_missing: Floats  # [d], the term of a value that was not measured
-    intercept: float
-
-    @abstractmethod
-    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """From columns [d, n]: each segment's slopes [d], and its values [d, n] in C order.
-
-        The values are finite even where a column has a gap.
-        """
-
-    def predict(self, X: Floats) -> Floats:
-        return sigmoid(self.log_odds(X))
-
-    def log_odds(self, X: Floats) -> Floats:
-        """Features are added in their order, so a row gets the same last bit in any batch."""
-        if len(X) == 1:  # NumPy would add a lone row's values in another order.
-            return self.log_odds(X.repeat(2, axis=0))[:1]
-        total = np.full(len(X), self._base)
-        for rows in row_blocks(X):
-            columns, part = X[rows].T, total[rows]
-            for slopes, values in self.segments(columns):
-                part += np.einsum("f,fn->n", slopes, values)
-            for f, effects in self._level_tables.items():
-                part += level_values(effects, columns[f])
-            if np.count_nonzero(gaps := np.isnan(columns)):
-                part += np.einsum("f,fn->n", self._gap_terms, gaps.astype(np.float64, order="C"))
-        return total
-
-    def explain(self, X: Floats) -> tuple[float, Floats]:
-        """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
-        return self.intercept, np.where(np.isnan(X), self.if_missing, self._terms(X.T).T)
-
-    def neutral_gaps(self, X: Floats, columns: Sequence[Column]) -> Floats:
-        """For each optional feature, the term that keeps the mean risk when it is withheld.
-
-        It is near 0, but not 0: the risk at the mean log-odds is not the mean of the risks.
-        """
-        neutral = np.zeros(len(columns))
-        optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
-        if not optional:
-            return neutral
-        base, terms = self.explain(X)
-        log_odds = base + terms.sum(axis=1)
-        for f in optional:
-            known = ~np.isnan(X[:, f])
-            if terms[known, f].any():
-                mean_risk = float(sigmoid(log_odds[known]).mean())
-                neutral[f] = shift_to_mean(log_odds[known] - terms[known, f], mean_risk)
-        return neutral
-
-    def _terms(self, columns: Floats) -> Floats:
-        terms = np.zeros(columns.shape) - self.centre[:, None]
-        for slopes, values in self.segments(columns):
-            terms += slopes[:, None] * values
-        for f, effects in self._level_tables.items():
-            terms[f] += level_values(effects, columns[f])
-        return terms
-
-    @cached_property
-    def _base(self) -> float:
-        return self.intercept - float(self.centre.sum())
-
-    @cached_property
-    def _gap_terms(self) -> Floats:
-        """What turns the term that the segments give a gap into `if_missing`."""
-        return self.if_missing - self._terms(np.full((len(self.centre), 1), np.nan))[:, 0]
-
-    @cached_property
-    def _level_tables(self) -> dict[int, Floats]:
-        return {f: np.append(each, 0) for f, each in enumerate(self.level_effects) if len(each)}
-
-
-@dataclass(frozen=True)
-class Logistic(SumOfTerms):
-    algorithm: ClassVar[str] = "logistic regression"
-    importance_kind: ClassVar[str] = "standardised weight"
-
-    transform: Transform
-    offset: Floats  # [d], added before a log is taken
-    mean: Floats  # [d], of the transformed training rows
-    scale: Floats  # [d]
-    weights: Floats  # [d]
-    knot_weights: Floats  # [d]
-    centre: Floats
-    level_effects: list[Floats]
-    if_missing: Floats
-    intercept: float
-    importances: Floats  # [d], the spread of each contribution, with the sign of its trend
-
-    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
-        offset, mean, slope_below, slope_above = self._lines
-        centred = transformed(columns, self.transform, offset)
-        centred -= mean
-        zeros = np.zeros(columns.shape[1])  # NumPy compares with an array faster than with a number
-        yield slope_below, np.fmin(centred, zeros)
-        yield slope_above, np.fmax(centred, zeros, out=centred)
-
-    @cached_property
-    def _lines(self) -> tuple[Floats, ...]:
-        slopes = self.weights / self.scale, (self.weights + self.knot_weights) / self.scale
-        return self.offset[:, None], self.mean[:, None], *slopes
 
 
 @dataclass(frozen=True)
@@ -308,7 +282,7 @@ class LogisticRecipe:
             raise InputError(
                 f"The transform {self.transform} needs features that cannot be negative."
             )
-        design = Design(X, columns, self.transform, self.knots)
+        design = _DesignMatrix(X, columns, self.transform, self.knots)
         coefficients = self._solve_with_signs(design, y.astype(np.float64), rng)
         model = Logistic(
             self.transform,
@@ -317,13 +291,15 @@ class LogisticRecipe:
             design.scale,
             *design.lines(coefficients),
             design.level_effects(coefficients),
-            if_missing=design.gap_effects(coefficients),
+            if_missing=design.missing_effects(coefficients),
             intercept=float(coefficients[-1]),
             importances=design.importances(coefficients),
         )
-        return replace(model, if_missing=model.if_missing + model.neutral_gaps(X, columns))
+        return replace(model, if_missing=model.if_missing + model.neutral_missing_terms(X, columns))
 
-    def _solve_with_signs(self, design: Design, y: Floats, rng: np.random.Generator) -> Floats:
+    def _solve_with_signs(
+        self, design: _DesignMatrix, y: Floats, rng: np.random.Generator
+    ) -> Floats:
         """While a slope runs against its feature's direction, hold the worst at 0 and refit."""
         is_free = np.ones(len(design.signs), np.bool_)
         while True:
@@ -353,3 +329,31 @@ class LogisticRecipe:
                 "step, more iterations, or Newton's method."
             )
         return w
+
+
+def require_room(rows: int, coefficients: int) -> None:
+    if coefficients > _MOST_COEFFICIENTS or rows * coefficients > _MOST_VALUES:
+        raise LimitError(
+            f"This logistic model would have {coefficients:,} coefficients and {rows:,} rows. It "
+            f"can have {_MOST_COEFFICIENTS:,} coefficients, and {_MOST_VALUES:,} in coefficients "
+            'times rows. Merge levels, drop features, or set algorithm = "forest".'
+        )
+
+
+def indicators(values: Floats, levels: int) -> tuple[Floats, Floats]:
+    """A centred column for each level, and the share of the known values that each level has."""
+    if not levels:
+        return np.empty((0, 0)), np.empty(0)
+    is_level: Bools = values[:, None] == np.arange(levels)
+    shares = is_level.sum(axis=0) / max(is_level.sum(), 1)
+    return (is_level - shares) * ~np.isnan(values)[:, None], shares
+
+
+def _transformed(X: Floats, transform: Transform, offset: Floats) -> Floats:
+    """A new array, in C order."""
+    values: Floats = np.add(X, offset, order="C")
+    if transform == "log":
+        np.log(values, out=values)
+    elif transform == "sqrt":
+        np.sqrt(values, out=values)
+    return values

@@ -1,7 +1,4 @@
-"""Open an ONNX graph, if it can reach nothing outside itself.
-
-A model that was fitted elsewhere, and is run by ONNX Runtime.
-"""
+"""A model that was fitted elsewhere, and is run by ONNX Runtime."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -13,11 +10,8 @@ import numpy as np
 from medpredict.errors import InputError, quoted, require_extra
 from medpredict.ml.arrays import Floats, blocks, level_values
 from medpredict.ml.equation import SMALLEST_RISK, as_numbers
-from medpredict.ml.estimator import Unit
-from medpredict.ml.shapley import explain_by_walks
+from medpredict.ml.estimator import Unit, permutation_shapley
 from medpredict.ml.solvers import logit
-
-_STANDARD_DOMAINS = "", "ai.onnx", "ai.onnx.ml"
 
 DTYPES: dict[str, Any] = {
     "tensor(float)": np.float32,
@@ -27,6 +21,7 @@ DTYPES: dict[str, Any] = {
     "tensor(string)": object,
 }
 
+_STANDARD_DOMAINS = "", "ai.onnx", "ai.onnx.ml"
 _ROWS_AT_ONCE = 4096
 _ROUNDING = 1e-5  # of single precision, by which a sum of leaves can pass 0 or 1
 
@@ -35,63 +30,6 @@ class Graph(NamedTuple):
     session: Any  # of ONNX Runtime
     classes: list[str]  # a classifier's, in the order of its probabilities, if it names them
     words: set[str]  # all the text that it holds, such as the levels of its categories
-
-
-def open_graph(content: bytes) -> Graph:
-    require_extra("onnx", "An ONNX model")
-    import onnx
-    import onnxruntime
-
-    try:
-        model = onnx.load_model_from_string(content)
-    except Exception:
-        raise InputError("onnx: it is not an ONNX file, or it is damaged.") from None
-    classes, words = list[str](), set[str]()
-    for part in _parts(model):
-        if isinstance(part, onnx.TensorProto):
-            if part.external_data or part.data_location:
-                raise InputError("onnx: its weights are in another file. Save it as one file.")
-            words.update(map(_text, part.string_data))
-        elif isinstance(part, onnx.NodeProto):
-            if part.domain not in _STANDARD_DOMAINS or part.op_type == "Loop":
-                raise InputError(
-                    f"onnx: it uses {quoted(part.op_type)}. Only the standard operators are run, "
-                    "and not Loop, which need never end."
-                )
-        elif isinstance(part, onnx.AttributeProto):
-            words.update(map(_text, part.strings))
-            if part.name.startswith("classlabels_"):
-                classes = [*map(_text, part.strings), *map(str, part.ints)]
-
-    # A classifier's default output is a dict for each row. The matrix behind it is far quicker.
-    for node in (node for node in model.graph.node if node.op_type == "ZipMap"):
-        for output in (each for each in model.graph.output if each.name in node.output):
-            output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, 1, None))
-            node.CopyFrom(onnx.helper.make_node("Cast", node.input, node.output, to=1))
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # The server has its own workers.
-    options.log_severity_level = 4  # Its messages can quote a patient's value.
-    try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
-    except Exception as error:
-        raise InputError(f"onnx: ONNX Runtime cannot load it. {str(error)[:300]}") from None
-    return Graph(session, classes, words)
-
-
-def _parts(message: Any) -> Iterator[Any]:
-    """Every message inside this one, in subgraphs and functions too."""
-    for field, value in message.ListFields():
-        if field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                yield part
-                yield from _parts(part)
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -105,7 +43,7 @@ class OnnxModel:
     output: str
     column: int  # of the output, which has the risk of the disease
     levels: list[list[str]]  # for each feature; empty for a number
-    fills: Floats  # [d], the value in place of a gap, or NaN
+    fills: Floats  # [d], the value in place of a missing one, or NaN
     reference: Floats  # [d], the patient that explanations start from
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,7 +60,7 @@ class OnnxModel:
         return logit(self.predict(X), SMALLEST_RISK)
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
-        return explain_by_walks(self._risk, self.reference, X)
+        return permutation_shapley(self._risk, self.reference, X)
 
     def feed(self, X: Floats) -> dict[str, np.ndarray]:
         """The rows as the graph's inputs take them."""
@@ -174,3 +112,61 @@ class OnnxModel:
             shape = (-1,) if len(each.shape) == 1 else (-1, len(features))
             feeds.append((each.name, dtype, shape, np.array(features), tables))
         return feeds
+
+
+def open_graph(content: bytes) -> Graph:
+    """Load a graph, unless it could reach outside itself or run for ever."""
+    require_extra("onnx", "An ONNX model")
+    import onnx
+    import onnxruntime
+
+    try:
+        model = onnx.load_model_from_string(content)
+    except Exception:
+        raise InputError("onnx: it is not an ONNX file, or it is damaged.") from None
+    classes, words = list[str](), set[str]()
+    for part in _nested_messages(model):
+        if isinstance(part, onnx.TensorProto):
+            if part.external_data or part.data_location:
+                raise InputError("onnx: its weights are in another file. Save it as one file.")
+            words.update(map(_decoded, part.string_data))
+        elif isinstance(part, onnx.NodeProto):
+            if part.domain not in _STANDARD_DOMAINS or part.op_type == "Loop":
+                raise InputError(
+                    f"onnx: it uses {quoted(part.op_type)}. Only the standard operators are run, "
+                    "and not Loop, which need never end."
+                )
+        elif isinstance(part, onnx.AttributeProto):
+            words.update(map(_decoded, part.strings))
+            if part.name.startswith("classlabels_"):
+                classes = [*map(_decoded, part.strings), *map(str, part.ints)]
+
+    # A classifier's default output is a dict for each row. The matrix behind it is far quicker.
+    for node in (node for node in model.graph.node if node.op_type == "ZipMap"):
+        for output in (each for each in model.graph.output if each.name in node.output):
+            output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, 1, None))
+            node.CopyFrom(onnx.helper.make_node("Cast", node.input, node.output, to=1))
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # The server has its own workers.
+    options.log_severity_level = 4  # Its messages can quote a patient's value.
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:
+        raise InputError(f"onnx: ONNX Runtime cannot load it. {str(error)[:300]}") from None
+    return Graph(session, classes, words)
+
+
+def _nested_messages(message: Any) -> Iterator[Any]:
+    """Every message inside this one, in subgraphs and functions too."""
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield part
+                yield from _nested_messages(part)
+
+
+def _decoded(raw: bytes) -> str:
+    return raw.decode(errors="replace")

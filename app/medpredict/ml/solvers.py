@@ -1,4 +1,4 @@
-"""Three ways to maximise the penalised log-likelihood of a logistic model.
+"""The logistic function, and three ways to maximise a logistic model's penalised log-likelihood.
 
 With z = X w and p = sigmoid(z), and a penalty that is given for each weight:
 
@@ -13,7 +13,7 @@ Each solver starts from the `w` that it is given.
 import numpy as np
 
 from medpredict.errors import MedpredictError
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, blocks
 
 RowWeights = Floats | float
 
@@ -36,6 +36,11 @@ def logit(p: Floats, floor: float = 1e-6) -> Floats:
     return np.log(p / (1 - p))
 
 
+def softplus(z: Floats) -> Floats:
+    """log(1 + e^z), in a form that cannot overflow."""
+    return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+
+
 def shift_to_mean(log_odds: Floats, mean: float, weights: Floats | None = None) -> float:
     """What to add to all the log-odds so that their probabilities have this mean."""
     shift = 0.0
@@ -51,8 +56,7 @@ def shift_to_mean(log_odds: Floats, mean: float, weights: Floats | None = None) 
 
 def objective(X: Floats, y: Floats, w: Floats, penalty: Floats, counts: RowWeights = 1) -> float:
     z = X @ w
-    log_one_plus_exp = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
-    return float((counts * y) @ z - (counts * log_one_plus_exp).sum() - penalty @ w**2 / 2)
+    return float((counts * y) @ z - (counts * softplus(z)).sum() - penalty @ w**2 / 2)
 
 
 def gradient(X: Floats, y: Floats, w: Floats, penalty: Floats) -> Floats:
@@ -106,8 +110,8 @@ def derivatives(
     p = sigmoid(X @ w)
     root = np.sqrt(counts * p * (1 - p))[:, None]
     curvature = np.diag(penalty)
-    for start in range(0, len(y), _BLOCK):
-        scaled = X[start : start + _BLOCK] * root[start : start + _BLOCK]
+    for rows in blocks(len(y), _BLOCK):
+        scaled = X[rows] * root[rows]
         curvature += scaled.T @ scaled
     return (counts * (y - p)) @ X - penalty * w, curvature
 

@@ -1,17 +1,7 @@
-"""Decision trees as flat arrays, and the two plain ways to read them: by walking, or by leaf.
+"""Decision trees once they are grown: how they are stored, scored and explained.
 
-Score a forest without walking it, after QuickScorer (Lucchese and others, SIGIR 2015).
-
-Give each leaf one bit of a 64-bit word. For each interval of each feature, tabulate the leaves
-whose box holds it. With leaves A (glucose <= 120), B (glucose > 120, age <= 30) and C (the rest):
-
-                      CBA
-    glucose > 120     110
-    age <= 30         011
-    AND               010   only B is left
-
-So a row costs one binary search and one table row a feature, for all trees at once. A tree of
-more than 64 leaves takes several words, of which all but one come out as zero.
+`Trees` holds the nodes as flat arrays, which can be walked. `Leaves` holds the same trees as boxes,
+and from those `BitmaskScorer` and `ShapleyExplainer` build their lookup tables.
 """
 
 from dataclasses import dataclass, fields
@@ -22,10 +12,6 @@ import numpy as np
 from medpredict.ml.arrays import Bools, Floats, Ints, blocks
 
 LEAF = -1
-
-_BITS = 64
-_ONE = np.uint64(1)
-_WORDS_IN_CACHE = 12_800
 
 
 @dataclass(frozen=True)
@@ -115,15 +101,9 @@ class Leaves:
         return inside
 
 
-def edges_of(trees: Trees, d: int) -> list[Floats]:
-    cuts = (np.sort(trees.cut.compress(trees.feature == f)) for f in range(d))
-    ends = (np.append(each, np.inf) for each in cuts)
-    return [each[np.append(each[:-1] < each[1:], True)] for each in ends]  # np.unique loads slowly
-
-
 def leaves_of(trees: Trees, d: int) -> Leaves:
     """Start each root with the whole space, and narrow the boxes a level at a time."""
-    edges = edges_of(trees, d)
+    edges = _edges_of(trees, d)
     n = len(trees.feature)
     cut_number = np.zeros(n, np.int16)  # growth makes at most about a thousand cuts a feature
     for f, cuts in enumerate(edges):
@@ -160,13 +140,33 @@ def leaves_of(trees: Trees, d: int) -> Leaves:
     return Leaves(edges, leaves, tree[leaves], trees.value[leaves], *boxes)
 
 
-def table_bytes(trees: Trees, d: int) -> int:
-    """An upper bound on the size of the table, found without building it."""
-    words = len(trees.roots) + int((trees.feature == LEAF).sum()) // _BITS
-    return 8 * words * sum(len(edges) + 1 for edges in edges_of(trees, d))
+def _edges_of(trees: Trees, d: int) -> list[Floats]:
+    cuts = (np.sort(trees.cut.compress(trees.feature == f)) for f in range(d))
+    ends = (np.append(each, np.inf) for each in cuts)
+    return [each[np.append(each[:-1] < each[1:], True)] for each in ends]  # np.unique loads slowly
+
+
+_BITS = 64
+_ONE = np.uint64(1)
+_WORDS_IN_CACHE = 12_800
 
 
 class BitmaskScorer:
+    """Scores a forest without walking it, after QuickScorer (Lucchese and others, SIGIR 2015).
+
+    Give each leaf one bit of a 64-bit word. For each interval of each feature, tabulate the leaves
+    whose box holds it. With leaves A (glucose <= 120), B (glucose > 120, age <= 30) and C (the
+    rest):
+
+                          CBA
+        glucose > 120     110
+        age <= 30         011
+        AND               010   only B is left
+
+    So a row costs one binary search and one table row a feature, for all trees at once. A tree of
+    more than 64 leaves takes several words, of which all but one come out as zero.
+    """
+
     def __init__(self, leaves: Leaves) -> None:
         counts = np.bincount(leaves.tree)
         words_of_tree = -(-counts // _BITS)
@@ -202,3 +202,110 @@ class BitmaskScorer:
             slots = np.bitwise_count(reached) + self._first_slot
             np.add.reduce(self._values.take(slots), axis=1, out=total[block])
         return total
+
+
+def table_bytes(trees: Trees, d: int) -> int:
+    """An upper bound on the size of a `BitmaskScorer`'s table, found without building it."""
+    words = len(trees.roots) + int((trees.feature == LEAF).sum()) // _BITS
+    return 8 * words * sum(len(edges) + 1 for edges in _edges_of(trees, d))
+
+
+_MAX_SHAPLEY_BYTES = 96 << 20
+_PAIRS_IN_CACHE = 16_384  # of a row and a leaf
+_ROWS_AT_ONCE = 512
+
+
+class ShapleyExplainer:
+    """Exact path-dependent Shapley values of a forest (Lundberg and others, 2020), leaf by leaf.
+
+    For one leaf of value v, let z[j] be the share of cover that its path's splits on feature j let
+    through, and o[j] be 1 if the row passes those splits, else 0. Knowing only the features in S,
+    the leaf adds v prod(o[j] if j in S else z[j]) to the expected answer. The Shapley weight of a
+    coalition of size s is the integral of t^s (1 - t)^(d - 1 - s) over [0, 1], so the sum over all
+    coalitions folds into
+
+        phi[i] = v (o[i] - z[i]) integral(prod(t o[j] + (1 - t) z[j] for j != i) dt)
+
+    The integrand is a polynomial of degree d - 1, which Gauss-Legendre with d / 2 points integrates
+    exactly. It depends on the row only through the pattern o, and a path that tests k features has
+    2^k patterns, so they are all tabulated where they fit in memory.
+    """
+
+    def __init__(self, leaves: Leaves) -> None:
+        self._leaves = leaves
+        self.base = float(leaves.value @ leaves.share.prod(axis=0))
+        d = len(leaves.edges)
+        points, weights = np.polynomial.legendre.leggauss((d + 1) // 2)
+        self._quadrature = list(zip((points + 1) / 2, weights / 2, strict=True))
+
+        tested = leaves.share < 1
+        patterns = 2.0 ** tested.sum(axis=0)
+        size = 8 * d * patterns.sum() + leaves.interval_counts.sum() * len(patterns)
+        self._is_tabulated = size <= _MAX_SHAPLEY_BYTES and patterns.max() <= 256
+        if self._is_tabulated:
+            self._tabulate(tested, patterns.astype(np.intp))
+
+    def total(self, X: Floats) -> Floats:
+        """The Shapley values of the sum of the trees, [n, d]. `base` is that sum's mean."""
+        intervals = self._leaves.intervals(X)
+        values_of = self._look_up if self._is_tabulated else self._compute
+        total = np.empty(X.shape)
+        for rows in blocks(len(X), _ROWS_AT_ONCE):
+            total[rows] = values_of(intervals[:, rows])
+        return total
+
+    def _leaf_blocks(self, rows: int) -> list[slice]:
+        """Few leaves at a time for many rows, so that their part of the table stays in cache."""
+        return blocks(len(self._leaves.value), _PAIRS_IN_CACHE // rows)
+
+    def _look_up(self, intervals: Ints) -> Floats:
+        d, n = intervals.shape
+        pattern = self._bits[0].take(intervals[0], axis=0)  # [n, leaves]
+        for bits, interval in zip(self._bits[1:], intervals[1:], strict=True):
+            pattern |= bits.take(interval, axis=0)
+        total = np.zeros(n * d)
+        for leaves in self._leaf_blocks(n):
+            entries = np.add(pattern[:, leaves].T, self._first_entry[leaves, None], order="C")
+            total += np.ones(len(entries)) @ self._table.take(entries, axis=0).reshape(-1, n * d)
+        return total.reshape(n, d)
+
+    def _compute(self, intervals: Ints) -> Floats:
+        total = np.zeros(intervals.shape)
+        for leaves in self._leaf_blocks(intervals.shape[1]):
+            passes = np.array([self._leaves.admit(f, at, leaves) for f, at in enumerate(intervals)])
+            share, value = self._leaves.share[:, None, leaves], self._leaves.value[leaves]
+            total += self._integrate(passes, share, value).sum(axis=2)
+        return total.T
+
+    def _tabulate(self, tested: Bools, patterns: Ints) -> None:
+        """Number a leaf's patterns in binary, with one bit for each feature that it tests."""
+        bit = (tested * (1 << tested.cumsum(axis=0)) // 2).astype(np.uint8)
+        self._bits = [  # for each feature: what each interval adds to each leaf's pattern
+            self._leaves.admit(f, np.arange(count)) * bit[f]
+            for f, count in enumerate(self._leaves.interval_counts)
+        ]
+        self._first_entry = patterns.cumsum() - patterns
+        leaf_of_entry = np.repeat(np.arange(len(patterns)), patterns)
+        self._table = _aligned(len(leaf_of_entry), len(bit))
+        for entries in blocks(len(self._table), _PAIRS_IN_CACHE // 8):
+            leaf = leaf_of_entry[entries]
+            pattern = np.arange(entries.start, entries.stop) - self._first_entry[leaf]
+            needed, share = bit.take(leaf, axis=1), self._leaves.share.take(leaf, axis=1)
+            passes = pattern & needed == needed
+            self._table[entries] = self._integrate(passes, share, self._leaves.value[leaf]).T
+
+    def _integrate(self, o: Bools, z: Floats, value: Floats) -> Floats:
+        """The formula for phi, with features along the first axis."""
+        difference = o - z
+        integral = np.zeros(difference.shape)
+        for t, weight in self._quadrature:
+            factors = z + t * difference  # never 0, since z > 0 and t < 1
+            integral += weight * factors.prod(axis=0) / factors
+        return value * difference * integral
+
+
+def _aligned(rows: int, columns: int) -> Floats:
+    """An empty table that starts on a cache line, so that a row of 8 is one fetch, not two."""
+    space = np.empty(rows * columns + 8)
+    start = -space.ctypes.data % 64 // 8
+    return space[start : start + rows * columns].reshape(rows, columns)
