@@ -27,7 +27,7 @@ import numpy as np
 
 from medpredict.bundled import bundled_rows
 from medpredict.errors import MedpredictError
-from medpredict.model.plain_data import checksum
+from medpredict.model.file_format import checksum
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, load
 from medpredict.tables.scoring import blocks_to_score

@@ -12,7 +12,7 @@ import pytest
 from medpredict import InputError, save, train
 from medpredict.bundled.simulate import simulate
 from medpredict.errors import ModelFileError
-from medpredict.model.plain_data import checksum
+from medpredict.model.file_format import checksum
 from medpredict.model.predictor import Calibration
 from medpredict.model.store import BUNDLED_MODELS, load
 from scripts.tasks import example, training_rows

@@ -29,10 +29,9 @@ from medpredict.api.traffic import Checkpoint
 from medpredict.errors import InputError, Problem
 from medpredict.ml.arrays import Floats, blocks
 from medpredict.model.predictor import Curve, Predictor, what_if
-from medpredict.model.results import Predictions
+from medpredict.model.results import InputWarning, Predictions
 from medpredict.monitoring.audit import Patient
 from medpredict.task.definition import Task
-from medpredict.task.warnings import InputWarning
 
 _VALUES_AT_ONCE = 10_000
 # A single reply starts with these keys, in this order.

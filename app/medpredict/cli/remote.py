@@ -14,11 +14,11 @@ import orjson
 
 from medpredict.errors import InputError, MedpredictError
 from medpredict.ml.arrays import Floats
-from medpredict.model.profile import Profile, reference_after
-from medpredict.model.results import Explanation, Predictions
+from medpredict.model.card import reference_after
+from medpredict.model.profile import Profile
+from medpredict.model.results import Explanation, Flagger, Predictions
 from medpredict.model.shifts import Histogram
 from medpredict.task.definition import Task
-from medpredict.task.warnings import Flagger
 
 _ATTEMPTS = 6
 _WORTH_RETRYING = (408, 429, 502, 503, 504)

@@ -11,8 +11,9 @@ from medpredict.errors import as_flags, quoted
 from medpredict.evaluation.checks import FEWEST_EVENTS, USELESS_AUC, Checks
 from medpredict.evaluation.schema import Evaluation
 from medpredict.evaluation.verdict import Code
+from medpredict.model.file_format import SUFFIX
 from medpredict.model.predictor import Predictor
-from medpredict.model.store import BUNDLED_MODELS, SUFFIX
+from medpredict.model.store import BUNDLED_MODELS
 
 _UNNAMED_FILE = "labelled-rows.csv"
 _TRAIN = "a model that is trained on these patients may do better."

@@ -1,18 +1,28 @@
-"""Where a predictor came from, and what was measured on the way. No answer depends on it.
+"""The model card: a predictor described as plain data, with its history if it has one.
 
-The model card: a predictor described as plain data, with its history if it has one.
+The history says where the predictor came from, and what was measured on the way. No answer depends
+on it.
 """
 
 import math
-from typing import TYPE_CHECKING, NotRequired, cast
+from collections.abc import Sequence
+from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
 
 from medpredict.errors import listed, quoted
+from medpredict.ml.estimator import Estimator
+from medpredict.model.profile import (
+    BUILT,
+    NO_PROFILE,
+    RECALIBRATED,
+    ROWS_TO_DESCRIBE_A_POPULATION,
+    Profile,
+)
 from medpredict.stats.curves import Performance
 from medpredict.stats.figures import Comparison, Scorecard
 from medpredict.stats.intervals import Figure
-from medpredict.task.definition import Examples
+from medpredict.task.definition import Examples, Task
 
 NOTICE = "For research and teaching. This is not a medical device."
 
@@ -114,23 +124,6 @@ class History(Measurements, total=False):
     threshold: ThresholdUsed
 
 
-def horizon_of(history: History) -> Horizon | None:
-    """The time within which the risk is, if the last recalibration of the risks had one."""
-    steps = [step for step in history.get("lineage", []) if step["method"] != "none"]
-    return steps[-1].get("follow_up") if steps else None
-
-
-def describe_horizon(own: Horizon) -> str:
-    return (
-        f"The model was recalibrated to the risk within {own['horizon']:g}, in the unit of the "
-        f"column {quoted(own['time_column'])}."
-    )
-
-
-if TYPE_CHECKING:
-    from medpredict.model.predictor import Predictor
-
-
 class Distribution(TypedDict):
     """The rows up to each edge, then those above the last, then those in which it is missing."""
 
@@ -170,14 +163,21 @@ class Card(Measurements):
     examples: Examples
 
 
-def write_card(predictor: "Predictor") -> Card:
-    task = predictor.task
+def write_card(
+    task: Task,
+    estimator: Estimator,
+    version: str,
+    threshold: float,
+    profile: Profile,
+    examples: Examples,
+    history: History,
+) -> Card:
     without_history: History = {
         "purpose": task.purpose or f"Estimates the probability of the label {task.labels[1]}.",
         "applies_to": task.applies_to or "People like those that the model was made for.",
-        "algorithm": {"name": predictor.estimator.algorithm},
+        "algorithm": {"name": estimator.algorithm},
         "threshold": {
-            "value": predictor.threshold,
+            "value": threshold,
             "target_sensitivity": None,
             "sensitivity": None,
             "specificity": None,
@@ -185,52 +185,50 @@ def write_card(predictor: "Predictor") -> Card:
     }
     card = {
         "model": task.name,
-        "model_version": predictor.version,
+        "model_version": version,
         "title": task.label,
         "labels": list(task.labels),
         **without_history,
         "not_for": task.not_for
         or "Any other group, unless the model has been evaluated on labelled rows from it.",
         "notice": NOTICE,
-        "missing_values": _describe_gaps(predictor),
-        **predictor.history,
-        "features": [_describe_feature(predictor, at) for at in range(len(task.features))],
-        "examples": predictor.examples,
+        "missing_values": _describe_missing_values(task, estimator.gap_rule),
+        **history,
+        "features": [_describe_feature(task, profile, at) for at in range(len(task.features))],
+        "examples": examples,
     }
-    if horizon := horizon_of(predictor.history):
+    if horizon := horizon_of(history):
         card["purpose"] = f"{card['purpose']} {describe_horizon(horizon)}"
     return cast(Card, card)
 
 
-def _describe_gaps(predictor: "Predictor") -> str:
-    optional = [feature.name for feature in predictor.task.features if feature.optional]
+def _describe_missing_values(task: Task, rule: str) -> str:
+    """`rule` is what the estimator does with a missing value that the task says nothing of."""
+    optional = [feature.name for feature in task.features if feature.optional]
     if not optional:
         return "Every feature is required, so a row with a gap is refused."
-    informative = [f.name for f in predictor.task.features if f.missing_is_informative]
+    informative = [f.name for f in task.features if f.missing_is_informative]
     sentences = [f"A row may lack {listed(optional)}."]
     if informative:
         sentences.append(
             f"The lack of {listed(informative)} moves the risk, as it did in training."
         )
     filled = [
-        f"{f.name} counts as {f.if_missing}"
-        for f in predictor.task.features
-        if f.if_missing is not None
+        f"{f.name} counts as {f.if_missing}" for f in task.features if f.if_missing is not None
     ]
     if filled:
         sentences.append(f"If it is missing, {listed(filled, 30)}.")
     if len(informative) + len(filled) < len(optional):
-        rule = predictor.estimator.gap_rule
         sentences.append(
             f"For the others: {rule[0].lower()}{rule[1:]}" if informative or filled else rule
         )
-    if len(optional) < len(predictor.task.features):
+    if len(optional) < len(task.features):
         sentences.append("A row that lacks any other feature is refused.")
     return " ".join(sentences)
 
 
-def _describe_feature(predictor: "Predictor", at: int) -> FeatureCard:
-    feature, profile = predictor.task.features[at], predictor.profile
+def _describe_feature(task: Task, profile: Profile, at: int) -> FeatureCard:
+    feature = task.features[at]
     card: FeatureCard = {
         "name": feature.name,
         "title": feature.label,
@@ -249,3 +247,23 @@ def _describe_feature(predictor: "Predictor", at: int) -> FeatureCard:
         edges, counts = profile.histograms[at].edges, profile.histograms[at].counts
         card["distribution"] = {"edges": edges[:-1].tolist(), "counts": counts.tolist()}
     return card
+
+
+def horizon_of(history: History) -> Horizon | None:
+    """The time within which the risk is, if the last recalibration of the risks had one."""
+    steps = [step for step in history.get("lineage", []) if step["method"] != "none"]
+    return steps[-1].get("follow_up") if steps else None
+
+
+def describe_horizon(own: Horizon) -> str:
+    return (
+        f"The model was recalibrated to the risk within {own['horizon']:g}, in the unit of the "
+        f"column {quoted(own['time_column'])}."
+    )
+
+
+def reference_after(lineage: Sequence[LineageStep], is_built: bool = False) -> str:
+    """A profile's `reference`, for a model of which only the card is known."""
+    is_replaced = any(step["cohort"]["rows"] >= ROWS_TO_DESCRIBE_A_POPULATION for step in lineage)
+    first = BUILT if is_built else NO_PROFILE.reference
+    return RECALIBRATED if is_replaced else first

@@ -1,9 +1,4 @@
-"""An update of a model's probabilities for a new population, by logistic recalibration.
-
-The one object that owns an answer. Every route, command and Python call ends in it.
-
-How one patient's risk moves with each feature, while the others are held still.
-"""
+"""The one object that owns an answer. Every route, command and Python call ends in it."""
 
 import hashlib
 import json
@@ -23,20 +18,20 @@ from medpredict.ml.estimator import Estimator, Unit
 from medpredict.ml.solvers import logit, sigmoid
 from medpredict.model.card import Card, History, write_card
 from medpredict.model.profile import NO_PROFILE, Profile
-from medpredict.model.results import Explanation, Predictions, RowError
+from medpredict.model.results import Explanation, Flagger, Predictions, RowError, diagnostic_note
 from medpredict.task.definition import PROSE, Examples, Task
 from medpredict.task.feature import Feature, round_significant
 from medpredict.task.frames import read_rows
-from medpredict.task.warnings import Flagger, diagnostic_note
 
 _MANY_ROWS = 256
 _UNVERSIONED = *PROSE, "source", "onnx", "label_column", "group_column"  # they change no answer
 
-_POINTS = 41
-
 
 class Calibration(NamedTuple):
-    """The answer's log-odds are `intercept + slope * the estimator's log-odds`."""
+    """An update of a model's probabilities for a new population, by logistic recalibration.
+
+    The answer's log-odds are `intercept + slope * the estimator's log-odds`.
+    """
 
     intercept: float = 0.0
     slope: float = 1.0
@@ -99,14 +94,22 @@ class Predictor:
         """A hash of everything that an answer depends on."""
         definition = {k: v for k, v in self.task.to_dict().items() if k not in _UNVERSIONED}
         digest = hashlib.sha256(json.dumps(definition).encode())
-        for part in _as_bytes([self.estimator, self.calibration, self.profile]):
+        for part in _version_bytes([self.estimator, self.calibration, self.profile]):
             digest.update(part)
         digest.update(repr(float(self.threshold)).encode())
         return digest.hexdigest()[:12]
 
     @cached_property
     def card(self) -> Card:
-        return write_card(self)
+        return write_card(
+            self.task,
+            self.estimator,
+            self.version,
+            self.threshold,
+            self.profile,
+            self.examples,
+            self.history,
+        )
 
     @property
     def known_ranges(self) -> Floats:
@@ -225,13 +228,13 @@ def check_threshold(threshold: float | None) -> None:
         raise InputError("The threshold must be a probability, from 0 to 1.")
 
 
-def _as_bytes(part: Any) -> Iterator[bytes]:
+def _version_bytes(part: Any) -> Iterator[bytes]:
     """Fitted numbers count in single precision, since processors differ in a double's last bits."""
     if is_dataclass(part):
-        yield from _as_bytes([getattr(part, each.name) for each in fields(part)])
+        yield from _version_bytes([getattr(part, each.name) for each in fields(part)])
     elif isinstance(part, list):
         for item in part:
-            yield from _as_bytes(item)
+            yield from _version_bytes(item)
     elif isinstance(part, bytes):
         yield part
     elif isinstance(part, str | None):
@@ -240,18 +243,24 @@ def _as_bytes(part: Any) -> Iterator[bytes]:
         yield np.asarray(part).astype("<f4").tobytes()
 
 
+_CURVE_POINTS = 41
+
+
 class Curve(TypedDict):
     values: list[float | str | None]
     probability: list[float]
 
 
 def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
-    """For a row [d] that has been checked. A feature that the model does not use has no curve."""
+    """How one patient's risk moves with each feature, while the others are held still.
+
+    The row [d] must have been checked. A feature that the model does not use has no curve.
+    """
     curves: dict[str, Curve] = {}
     pairs = zip(predictor.task.features, predictor.known_ranges.tolist(), strict=True)
     for at, (feature, (low, high)) in enumerate(pairs):
         if not np.isnan(low):
-            values = _grid(feature, low, high)
+            values = _curve_values(feature, low, high)
             rows = np.tile(row, (len(values), 1))
             rows[:, at] = values
             if predictor.task.equation:  # It may have no risk for some of them.
@@ -264,10 +273,9 @@ def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
     return curves
 
 
-def _grid(feature: Feature, low: float, high: float) -> Floats:
+def _curve_values(feature: Feature, low: float, high: float) -> Floats:
     if feature.levels:
         return np.arange(float(len(feature.levels)))
-    values = np.linspace(low, high, _POINTS)
-    return np.unique(
-        np.clip(values.round() if feature.whole else round_significant(values, 6), low, high)
-    )
+    values = np.linspace(low, high, _CURVE_POINTS)
+    rounded = values.round() if feature.whole else round_significant(values, 6)
+    return np.unique(np.clip(rounded, low, high))

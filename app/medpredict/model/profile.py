@@ -1,11 +1,4 @@
-"""Tell what share of a cohort a model has already seen, without being able to tell who.
-
-Each row sets one bit of a table so small that a third of its bits end up set. A stranger then hits
-a set bit one time in three, so one hit says next to nothing. But a cohort of strangers hits a third
-of the time, and a cohort of training rows every time, and what lies between gives the share.
-
-What a model remembers of its training rows. None of it is any one patient's row.
-"""
+"""What a model remembers of its training rows. None of it is any one patient's row."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.model.card import LineageStep
 from medpredict.model.shifts import Histogram, Shift, find_shifts
 from medpredict.stats.intervals import Interval, wilson
 from medpredict.task.definition import Task
@@ -23,15 +15,24 @@ from medpredict.task.feature import Feature
 
 _BITS_A_ROW = 1 / math.log(1.5)  # so that 1 - exp(-rows / bits) is a third
 _CERTAINTY = 3.1  # standard errors, which strangers pass one time in a thousand
-_LEAST_SHARE = 0.02
+_LEAST_OVERLAP = 0.02
 
-_ROWS_TO_DESCRIBE_A_POPULATION = 100
-_BUILT = "the rows that it was built with"
-_RECALIBRATED = "the rows that it was recalibrated on"
+ROWS_TO_DESCRIBE_A_POPULATION = 100
+# Values of a profile's `reference`.
+BUILT = "the rows that it was built with"
+RECALIBRATED = "the rows that it was recalibrated on"
 
 
 @dataclass(frozen=True, eq=False)
 class RowFilter:
+    """Tells what share of a cohort a model has already seen, without being able to tell who.
+
+    Each row sets one bit of a table so small that a third of its bits end up set. A stranger then
+    hits a set bit one time in three, so one hit says next to nothing. But a cohort of strangers
+    hits a third of the time, and a cohort of training rows every time, and what lies between gives
+    the share.
+    """
+
     use: str  # what the rows were used for
     bits: NDArray[np.uint8]  # packed
 
@@ -50,30 +51,7 @@ class RowFilter:
         hit_rate = wilson(float(hits.mean()), len(hits))
         share = Interval(*(max(x - chance, 0) / (1 - chance) for x in hit_rate))
         is_clear = hits.mean() - chance > _CERTAINTY * math.sqrt(chance * (1 - chance) / len(hits))
-        return share if is_clear and share.value >= _LEAST_SHARE else None
-
-
-def row_hashes(X: NDArray[np.floating]) -> NDArray[np.uint64]:
-    """Equal for rows that are equal in single precision. This hash is part of the file format."""
-    canonical = X.astype(np.float32)
-    canonical[X == 0] = 0  # and not -0.0
-    canonical[np.isnan(canonical)] = np.inf
-    hashes = np.zeros(len(X), np.uint64)
-    for column in canonical.view(np.uint32).T:
-        hashes ^= column
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # those of SplitMix64
-            hashes *= np.uint64(multiplier)
-            hashes ^= hashes >> np.uint64(31)
-    return hashes
-
-
-def rows_are_distinctive(X: Floats) -> bool:
-    """Whether equal rows are likely one patient. With a few coarse features, they are not."""
-    shuffled, rng = X.astype(np.float32, order="F"), np.random.default_rng(0)
-    for column in shuffled.T:  # one at a time, so that other threads get their turn
-        column.sort()
-        rng.permuted(column, out=column)
-    return len(np.unique(row_hashes(shuffled))) >= 0.995 * len(X)
+        return share if is_clear and share.value >= _LEAST_OVERLAP else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,17 +73,17 @@ class Profile:
         """For a model that was fitted elsewhere, from rows like those that it will see."""
         own = cls.of(task, X)
         ranges = np.where(np.isnan(own.ranges), task.ranges, own.ranges)
-        return cls(ranges, own.histograms, [], _BUILT)
+        return cls(ranges, own.histograms, [], BUILT)
 
     def recalibrated_on(self, task: Task, X: Floats, population: Floats) -> "Profile":
         """The model is now meant for this population, so drift is measured from here."""
         filters = [*self.filters, *_filters(X, "recalibrated")]
-        if len(population) < _ROWS_TO_DESCRIBE_A_POPULATION:
+        if len(population) < ROWS_TO_DESCRIBE_A_POPULATION:
             return replace(self, filters=filters)
         if len(self.ranges):
             population = np.where(np.isnan(self.ranges[:, 0]), np.nan, population)
         histograms = _histograms(task, population)
-        return replace(self, histograms=histograms, filters=filters, reference=_RECALIBRATED)
+        return replace(self, histograms=histograms, filters=filters, reference=RECALIBRATED)
 
     def count(self, X: Floats) -> Ints:
         """How many rows fall in each bin of each feature, end to end. Such counts can be added."""
@@ -124,13 +102,6 @@ class Profile:
 
 
 NO_PROFILE = Profile(np.empty((0, 2)), histograms=[], filters=[])  # for a model that saw no rows
-
-
-def reference_after(lineage: Sequence[LineageStep], is_built: bool = False) -> str:
-    """A profile's `reference`, for a model of which only the card is known."""
-    is_replaced = any(step["cohort"]["rows"] >= _ROWS_TO_DESCRIBE_A_POPULATION for step in lineage)
-    first = _BUILT if is_built else NO_PROFILE.reference
-    return _RECALIBRATED if is_replaced else first
 
 
 def _rounded_range(feature: Feature, values: Floats) -> tuple[float, float]:
@@ -154,3 +125,26 @@ def _histograms(task: Task, X: Floats) -> list[Histogram]:
 
 def _filters(X: Floats, use: str) -> list[RowFilter]:
     return [RowFilter.of(X, use)] if rows_are_distinctive(X) else []
+
+
+def row_hashes(X: NDArray[np.floating]) -> NDArray[np.uint64]:
+    """Equal for rows that are equal in single precision. This hash is part of the file format."""
+    canonical = X.astype(np.float32)
+    canonical[X == 0] = 0  # and not -0.0
+    canonical[np.isnan(canonical)] = np.inf
+    hashes = np.zeros(len(X), np.uint64)
+    for column in canonical.view(np.uint32).T:
+        hashes ^= column
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # those of SplitMix64
+            hashes *= np.uint64(multiplier)
+            hashes ^= hashes >> np.uint64(31)
+    return hashes
+
+
+def rows_are_distinctive(X: Floats) -> bool:
+    """Whether equal rows are likely one patient. With a few coarse features, they are not."""
+    shuffled, rng = X.astype(np.float32, order="F"), np.random.default_rng(0)
+    for column in shuffled.T:  # one at a time, so that other threads get their turn
+        column.sort()
+        rng.permuted(column, out=column)
+    return len(np.unique(row_hashes(shuffled))) >= 0.995 * len(X)

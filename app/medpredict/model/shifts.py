@@ -96,7 +96,7 @@ def find_shifts(
         if not histogram.counts[:-1].any():  # the model does not use the feature
             continue
         change = _change_in_values(feature, histogram, new, len(features))
-        change = change or _change_in_gaps(feature, histogram, new, len(features))
+        change = change or _change_in_missing(feature, histogram, new, len(features))
         if change:
             kind, effect, how, detail = change
             message = f"{feature.name} {how} than in {reference}{detail}."
@@ -155,7 +155,9 @@ def _moved(feature: Feature, histogram: Histogram, counts: Ints, move: float) ->
     return _Change(kind, abs(move), f"is {kind}", medians)
 
 
-def _change_in_gaps(feature: Feature, histogram: Histogram, counts: Ints, d: int) -> _Change | None:
+def _change_in_missing(
+    feature: Feature, histogram: Histogram, counts: Ints, d: int
+) -> _Change | None:
     old, new = (np.array([each[:-1].sum(), each[-1]]) for each in (histogram.counts, counts))
     if not feature.optional or new.sum() < _LEAST_ROWS:
         return None

@@ -1,1 +1,1 @@
-"""What a model takes in: its task and features, the names that they go by, and its warnings."""
+"""What a model takes in: its task and features, and how names and columns are matched to them."""

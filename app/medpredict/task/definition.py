@@ -1,14 +1,11 @@
-"""A prediction task: what is predicted, and from what.
-
-Refuse a task whose keys are wrong or disagree. Each feature checks its own.
-"""
+"""A prediction task: what is predicted, from what, and the checks that its keys agree."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +22,6 @@ Examples = dict[str, dict[str, float | str | None]]  # invented patients, by tit
 PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
 
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
-
 _MAX_FEATURES = 500
 
 
@@ -55,7 +51,7 @@ class Task:
     expected_risks: dict[str, str] = field(default_factory=dict)  # as written, so with their digits
 
     def __post_init__(self) -> None:
-        check_keys(self)
+        _check_keys(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -210,31 +206,8 @@ class Task:
         return ValueRules(self.features)
 
 
-def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-    return {name: frozen(value) for name, value in data.items()}
-
-
-def _given_fields(instance: Task | Feature) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        return list(map(plain, value)) if isinstance(value, tuple) else value
-
-    given = {}
-    for each in fields(instance):
-        default = each.default if each.default_factory is MISSING else each.default_factory()
-        value = getattr(instance, each.name)
-        if value != default or each.name == "algorithm":
-            given[each.name] = plain(value)
-    return given
-
-
-if TYPE_CHECKING:
-    pass
-
-
-def check_keys(task: "Task") -> None:
+def _check_keys(task: Task) -> None:
+    """Refuse a task whose keys are wrong or disagree. Each feature checks its own."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", task.name):
         raise TaskError("name", "use up to 64 small letters, digits, - and _, as in a URL.")
     if len({label.strip().casefold() for label in task.labels} - {""}) != 2:
@@ -255,7 +228,7 @@ def check_keys(task: "Task") -> None:
     _check_examples(task)
 
 
-def _check_options(task: "Task") -> None:
+def _check_options(task: Task) -> None:
     known = [option.name for option in fields(ALGORITHMS[task.algorithm])]
     for name in task.options:
         if name not in known:
@@ -266,7 +239,7 @@ def _check_options(task: "Task") -> None:
         raise TaskError("options", str(error)) from None
 
 
-def _check_own_model(task: "Task") -> None:
+def _check_own_model(task: Task) -> None:
     if not task.brings_model:
         filled = [
             f"features.{f.name}.if_missing" for f in task.features if f.if_missing is not None
@@ -288,10 +261,30 @@ def _check_own_model(task: "Task") -> None:
             raise TaskError(f"expected_risks.{title}", "give a probability, such as 0.105.")
 
 
-def _check_examples(task: "Task") -> None:
+def _check_examples(task: Task) -> None:
     for title, example in task.examples.items():
         if unknown := example.keys() - task.names:
             raise TaskError(f"examples.{title}.{min(unknown)}", "there is no such feature.")
         X = task.example_rows([title])
         if problem := next(task.problems(X, task.faults(X)), None):
             raise TaskError(f"examples.{title}", problem.msg)
+
+
+def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in data.items()}
+
+
+def _given_fields(instance: Task | Feature) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        return list(map(plain, value)) if isinstance(value, tuple) else value
+
+    given = {}
+    for each in fields(instance):
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        value = getattr(instance, each.name)
+        if value != default or each.name == "algorithm":
+            given[each.name] = plain(value)
+    return given

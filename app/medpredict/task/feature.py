@@ -1,8 +1,6 @@
-"""One input of a model. Checks, OpenAPI, file headers, tensors and the form all follow from it.
+"""One input of a model, and the values that it accepts, singly or in a matrix of rows.
 
-The one rule for which values the features accept, applied to whole matrices.
-
-Convert units, and round off the floating-point error that this leaves.
+Checks, OpenAPI, file headers, tensors and the form all follow from a `Feature`.
 """
 
 import math
@@ -33,11 +31,9 @@ _BOOLEANS: dict[tuple[str, ...], list[tuple[str, str]]] = {
     ("false", "true"): [("0", "1"), ("no", "yes")],
 }
 
-_MANY_ROWS = 100
-
 
 class TaskError(InputError):
-    """A task is not valid. The message starts with the key to mend."""
+    """A task is not valid. The message starts with the key to fix."""
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__([Problem(tuple(key.split(".")), f"{key}: {reason}", "invalid_task")])
@@ -93,7 +89,8 @@ class Feature:
         return TaskError(f"features.{self.name}.{key}".rstrip("."), reason)
 
     def _check_category(self) -> None:
-        if not 2 <= len({_exact(level) for level in self.levels}) == len(self.levels) <= MAX_LEVELS:
+        distinct = set(map(_exact_word, self.levels))
+        if not 2 <= len(distinct) == len(self.levels) <= MAX_LEVELS:
             raise self.error("levels", f"give 2 to {MAX_LEVELS}, which differ by more than case.")
         if "" in self._level_numbers:
             raise self.error("levels", "a level cannot be empty. Use optional = true for that.")
@@ -141,7 +138,7 @@ class Feature:
 
     @property
     def fill(self) -> float:
-        """The value of the matrix that stands in for a gap, or NaN."""
+        """The value of the matrix that stands in for a missing one, or NaN."""
         return self.encode(self.if_missing)
 
     def encode(self, value: object) -> float:
@@ -162,11 +159,11 @@ class Feature:
 
         One of the `missing_codes` gives NaN.
         """
-        known, word = self._level_numbers, _exact(value)
-        return known[word] if word in known else known.get(_loose(word), math.inf)
+        known, word = self._level_numbers, _exact_word(value)
+        return known[word] if word in known else known.get(_loose_word(word), math.inf)
 
     def is_missing_code(self, text: str) -> bool:
-        return _loose(_exact(text)) in self._missing_words
+        return _loose_word(_exact_word(text)) in self._missing_words
 
     @cached_property
     def blanks(self) -> list[float]:
@@ -175,10 +172,13 @@ class Feature:
         return [] if self.levels else [0] * self.zero_is_missing + codes
 
     def in_own_unit(self, values: Floats, factor: float) -> Floats:
-        """A code for "not measured" is the same in any unit, so it is found first."""
+        """Change a unit. A code for "not measured" is the same in any, so it is found first."""
         if factor == 1:
             return values
-        converted = convert(np.where(np.isin(values, self.blanks), np.nan, values), factor)
+        measured = np.where(np.isin(values, self.blanks), np.nan, values)
+        with np.errstate(over="ignore"):
+            # Rounding makes 11.1 mmol/L exactly 200 mg/dL, which is a diagnostic level.
+            converted = round_significant(measured * factor, 12)
         return np.rint(converted) if self.whole else converted
 
     def shown(self, value: float) -> float | str | None:
@@ -192,7 +192,7 @@ class Feature:
         if self.admits(value):
             return f"The equation gives no probability for this {self.name} with the other values."
         if math.isnan(value):
-            codes = listed(map(_exact, [0] * self.zero_is_missing + [*self.missing_codes]))
+            codes = listed(map(_exact_word, [0] * self.zero_is_missing + [*self.missing_codes]))
             blank = f" ({codes} counts as not measured)" if codes else ""
             return f"{self.name} is required{blank}: give {self.accepted}.{self._how('optional')}"
         reason = f"{self.name} must be {self.accepted}"
@@ -219,12 +219,12 @@ class Feature:
 
     @cached_property
     def _missing_words(self) -> set[str]:
-        return {_loose(_exact(code)) for code in self.missing_codes}
+        return {_loose_word(_exact_word(code)) for code in self.missing_codes}
 
     @cached_property
     def _level_numbers(self) -> dict[str, float]:
-        exact: dict[str, float] = {_exact(level): at for at, level in enumerate(self.levels)}
-        loose = {_loose(word): at for word, at in exact.items()}
+        exact: dict[str, float] = {_exact_word(level): at for at, level in enumerate(self.levels)}
+        loose = {_loose_word(word): at for word, at in exact.items()}
         others = dict.fromkeys(self._missing_words, math.nan)
         own = sorted(loose)
         for pair in _BOOLEANS.get(tuple(own), []):
@@ -232,18 +232,24 @@ class Feature:
         return others | loose | exact
 
 
-def _exact(value: object) -> str:
+def _exact_word(value: object) -> str:
     return (f"{value:.15g}" if isinstance(value, float) else str(value)).strip().casefold()
 
 
-def _loose(word: str) -> str:
+def _loose_word(word: str) -> str:
     """The same for full-width letters and plain ones, and for `1.0` and `1`."""
     plain = unicodedata.normalize("NFKC", word).strip()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
 
 
+_MANY_ROWS = 100
+
+
 class ValueRules:
-    """Its arrays are [1, d], since NumPy is quickest when a lone row has their shape."""
+    """The one rule for which values the features accept, applied to whole matrices.
+
+    Its arrays are [1, d], since NumPy is quickest when a lone row has their shape.
+    """
 
     def __init__(self, features: Sequence[Feature]) -> None:
         self._features = features
@@ -284,14 +290,6 @@ class ValueRules:
         if self._has_whole:
             faults |= (np.floor(X) < X) & self.whole
         return faults
-
-
-def convert(values: Floats, factor: float) -> Floats:
-    """Change a unit. Rounding makes 11.1 mmol/L exactly 200 mg/dL, which is a diagnostic level."""
-    if factor == 1:
-        return values
-    with np.errstate(over="ignore"):
-        return round_significant(values * factor, 12)
 
 
 def round_significant(values: Floats, digits: int) -> Floats:

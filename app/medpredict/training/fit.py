@@ -19,7 +19,7 @@ from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.logistic import Logistic
 from medpredict.model.card import History
-from medpredict.model.plain_data import simplified
+from medpredict.model.file_format import simplified
 from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
 from medpredict.model.profile import Profile
 from medpredict.stats.curves import Performance, measure

@@ -11,11 +11,10 @@ import numpy as np
 import orjson
 
 from medpredict.ml.arrays import Floats
-from medpredict.model.results import Predictions
+from medpredict.model.results import Predictions, RowFlags
 from medpredict.tables.scoring import Writer, scored_header
 from medpredict.tables.table import Block, Table
 from medpredict.tables.values import is_number
-from medpredict.task.warnings import RowFlags
 
 _FORMULA = re.compile(r"\s*[=+@-].|[\t\r]", re.DOTALL)
 _MOVED_AT_ONCE = 1 << 20
