@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from medpredict.building import verification
-from medpredict.building.onnx_file import wire_up
+from medpredict.building.verification import wire_up
 from medpredict.cohort.reading import read_cohort
 from medpredict.cohort.rows import RawInput
 from medpredict.errors import InputError, listed
