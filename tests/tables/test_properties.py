@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from medpredict.bundled.simulate import simulate
 from medpredict.tables import sheet, values
-from medpredict.tables.readers import delimited
+from medpredict.tables.readers import plain_text
 from tests.helpers import DIABETES, HEADER, LINE, ROW, as_csv, listed, read_all
 
 
@@ -69,10 +69,10 @@ def test_the_quick_way_through_plain_lines_changes_nothing(lines, dialect):
 
     def read(quick):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(delimited, "_READ_AT_ONCE", 30)
+            patch.setattr(plain_text, "_READ_AT_ONCE", 30)
             patch.setattr(sheet, "HEAD_ROWS", 3)
             if not quick:
-                for module in (delimited, values):
+                for module in (plain_text, values):
                     patch.setattr(module, "read_simple_numbers", lambda *_: None)
             return read_all(text)
 

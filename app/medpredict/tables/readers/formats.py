@@ -1,6 +1,6 @@
 """Choose a file's reader by its first bytes, or name the format that has none.
 
-The bytes inside a gzip file, unpacked as they are read.
+A gzip file is unpacked as it is read, and its content is then judged in the same way.
 """
 
 import io
@@ -11,8 +11,7 @@ from typing import IO, Any, cast
 
 from medpredict.errors import InputError, LimitError, require_extra
 from medpredict.tables import MAX_UNPACKED_BYTES
-from medpredict.tables.readers.delimited import PEEK, read_text
-from medpredict.tables.readers.json_lines import read_json_lines
+from medpredict.tables.readers.plain_text import PEEK, read_json_lines, read_text
 from medpredict.tables.sheet import Sheets
 
 _BEFORE_JSON = rb"(\xef\xbb\xbf)?\s*"
@@ -57,11 +56,6 @@ _SIGNATURES = _PACKED | {
     "XML or HTML": _BEFORE_JSON + rb"(?i:<\?xml|<!doctype|<html)",
     "JSON, but not JSON Lines": _BEFORE_JSON + rb'(\[\s*[\[{]|\{\s*")',
 }
-
-_DAMAGED = "The gzip file is damaged or cut short. Copy it again."
-_PACKED_AT_ONCE = 1 << 14
-_MEMBER_COST = 1 << 10  # bytes, so that a run of empty members also reaches the limit
-_MOST_GROWTH = 100  # real tables shrink to a tenth or so
 
 
 def read_file(
@@ -138,8 +132,17 @@ def _refusal(kind: str) -> InputError:
     return InputError(f"The file is {kind}. {advice}")
 
 
+_DAMAGED_GZIP = "The gzip file is damaged or cut short. Copy it again."
+_PACKED_AT_ONCE = 1 << 14
+_MEMBER_COST = 1 << 10  # bytes, so that a run of empty members also reaches the limit
+_MOST_GROWTH = 100  # real tables shrink to a tenth or so
+
+
 class Unpacked(io.RawIOBase):
-    """An upload stops at `limit`. A local file may go on, unless it also grows implausibly."""
+    """The bytes inside a gzip file, unpacked as they are read.
+
+    An upload stops at `limit`. A local file may go on, unless it also grows implausibly.
+    """
 
     def __init__(self, file: io.BufferedReader, limit: int, is_upload: bool) -> None:
         self._file, self._limit = file, limit
@@ -158,7 +161,7 @@ class Unpacked(io.RawIOBase):
             try:
                 part = self._member.decompress(self._waiting, len(buffer) - filled)
             except zlib.error:
-                raise InputError(_DAMAGED) from None
+                raise InputError(_DAMAGED_GZIP) from None
             member = self._member
             self._waiting = member.unused_data if member.eof else member.unconsumed_tail
             buffer[filled : filled + len(part)] = part
@@ -177,7 +180,7 @@ class Unpacked(io.RawIOBase):
             if not self._waiting and self._member.eof:
                 return False
             if not self._waiting:
-                raise InputError(_DAMAGED)
+                raise InputError(_DAMAGED_GZIP)
         if self._member.eof:
             self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
             self._count(_MEMBER_COST)

@@ -1,22 +1,24 @@
-"""Rows of a text file: CSV with any separator, or ARFF."""
+"""Rows of a text file, read as a stream: CSV with any separator, ARFF, or JSON Lines."""
 
 import codecs
 import csv
 import io
+import json
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
+import jiter
 import numpy as np
 from chardetng_py.detector import EncodingDetector
 
 from medpredict.errors import InputError, LimitError, quoted
 from medpredict.ml.arrays import Floats
 from medpredict.tables.sheet import HEADER_WITHIN, Chunk, Row, Sheet, Sheets
-from medpredict.tables.values import read_simple_numbers
+from medpredict.tables.values import as_cell, never_blank, read_simple_numbers
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
@@ -96,18 +98,18 @@ def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
     names, data_mark = _ARFF_NAME.findall(top), _ARFF_DATA.search(top)
     is_arff = bool(names and data_mark)
     if names and data_mark:
-        first_number += len(_lines(top[: data_mark.end()]))
+        first_number += len(_split_lines(top[: data_mark.end()]))
         top = top[data_mark.end() :]
         quote = '"' if '"' in top and "'" not in top else "'"
 
-    lines = _lines(top)[: HEADER_WITHIN + 30]
+    lines = _split_lines(top)[: HEADER_WITHIN + 30]
     candidates = []
     for separator in [each for each in _SEPARATORS if each in top] or [","]:
         skips_spaces = is_arff or separator == " " or _is_followed_by_space(separator, lines)
         dialect = _Dialect(separator, skips_spaces, quote)
-        chunks = _chunks(chain([top], texts), dialect, first_number)
+        chunks = _csv_chunks(chain([top], texts), dialect, first_number)
         sheet = Sheet(chunks, separator=separator, encoding=encoding)
-        for chunk in _chunks(iter(["".join(lines)]), dialect, first_number):
+        for chunk in _csv_chunks(iter(["".join(lines)]), dialect, first_number):
             sheet.preview += chunk.filled_rows()
         if is_arff:
             sheet.header = [name.strip("'\"") for name in names]
@@ -160,7 +162,7 @@ def _texts(file: io.BufferedReader, encoding: str) -> Iterator[str]:
         ) from None
 
 
-def _lines(text: str) -> list[str]:
+def _split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
@@ -170,7 +172,7 @@ def _is_followed_by_space(separator: str, lines: list[str]) -> bool:
     return widest.count(separator + " ") == widest.count(separator) > 0
 
 
-def _chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterator[Chunk]:
+def _csv_chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterator[Chunk]:
     """Records as the csv module reads them, numbered from `number`.
 
     A line that starts no valid record, such as one whose quote is never closed, is read by itself
@@ -184,7 +186,7 @@ def _chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterator[Ch
             if not waiting:
                 if sum(map(len, taken)) > _LONGEST_RECORD:
                     raise LimitError(f"The file has a row of over {_LONGEST_RECORD:,} characters.")
-                waiting.extend(_lines(next(texts, "")))
+                waiting.extend(_split_lines(next(texts, "")))
             if not waiting:
                 return
             taken.append(waiting.popleft())
@@ -199,7 +201,7 @@ def _chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterator[Ch
             number += len(chunk.row_numbers)
             yield chunk
             continue
-        waiting.extend(_lines(text))
+        waiting.extend(_split_lines(text))
         reader = records(strict=True)
         while waiting:
             rows, characters = [], 0
@@ -218,3 +220,90 @@ def _chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterator[Ch
                 number += 1
                 characters += sum(map(len, taken))
             yield Chunk(rows)
+
+
+_LONGEST_JSON_LINE = 1_000_000  # bytes
+_KEYS_WITHIN_LINES, _KEYS_WITHIN_BYTES = 10_000, 2 << 20
+_JSON_CHUNK_SIZE = 100_000  # bytes and cells together
+_FREE_CELLS = 1_000_000  # past this, the rows may have at most four cells for each byte
+_NOT_AN_OBJECT = "The line is not one JSON object, in UTF-8 and with each key once."
+
+
+class _JsonLine(NamedTuple):
+    size: int
+    record: dict[str, Any] | None  # None if it is blank
+    error: str = ""
+
+
+def read_json_lines(file: io.BufferedReader) -> Sheets:
+    """Each line holds one object. The keys of the first lines are the columns."""
+    lines = _json_lines(file)
+    top, size = [], 0
+    for line in lines:
+        top.append(line)
+        size += line.size
+        if len(top) >= _KEYS_WITHIN_LINES or size >= _KEYS_WITHIN_BYTES:
+            break
+    records = [line.record for line in top if line.record]
+    if all(isinstance(value, list | dict) for record in records for value in record.values()):
+        raise InputError(
+            "The file is JSON, but not JSON Lines. Put one patient's object on each line, or save "
+            "the rows as CSV."
+        )
+    header = list({key: None for record in records for key in record})
+    errors: dict[int, str] = {}
+    chunks = _json_chunks(chain(top, lines), header, errors)
+    yield [Sheet(chunks, encoding="utf-8", header=header, decimal_mark=".", errors=errors)]
+
+
+def _json_lines(file: io.BufferedReader) -> Iterator[_JsonLine]:
+    while text := file.readline(_LONGEST_JSON_LINE):
+        if len(text) == _LONGEST_JSON_LINE:
+            raise LimitError(
+                f"The file has a line of JSON of {_LONGEST_JSON_LINE:,} bytes or more. Put one "
+                "patient's object on each line."
+            )
+        if text.isspace():
+            yield _JsonLine(len(text), None)
+            continue
+        try:
+            record = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
+        except ValueError:
+            record = None
+        if isinstance(record, dict):
+            yield _JsonLine(len(text), record)
+        else:
+            yield _JsonLine(len(text), {}, _NOT_AN_OBJECT)
+
+
+def _json_chunks(
+    lines: Iterable[_JsonLine], header: list[str], errors: dict[int, str]
+) -> Iterator[Chunk]:
+    keys, cells_left = set(header), _FREE_CELLS
+    rows: list[Row] = []
+    chunk_size = 0
+    for number, (size, record, error) in enumerate(lines, 1):
+        cells = (
+            [] if record is None else never_blank([_json_cell(record.get(key)) for key in header])
+        )
+        if record and not keys.issuperset(record):
+            key = next(key for key in record if key not in keys)
+            error = f"The key {quoted(key)} is new. Add it to the first line, with null."
+        if error:
+            errors[number] = error
+        cells_left += 4 * size - len(cells)
+        if cells_left < 0:
+            raise LimitError(f"Most lines have far fewer keys than the file's {len(header):,}.")
+        rows.append((number, cells))
+        chunk_size += size + len(cells)
+        if chunk_size >= _JSON_CHUNK_SIZE:
+            yield Chunk(rows)
+            rows, chunk_size = [], 0
+    if rows:
+        yield Chunk(rows)
+
+
+def _json_cell(value: object) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return as_cell(value)
