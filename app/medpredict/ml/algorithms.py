@@ -1,8 +1,10 @@
 """The algorithms that a task can name, and the estimators that come of them."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
+from medpredict.errors import InputError
 from medpredict.ml.additive import Additive, AdditiveRecipe
 from medpredict.ml.equation import Equation
 from medpredict.ml.estimator import Estimator, Recipe
@@ -27,3 +29,19 @@ def recipe_for(algorithm: str, options: Mapping[str, Any]) -> Recipe:
     if algorithm == "logistic" and not options:
         return AdditiveRecipe()
     return ALGORITHMS[algorithm](**options)
+
+
+def refuse_idle_options(algorithm: str, options: Mapping[str, Any]) -> None:
+    """Refuse an option that cannot take effect, given the others.
+
+    A recipe does not check this itself, since a saved model with such an option must still open.
+    """
+    declared = fields(ALGORITHMS[algorithm])
+    settings = {option.name: options.get(option.name, option.default) for option in declared}
+    for option in declared:
+        needs = option.metadata.get("needs")
+        if not needs or option.name not in options:
+            continue
+        if not any(settings[name] == value for name, value in needs.items()):
+            first = next(iter(needs))
+            raise InputError(f"{option.name} has no effect without", **{first: needs[first]})

@@ -62,7 +62,11 @@ class Fitted(Estimator, Protocol):
 
 
 class Recipe(Protocol):
-    """An algorithm's options. It is a dataclass, and each field is an option of `train`."""
+    """An algorithm's options. It is a dataclass, and each field is an option of `train`.
+
+    A field's metadata has its `help`. If the field depends on other options, `needs` maps them to
+    values, of which any one lets it take effect.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
 

@@ -113,6 +113,10 @@ class Forest:
         return ShapleyExplainer(leaves_of(self.trees, len(self.importances)))
 
 
+# Any one of these options makes a forest other than the textbook's.
+_NOT_TEXTBOOK = {"vote": "average", "features_per": "node", "bags": 0}
+
+
 @dataclass(frozen=True)
 class ForestRecipe:
     trees: int = field(default=200, metadata={"help": "number of trees"})
@@ -134,10 +138,15 @@ class ForestRecipe:
     vote: Literal["average", "majority"] = field(
         default="average", metadata={"help": "average the trees' probabilities, or count votes"}
     )
-    monotone: bool = field(default=True, metadata={"help": "keep to each feature's direction"})
+    monotone: bool = field(
+        default=True, metadata={"help": "keep to each feature's direction", "needs": _NOT_TEXTBOOK}
+    )
     blank_share: float = field(
         default=0.2,
-        metadata={"help": "least share of an optional feature that a tree sees missing"},
+        metadata={
+            "help": "least share of an optional feature that a tree sees missing",
+            "needs": _NOT_TEXTBOOK,
+        },
     )
     sharpness: float = field(
         default=1.0, metadata={"help": "factor on the leaves' log-odds; training may raise a 1"}

@@ -265,7 +265,10 @@ class LogisticRecipe:
     )
     c: float = field(default=1.0, metadata={"help": "inverse strength of the L2 penalty"})
     iterations: int = field(default=500, metadata={"help": "most iterations, or epochs"})
-    step: float = field(default=0.001, metadata={"help": "step size of the batch solver"})
+    step: float = field(
+        default=0.001,
+        metadata={"help": "step size of the batch solver", "needs": {"solver": "batch"}},
+    )
     transform: Transform = field(default="none", metadata={"help": "applied before scaling"})
     knots: bool = field(default=False, metadata={"help": "let each line bend at its mean"})
 
