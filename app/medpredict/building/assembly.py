@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from medpredict.building import verification
-from medpredict.building.onnx_file import wire_up
+from medpredict.building.verification import wire_up
 from medpredict.cohort.rows import RawInput, read_cohort
 from medpredict.errors import InputError, listed
 from medpredict.ml.arrays import Floats

@@ -12,8 +12,9 @@ from medpredict.cohort.follow_up import names_follow_up
 from medpredict.cohort.labels import may_be_positive
 from medpredict.errors import Options, as_flags, mention, quoted, sentences
 from medpredict.evaluation.sources import Source
+from medpredict.model.file_format import SUFFIX
 from medpredict.model.predictor import Predictor
-from medpredict.model.store import BUNDLED_MODELS, SUFFIX
+from medpredict.model.store import BUNDLED_MODELS
 from medpredict.options import CohortOptions, declared
 from medpredict.stats.evidence import FEWEST_EVENTS, USELESS_AUC, GoodnessOfFit
 
