@@ -3,6 +3,7 @@
 import json
 import stat
 import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -224,3 +225,9 @@ def test_the_audit_log_stays_whole_and_private_with_two_workers_and_a_rotation(t
         last["model_version"],
         last["caller"],
     )
+
+
+def test_the_service_starts_without_importing_prometheus_client():
+    code = "import sys, medpredict.server.workers; medpredict.create_app(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "prometheus_client" not in modules

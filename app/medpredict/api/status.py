@@ -18,8 +18,9 @@ from medpredict.errors import listed
 from medpredict.model.card import Card
 from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import NO_DISTRIBUTION, Shift
+from medpredict.monitoring import Counts, Series
 from medpredict.monitoring.drift import STEP
-from medpredict.monitoring.sharing import Counts, Series
+from medpredict.monitoring.metrics import render
 
 NOT_READY = {503: "The audit log cannot be written"}
 
@@ -67,13 +68,11 @@ def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
         return {"status": "ready", "models": list(state.predictors)}
 
     async def metrics() -> Response:
-        from medpredict.monitoring import metrics as prometheus  # slow to import
-
         totals = await _totals(state)
         values: dict[Series, float] = dict(totals)
         for counter in state.metrics.drift.values():
             values |= counter.gauges(totals)
-        text = prometheus.render(values, with_process=not state.metrics.shared)
+        text = render(values, with_process=not state.metrics.shared)
         return Response(text, media_type="text/plain; version=0.0.4")
 
     routes.add("GET", "/models", models, "Names and versions of the models")

@@ -1,10 +1,7 @@
-"""The lines of the audit log: one of JSON for each prediction and each refusal.
+"""The audit log: a line of JSON for each prediction and each refusal, in a private file.
 
-A private file of lines that several processes append to. Any call here can block.
-
-Append to the audit log from a thread, so that a lock or a stalled disk blocks only that.
-
-A request waits until its lines are written. If it gives up, they are withdrawn, even from the file.
+`Appender` writes from a thread, so that a lock or a stalled disk blocks only that thread. A request
+waits until its lines are written. If it gives up, they are withdrawn, even from the file.
 """
 
 import asyncio
@@ -26,17 +23,16 @@ import orjson
 from medpredict.errors import MedpredictError, UnavailableError
 from medpredict.model.results import Predictions
 
+log = logging.getLogger(__name__)
+
 Fields = Mapping[str, Any]
 # A patient's index in the predictions, or None if the row was refused, and its id and row.
 Patient = tuple[int | None, Fields]
 
-_PRIVATE = 0o600
-
-log = logging.getLogger(__name__)
-
+_PRIVATE_MODE = 0o600
 _SYNC_SECONDS = 0.25
 _POLL_SECONDS = 0.05
-_PIECE = 1 << 20
+_PIECE_BYTES = 1 << 20
 _TRIAL = b" " * (16 << 10)  # A log that failed must have this much room to be ready again.
 _FAILED = "The audit log cannot be written, and no answer is given without it."
 
@@ -53,7 +49,7 @@ def prediction_lines(
     }
     for index, identity in patients:
         if index is None:
-            yield _encode({**shared, **identity, "status": 422, "reasons": ["bad_row"]})
+            yield _encode_line({**shared, **identity, "status": 422, "reasons": ["bad_row"]})
             continue
         answer = predictions.records[index]
         line = {
@@ -67,98 +63,27 @@ def prediction_lines(
         }
         if with_inputs:
             line["inputs"] = task.decode(predictions.X[index])
-        yield _encode(line)
+        yield _encode_line(line)
 
 
 def refusal_line(origin: Fields, model: str, status: int, reasons: Iterable[str]) -> bytes:
     """`reasons` are the codes of the problems. Their messages could quote the request."""
     fields = {"model": model, "status": status, "reasons": sorted(set(reasons))}
-    return _encode({"time": _now(), **origin, **fields})
+    return _encode_line({"time": _now(), **origin, **fields})
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _encode(line: Fields) -> bytes:
+def _encode_line(line: Fields) -> bytes:
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
-
-
-class LogFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, _PRIVATE)
-        self._opened = os.fstat(self._descriptor)
-        self.is_regular = stat.S_ISREG(self._opened.st_mode)  # and not, say, a pipe
-        self._start = 0  # the size of the file when it was last locked
-        self._end = 0  # its size after our last write
-        self._is_synced = True
-
-    def close(self) -> None:
-        """Wait until the lines are on the disk."""
-        try:
-            if self.is_regular and not self._is_synced:
-                os.fsync(self._descriptor)
-        finally:
-            os.close(self._descriptor)
-
-    def was_rotated(self) -> bool:
-        try:
-            return not os.path.samestat(self._opened, self._path.stat())
-        except FileNotFoundError:
-            return True
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Only one process writes at a time. If a write fails, the whole block is undone."""
-        import fcntl  # imported here, so that Windows can serve without an audit log
-
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        try:
-            if self.is_regular:
-                self._prepare()
-            try:
-                yield
-            except OSError:
-                self.undo()
-                raise
-        finally:
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-
-    def write(self, text: bytes) -> None:
-        rest = memoryview(text)
-        while rest:
-            self._is_synced = False
-            rest = rest[os.write(self._descriptor, rest) :]
-        self._end += len(text)
-
-    def undo(self) -> None:
-        """Remove what was written under this lock. A pipe cannot take anything back."""
-        if self.is_regular:
-            os.ftruncate(self._descriptor, self._start)
-            self._end = self._start
-
-    def _prepare(self) -> None:
-        now = os.fstat(self._descriptor)
-        if stat.S_IMODE(now.st_mode) != _PRIVATE:
-            os.fchmod(self._descriptor, _PRIVATE)  # logrotate may have created it as readable
-        is_torn = now.st_size not in (0, self._end) and self._ends_within_a_line(now.st_size)
-        self._end = now.st_size
-        if is_torn:  # A writer died, and our first line must not be glued to its last.
-            self.write(b"\n")
-        self._start = self._end
-
-    def _ends_within_a_line(self, size: int) -> bool:
-        try:
-            with self._path.open("rb", buffering=0) as file:
-                is_same = os.path.samestat(self._opened, os.fstat(file.fileno()))
-                return is_same and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        except FileNotFoundError:  # it was rotated a moment ago
-            return False
 
 
 @dataclass
 class _Entry:
+    """The lines of one request, which are written whole or not at all."""
+
     lines: IO[bytes]
     settled: asyncio.Future[None]
     outcome: Literal["written", "failed", "withdrawn"] | None = None
@@ -257,7 +182,7 @@ class Appender:
             self._changed.wait_for(lambda: self._waiting, deadline - monotonic())
         return self._take() if monotonic() < deadline else []
 
-    def _append(self, file: LogFile, entries: list[_Entry]) -> None:
+    def _append(self, file: "LogFile", entries: list[_Entry]) -> None:
         """All the entries that are waiting share one lock and, if they are small, one write."""
         with file.locked():
             if self._wants_trial:
@@ -289,10 +214,85 @@ def _pieces(entries: list[_Entry]) -> Iterator[bytes]:
     for entry in entries:
         with suppress(ValueError):  # A request that has withdrawn its lines closes their file.
             entry.lines.seek(0)
-            while text := entry.lines.read(_PIECE):
+            while text := entry.lines.read(_PIECE_BYTES):
                 lines.append(text + entry.lines.readline())
                 size += len(text)
-                if size >= _PIECE:
+                if size >= _PIECE_BYTES:
                     yield b"".join(lines)
                     lines, size = [], 0
     yield b"".join(lines)
+
+
+class LogFile:
+    """A file of lines that several processes append to. Any call here can block."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, _PRIVATE_MODE)
+        self._opened = os.fstat(self._descriptor)
+        self.is_regular = stat.S_ISREG(self._opened.st_mode)  # and not, say, a pipe
+        self._start = 0  # the size of the file when it was last locked
+        self._end = 0  # its size after our last write
+        self._is_synced = True
+
+    def close(self) -> None:
+        """Wait until the lines are on the disk."""
+        try:
+            if self.is_regular and not self._is_synced:
+                os.fsync(self._descriptor)
+        finally:
+            os.close(self._descriptor)
+
+    def was_rotated(self) -> bool:
+        try:
+            return not os.path.samestat(self._opened, self._path.stat())
+        except FileNotFoundError:
+            return True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Only one process writes at a time. If a write fails, the whole block is undone."""
+        import fcntl  # imported here, so that Windows can serve without an audit log
+
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        try:
+            if self.is_regular:
+                self._prepare()
+            try:
+                yield
+            except OSError:
+                self.undo()
+                raise
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def write(self, text: bytes) -> None:
+        rest = memoryview(text)
+        while rest:
+            self._is_synced = False
+            rest = rest[os.write(self._descriptor, rest) :]
+        self._end += len(text)
+
+    def undo(self) -> None:
+        """Remove what was written under this lock. A pipe cannot take anything back."""
+        if self.is_regular:
+            os.ftruncate(self._descriptor, self._start)
+            self._end = self._start
+
+    def _prepare(self) -> None:
+        now = os.fstat(self._descriptor)
+        if stat.S_IMODE(now.st_mode) != _PRIVATE_MODE:
+            os.fchmod(self._descriptor, _PRIVATE_MODE)  # logrotate may have created it as readable
+        is_torn = now.st_size not in (0, self._end) and self._ends_within_a_line(now.st_size)
+        self._end = now.st_size
+        if is_torn:  # A writer died, and our first line must not be glued to its last.
+            self.write(b"\n")
+        self._start = self._end
+
+    def _ends_within_a_line(self, size: int) -> bool:
+        try:
+            with self._path.open("rb", buffering=0) as file:
+                is_same = os.path.samestat(self._opened, os.fstat(file.fileno()))
+                return is_same and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        except FileNotFoundError:  # it was rotated a moment ago
+            return False

@@ -7,18 +7,13 @@ import numpy as np
 from medpredict.ml.arrays import Floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Histogram, Shift, chance_distance
-from medpredict.monitoring.sharing import Counts, Series
+from medpredict.monitoring import Counts, Series
 
 # Rows are counted at least this many at a time, so that polling shows no single patient's values.
 STEP = 50
 _VALUES_HELD = 1 << 17  # until the counts are read, since many rows at once cost less
 _RARELY = 0.02  # the share of patients in all of an example's bins
 _ROWS_TO_ALERT = 500  # the fewest that the rule in deploy/prometheus/alerts.yml judges
-
-
-def is_outdated(series: Series, versions: Container[str]) -> bool:
-    """Whether it is a drift count of a version that is not one of these."""
-    return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
 
 
 class DriftCounter:
@@ -29,7 +24,7 @@ class DriftCounter:
         self._bins = [(feature, name) for feature, names, _ in self._histograms for name in names]
         self._rows, self._counts = 0, np.zeros(len(self._bins), np.int64)
         self._held: list[Floats] = []
-        self._examples = list(_telling_examples(predictor))
+        self._examples = list(_distinctive_examples(predictor))
 
     def add(self, X: Floats) -> None:
         self._held.append(X)
@@ -78,13 +73,21 @@ class DriftCounter:
         self._counts += self.predictor.profile.count(X)
 
 
-def _telling_examples(predictor: Predictor) -> Iterator[Floats]:
+def is_outdated(series: Series, versions: Container[str]) -> bool:
+    """Whether it is a drift count of a version that is not one of these."""
+    return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
+
+
+def _distinctive_examples(predictor: Predictor) -> Iterator[Floats]:
     """The invented patients that a real one would rarely equal. They are not counted."""
     task, histograms = predictor.task, predictor.profile.histograms
     for example in predictor.examples.values():
         row = task.mark_missing(np.array([task.encode(example)], np.float64))[0]
-        pairs = zip(histograms, row[:, None], strict=False)
-        if np.prod([h.count(x) @ h.counts / h.counts.sum() for h, x in pairs]) < _RARELY:
+        share = 1.0
+        for histogram, value in zip(histograms, row[:, None], strict=False):
+            rows_in_bin = histogram.count(value) @ histogram.counts
+            share *= rows_in_bin / histogram.counts.sum()
+        if share < _RARELY:
             yield row
 
 

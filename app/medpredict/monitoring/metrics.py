@@ -1,37 +1,44 @@
-"""What the service counts. Every label comes from a fixed list, never from a request.
+"""What the service counts, summed over its workers, and its text for Prometheus.
 
-The counts in Prometheus' text format.
+Every label comes from a fixed list, never from a request.
+
+Each worker counts in memory and, if there are several, copies its counts to a file at intervals. A
+full or emptied folder can therefore make a total wrong for a while, but cannot stop a prediction.
+
+prometheus-client's multiprocess mode would not do. It counts in memory-mapped files, so an emptied
+folder loses the counts for good, and a missing one raises an error inside a request. It is also
+chosen for the whole process by an environment variable, which `create_app` must not set.
 """
 
+import logging
+import os
 import threading
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import accumulate, filterfalse
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
-from prometheus_client import ProcessCollector, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.registry import Collector
+import orjson
 
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
+from medpredict.monitoring import Counts, Series
 from medpredict.monitoring.drift import DriftCounter, is_outdated
-from medpredict.monitoring.sharing import Counts, Series, SharedFolder
 from medpredict.stats.curves import tenth_of
 
-LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)  # seconds
+log = logging.getLogger(__name__)
 
-_BUCKETS = [*map(str, LATENCY_BOUNDS), "+Inf"]
+_LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)  # seconds
+_BUCKETS = [*map(str, _LATENCY_BOUNDS), "+Inf"]
 _BANDS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
 _BLOCK_ROWS = 256  # NumPy counts this many rows in little more time than one
 
+# Each metric has its help text, and then the names of its labels.
 _VERSION = "model", "version"
 _BIN = *_VERSION, "feature", "bin"
 _COUNTERS = {
@@ -54,6 +61,8 @@ _GAUGES = {
 
 
 class Metrics:
+    """The counts of one worker."""
+
     def __init__(self, shared_folder: Path | None = None) -> None:
         self.shared = SharedFolder(shared_folder) if shared_folder else None
         self._lock = threading.Lock()
@@ -69,7 +78,7 @@ class Metrics:
     def count_request(self, route: str, status: int, seconds: float) -> None:
         """Only the event loop calls this."""
         self._seconds[route, status] += seconds
-        self._requests[route, status, bisect_left(LATENCY_BOUNDS, seconds)] += 1
+        self._requests[route, status, bisect_left(_LATENCY_BOUNDS, seconds)] += 1
 
     def count_predictions(self, predictor: Predictor, predictions: Predictions) -> None:
         self._pending.append((predictor, predictions))
@@ -161,35 +170,95 @@ class Metrics:
 
 
 def render(counts: Mapping[Series, float], *, with_process: bool) -> bytes:
-    """`with_process` adds this process's memory and time, for a service with one worker."""
-    text = generate_latest(_CountsCollector(counts))
+    """The counts in Prometheus' text format.
+
+    `with_process` adds this process's memory and time, for a service with one worker.
+    """
+    # This library is slow to import, so the first request for the metrics pays, and not the start.
+    from prometheus_client import ProcessCollector, core, generate_latest
+
+    families: dict[str, core.CounterMetricFamily | core.GaugeMetricFamily] = {}
+    for name, (about, *labels) in _COUNTERS.items():
+        families[name] = core.CounterMetricFamily(f"medpredict_{name}", about, labels=labels)
+    for name, (about, *labels) in _GAUGES.items():
+        families[name] = core.GaugeMetricFamily(f"medpredict_{name}", about, labels=labels)
+    durations = core.HistogramMetricFamily(
+        "medpredict_request_duration_seconds",
+        "Time from a request's headers to the end of its reply",
+        labels=("route", "status"),
+    )
+    for (name, *labels), value in sorted(counts.items()):
+        if name in families:
+            families[name].add_metric(labels, value)
+        if name == "requests":
+            in_each = [counts.get(("latency", *labels, bucket), 0) for bucket in _BUCKETS]
+            cumulative = list(zip(_BUCKETS, accumulate(in_each), strict=True))
+            durations.add_metric(labels, cumulative, counts["microseconds", *labels] / 1e6)
+
+    collector: Any = SimpleNamespace(collect=lambda: [*families.values(), durations])
+    text = generate_latest(collector)
     if with_process:
         text += generate_latest(ProcessCollector(registry=None))
     return text
 
 
-class _CountsCollector(Collector):
-    def __init__(self, counts: Mapping[Series, float]) -> None:
-        self._counts = counts
+class SharedFolder:
+    """The folder in which each worker keeps a file of its counts."""
 
-    def collect(self) -> Iterator[Metric]:
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for name, (about, *labels) in _COUNTERS.items():
-            families[name] = CounterMetricFamily(f"medpredict_{name}", about, labels=labels)
-        for name, (about, *labels) in _GAUGES.items():
-            families[name] = GaugeMetricFamily(f"medpredict_{name}", about, labels=labels)
-        durations = HistogramMetricFamily(
-            "medpredict_request_duration_seconds",
-            "Time from a request's headers to the end of its reply",
-            labels=("route", "status"),
-        )
-        for (name, *labels), value in sorted(self._counts.items()):
-            if name in families:
-                families[name].add_metric(labels, value)
-            if name == "requests":
-                bounds = [str(bound) for bound in LATENCY_BOUNDS]
-                within = accumulate(self._counts.get(("latency", *labels, b), 0) for b in bounds)
-                buckets = [*zip(bounds, within, strict=True), ("+Inf", value)]
-                durations.add_metric(labels, buckets, self._counts["microseconds", *labels] / 1e6)
-        yield from families.values()
-        yield durations
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._path = folder / f"{os.getpid()}-{os.urandom(4).hex()}.json"
+        self._written = b""
+        self._is_failing = False
+
+    def write(self, counters: Counts, gauges: Counts) -> None:
+        content = orjson.dumps([list(counters.items()), list(gauges.items())])
+        try:
+            if content != self._written or not self._path.exists():
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                _write_atomically(self._path, content)
+        except OSError as error:
+            if not self._is_failing:
+                log.warning("cannot share metrics", extra={"error": error.strerror})
+            self._is_failing = True
+        else:
+            self._written, self._is_failing = content, False
+
+    def others(self) -> Counts:
+        """The counters of every other worker, alive or not, and the gauges of those alive."""
+        total = Counts()
+        with suppress(OSError):
+            for path in set(self._folder.glob("*.json")) - {self._path}:
+                with suppress(OSError, ValueError):
+                    counters, gauges = orjson.loads(path.read_bytes())
+                    if _owner_is_alive(path):
+                        counters += gauges
+                    total.update({tuple(series): value for series, value in counters})
+        return total
+
+    def drop_from_dead(self, is_unwanted: Callable[[Series], bool]) -> None:
+        """Remove these counters from the files of the workers that have died."""
+        with suppress(OSError, ValueError):
+            for path in filterfalse(_owner_is_alive, self._folder.glob("*.json")):
+                with suppress(OSError, ValueError):
+                    counters, _ = orjson.loads(path.read_bytes())
+                    kept = [each for each in counters if not is_unwanted(tuple(each[0]))]
+                    _write_atomically(path, orjson.dumps([kept, []]))
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, even if several workers write at once."""
+    draft = path.with_suffix(f".{os.getpid()}.part")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def _owner_is_alive(path: Path) -> bool:
+    """Whether the worker that wrote this file is running."""
+    pid = int(path.stem.partition("-")[0])
+    try:
+        if os.name == "posix":  # on Windows, this would end the process
+            os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -1,6 +1,6 @@
 """uvicorn's httptools protocol, with limits on what one connection can take from the others.
 
-httptools has no limits of its own. The limits on a body are in `api/http/traffic.py`.
+httptools has no limits of its own. The limits on a body are in `api/traffic.py`.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
-"""Settings of the interpreter and the allocator, for a process that does nothing but serve.
+"""Run the app under uvicorn, in this process or in several workers.
 
-Run the app under uvicorn, in this process or in several workers.
+A worker does nothing but serve, so its interpreter and its allocator are tuned for that.
 """
 
 import ctypes
@@ -32,25 +32,13 @@ from medpredict.server.connection import LimitedProtocol, connection_limit
 from medpredict.server.shortcut import Shortcut
 from medpredict.settings import Settings
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
-
 log = logging.getLogger(__name__)
 
 # A worker that leaves a ping unanswered for this long is replaced. It cannot answer until it has
 # imported its modules, which on a starved host takes longer than uvicorn's default of 5 seconds.
 _SECONDS_TO_ANSWER = 120
 
-
-def tune_process() -> None:
-    # While a queue's thread works, the event loop waits this long to get the GIL back after each
-    # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
-    sys.setswitchinterval(0.0002)
-    gc.freeze()  # objects made at start-up are never freed, so the collector can skip them
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        # By default, glibc keeps freed blocks of up to 32 MiB: some 300 MB after an overload.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 4 << 20)
-        libc.mallopt(_TRIM_THRESHOLD, 16 << 20)
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
 
 
 def serve(settings: Settings) -> None:
@@ -73,6 +61,36 @@ def serve(settings: Settings) -> None:
     else:
         with _metrics_folder() as folder:
             _Supervisor(_config(partial(_worker_app, settings, folder), settings), [listener]).run()
+
+
+def _listen(settings: Settings) -> tuple[socket.socket, str]:
+    is_ipv6 = ":" in settings.host
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    host = f"[{settings.host}]" if is_ipv6 else settings.host
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise MedpredictError(f"Cannot listen: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener, f"http://{host}:{listener.getsockname()[1]}"
+
+
+def _config(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Config:
+    protocol: Any = partial(LimitedProtocol, settings=settings, limit=connection_limit(settings))
+    return uvicorn.Config(
+        factory,
+        factory=True,
+        http=protocol,
+        workers=settings.workers,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_worker_healthcheck=_SECONDS_TO_ANSWER,
+        timeout_lame_duck=settings.drain_delay,
+        timeout_graceful_shutdown=settings.shutdown_timeout,
+    )
 
 
 class _Supervisor(Multiprocess):
@@ -104,16 +122,6 @@ def _metrics_folder() -> Iterator[Path | None]:
             yield Path(path)
 
 
-def _tuned_app(state: AppState) -> ASGIApp:
-    app = Shortcut(build_app(state))
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as the supervisor does
-    tune_process()
-    # A replaced model's routes form reference cycles, which only a full collection frees.
-    state.on_reload.append(gc.collect)
-    return app
-
-
 def _worker_app(settings: Settings, metrics_folder: Path | None) -> ASGIApp:
     configure_logs()
     threading.Thread(target=_stop_if_orphaned, daemon=True).start()
@@ -131,31 +139,23 @@ def _stop_if_orphaned() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _listen(settings: Settings) -> tuple[socket.socket, str]:
-    is_ipv6 = ":" in settings.host
-    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-    host = f"[{settings.host}]" if is_ipv6 else settings.host
-    try:
-        listener = socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        raise MedpredictError(f"Cannot listen: {error.strerror}.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    return listener, f"http://{host}:{listener.getsockname()[1]}"
+def _tuned_app(state: AppState) -> ASGIApp:
+    app = Shortcut(build_app(state))
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as the supervisor does
+    _tune_process()
+    # A replaced model's routes form reference cycles, which only a full collection frees.
+    state.on_reload.append(gc.collect)
+    return app
 
 
-def _config(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Config:
-    protocol: Any = partial(LimitedProtocol, settings=settings, limit=connection_limit(settings))
-    return uvicorn.Config(
-        factory,
-        factory=True,
-        http=protocol,
-        workers=settings.workers,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        ws="none",
-        timeout_worker_healthcheck=_SECONDS_TO_ANSWER,
-        timeout_lame_duck=settings.drain_delay,
-        timeout_graceful_shutdown=settings.shutdown_timeout,
-    )
+def _tune_process() -> None:
+    # While a queue's thread works, the event loop waits this long to get the GIL back after each
+    # system call. The default, 5 ms, would make a single prediction take tens of milliseconds.
+    sys.setswitchinterval(0.0002)
+    gc.freeze()  # objects made at start-up are never freed, so the collector can skip them
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        # By default, glibc keeps freed blocks of up to 32 MiB: some 300 MB after an overload.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 16 << 20)
