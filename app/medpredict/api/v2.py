@@ -1,40 +1,72 @@
-"""The protocol's endpoints.
+"""The Open Inference Protocol (V2) under `/v2`, with its extension for binary tensors.
 
-Predictions as an inference response.
+An inference request's tensors are decoded into a matrix of rows, and the predictions for those are
+encoded as tensors again.
 """
 
+import difflib
+import io
+import math
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NotRequired
+from itertools import chain, islice
+from typing import Annotated, Any, Literal, NotRequired
 
 import numpy as np
 import orjson
 from fastapi import Request, Response
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    StrictBool,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from medpredict import __version__
 from medpredict.api.body import Body, is_light
 from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, describe_post, json_content, shared_content
+from medpredict.api.parsing import Probability, parse_tensors, problems_of
 from medpredict.api.recording import AddAnswers
 from medpredict.api.responses import BigResponse, HttpError, json_reply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.status import NOT_READY
-from medpredict.api.tensors import InferenceRequest, decode
 from medpredict.api.traffic import Checkpoint, TrafficLimiter
-from medpredict.errors import InputError, LimitError
-from medpredict.ml.arrays import Floats
+from medpredict.errors import InputError, LimitError, quoted
+from medpredict.ml.arrays import Floats, floats
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions, RowError
 from medpredict.monitoring.audit import Patient
+from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-
-_LONGEST_AUDITED_ID = 256  # The line of each row repeats it.
+from medpredict.task.frames import as_decimals, read_column
+from medpredict.task.names import normalise_name
 
 # The datatype and the width of each output.
-OUTPUTS = {"predict": ("BYTES", 1), "predict_proba": ("FP64", 2)}
+_OUTPUTS = {"predict": ("BYTES", 1), "predict_proba": ("FP64", 2)}
+
+_LONGEST_AUDITED_ID = 256  # The line of each row repeats it.
+_HARMLESS_KEYS = frozenset({"model_name", "content_type", "binary_data", "headers"})
+
+Size = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+Datatype = Literal[
+    "FP64", "FP32", "INT64", "INT32", "INT16", "INT8", "UINT64", "UINT32", "UINT16", "UINT8",
+    "BYTES", "BOOL",
+]  # fmt: skip
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_NUMBERS = TypeAdapter(Annotated[list[_Number | None], Field(fail_fast=True)])
+
+
+# The protocol's messages. OpenAPI publishes their names and docstrings.
 
 
 class ServerMetadata(TypedDict):
@@ -62,6 +94,85 @@ class ModelReadiness(TypedDict):
     ready: bool
 
 
+class _RequestPart(BaseModel):
+    """The protocol lets clients add keys, but a misplaced threshold would change the labels."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_stray_threshold(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in islice(given.keys() - cls.__pydantic_fields__.keys() - _HARMLESS_KEYS, 50):
+                name = normalise_name(key[:40])
+                if "threshold" in name or difflib.get_close_matches(name, ["threshold"], 1, 0.75):
+                    raise ValueError(
+                        f'{quoted(key)} is not read here. Send "parameters": {{"threshold": ...}} '
+                        "at the top of the request"
+                    )
+        return given
+
+
+class InputParameters(_RequestPart):
+    binary_data_size: Size | None = None
+
+
+class InferenceInput(_RequestPart):
+    name: str
+    shape: Annotated[list[Size], Field(fail_fast=True, min_length=1, max_length=2)]
+    datatype: Datatype
+    parameters: InputParameters | None = None
+    data: InstanceOf[list[Any]] | None = Field(
+        default=None, description="Flat or by row; null if not measured"
+    )
+
+
+class OutputParameters(_RequestPart):
+    binary_data: StrictBool | None = None
+
+
+class RequestedOutput(_RequestPart):
+    name: Literal["predict", "predict_proba"]
+    parameters: OutputParameters | None = None
+
+
+class RequestParameters(_RequestPart):
+    threshold: Annotated[Probability, Field(strict=True)] | None = None
+    binary_data_output: StrictBool | None = None
+
+
+class InferenceRequest(_RequestPart):
+    """One [N, d] tensor, or one tensor a feature, by name, shaped [N] or [N, 1]."""
+
+    id: str | None = None
+    parameters: RequestParameters | None = None
+    inputs: Annotated[list[InferenceInput], Field(fail_fast=True, min_length=1, max_length=1000)]
+    outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
+
+    @property
+    def threshold(self) -> float | None:
+        return self.parameters.threshold if self.parameters else None
+
+
+class InferenceOutput(TypedDict):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: NotRequired[list[str | float]]
+    parameters: NotRequired[dict[str, int]]
+
+
+class InferenceResponse(TypedDict):
+    model_name: str
+    model_version: str
+    id: str
+    parameters: dict[str, str | float]
+    outputs: list[InferenceOutput]
+
+
+# The routes.
+
+
 def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
     async def server() -> ServerMetadata:
         return {"name": "medpredict", "version": __version__, "extensions": ["binary_tensor_data"]}
@@ -86,7 +197,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     version = {"name": "version", "in": "path", "required": True, "schema": {"type": "string"}}
 
     def describe_inference(parameters: list[Json]) -> Json:
-        request = json_content(InferenceRequest, {"Two rows": _example(predictor)})
+        request = json_content(InferenceRequest, {"Two rows": _example_request(predictor)})
         reply = {**shared_content(InferenceResponse), "application/octet-stream": {}}
         return describe_post(request, reply) | {"parameters": parameters}
 
@@ -103,30 +214,6 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         routes.add("POST", f"{path}/infer", endpoints.infer, "Inference", describe, refusals)
 
 
-def _datatype(feature: Feature) -> str:
-    return "BYTES" if feature.levels else "FP64"
-
-
-def _example(predictor: Predictor) -> dict[str, Any]:
-    task, patients = predictor.task, list(predictor.examples.values())
-    if not task.has_categories:
-        rows = [[patient[name] for name in task.names] for patient in patients]
-        shape = [len(rows), len(task.names)]
-        return {"inputs": [{"name": "rows", "shape": shape, "datatype": "FP64", "data": rows}]}
-    inputs = []
-    for feature in task.features:
-        data = [patient[feature.name] for patient in patients]
-        tensor = {"name": feature.name, "shape": [len(data)], "datatype": _datatype(feature)}
-        inputs.append({**tensor, "data": data})
-    return {"inputs": inputs}
-
-
-def _patients(inference: InferenceRequest, rows: int) -> Iterator[Patient]:
-    """The id is the request's, so among several rows it is no patient's."""
-    shared = {"id_is_shared": True} if rows > 1 and inference.id else {}
-    return ((row, {"id": inference.id, **shared, "row": row}) for row in range(rows))
-
-
 class _InferenceEndpoints:
     def __init__(self, state: AppState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
@@ -141,7 +228,7 @@ class _InferenceEndpoints:
             "inputs": [{"name": f.name, "datatype": _datatype(f), "shape": [-1]} for f in features],
             "outputs": [
                 {"name": name, "datatype": datatype, "shape": [-1, width]}
-                for name, (datatype, width) in OUTPUTS.items()
+                for name, (datatype, width) in _OUTPUTS.items()
             ],
         }
 
@@ -159,7 +246,7 @@ class _InferenceEndpoints:
 
         def read(content: bytes) -> tuple[InferenceRequest, Floats]:
             max_rows = state.settings.batch_rows_for(len(predictor.task.names))
-            inference, X = decode(predictor.task, content, json_length, max_rows)
+            inference, X = _decode_request(predictor.task, content, json_length, max_rows)
             if state.recorder.audit and len(inference.id or "") > _LONGEST_AUDITED_ID:
                 raise LimitError(f"The id can have at most {_LONGEST_AUDITED_ID} characters.")
             return inference, X
@@ -167,8 +254,8 @@ class _InferenceEndpoints:
         def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
             inference, X = read(content)
             predictions = self._predict(inference, X)
-            add(predictions, _patients(inference, len(X)))
-            return encode(inference, predictions, state.traffic)
+            add(predictions, _audited_patients(inference, len(X)))
+            return _encode_response(inference, predictions, state.traffic)
 
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
         if not is_light(request, body, predictor.task):
@@ -179,14 +266,18 @@ class _InferenceEndpoints:
             with suppress(InputError):  # `_predict` then refuses the row, in this protocol's words
                 row, threshold = X[0].tolist(), inference.threshold
                 predictions, index = await state.batcher.predict(predictor, row, False, threshold)
-                reply = encode(inference, predictions, state.traffic, slice(index, index + 1))
+                reply = _encode_response(
+                    inference, predictions, state.traffic, slice(index, index + 1)
+                )
                 patient = index, {"id": inference.id, "row": 0}
                 await state.recorder.answered(request, predictions, 1, [patient])
                 return reply
         predictions = self._predict(inference, X)
-        reply = encode(inference, predictions, state.traffic)
+        reply = _encode_response(inference, predictions, state.traffic)
         state.metrics.count_predictions(predictor, predictions)
-        await state.recorder.answered(request, predictions, len(X), _patients(inference, len(X)))
+        await state.recorder.answered(
+            request, predictions, len(X), _audited_patients(inference, len(X))
+        )
         return reply
 
     def _predict(self, inference: InferenceRequest, X: Floats) -> Predictions:
@@ -202,23 +293,161 @@ class _InferenceEndpoints:
             raise HttpError(404, "not_found", message)
 
 
-class InferenceOutput(TypedDict):
-    name: str
-    datatype: str
-    shape: list[int]
-    data: NotRequired[list[str | float]]
-    parameters: NotRequired[dict[str, int]]
+def _datatype(feature: Feature) -> str:
+    return "BYTES" if feature.levels else "FP64"
 
 
-class InferenceResponse(TypedDict):
-    model_name: str
-    model_version: str
-    id: str
-    parameters: dict[str, str | float]
-    outputs: list[InferenceOutput]
+def _example_request(predictor: Predictor) -> dict[str, Any]:
+    task, patients = predictor.task, list(predictor.examples.values())
+    if not task.has_categories:
+        rows = [[patient[name] for name in task.names] for patient in patients]
+        shape = [len(rows), len(task.names)]
+        return {"inputs": [{"name": "rows", "shape": shape, "datatype": "FP64", "data": rows}]}
+    inputs = []
+    for feature in task.features:
+        data = [patient[feature.name] for patient in patients]
+        tensor = {"name": feature.name, "shape": [len(data)], "datatype": _datatype(feature)}
+        inputs.append({**tensor, "data": data})
+    return {"inputs": inputs}
 
 
-def encode(
+def _audited_patients(inference: InferenceRequest, rows: int) -> Iterator[Patient]:
+    """The id is the request's, so among several rows it is no patient's."""
+    shared = {"id_is_shared": True} if rows > 1 and inference.id else {}
+    return ((row, {"id": inference.id, **shared, "row": row}) for row in range(rows))
+
+
+# From a request's tensors to rows.
+
+
+def _decode_request(
+    task: Task, body: bytes, json_length: bytes | None, max_rows: int
+) -> tuple[InferenceRequest, Floats]:
+    """`json_length` is the header Inference-Header-Content-Length, if there is one."""
+    split = len(body)
+    if json_length is not None:
+        if not (json_length.isdigit() and len(json_length) < 20 and int(json_length) <= len(body)):
+            raise InputError("Inference-Header-Content-Length must be a length within the body.")
+        split = int(json_length)
+    content = parse_tensors(body[:split], max_rows * (len(task.names) + 1))
+    try:
+        request = InferenceRequest.model_validate(content)
+    except ValidationError as error:
+        raise InputError(problems_of(error, ())) from None
+
+    binary = io.BytesIO(body[split:])
+    tensors = [_read_tensor(each, binary, max_rows) for each in request.inputs]
+    if binary.read(1):
+        raise InputError("The body has more binary bytes than its inputs declare.")
+    return request, _as_rows(task, request.inputs, tensors)
+
+
+def _read_tensor(tensor: InferenceInput, binary: io.BytesIO, max_rows: int) -> np.ndarray:
+    """The declared shape is only compared with the data. No memory is allocated from it."""
+    name, count = quoted(tensor.name), math.prod(tensor.shape)
+    size = tensor.parameters.binary_data_size if tensor.parameters else None
+    if not count:
+        raise InputError(f"The input {name} is empty: send at least one row.")
+    if size is None:
+        values = _json_values(tensor, count)
+    else:
+        data = binary.read(size)
+        values = _binary_values(data, tensor.datatype, count)
+        if tensor.data is not None or len(data) != size or len(values) != count:
+            raise InputError(f"The binary data of {name} does not match its shape and datatype.")
+    if tensor.shape[0] > max_rows:
+        raise LimitError(f"For this model, a request can have at most {max_rows:,} rows. Split it.")
+    return values.reshape(tensor.shape)
+
+
+def _binary_values(data: bytes, datatype: Datatype, count: int) -> np.ndarray:
+    """The values, or an empty array if the bytes are not a whole number of them."""
+    if datatype != "BYTES":
+        dtype = np.dtype(datatype.lower().replace("fp", "float")).newbyteorder("<")
+        if len(data) % dtype.itemsize:
+            return np.array([])
+        with np.errstate(invalid="ignore"):  # adding 0 makes a signalling NaN an ordinary one
+            return np.asarray(np.frombuffer(data, dtype) + dtype.type(0))
+    words: list[str | None] = []  # each follows its length, in 4 bytes
+    end = 0
+    while end < len(data) and len(words) < count:
+        start = end + 4
+        end = start + int.from_bytes(data[end:start], "little")
+        words.append(data[start:end].decode(errors="replace") or None)
+    return np.array(words if end == len(data) else [], object)
+
+
+def _json_values(tensor: InferenceInput, count: int) -> np.ndarray:
+    name, data = quoted(tensor.name), tensor.data or []
+    if data and type(data[0]) is list and len(tensor.shape) == 2:
+        if any(type(row) is not list or len(row) != tensor.shape[1] for row in data):
+            raise InputError(f"Each row of {name} must be an array of {tensor.shape[1]} values.")
+        data = list(chain.from_iterable(data))
+    if len(data) != count:
+        raise InputError(f"The input {name} has {len(data)} values, and its shape needs {count}.")
+    if tensor.datatype == "BYTES":
+        if not all(word is None or type(word) is str for word in data):
+            raise InputError(f"The input {name} is BYTES, so each value must be a string or null.")
+        return np.array([word or None for word in data], object)
+    if tensor.datatype == "BOOL":
+        if not all(flag is None or type(flag) is bool for flag in data):
+            raise InputError(
+                f"The input {name} is BOOL, so each value must be true, false or null."
+            )
+        return np.array(data, object)
+    try:
+        values = _as_numbers(data)
+    except ValidationError as error:
+        at = error.errors()[0]["loc"][0]
+        message = f"Value {at} of {name} must be a finite number, or null if not measured."
+        raise InputError(message) from None
+    if tensor.datatype != "FP32":
+        return values
+    # A client may write 34.2 as 34.20000076293945. As float32, it is later rounded back to 34.2.
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    return single if np.array_equal(single, values, equal_nan=True) else values
+
+
+def _as_numbers(data: list[Any]) -> Floats:
+    """Packing refuses all but numbers and booleans, and a boolean can only become 0 or 1."""
+    with suppress(struct.error, OverflowError):
+        values = np.frombuffer(struct.Struct(f"{len(data)}d").pack(*data))
+        doubtful = np.flatnonzero((values == 0) | (values == 1)).tolist()
+        if np.isfinite(values).all() and not any(type(data[at]) is bool for at in doubtful):
+            return values
+    return floats(_NUMBERS.validate_python(data))
+
+
+def _as_rows(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]) -> Floats:
+    """The matrix [N, d], from one tensor of that shape or from a tensor for each feature."""
+    d = len(task.names)
+    if len(inputs) == 1 and task.name_table.find(inputs[0].name) is None:
+        if inputs[0].shape[1:] != [d]:
+            columns = ", ".join(task.names)
+            raise InputError(f"One input must be shaped [N, {d}], with columns {columns}.")
+        if tensors[0].dtype.kind in "iuf" and not task.has_categories:
+            return as_decimals(tensors[0])
+        return np.column_stack(list(map(read_column, task.features, tensors[0].T)))
+
+    matches, problems = task.name_table.match_keys([tensor.name for tensor in inputs])
+    if problems:
+        raise InputError(problems)
+    rows = len(tensors[0])
+    if any(tensor.shape not in ((rows,), (rows, 1)) for tensor in tensors):
+        raise InputError("Named inputs must all be shaped [N] or [N, 1], with the same N.")
+    X = np.full((rows, d), np.nan)
+    for match, tensor in zip(matches.values(), tensors, strict=True):
+        X[:, match.feature] = read_column(
+            task.features[match.feature], tensor.ravel(), match.factor
+        )
+    return X
+
+
+# From predictions to a response's tensors.
+
+
+def _encode_response(
     request: InferenceRequest,
     predictions: Predictions,
     traffic: TrafficLimiter,
@@ -226,9 +455,9 @@ def encode(
 ) -> Response:
     """The reply for these rows of the predictions."""
     outputs, binary_parts = [], []
-    for name, is_binary in _wanted(request).items():
-        datatype, width = OUTPUTS[name]
-        values = _values(name, predictions, rows)
+    for name, is_binary in _requested_outputs(request).items():
+        datatype, width = _OUTPUTS[name]
+        values = _output_values(name, predictions, rows)
         shape = [len(values) // width, width]
         output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
         if is_binary:
@@ -242,7 +471,7 @@ def encode(
         "model_name": predictions.task.name,
         "model_version": predictions.model_version,
         "id": request.id or "",
-        "parameters": _parameters(predictions, rows),
+        "parameters": _response_parameters(predictions, rows),
         "outputs": outputs,
     }
     json = orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -253,17 +482,17 @@ def encode(
     return BigResponse(content, traffic, "application/octet-stream", headers)
 
 
-def _wanted(request: InferenceRequest) -> dict[str, bool]:
+def _requested_outputs(request: InferenceRequest) -> dict[str, bool]:
     """The outputs to give, and whether each is to be binary."""
     default = bool(request.parameters and request.parameters.binary_data_output)
     wanted: dict[str, bool] = {}
     for output in request.outputs or ():
         own = output.parameters.binary_data if output.parameters else None
         wanted[output.name] = default if own is None else own
-    return wanted or dict.fromkeys(OUTPUTS, default)
+    return wanted or dict.fromkeys(_OUTPUTS, default)
 
 
-def _values(name: str, predictions: Predictions, rows: slice) -> Any:
+def _output_values(name: str, predictions: Predictions, rows: slice) -> Any:
     if name == "predict":
         labels = predictions.task.labels
         return [labels[positive] for positive in predictions.positive[rows].tolist()]
@@ -278,7 +507,7 @@ def _as_binary(values: Any) -> bytes:
     return b"".join([words[word] for word in values])
 
 
-def _parameters(predictions: Predictions, rows: slice) -> dict[str, str | float]:
+def _response_parameters(predictions: Predictions, rows: slice) -> dict[str, str | float]:
     names, flags = predictions.task.names, predictions.flags[rows]
     missing, warnings = {}, []
     for column in np.logical_or.reduce(flags, axis=0).nonzero()[0].tolist():
