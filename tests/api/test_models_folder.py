@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from medpredict import ModelFileError, Settings, create_app, load, save, train
-from medpredict.api import state as registry
+from medpredict.api import state
 from medpredict.bundled.simulate import simulate
 from tests.helpers import DIABETES, PATIENT, eventually, in_process, metric
 
@@ -26,7 +26,7 @@ def test_an_empty_folder_is_an_error(tmp_path):
 
 
 def test_models_come_and_go_with_their_files(model_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "_SECONDS_TO_RETIRE", 0.1)
+    monkeypatch.setattr(state, "_SECONDS_TO_RETIRE", 0.1)
     aside = shutil.move(model_dir / "diabetes.joblib", tmp_path)
     with in_process(model_dir=model_dir) as client:
         assert names(client) == ["breast-cancer"]
@@ -70,7 +70,7 @@ def test_a_reload_that_fails_for_a_passing_reason_is_tried_again(
     def out_of_descriptors(_):
         raise OSError(24, "Too many open files")
 
-    monkeypatch.setattr(registry, "_SECONDS_TO_RETRY", 0.1)
+    monkeypatch.setattr(state, "_SECONDS_TO_RETRY", 0.1)
     new = load(other_model).version
     with in_process(model_dir=model_dir) as client:
         with monkeypatch.context() as patch:

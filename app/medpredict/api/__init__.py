@@ -1,1 +1,1 @@
-"""The FastAPI app. A request passes `http/middleware`, `routing`, and then its endpoint."""
+"""The FastAPI app. A request passes `middleware`, `routing`, and then its endpoint."""

@@ -65,7 +65,7 @@ def build_app(state: AppState) -> FastAPI:
     status.add_service_routes(routes, state)
     validate.add_service_routes(routes, state)
     v2.add_service_routes(routes, state)
-    pages.add_routes(routes)
+    pages.add_service_routes(routes)
     name_schemas(app)
     return app
 

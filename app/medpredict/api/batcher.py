@@ -23,19 +23,6 @@ _BatchKey = tuple[Predictor, bool, float | None]  # rows share a batch if these 
 _Answer = asyncio.Future[tuple[Predictions, int]]
 
 
-def stack_rows(task: Task, rows: Sequence[FeatureValues]) -> Floats:
-    """Rows as a matrix, in which None is NaN."""
-    width = len(task.names)
-    return np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width).reshape(-1, width)
-
-
-def refused_rows(task: Task, X: Floats) -> Iterator[tuple[int, list[Problem]]]:
-    """The index of each row that the task refuses, with its problems."""
-    X = task.mark_missing(X)
-    for row, problems in groupby(task.problems(X, task.faults(X)), lambda problem: problem.loc[0]):
-        yield int(row), list(problems)
-
-
 class MicroBatcher:
     def __init__(
         self, predict: Callable[[Predictor, Floats, bool, float | None], Predictions]
@@ -70,7 +57,8 @@ class MicroBatcher:
             predictions = self._predict(predictor, X, explain, threshold)
         except RowError:  # One caller's bad row must not fail the batch.
             refused = _fail_refused(predictor.task, futures, X)
-            if others := [future for future in futures if not future.done()]:
+            others = [future for future in futures if not future.done()]
+            if others:
                 self._score(key, others, np.delete(X, refused, axis=0))
         except Exception as error:
             if len(futures) > 1:  # any row may have caused it, so score each by itself
@@ -89,3 +77,16 @@ def _fail_refused(task: Task, futures: list[_Answer], X: Floats) -> list[int]:
     for index, problems in refused.items():
         futures[index].set_exception(InputError(problems))
     return list(refused)
+
+
+def stack_rows(task: Task, rows: Sequence[FeatureValues]) -> Floats:
+    """Rows as a matrix, in which None is NaN."""
+    width = len(task.names)
+    return np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width).reshape(-1, width)
+
+
+def refused_rows(task: Task, X: Floats) -> Iterator[tuple[int, list[Problem]]]:
+    """The index of each row that the task refuses, with its problems."""
+    X = task.mark_missing(X)
+    for row, problems in groupby(task.problems(X, task.faults(X)), lambda problem: problem.loc[0]):
+        yield int(row), list(problems)

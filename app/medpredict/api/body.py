@@ -1,6 +1,6 @@
-"""Read a request's body within its limits, and give the work on a big one to a queue.
+"""Read a request's body within its limits.
 
-Which requests for many patients are answered on the event loop, and which wait in a queue.
+The work on a light body is done on the event loop, and that on any other waits in a queue.
 """
 
 import asyncio
@@ -22,11 +22,10 @@ T = TypeVar("T")
 HAS_ARRIVED = "medpredict.body_has_arrived"  # our server sets this key once it has the whole body
 
 _SMALL_BYTES = 16 << 10
+_MOST_BYTES_TIMES_FEATURES = 1 << 19
 _CODINGS = (b"gzip", b"x-gzip", b"deflate")
 _MAX_MEMBERS = 10_000
 _PIECE_BYTES = 16 << 10  # inflated at a time, because zlib copies whatever follows a member
-
-_MOST_BYTES_TIMES_FEATURES = 1 << 19
 
 
 class Body:
@@ -49,6 +48,14 @@ class Body:
     def is_small(self) -> bool:
         """Whether the work on it would cost less than handing it to a thread."""
         return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
+
+    def is_light(self, task: Task) -> bool:
+        """Whether its rows can be answered on the event loop.
+
+        A row of a few bytes becomes a value for every feature, so a small body can be heavy.
+        """
+        length = self._length or 0
+        return self.is_small and length * len(task.names) <= _MOST_BYTES_TIMES_FEATURES
 
     async def read(self) -> bytes:
         if HAS_ARRIVED in self._request.scope and self.is_small:  # It needs no timeout or limit.
@@ -129,11 +136,3 @@ class Body:
         mebibytes = self._limit / 2**20
         size = f"{mebibytes:.3g} MiB" if mebibytes >= 1 else f"{self._limit:,} bytes"
         return LimitError(f"This is over the service's limit of {size}. Split it.")
-
-
-def is_light(request: Request, body: Body, task: Task) -> bool:
-    """A row of a few bytes becomes a value for every feature, so a short body can be heavy."""
-    if not body.is_small:
-        return False
-    length = int(context_of(request.scope).headers[b"content-length"])
-    return length * len(task.names) <= _MOST_BYTES_TIMES_FEATURES

@@ -1,8 +1,7 @@
-"""The pydantic types of a model's requests, which validate each body and which OpenAPI publishes.
+"""Patients in a JSON body as rows: match the keys to features, validate, and say what is wrong.
 
-They check shape and type. They publish the ranges and levels too, but `Task.faults` checks those.
-
-JSON bodies as rows: match the keys to features, validate, and describe what is wrong.
+Each model has its own pydantic types, which validate a body and which OpenAPI publishes. They check
+shape and type. They publish the ranges and levels too, but `Task.faults` checks those.
 """
 
 import math
@@ -37,61 +36,9 @@ from medpredict.task.feature import Feature
 
 Id = StrictStr | StrictInt | None
 
-_ID: Any = NotRequired[Annotated[Id, Field(default=None, description="It comes back as sent.")]]
-
-
-class RequestTypes:
-    def __init__(self, task: Task) -> None:
-        prefix = type_prefix(task)
-        values = {feature.name: _value(feature) for feature in task.features}
-        by_name = {f.name: _key(f, values[f.name]) for f in task.features}
-
-        self.in_order: Any = GenericAlias(tuple, tuple(values.values()))
-        self.patient = _object_type(f"{prefix}Patient", {**by_name, "id": _ID})
-        array = _object_type(f"{prefix}Array", {"features": self.in_order, "id": _ID})
-        self.single = self.patient | array
-        instances = Annotated[list[self.single | self.in_order], Field(min_length=1)]  # type: ignore[name-defined]
-        self.batch = _object_type(f"{prefix}Batch", {"instances": instances}) | instances
-
-
-def type_prefix(task: Task) -> str:
-    """What the names of a model's types start with, such as BreastCancer."""
-    return re.sub(r"-(?=[A-Z])", "", task.name.title())
-
-
-def _object_type(name: str, keys: dict[str, Any]) -> Any:
-    return with_config(extra="forbid")(TypedDict(name, keys))  # type: ignore[operator]
-
-
-def _key(feature: Feature, value: Any) -> Any:
-    return NotRequired[Annotated[value, Field(default=None)]] if feature.optional else value
-
-
-def _value(feature: Feature) -> Any:
-    """The type of a feature's value. A category is read as the index of its level."""
-    value: Any
-    schemas: list[dict[str, Any]]
-    if feature.levels:
-        value = Annotated[float, PlainValidator(partial(_level_number, feature))]
-        schemas = [{"type": "string", "enum": list(feature.levels)}]
-    else:
-        value = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-        schemas = [{"type": "number", "minimum": feature.low, "maximum": feature.high}]
-        if feature.whole:
-            schemas[0]["multipleOf"] = 1
-    about = f"{feature.meaning or feature.label}: {feature.accepted}."
-    if feature.optional:
-        value = value | None
-        blanks = " or ".join(["null", *(f"{code:g}" for code in feature.blanks)])
-        about += f" Send {blanks} if it was not measured."
-        schemas += [{"type": "number", "minimum": x, "maximum": x} for x in feature.blanks]
-        schemas.append({"type": "null"})
-    schema = {"anyOf": schemas} if feature.optional else schemas[0]
-    return Annotated[value, WithJsonSchema(schema | {"title": feature.label, "description": about})]
-
-
-def _level_number(feature: Feature, value: Any) -> float:
-    return math.nan if value is None else feature.level_number(value)
+_ID_TYPE: Any = NotRequired[
+    Annotated[Id, Field(default=None, description="It comes back as sent.")]
+]
 
 
 class ParsedBatch(NamedTuple):
@@ -267,14 +214,17 @@ class InstanceReader:
             yield Problem(("id",), "id must be a string or an integer.", "id_type")
 
 
-def in_body(problems: list[Problem]) -> list[Problem]:
-    """One patient's problems, each located in the body by its key alone."""
-    return [Problem(("body", *each.loc[-1:]), each.msg, each.type) for each in problems]
-
-
 def _id_of(instance: dict[str, Any]) -> Id:
     id = instance.get("id")
     return id if type(id) in (str, int) else None
+
+
+# Problems in words.
+
+
+def in_body(problems: list[Problem]) -> list[Problem]:
+    """One patient's problems, each located in the body by its key alone."""
+    return [Problem(("body", *each.loc[-1:]), each.msg, each.type) for each in problems]
 
 
 def _range_problem(feature: Feature, value: float, declared_unit: str | None = None) -> Problem:
@@ -288,11 +238,11 @@ def _type_problem(feature: Feature, value: Any, declared_unit: str | None) -> Pr
     if type(value) is int or value in (math.inf, -math.inf):  # too big for a float
         return _range_problem(feature, math.inf, declared_unit)
     blank = " Send null if it was not measured." if feature.optional else ""
-    message = f"{feature.name} must be {feature.accepted}, {_mistake(value)}.{blank}"
+    message = f"{feature.name} must be {feature.accepted}, {_describe_mistake(value)}.{blank}"
     return Problem((feature.name,), message, "float_type")
 
 
-def _mistake(value: Any) -> str:
+def _describe_mistake(value: Any) -> str:
     """What was sent in place of a number, with advice if a common client is the likely cause."""
     match value:
         case bool():
@@ -308,3 +258,60 @@ def _mistake(value: Any) -> str:
         case str() if any(map(str.isdigit, value)):
             return "without quotes, with a decimal point and no unit"
     return "not text"
+
+
+# The types of a model's requests.
+
+
+class RequestTypes:
+    def __init__(self, task: Task) -> None:
+        prefix = type_prefix(task)
+        values = {feature.name: _value_type(feature) for feature in task.features}
+        by_name = {f.name: _key_type(f, values[f.name]) for f in task.features}
+
+        self.in_order: Any = GenericAlias(tuple, tuple(values.values()))
+        self.patient = _object_type(f"{prefix}Patient", {**by_name, "id": _ID_TYPE})
+        array = _object_type(f"{prefix}Array", {"features": self.in_order, "id": _ID_TYPE})
+        self.single = self.patient | array
+        instances = Annotated[list[self.single | self.in_order], Field(min_length=1)]  # type: ignore[name-defined]
+        self.batch = _object_type(f"{prefix}Batch", {"instances": instances}) | instances
+
+
+def type_prefix(task: Task) -> str:
+    """What the names of a model's types start with, such as BreastCancer."""
+    return re.sub(r"-(?=[A-Z])", "", task.name.title())
+
+
+def _object_type(name: str, keys: dict[str, Any]) -> Any:
+    return with_config(extra="forbid")(TypedDict(name, keys))  # type: ignore[operator]
+
+
+def _key_type(feature: Feature, value: Any) -> Any:
+    return NotRequired[Annotated[value, Field(default=None)]] if feature.optional else value
+
+
+def _value_type(feature: Feature) -> Any:
+    """The type of a feature's value. A category is read as the index of its level."""
+    value: Any
+    schemas: list[dict[str, Any]]
+    if feature.levels:
+        value = Annotated[float, PlainValidator(partial(_level_number, feature))]
+        schemas = [{"type": "string", "enum": list(feature.levels)}]
+    else:
+        value = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+        schemas = [{"type": "number", "minimum": feature.low, "maximum": feature.high}]
+        if feature.whole:
+            schemas[0]["multipleOf"] = 1
+    about = f"{feature.meaning or feature.label}: {feature.accepted}."
+    if feature.optional:
+        value = value | None
+        blanks = " or ".join(["null", *(f"{code:g}" for code in feature.blanks)])
+        about += f" Send {blanks} if it was not measured."
+        schemas += [{"type": "number", "minimum": x, "maximum": x} for x in feature.blanks]
+        schemas.append({"type": "null"})
+    schema = {"anyOf": schemas} if feature.optional else schemas[0]
+    return Annotated[value, WithJsonSchema(schema | {"title": feature.label, "description": about})]
+
+
+def _level_number(feature: Feature, value: Any) -> float:
+    return math.nan if value is None else feature.level_number(value)

@@ -1,8 +1,10 @@
-"""The web page and Swagger UI, from files in the package. Nothing loads from another host.
+"""The web page, the routes that only it calls, and Swagger UI.
 
-For the page's form: `/models/{model}/form` has its units, and `/read` parses its text.
+Their files are in the package, and nothing loads from another host. Under `/models/{model}`:
 
-`/models/{model}/outline` tells the page what a file holds, and how it would be read.
+- `/form` gives the units and ranges of the form's fields;
+- `/read` parses what was typed or pasted into the form;
+- `/outline` tells what a file holds, and how it would be read.
 """
 
 import io
@@ -38,7 +40,7 @@ _POLICY = (
 _DOCS_POLICY = _POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
 
 
-def add_routes(routes: RouterBuilder) -> None:
+def add_service_routes(routes: RouterBuilder) -> None:
     static = StaticFiles(directory=_WEB / "static")
     swagger = StaticFiles(packages=[("fastapi_swagger", "resources")])
 
@@ -82,6 +84,11 @@ def _html(name: str, policy: str) -> FileResponse:
     return FileResponse(_WEB / name, headers=headers)
 
 
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    _add_form_routes(routes, state, predictor)
+    _add_outline_route(routes, state, predictor)
+
+
 class FormInput(BaseModel):
     """A pasted row or the text of each field, with the units that were chosen."""
 
@@ -92,15 +99,10 @@ class FormInput(BaseModel):
     units: dict[str, str] = {}
 
 
-def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
-    _add_form_routes(routes, state, predictor)
-    _add_outline_route(routes, state, predictor)
-
-
 def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
     task = predictor.task
 
-    def work(content: bytes, _: Checkpoint) -> bytes:
+    def parse_form(content: bytes, _: Checkpoint) -> bytes:
         try:
             entry = FormInput.model_validate(parse_json(content))
         except ValidationError as error:
@@ -114,16 +116,13 @@ def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
 
     async def read(request: Request) -> Response:
         body = Body(request, state.settings.max_single_bytes, state.traffic)
-        return JsonReply(await body.process(state.batch_queue, work))
+        return JsonReply(await body.process(state.batch_queue, parse_form))
 
     async def form() -> Response:
-        features = {
-            f.name: {
-                "otherUnits": f.other_units,
-                "ranges": {unit: accepted_in(f, unit) for unit in ("", *f.other_units)},
-            }
-            for f in task.features
-        }
+        features = {}
+        for feature in task.features:
+            ranges = {unit: accepted_in(feature, unit) for unit in ("", *feature.other_units)}
+            features[feature.name] = {"otherUnits": feature.other_units, "ranges": ranges}
         return JsonReply(orjson.dumps({"features": features, "equation": task.equation}))
 
     routes.add("GET", f"/models/{task.name}/form", form, include_in_schema=False)

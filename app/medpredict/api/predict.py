@@ -1,6 +1,6 @@
-"""Predictions as JSON, and the types by which OpenAPI describes them.
+"""`/predict/{model}`, with its `/batch` and `/what-if`: patients and their answers as JSON.
 
-The endpoints for one patient and for a batch.
+The replies are encoded here, not by FastAPI, so their types serve only to describe them in OpenAPI.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
 from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
-from medpredict.api.body import Body, is_light
+from medpredict.api.body import Body
 from medpredict.api.instances import Id, InstanceReader, ParsedBatch, in_body, type_prefix
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.parsing import BatchQuery, PredictQuery, Q, Query, parse_query
@@ -32,96 +32,13 @@ from medpredict.model.predictor import Curve, Predictor, what_if
 from medpredict.model.results import Predictions
 from medpredict.monitoring.audit import Patient
 from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
 from medpredict.task.warnings import InputWarning
 
-_VALUES_AT_ONCE = 10_000
+_QUICK_SECONDS = 0.001  # an explanation this quick may run on the event loop
+_VALUES_AT_ONCE = 10_000  # in each piece of a batch's reply
 # A single reply starts with these keys, in this order.
 _FIRST_KEYS = dict.fromkeys(("model", "model_version", "prediction", "probability"))
-
-
-_HEADING: dict[str, Any] = {
-    "model": str,
-    "model_version": Annotated[str, Field(description="A hash of all that the answer depends on")],
-    "probability_of": str,
-    "threshold": Annotated[
-        float, Field(description="The least probability that predicts the disease")
-    ],
-}
-
-_QUICK_SECONDS = 0.001
-
-
-@with_config(title="Explanation")
-class ExplanationJson(TypedDict):
-    """`base` plus the contributions equals the output, in `unit`."""
-
-    unit: Literal["log_odds", "probability"]
-    base: float
-    contributions: dict[str, float]
-    note: NotRequired[str]
-
-
-class Failure(TypedDict):
-    """An instance that was refused, with `?partial=true`."""
-
-    id: NotRequired[str | int]
-    error: str
-
-
-def reply_type(
-    task: Task, name: str, *, heading: bool = True, answer: bool = False, **keys: Any
-) -> Any:
-    """A TypedDict with the keys of the `heading` and of one `answer` if asked, and then `keys`."""
-    answer_keys: dict[str, Any] = {
-        "id": NotRequired[str | int],
-        "prediction": Literal[task.labels],
-        "probability": Annotated[float, Field(ge=0, le=1, description="Always of the disease")],
-        "missing": Annotated[list[str], Field(description="The features that were not measured")],
-        "warnings": list[InputWarning],
-        "explanation": NotRequired[ExplanationJson],
-    }
-    all_keys = (_HEADING if heading else {}) | (answer_keys if answer else {}) | keys
-    return TypedDict(type_prefix(task) + name, all_keys)  # type: ignore[operator]
-
-
-def heading(predictions: Predictions) -> dict[str, Any]:
-    return {
-        "model": predictions.task.name,
-        "model_version": predictions.model_version,
-        "probability_of": predictions.task.labels[1],
-        "threshold": predictions.threshold,
-    }
-
-
-def encode_single(predictions: Predictions, index: int, id: Id) -> bytes:
-    reply = {**_FIRST_KEYS, **heading(predictions), **predictions.records[index]}
-    return orjson.dumps(reply if id is None else {"id": as_sent(id), **reply})
-
-
-def reply_opening(predictions: Predictions) -> bytes:
-    """The JSON of a reply for many patients, up to its first answer."""
-    return orjson.dumps(heading(predictions)).removesuffix(b"}") + b',"predictions":['
-
-
-def write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) -> None:
-    """Write the reply in pieces, because each value can add a warning of some 200 bytes."""
-    answers = predictions.records.copy()
-    for index, problems in sorted(batch.failures.items()):
-        answers.insert(index, {"error": " ".join(problem.msg for problem in problems)})
-    for index, id in enumerate(batch.ids):
-        if id is not None:
-            answers[index] = {"id": as_sent(id), **answers[index]}
-    out.write(reply_opening(predictions))
-    for part in blocks(len(answers), _VALUES_AT_ONCE // len(predictions.task.names)):
-        if part.start:
-            out.write(b",")
-        out.write(orjson.dumps(answers[part])[1:-1])  # without its brackets
-    out.write(b"]}")
-
-
-def as_sent(id: Id) -> object:
-    """orjson refuses an integer of over 64 bits, so an integer id is passed to it as raw JSON."""
-    return orjson.Fragment(str(id)) if type(id) is int else id
 
 
 def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
@@ -130,10 +47,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     patients = predictor.examples
     as_array = {"features": [next(iter(patients.values()))[name] for name in task.names]}
     instances = [{"id": f"00{at}", **patient} for at, patient in enumerate(patients.values(), 1)]
-    about = "\n".join(
-        f"- `{f.name}`: {f.meaning or f.label}; {f.accepted}{'; optional' if f.optional else ''}"
-        for f in task.features
-    )
+    about = "\n".join(map(_describe_feature, task.features))
 
     def describe_single() -> Json:
         request = json_content(types.single, {**patients, "As an array": as_array})
@@ -162,6 +76,11 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     routes.add("POST", f"{path}/batch", endpoints.batch, summary, describe_batch, description=about)
 
 
+def _describe_feature(feature: Feature) -> str:
+    line = f"- `{feature.name}`: {feature.meaning or feature.label}; {feature.accepted}"
+    return f"{line}; optional" if feature.optional else line
+
+
 class _JsonEndpoints:
     def __init__(self, state: AppState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
@@ -181,8 +100,8 @@ class _JsonEndpoints:
                 )
             except InputError as error:
                 raise self._refusal(in_body(error.problems)) from None
-        reply = encode_single(predictions, index, id)
-        await state.recorder.answered(request, predictions, 1, [(index, {"id": as_sent(id)})])
+        reply = _encode_single(predictions, index, id)
+        await state.recorder.answered(request, predictions, 1, [(index, {"id": _id_as_sent(id)})])
         return JsonReply(reply)
 
     async def batch(self, request: Request) -> Response:
@@ -201,20 +120,22 @@ class _JsonEndpoints:
 
         def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
             predictions, batch = answer(content)
-            add(predictions, _patients(batch))
+            add(predictions, _audited_patients(batch))
             with spooled_reply(state.settings.max_reply_bytes) as out:
-                write_batch(out, predictions, batch)
+                _write_batch(out, predictions, batch)
             return BigResponse(out, state.traffic)
 
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
-        if query.explain or not is_light(request, body, predictor.task):
+        if query.explain or not body.is_light(predictor.task):
             queue = state.batch_queue
             return await state.recorder.run(request, predictor, body, queue, answer_in_queue)
         predictions, batch = answer(await body.read())
         reply = io.BytesIO()
-        write_batch(reply, predictions, batch)
+        _write_batch(reply, predictions, batch)
         state.metrics.count_predictions(predictor, predictions)
-        await state.recorder.answered(request, predictions, len(predictions), _patients(batch))
+        await state.recorder.answered(
+            request, predictions, len(predictions), _audited_patients(batch)
+        )
         return json_reply(reply.getvalue(), state.traffic)
 
     async def what_if(self, request: Request) -> Response:
@@ -270,15 +191,107 @@ class _JsonEndpoints:
         self._state.metrics.count_refused(self._predictor.name, by_feature)
 
 
-def _patients(batch: ParsedBatch) -> Iterator[Patient]:
-    indexes = count()
-    for row, id in enumerate(batch.ids):
-        yield None if row in batch.failures else next(indexes), {"id": as_sent(id), "row": row}
-
-
 def _read_query(request: Request, model: type[Q]) -> tuple[Q, list[Problem]]:
     """Return a bad query's problems, so that one reply can list them with those of the body."""
     try:
         return parse_query(request, model), []
     except InputError as error:
         return model(), error.problems
+
+
+def _audited_patients(batch: ParsedBatch) -> Iterator[Patient]:
+    indexes = count()
+    for row, id in enumerate(batch.ids):
+        yield None if row in batch.failures else next(indexes), {"id": _id_as_sent(id), "row": row}
+
+
+# The replies.
+
+
+def heading(predictions: Predictions) -> dict[str, Any]:
+    return {
+        "model": predictions.task.name,
+        "model_version": predictions.model_version,
+        "probability_of": predictions.task.labels[1],
+        "threshold": predictions.threshold,
+    }
+
+
+def reply_opening(predictions: Predictions) -> bytes:
+    """The JSON of a reply for many patients, up to its first answer."""
+    return orjson.dumps(heading(predictions)).removesuffix(b"}") + b',"predictions":['
+
+
+def _encode_single(predictions: Predictions, index: int, id: Id) -> bytes:
+    reply = {**_FIRST_KEYS, **heading(predictions), **predictions.records[index]}
+    return orjson.dumps(reply if id is None else {"id": _id_as_sent(id), **reply})
+
+
+def _write_batch(out: IO[bytes], predictions: Predictions, batch: ParsedBatch) -> None:
+    """Write the reply in pieces, because each value can add a warning of some 200 bytes."""
+    answers = predictions.records.copy()
+    for index, problems in sorted(batch.failures.items()):
+        answers.insert(index, {"error": " ".join(problem.msg for problem in problems)})
+    for index, id in enumerate(batch.ids):
+        if id is not None:
+            answers[index] = {"id": _id_as_sent(id), **answers[index]}
+    out.write(reply_opening(predictions))
+    for part in blocks(len(answers), _VALUES_AT_ONCE // len(predictions.task.names)):
+        if part.start:
+            out.write(b",")
+        out.write(orjson.dumps(answers[part])[1:-1])  # without its brackets
+    out.write(b"]}")
+
+
+def _id_as_sent(id: Id) -> object:
+    """orjson refuses an integer of over 64 bits, so an integer id is passed to it as raw JSON."""
+    return orjson.Fragment(str(id)) if type(id) is int else id
+
+
+# Their types.
+
+
+_HEADING_TYPES: dict[str, Any] = {
+    "model": str,
+    "model_version": Annotated[str, Field(description="A hash of all that the answer depends on")],
+    "probability_of": str,
+    "threshold": Annotated[
+        float, Field(description="The least probability that predicts the disease")
+    ],
+}
+
+
+@with_config(title="Explanation")
+class ExplanationJson(TypedDict):
+    """`base` plus the contributions equals the output, in `unit`."""
+
+    unit: Literal["log_odds", "probability"]
+    base: float
+    contributions: dict[str, float]
+    note: NotRequired[str]
+
+
+class Failure(TypedDict):
+    """An instance that was refused, with `?partial=true`."""
+
+    id: NotRequired[str | int]
+    error: str
+
+
+def reply_type(
+    task: Task, name: str, *, heading: bool = True, answer: bool = False, **keys: Any
+) -> Any:
+    """A TypedDict with the keys of the `heading` and of one `answer` if asked, and then `keys`."""
+    answer_keys: dict[str, Any] = {
+        "id": NotRequired[str | int],
+        "prediction": Literal[task.labels],
+        "probability": Annotated[float, Field(ge=0, le=1, description="Always of the disease")],
+        "missing": Annotated[list[str], Field(description="The features that were not measured")],
+        "warnings": list[InputWarning],
+        "explanation": NotRequired[ExplanationJson],
+    }
+    if answer:
+        keys = answer_keys | keys
+    if heading:
+        keys = _HEADING_TYPES | keys
+    return TypedDict(type_prefix(task) + name, keys)  # type: ignore[operator]

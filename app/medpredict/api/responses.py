@@ -1,6 +1,7 @@
-"""Responses, small and big, and the choice of their media type.
+"""What the service sends back: small and big replies, their media type, and errors.
 
-Errors as replies: always JSON, short, and without the caller's values.
+A big reply waits in a file of limited size, and is sent as the caller reads it. An error is always
+short JSON, without the caller's values.
 """
 
 import asyncio
@@ -25,20 +26,25 @@ from medpredict.api.middleware import CLIENT_GONE, context_of
 from medpredict.api.traffic import TrafficLimiter, Transfer
 from medpredict.errors import InputError, LimitError, Options, Problem, UnavailableError
 
-JSON = "application/json"
-
-_REPLY_IN_MEMORY = 24 << 20  # a longer reply is kept in an anonymous temporary file
-_CHUNK = 256 << 10
-_NO_ROOM = "The service has no room for a reply this long. Split the request, or retry."
-_JSON_HEADER = b"content-type", JSON.encode()
-
 log = logging.getLogger(__name__)
 
-_BY_STATUS = {
+JSON = "application/json"
+
+_JSON_HEADER = b"content-type", JSON.encode()
+_REPLY_IN_MEMORY = 24 << 20  # a longer reply is kept in an anonymous temporary file
+_CHUNK_BYTES = 256 << 10
+_NO_ROOM = "The service has no room for a reply this long. Split the request, or retry."
+
+_ROUTER_ERRORS = {
     404: ("not_found", "There is nothing at this address. /docs lists the routes."),
     405: ("method_not_allowed", "This address takes another method: see the Allow header."),
 }
 _RETRY = {"Retry-After": "1"}
+
+
+def json_reply(content: bytes, traffic: TrafficLimiter) -> Response:
+    """Even a small request can get a reply that is long enough to count against the limits."""
+    return JsonReply(content) if len(content) <= _CHUNK_BYTES else BigResponse(content, traffic)
 
 
 class JsonReply(Response):
@@ -49,43 +55,6 @@ class JsonReply(Response):
     def __init__(self, body: bytes) -> None:
         self.body = body
         self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_HEADER]
-
-
-class Spool(tempfile.SpooledTemporaryFile[bytes]):
-    """Text of a limited size that waits to be sent: in memory, or in an unnamed temporary file."""
-
-    def __init__(self, what: str, limit: int, in_memory: int) -> None:
-        super().__init__(in_memory)
-        self._what, self._limit = what, limit
-        self._written = 0
-
-    def write(self, text: Any) -> int:
-        self._written += len(text)
-        # The position is slow to ask for, and is less only if a writer has gone back.
-        if self._written > self._limit and self.tell() + len(text) > self._limit:
-            raise LimitError(
-                f"{self._what} would take over {self._limit:,} bytes. Send fewer rows."
-            )
-        try:
-            return super().write(text)
-        except OSError:
-            raise UnavailableError(_NO_ROOM, "no_room") from None
-
-
-@contextmanager
-def spooled_reply(limit: int) -> Iterator[IO[bytes]]:
-    """A file to write a big reply in. It stays open for `BigResponse`, unless the block fails."""
-    with ExitStack() as on_failure:
-        try:
-            yield on_failure.enter_context(Spool("The reply", limit, _REPLY_IN_MEMORY))
-        except OSError:
-            raise UnavailableError(_NO_ROOM, "no_room") from None
-        on_failure.pop_all()
-
-
-def json_reply(content: bytes, traffic: TrafficLimiter) -> Response:
-    """Even a small request can get a reply that is long enough to count against the limits."""
-    return JsonReply(content) if len(content) <= _CHUNK else BigResponse(content, traffic)
 
 
 class BigResponse(Response):
@@ -122,7 +91,7 @@ class BigResponse(Response):
                 await send(head)
                 has_more = True
                 while has_more:
-                    chunk = self._file.read(_CHUNK)
+                    chunk = self._file.read(_CHUNK_BYTES)
                     has_more = self._file.tell() < self._size
                     await send({"type": "http.response.body", "body": chunk, "more_body": has_more})
                     transfer.advance(len(chunk))
@@ -132,6 +101,38 @@ class BigResponse(Response):
             raise ClientDisconnect from None
         if self.background:
             await self.background()
+
+
+@contextmanager
+def spooled_reply(limit: int) -> Iterator[IO[bytes]]:
+    """A file to write a big reply in. It stays open for `BigResponse`, unless the block fails."""
+    with ExitStack() as on_failure:
+        try:
+            yield on_failure.enter_context(Spool("The reply", limit, _REPLY_IN_MEMORY))
+        except OSError:
+            raise UnavailableError(_NO_ROOM, "no_room") from None
+        on_failure.pop_all()
+
+
+class Spool(tempfile.SpooledTemporaryFile[bytes]):
+    """Text of a limited size that waits to be sent: in memory, or in an unnamed temporary file."""
+
+    def __init__(self, what: str, limit: int, in_memory: int) -> None:
+        super().__init__(in_memory)
+        self._what, self._limit = what, limit
+        self._written = 0
+
+    def write(self, text: Any) -> int:
+        self._written += len(text)
+        # The position is slow to ask for, and is less only if a writer has gone back.
+        if self._written > self._limit and self.tell() + len(text) > self._limit:
+            raise LimitError(
+                f"{self._what} would take over {self._limit:,} bytes. Send fewer rows."
+            )
+        try:
+            return super().write(text)
+        except OSError:
+            raise UnavailableError(_NO_ROOM, "no_room") from None
 
 
 def negotiate(request: Request, *offered: str) -> str:
@@ -153,6 +154,9 @@ def negotiate(request: Request, *offered: str) -> str:
         if kind not in accept and "*" not in accept:
             return kind
     raise HttpError(406, "not_acceptable", f"This route gives {' or '.join(offered)}.")
+
+
+# Errors.
 
 
 class ErrorDetail(TypedDict):
@@ -218,7 +222,7 @@ def error_response(error: BaseException, request: Request, path: str) -> Respons
 
 
 async def handle_http_exception(request: Request, error: Any) -> Response:
-    kind, message = _BY_STATUS.get(error.status_code, ("http_error", str(error.detail)))
+    kind, message = _ROUTER_ERRORS.get(error.status_code, ("http_error", str(error.detail)))
     path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
     return _response(path, error.status_code, [Problem((), message, kind)], error.headers)
 

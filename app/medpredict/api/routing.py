@@ -1,6 +1,6 @@
-"""API keys. With any set, a route needs one unless it is added with `needs_key=False`.
+"""How an endpoint becomes a route, with its API key check, its error replies and its description.
 
-How our endpoints are added to a router.
+If any key is set, a route needs one unless it is added with `needs_key=False`.
 
 The key check and the error replies belong to each route, not to the app, so they still hold when
 the routes are included in somebody else's app.
@@ -22,12 +22,6 @@ from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, LazyOperation, shared_content
 from medpredict.api.responses import Error, HttpError, InferenceError, error_response, is_v2
 
-# These two only put the schemes into OpenAPI.
-_SCHEMES: tuple[Any, ...] = (
-    HTTPBearer(scheme_name="bearer", auto_error=False),
-    APIKeyHeader(name="X-API-Key", scheme_name="header", auto_error=False),
-)
-
 _BODY_REFUSALS = {
     408: "The body arrived too slowly",
     413: "The request is over a limit",
@@ -35,53 +29,17 @@ _BODY_REFUSALS = {
     503: "The service is full: retry after the seconds in Retry-After",
 }
 
-
-class ApiKeys:
-    def __init__(self, keys: Iterable[str] | None) -> None:
-        # Digests all have the same length, so a comparison's duration cannot reveal a key's length.
-        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys or ()]
-
-    @property
-    def dependencies(self) -> list[params.Depends]:
-        return [*map(Depends, _SCHEMES), Depends(self.check)] if self._digests else []
-
-    async def check(self, request: Request) -> None:
-        context = context_of(request.scope)
-        offered = [context.headers.get(b"x-api-key", b"")]
-        scheme, _, token = context.headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"bearer":
-            offered.append(token.strip())
-        for key in filter(None, offered):
-            digest = hashlib.sha256(key).digest()
-            if any(hmac.compare_digest(digest, known) for known in self._digests):
-                context.caller = digest.hex()[:8]
-                return
-        message = "Send a valid API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'."
-        raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-
-
-class ErrorHandlingRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return partial(self.answer, super().get_route_handler())
-
-    async def answer(
-        self, handler: Callable[[Request], Awaitable[Response]], request: Request
-    ) -> Response:
-        try:
-            return await handler(request)
-        except BaseException as error:
-            # Do not store the error in a variable. Its traceback refers to this frame, and that
-            # cycle would keep the request's body in memory until the next garbage collection.
-            response = error_response(error, request, self.path)
-            if response is None:
-                raise
-            return response
+# These two only put the schemes into OpenAPI.
+_KEY_SCHEMES: tuple[Any, ...] = (
+    HTTPBearer(scheme_name="bearer", auto_error=False),
+    APIKeyHeader(name="X-API-Key", scheme_name="header", auto_error=False),
+)
 
 
 @dataclass
 class RouterBuilder:
     router: APIRouter
-    keys: ApiKeys
+    keys: "ApiKeys"
     tag: str = "service"
 
     def add(
@@ -128,3 +86,45 @@ class RouterBuilder:
             route_class_override=ErrorHandlingRoute,
             **options,
         )
+
+
+class ErrorHandlingRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return partial(self.answer, super().get_route_handler())
+
+    async def answer(
+        self, handler: Callable[[Request], Awaitable[Response]], request: Request
+    ) -> Response:
+        try:
+            return await handler(request)
+        except BaseException as error:
+            # Do not store the error in a variable. Its traceback refers to this frame, and that
+            # cycle would keep the request's body in memory until the next garbage collection.
+            response = error_response(error, request, self.path)
+            if response is None:
+                raise
+            return response
+
+
+class ApiKeys:
+    def __init__(self, keys: Iterable[str] | None) -> None:
+        # Digests all have the same length, so a comparison's duration cannot reveal a key's length.
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys or ()]
+
+    @property
+    def dependencies(self) -> list[params.Depends]:
+        return [*map(Depends, _KEY_SCHEMES), Depends(self.check)] if self._digests else []
+
+    async def check(self, request: Request) -> None:
+        context = context_of(request.scope)
+        offered = [context.headers.get(b"x-api-key", b"")]
+        scheme, _, token = context.headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            offered.append(token.strip())
+        for key in filter(None, offered):
+            digest = hashlib.sha256(key).digest()
+            if any(hmac.compare_digest(digest, known) for known in self._digests):
+                context.caller = digest.hex()[:8]
+                return
+        message = "Send a valid API key, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'."
+        raise HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

@@ -1,8 +1,7 @@
-"""`/predict/{model}/file`.
+"""`/predict/{model}/file`: score an uploaded table.
 
-A scored file as JSON: all its rows, or the summary that the web page shows.
-
-Guess which models a file could be for, from one reading of its first rows.
+The reply is CSV, a workbook, JSON, or a scored file with the summary that the web page shows. If
+the columns do not fit the model, the refusal names another model that the file seems to be for.
 """
 
 import io
@@ -44,13 +43,11 @@ from medpredict.task.definition import Task
 from medpredict.task.names import LONGEST_NAME, normalise_name
 
 CSV = "text/csv"
-
 WITH_SUMMARY = "application/vnd.medpredict.summary"
 
-_PREVIEWED = 10
-_MOST_LISTED = 100
-
-_MOST_GUESSES = 3  # the caller opens the file again for each
+_PREVIEW_ROWS = 10
+_MOST_LISTED = 100  # of the rows that failed or were left out, in a summary
+_MOST_GUESSES = 3  # at the intended model, since the file is opened again for each
 
 
 class FileQuery(ReadQuery, PredictQuery):
@@ -150,7 +147,7 @@ class _ScoringJob:
         others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
         try:
             sheets = read_file(file, options["sheet"], options["encoding"], limit, is_upload=True)
-            return likely_tasks(sheets, others)
+            return _closest_tasks(sheets, others)
         except InputError:  # the first refusal is the one to report
             return []
 
@@ -176,7 +173,7 @@ class _ScoringJob:
                     block.X, query.explain, query.threshold
                 ).with_limits(block.limits)
                 self._totals.add(block, predictions)
-                add(predictions, _patients(table, block))
+                add(predictions, _audited_patients(table, block))
                 writer.write(block, predictions)
                 if summary:
                     summary.add(block, predictions)
@@ -208,22 +205,40 @@ class _ScoringJob:
         return headers
 
 
-def _patients(table: Table, block: Block) -> Iterator[Patient]:
+def _audited_patients(table: Table, block: Block) -> Iterator[Patient]:
     ids, indexes = table.patient_ids_of(block), count()
     for at, number in enumerate(block.row_numbers):
         identity = {"id": ids[at] if ids else None, "row": number}
         yield None if at in block.errors else next(indexes), identity
 
 
-def _answers(table: Table, block: Block, predictions: Predictions) -> list[dict[str, Any]]:
-    """Each row's number, its id if the file has ids, and its answer or error."""
-    records, ids = iter(predictions.records), table.ids_of(block)
-    rows = []
-    for index, number in enumerate(block.row_numbers):
-        identity = {"row": number, "id": ids[index]} if ids else {"row": number}
-        answer = {"error": block.errors[index]} if index in block.errors else next(records)
-        rows.append(identity | answer)
-    return rows
+def _closest_tasks(sheets: Sheets, tasks: Iterable[Task]) -> list[Task]:
+    """Guess which tasks a file is for, from one reading of its first rows.
+
+    The best have the most features named in the file, and then the nearest number of columns.
+    """
+    tasks = list(tasks)
+    spellings = {name for task in tasks for name in task.name_table.spellings}
+    names: set[str] = set()
+    widths: set[int] = set()
+    with closing(sheets):
+        for readings in sheets:
+            for sheet in readings:
+                rows = sheet.preview or sheet.read_head()[0]
+                top = [sheet.header or [], *(cells for _, cells in rows[:HEADER_WITHIN])]
+                cells = {c for row in top for c in row[:MOST_COLUMNS] if len(c) <= LONGEST_NAME}
+                names |= spellings.intersection(map(normalise_name, cells))
+                if rows:
+                    widths.add(usual_length(rows))
+
+    def likeness(task: Task) -> tuple[int, int]:
+        own = task.name_table.spellings
+        named = {own[name] for name in names & own.keys()}
+        d = len(task.features)
+        spare_columns = min((width - d for width in widths if width >= d), default=MOST_COLUMNS)
+        return len(named), -spare_columns
+
+    return sorted(tasks, key=likeness, reverse=True)[:_MOST_GUESSES]
 
 
 class JsonWriter(Writer):
@@ -234,7 +249,7 @@ class JsonWriter(Writer):
 
     def write(self, block: Block, predictions: Predictions) -> None:
         self._out.write(b"," if self._out.tell() else reply_opening(predictions))
-        rows = _answers(self._table, block, predictions)
+        rows = _row_answers(self._table, block, predictions)
         self._out.write(orjson.dumps(rows)[1:-1])  # without its brackets
 
     def finish(self) -> None:
@@ -262,15 +277,19 @@ class Summary:
         counts = predictions.warning_flags.sum(axis=0).tolist()
         for warning, rows in zip(predictions.flagger.warnings, counts, strict=True):
             self._warnings[warning.message] += rows
-        if len(self._preview) < _PREVIEWED or (block.errors and len(self._failures) < _MOST_LISTED):
+        if len(self._preview) < _PREVIEW_ROWS or (
+            block.errors and len(self._failures) < _MOST_LISTED
+        ):
             self._list_rows(block, predictions)
         self._next_row += len(block.row_numbers)
 
     def _list_rows(self, block: Block, predictions: Predictions) -> None:
-        for number, answer in enumerate(_answers(self._table, block, predictions), self._next_row):
+        for number, answer in enumerate(
+            _row_answers(self._table, block, predictions), self._next_row
+        ):
             rows = self._failures if "error" in answer else self._preview
             rows.append({"id": None, "output_row": number} | answer)
-        del self._preview[_PREVIEWED:], self._failures[_MOST_LISTED:]
+        del self._preview[_PREVIEW_ROWS:], self._failures[_MOST_LISTED:]
 
     def as_dict(self) -> dict[str, Any]:
         table, totals = self._table, self._totals
@@ -288,27 +307,12 @@ class Summary:
         }
 
 
-def likely_tasks(sheets: Sheets, tasks: Iterable[Task]) -> list[Task]:
-    """Those with the most features named in the file, then with the nearest number of columns."""
-    tasks = list(tasks)
-    spellings = {name for task in tasks for name in task.name_table.spellings}
-    names: set[str] = set()
-    widths: set[int] = set()
-    with closing(sheets):
-        for readings in sheets:
-            for sheet in readings:
-                rows = sheet.preview or sheet.read_head()[0]
-                top = [sheet.header or [], *(cells for _, cells in rows[:HEADER_WITHIN])]
-                cells = {c for row in top for c in row[:MOST_COLUMNS] if len(c) <= LONGEST_NAME}
-                names |= spellings.intersection(map(normalise_name, cells))
-                if rows:
-                    widths.add(usual_length(rows))
-
-    def likeness(task: Task) -> tuple[int, int]:
-        own = task.name_table.spellings
-        named = {own[name] for name in names & own.keys()}
-        d = len(task.features)
-        spare_columns = min((width - d for width in widths if width >= d), default=MOST_COLUMNS)
-        return len(named), -spare_columns
-
-    return sorted(tasks, key=likeness, reverse=True)[:_MOST_GUESSES]
+def _row_answers(table: Table, block: Block, predictions: Predictions) -> list[dict[str, Any]]:
+    """Each row's number, its id if the file has ids, and its answer or error."""
+    records, ids = iter(predictions.records), table.ids_of(block)
+    rows = []
+    for index, number in enumerate(block.row_numbers):
+        identity = {"row": number, "id": ids[index]} if ids else {"row": number}
+        answer = {"error": block.errors[index]} if index in block.errors else next(records)
+        rows.append(identity | answer)
+    return rows

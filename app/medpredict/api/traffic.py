@@ -1,10 +1,12 @@
-"""Run big jobs one at a time on a thread, which bounds memory and keeps the event loop free.
+"""Limits that keep big or slow requests from starving the others.
 
-Limits on the bodies that are being received or sent: a minimum rate, and a cap on their memory.
+`WorkQueue` runs big jobs one at a time on a thread, which bounds memory and keeps the event loop
+free.
 
-A transfer counts only for the bytes that it holds, not for those that it declares. When memory is
-full, a transfer slower than 1 MiB/s is dropped after 3 seconds' grace, so that slow callers cannot
-keep fast ones out.
+`TrafficLimiter` holds the bodies that are being received or sent to a minimum rate, and caps their
+memory. A transfer counts only for the bytes that it holds, not for those that it declares. When
+memory is full, a transfer slower than 1 MiB/s is dropped after 3 seconds' grace, so that slow
+callers cannot keep fast ones out.
 """
 
 import asyncio
@@ -18,9 +20,7 @@ from medpredict.errors import UnavailableError
 
 T = TypeVar("T")
 
-
-FULL = "The service is full of big requests. Try again shortly."
-
+_FULL = "The service is full of big requests. Try again shortly."
 _SWEEP_SECONDS = 0.1
 _RATE_WHEN_FULL = 1 << 20  # bytes a second
 _GRACE_SECONDS = 3
@@ -46,7 +46,7 @@ class WorkQueue:
             async with asyncio.timeout(self._timeout):
                 await self._slots.acquire()
         except TimeoutError:
-            raise UnavailableError(FULL) from None
+            raise UnavailableError(_FULL) from None
 
         checkpoint = Checkpoint()
         try:
@@ -118,12 +118,12 @@ class Transfer:
     def __exit__(self, *_: object) -> None:
         self._limiter.remove(self)
         if self._dropped_with and self._task.uncancel() == 0:  # nobody else has cancelled it
-            raise self._dropped_with(FULL) from None
+            raise self._dropped_with(_FULL) from None
 
     def hold(self, size: int, *, already_allocated: bool = False) -> None:
         """Claim memory until the block ends."""
         if not self._limiter.make_room(size, self) and not already_allocated:
-            raise UnavailableError(FULL)
+            raise UnavailableError(_FULL)
         self._limiter.free -= size
         self.held += size
 

@@ -31,7 +31,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from medpredict import __version__
-from medpredict.api.body import Body, is_light
+from medpredict.api.body import Body
 from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, describe_post, json_content, shared_content
 from medpredict.api.parsing import Probability, parse_tensors, problems_of
@@ -258,7 +258,7 @@ class _InferenceEndpoints:
             return _encode_response(inference, predictions, state.traffic)
 
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
-        if not is_light(request, body, predictor.task):
+        if not body.is_light(predictor.task):
             queue = state.batch_queue
             return await state.recorder.run(request, predictor, body, queue, answer_in_queue)
         inference, X = read(await body.read())
