@@ -86,7 +86,10 @@ def stack_rows(task: Task, rows: Sequence[FeatureValues]) -> Floats:
 
 
 def refused_rows(task: Task, X: Floats) -> Iterator[tuple[int, list[Problem]]]:
-    """The index of each row that the task refuses, with its problems."""
+    """The index of each row that the task refuses, with its problems.
+
+    The predictor's own error lists only the first few, so it cannot say which rows are good.
+    """
     X = task.mark_missing(X)
     for row, problems in groupby(task.problems(X, task.faults(X)), lambda problem: problem.loc[0]):
         yield int(row), list(problems)

@@ -133,9 +133,8 @@ class _JsonEndpoints:
         reply = io.BytesIO()
         _write_batch(reply, predictions, batch)
         state.metrics.count_predictions(predictor, predictions)
-        await state.recorder.answered(
-            request, predictions, len(predictions), _audited_patients(batch)
-        )
+        patients = _audited_patients(batch)
+        await state.recorder.answered(request, predictions, len(predictions), patients)
         return json_reply(reply.getvalue(), state.traffic)
 
     async def what_if(self, request: Request) -> Response:
@@ -174,7 +173,11 @@ class _JsonEndpoints:
         return query, row, id
 
     def _check_ranges(self, row: FeatureValues, earlier_problems: list[Problem]) -> Floats:
-        """The row as a matrix. It raises if the task refuses it, or there are earlier problems."""
+        """The row as a matrix. It raises if the task refuses it, or there are earlier problems.
+
+        The predictor checks ranges too. This refuses a row before it waits for a thread, and
+        lists its problems beside those of a bad query, with which it never reaches the predictor.
+        """
         X = stack_rows(self._predictor.task, [row])
         refused = dict(refused_rows(self._predictor.task, X))
         if refused or earlier_problems:
