@@ -30,8 +30,8 @@ from medpredict.errors import MedpredictError
 from medpredict.model.file_format import checksum
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, load
+from medpredict.tables.reading import Table
 from medpredict.tables.scoring import blocks_to_score
-from medpredict.tables.table import Table
 from medpredict.tables.writers.csv_writer import CsvWriter
 from medpredict.tables.writers.parquet_writer import ParquetWriter
 from medpredict.tables.writers.xlsx_writer import XlsxWriter

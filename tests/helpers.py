@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from medpredict import Settings, create_app
 from medpredict.cli import main
 from medpredict.model.store import BUNDLED_MODELS
-from medpredict.tables.table import Table
+from medpredict.tables.reading import Table
 from scripts.launch import MEDPREDICT
 from scripts.tasks import TASKS, example
 

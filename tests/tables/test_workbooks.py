@@ -10,9 +10,9 @@ import pytest
 
 import medpredict
 from medpredict.errors import InputError, LimitError
+from medpredict.tables.reading import Table
 from medpredict.tables.scoring import scored_header
 from medpredict.tables.sheet import Chunk, Sheet, TypedCell
-from medpredict.tables.table import Table
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
 from tests.helpers import (
     DIABETES,
@@ -337,7 +337,7 @@ def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected, 
     cell.value = value
     row = [*("" if x is None else str(x) for x in ROW), cell]
     sheets = ([Sheet(iter([Chunk([(2, row)])]), header=[*NAMES, "note"])] for _ in range(1))
-    monkeypatch.setattr("medpredict.tables.table.read_file", lambda *_: sheets)
+    monkeypatch.setattr("medpredict.tables.reading.read_file", lambda *_: sheets)
     with Table(DIABETES, io.BytesIO()) as table, XlsxWriter(table, False, out) as writer:
         writer.write(next(table.blocks()), medpredict.load("diabetes").predict([ROW]))
     written = openpyxl.load_workbook(out).active["I2"].value

@@ -35,9 +35,9 @@ from medpredict.monitoring.audit import Patient
 from medpredict.options import ReadOptions
 from medpredict.tables.layout import MOST_COLUMNS
 from medpredict.tables.readers.formats import read_file
+from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Totals, Writer, blocks_to_score
 from medpredict.tables.sheet import HEADER_WITHIN, LeftOut, Sheets, usual_length
-from medpredict.tables.table import Block, Table
 from medpredict.tables.writers.csv_writer import CsvWriter
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
 from medpredict.task.definition import Task

@@ -26,9 +26,9 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.options import ReadOptions, ScoreOptions, check_options, declared
+from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Totals, Writer, blocks_to_score
 from medpredict.tables.sheet import column_of, describe_left_out
-from medpredict.tables.table import Block, Table
 from medpredict.tables.writers.csv_writer import CsvWriter
 
 if TYPE_CHECKING:

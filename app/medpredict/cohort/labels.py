@@ -9,8 +9,8 @@ from typing_extensions import TypedDict
 from medpredict.errors import InputError, Problem, mention, quoted, sentences
 from medpredict.ml.arrays import Ints
 from medpredict.tables.layout import Layout
+from medpredict.tables.reading import GIVEN_LABELS
 from medpredict.tables.sheet import column_of, labels_of, with_labels
-from medpredict.tables.table import GIVEN_LABELS
 from medpredict.tables.values import is_missing, is_number, ungrouped_number
 from medpredict.task.columns import address, find_column, label_names, same_name
 from medpredict.task.definition import Outcome

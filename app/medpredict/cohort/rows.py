@@ -31,8 +31,8 @@ from medpredict.model.profile import rows_are_distinctive
 from medpredict.stats.sample import Sample, representative_rows
 from medpredict.tables.layout import KeyColumn, Layout, Wanted
 from medpredict.tables.readers.formats import refuse_idle_choices
+from medpredict.tables.reading import GIVEN_LABELS, MemoryRows, PlainTable, Table
 from medpredict.tables.sheet import LeftOut
-from medpredict.tables.table import GIVEN_LABELS, MemoryRows, PlainTable, Table
 from medpredict.tables.values import is_missing
 from medpredict.task.columns import address, find_column, same_name
 from medpredict.task.definition import Outcome, Task

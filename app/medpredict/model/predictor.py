@@ -197,7 +197,8 @@ class Predictor:
         else:
             probability = self.calibration.apply(self.estimator.log_odds(X))
         if self.task.diagnostics:
-            probability[self.task.diagnosed(X)] = 1
+            # A row for which an equation gives no probability stays refused.
+            probability[self.task.diagnosed(X) & ~np.isnan(probability)] = 1
         return probability
 
     def _explain(self, X: Floats) -> Explanation:

@@ -5,7 +5,7 @@ Every sheet and row is scored, failed or listed as left out. A cell is "not meas
 really is empty or says so.
 
 Reading is a pipe: `readers/` give each `sheet` as rows of cells, `layout` finds the header and
-matches the columns, and `values` parses the cells. `table` runs them all, for `scoring` or for a
+matches the columns, and `values` parses the cells. `reading` runs them all, for `scoring` or for a
 cohort.
 """
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from medpredict.errors import InputError, listed
-from medpredict.tables.table import Table
+from medpredict.tables.reading import Table
 from medpredict.tables.values import RowParser, decimal_marks, is_number, read_level
 from medpredict.task.columns import Placement, Placements
 from medpredict.task.definition import Task

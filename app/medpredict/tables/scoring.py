@@ -13,7 +13,7 @@ from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.profile import Profile
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import Shift
-from medpredict.tables.table import Block, Table
+from medpredict.tables.reading import Block, Table
 from medpredict.task.columns import LAST_COLUMNS, RESULT_COLUMNS
 from medpredict.task.definition import Task
 

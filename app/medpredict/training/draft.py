@@ -24,8 +24,8 @@ from medpredict.stats.figures import auc
 from medpredict.stats.sample import Sample
 from medpredict.tables.layout import KeyColumn, Layout, Wanted, is_comment
 from medpredict.tables.readers.formats import read_file
+from medpredict.tables.reading import Choice
 from medpredict.tables.sheet import as_category
-from medpredict.tables.table import Choice
 from medpredict.tables.values import decimal_marks, is_missing
 from medpredict.task.columns import address, find_column, is_bookkeeping, is_id, names_a_patient
 from medpredict.task.definition import Task

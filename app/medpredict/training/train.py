@@ -13,6 +13,7 @@ from medpredict.cohort.comparison import compare_with_model
 from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.errors import InputError, as_words, listed
 from medpredict.ml.additive import Additive
+from medpredict.ml.algorithms import refuse_idle_options
 from medpredict.ml.estimator import Recipe
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.logistic import Logistic
@@ -50,6 +51,7 @@ def train(
     rule = ThresholdRule.of(options, ThresholdRule(task.sensitivity, None))
     settings = simplified({**task.options, **(options["options"] or {})})
     task = replace(task, options=settings, sensitivity=rule.sensitivity or task.sensitivity)
+    refuse_idle_options(task.algorithm, settings)
     cohort = read_cohort(task, data, options, training=True)
     if not options["skip_bad_rows"]:
         cohort.require_all_rows()

@@ -12,8 +12,8 @@ import orjson
 
 from medpredict.ml.arrays import Floats
 from medpredict.model.results import Predictions, RowFlags
+from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Writer, scored_header
-from medpredict.tables.table import Block, Table
 from medpredict.tables.values import is_number
 
 _FORMULA = re.compile(r"\s*[=+@-].|[\t\r]", re.DOTALL)

@@ -14,9 +14,9 @@ from pyarrow import parquet
 
 from medpredict.model.results import Predictions
 from medpredict.tables.readers.parquet import ParquetSheet
+from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Writer, scored_header
 from medpredict.tables.sheet import TypedCell
-from medpredict.tables.table import Block, Table
 from medpredict.tables.values import is_missing, is_number, ungrouped_number
 
 _GROUP_BYTES = 16 << 20  # of rows that are held, to be written as one row group

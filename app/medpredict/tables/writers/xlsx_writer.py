@@ -15,9 +15,9 @@ from typing import IO
 
 from medpredict.errors import LimitError
 from medpredict.model.results import Predictions
+from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Writer, scored_header
 from medpredict.tables.sheet import TypedCell
-from medpredict.tables.table import Block, Table
 from medpredict.tables.values import is_limit
 from medpredict.task.columns import is_id
 
