@@ -2,7 +2,9 @@
 
 import csv
 import io
+import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -118,3 +120,8 @@ def read_all(data, task=DIABETES, **options):
     errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
     cells = [row for block in blocks for row in block.chunk.rows]
     return listed(np.concatenate([block.X for block in blocks])), errors, cells, table.left_out
+
+
+def without_spelling(content):
+    """As JSON, without the options that its sentences name, which each interface spells its way."""
+    return re.sub(r"(--[-a-z]+ ?|\??\w+=)('?(points|percent)'?)? ?", "", json.dumps(content))

@@ -48,11 +48,14 @@ def as_pairs(options: Options) -> Iterator[tuple[str, Any]]:
     """Python keywords as a command and a query give them: with one value at a time."""
     for name, given in options.items():
         if isinstance(given, Mapping):
-            yield from (("column", f"{key}={header or ''}") for key, header in given.items())
-        elif isinstance(given, list):
-            yield from ((name, value) for value in given)
-        else:
-            yield name, given
+            given = [f"{key}={header or ''}" for key, header in given.items()]
+        for value in given if isinstance(given, list) else [given]:
+            yield outer_name(name), value
+
+
+def outer_name(keyword: str) -> str:
+    """A flag or a query parameter gives one column at a time."""
+    return "column" if keyword == "columns" else keyword
 
 
 class Message(str):
@@ -142,10 +145,6 @@ class InputError(MedpredictError):
 
     def message(self, spelling: Spelling = as_keywords) -> str:
         return "\n".join(problem.message(spelling) for problem in self.problems)
-
-    def spelt(self, spelling: Spelling) -> "InputError":
-        """The same error, with its options written out for one interface."""
-        return InputError(p._replace(msg=p.message(spelling), options=None) for p in self.problems)
 
 
 class LimitError(InputError):

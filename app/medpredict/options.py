@@ -29,7 +29,7 @@ from typing import (
 
 import numpy as np
 
-from medpredict.errors import InputError, Options, Problem, listed, mention
+from medpredict.errors import InputError, Options, Problem, mention
 from medpredict.model.store import Model
 
 Scale = Literal["probability", "percent", "points"]
@@ -67,6 +67,13 @@ class Option:
         return get_args(self.type) if get_origin(self.type) is Literal else ()
 
 
+_KINDS: dict[Any, tuple[Any, str]] = {
+    bool: (bool | np.bool_, "true or false"),
+    float: (numbers.Real, "a number"),
+    int: (numbers.Integral, "a whole number"),
+    str: (str, "text"),
+    Mapping: (Mapping, "a dict"),
+}
 _PYTHON = ("python",)
 _LOCAL = "python", "command"  # A request must not name files of the machine that serves it.
 _PROBABILITY = Bounds("a probability from 0 to 1, such as 0.08 for 8%", {"ge": 0, "le": 1})
@@ -87,7 +94,7 @@ class ReadOptions(FileOptions, total=False):
     columns: Annotated[
         Mapping[str, str | None] | None,
         Option(
-            "FEATURE=HEADER says which column is a feature, and FEATURE= that none is.",
+            "Which column is a feature, as FEATURE=HEADER. With no HEADER, none is.",
             "FEATURE=HEADER",
             excludes={"risk_column": _NO_FEATURES, "audit": _NO_FEATURES},
             page_field="Measurements",
@@ -419,29 +426,18 @@ def _checked_value(name: str, option: Option, value: Any) -> Any:
     if isinstance(value, str) and not value and not option.may_be_empty:
         raise _refusal(name, "is empty. Give it a value, or leave it out")
     if option.choices and value not in option.choices:
-        raise _refusal(name, f"must be one of {listed(option.choices)}")
-    if kind := _expected_kind(option.type, value):
+        raise _refusal(name, f"must be one of {', '.join(option.choices)}")
+    accepted, kind = _KINDS.get(option.type, (object, ""))
+    is_numeric = option.type in (int, float)
+    if not isinstance(value, accepted) or (is_numeric and not _is_finite_number(value)):
         raise _refusal(name, f"must be {kind}")
     if option.bounds and not option.bounds.admit(value):
         raise _refusal(name, f"must be {option.bounds.words}")
-    return option.type(value) if option.type in (bool, int, float) else value
+    return option.type(value) if is_numeric else value
 
 
-def _expected_kind(type_: Any, value: Any) -> str | None:
-    """What the value must be, if it is something else."""
-    is_boolean = isinstance(value, bool | np.bool_)
-    is_number = isinstance(value, numbers.Real) and not is_boolean and math.isfinite(value)
-    if type_ is bool and not is_boolean:
-        return "true or false"
-    if type_ is float and not is_number:
-        return "a number"
-    if type_ is int and not (is_number and isinstance(value, numbers.Integral)):
-        return "a whole number"
-    if type_ is str and not isinstance(value, str):
-        return "text"
-    if type_ is Mapping and not isinstance(value, Mapping):
-        return "a dict"
-    return None
+def _is_finite_number(value: float) -> bool:
+    return math.isfinite(value) and not isinstance(value, bool)
 
 
 def _is_empty_collection(value: Any) -> bool:
@@ -454,8 +450,7 @@ def _refusal(name: str, reason: str) -> InputError:
 
 def as_clause(sentence: str) -> str:
     """Without its capital and its full stop."""
-    start = sentence[0].lower() if not sentence[1].isupper() else sentence[0]
-    return start + sentence[1:].removesuffix(".")
+    return sentence[0].lower() + sentence[1:].removesuffix(".")
 
 
 def listing_options(function: Function) -> Function:

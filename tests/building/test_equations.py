@@ -247,3 +247,14 @@ def test_odds_ratios_agree_with_maximum_likelihood():
     assert [age["odds_ratio"][end] for end in ("low", "high")] == pytest.approx(
         expected[1:], rel=0.04
     )
+
+
+def test_a_diagnostic_level_does_not_hide_that_a_row_has_no_probability(tmp_path):
+    text = TASK.replace("[-5, 5]", "[-5, 5], diagnostic_from = 3") % 0.2
+    model = build(parse_task(f'{text}risk = "x / 5 + (z > 8) + {EVERY_FEATURE}"'))
+    save(model, tmp_path / "made-up.joblib")
+    patient = {"x": 4, "z": 9, "stage": "5", "kind": "a"}
+    with in_process(model_dir=tmp_path) as client:
+        assert client.post("/predict/made-up", json=patient).status_code == 422
+        assert client.post("/predict/made-up/batch", json=[patient]).status_code == 422
+        assert client.post("/predict/made-up", json=patient | {"z": 1}).json()["probability"] == 1

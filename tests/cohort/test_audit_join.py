@@ -197,3 +197,16 @@ def test_the_log_of_a_file_has_the_patients_id_and_not_the_rows(tmp_path):
         client.post("/predict/sepsis/file", content=file).raise_for_status()
     lines = (tmp_path / "audit.log").read_text().splitlines()
     assert [json.loads(line)["id"] for line in lines] == ["77", "1"]
+
+
+def test_a_cell_that_is_spelt_like_a_header_is_data(year, tmp_path):
+    _, rows, lines = year
+    log = write(tmp_path / "audit.log", [line | {"id": f"P{line.get('id')}"} for line in lines])
+    known = outcomes(rows).assign(**{"Patient ID": "P" + rows.id, "reported_by": "patient"})
+    known.to_csv(file := tmp_path / "outcomes.csv", index=False)
+    assert evaluate(MODEL, file, audit=log)["audit"]["matched_patients"] == N
+
+    swapped = known[["outcome", "Patient ID", "reported_by"]]
+    file.write_text(known[:100].to_csv(index=False) + swapped[100:].to_csv(index=False))
+    with pytest.raises(InputError, match="Row 102 is a second header"):
+        evaluate(MODEL, file, audit=log)

@@ -67,7 +67,7 @@ def test_a_competing_event_gives_the_aalen_johansen_estimate():
         sum(result["confusion_matrix"].values()) == len(rows) - result["follow_up"]["censored_rows"]
     )
     unsaid = evaluate(MODEL, rows, positive_label=1, **OPTIONS)
-    assert "--competing-label" in findings(unsaid)["rows_excluded"]
+    assert "competing_label=" in findings(unsaid)["rows_excluded"]
 
 
 def test_it_allows_for_the_sick_leaving_sooner():
@@ -176,11 +176,11 @@ def test_the_suggested_recalibration_keeps_the_follow_up():
     ("options", "message"),
     [
         ({"horizon": 1825}, "in that column's unit"),
-        ({"horizon": None}, "within what time"),
+        ({"horizon": None}, "needs horizon="),
         ({"time_column": None}, "length of follow-up"),
         ({"time_column": "sex"}, "as a number"),
         ({"competing_label": 7}, "has the label '7'"),
-        ({"prevalence": 0.1}, "cannot go with a prevalence"),
+        ({"prevalence": 0.1}, "prevalence= cannot go with time_column="),
     ],
 )
 def test_options_that_cannot_be_right_are_refused(options, message):

@@ -54,7 +54,7 @@ def test_a_weak_model_or_a_small_cohort_gets_only_commands_that_run(capsys):
     [
         ("right", ""),
         ("right, but few", "more patients"),
-        ("one control a case", "--prevalence"),
+        ("one control a case", "prevalence="),
         ("too low", "In that case only, the command is: medpredict recalibrate"),
         ("wrong by sex", "cannot mend"),
         ("weak", "belongs to its row"),

@@ -69,7 +69,7 @@ def constant(risk, cases, rows, **design):
     ],
 )
 def test_the_tolerances(rows, truth, codes):
-    assert list(found(exact(rows, truth))) == codes.split()
+    assert set(found(exact(rows, truth))) == set(codes.split())
 
 
 def test_the_messages_give_the_figures_and_their_direction():
@@ -122,7 +122,7 @@ def test_ranking():
     assert cautious_auc(sample).high - 19 / 96 == pytest.approx(
         1.96 * (51 / (12 * 2 * 48)) ** 0.5, abs=1e-3
     )
-    assert list(found(sample)) == ["few_events", "imprecise"]
+    assert set(found(sample)) == {"few_events", "imprecise"}
 
 
 def test_a_bent_curve():

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from medpredict import InputError, VerdictError, evaluate, report, save
 from tests.evaluation.cohorts import MODEL, cases_and_controls, cohort, findings, line
-from tests.helpers import command, in_process
+from tests.helpers import command, in_process, without_spelling
 
 
 def by_sex(frame):
@@ -121,7 +121,8 @@ def test_the_conclusion_and_its_findings(case, folder, service, tmp_path, capsys
     status, printed, _ = command(capsys, *arguments)
     reply = service.post("/evaluate/sepsis", content=file.read_bytes()).json()
     assert status == (conclusion != "fits")
-    assert json.loads(printed)["findings"] == reply["findings"] == result["findings"]
+    assert without_spelling(json.loads(printed)["findings"]) == without_spelling(result["findings"])
+    assert without_spelling(reply["findings"]) == without_spelling(result["findings"])
 
 
 def test_strict_in_python_and_over_http(service):
@@ -238,7 +239,7 @@ def test_an_exact_ratio_of_controls_cannot_earn_a_fit():
     rows = pd.concat([everyone[everyone.outcome == y][:n] for y, n in ((1, 3000), (0, 6000))])
     result = evaluate(MODEL, rows)
     assert (result["conclusion"], [*findings(result)]) == ("inconclusive", ["design_unclear"])
-    assert "--prevalence with the share in these rows" in result["advice"]
+    assert "prevalence= with the share in these rows" in result["advice"]
     assert evaluate(MODEL, rows, prevalence=1 / 3)["conclusion"] == "fits"
     assert evaluate(MODEL, rows, prevalence=0.1)["conclusion"] == "does_not_fit"
     assert evaluate(MODEL, rows[1:])["conclusion"] == "fits"

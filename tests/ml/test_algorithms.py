@@ -30,7 +30,6 @@ def risks(algorithm, options):
             {"step": 1e-4},
             {"solver": "batch"},
         ),
-        ("forest", TEXTBOOK, {"monotone": False}, {"vote": "average"}),
         ("forest", TEXTBOOK, {"blank_share": 0.5}, {"vote": "average"}),
     ],
 )
@@ -63,3 +62,9 @@ def test_a_saved_model_with_an_idle_option_still_opens(tmp_path):
     task = replace(model.task, options=model.task.options | {"step": 0.5})
     save(replace(model, task=task), tmp_path / "old.joblib")
     assert load(tmp_path / "old.joblib").task.options["step"] == 0.5
+
+
+def test_the_textbook_forest_cannot_be_asked_to_be_monotone():
+    refuse_idle_options("forest", TEXTBOOK | {"monotone": False})
+    with pytest.raises(InputError, match="monotone has no effect"):
+        refuse_idle_options("forest", TEXTBOOK | {"monotone": True})

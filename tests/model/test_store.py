@@ -20,6 +20,7 @@ from tests.helpers import BREAST, DIABETES, PATIENT, run
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 FORMAT_2 = Path(__file__).with_name("format-2")
+FORMAT_3 = Path(__file__).with_name("format-3")
 FILE = BUNDLED_MODELS / f"{DIABETES.name}.joblib"
 
 
@@ -60,6 +61,17 @@ def test_files_of_format_2_open_whole(name, tmp_path):
         assert model.card | joblib.load(path)["card"] == model.card
         assert (model.profile.reference == "training") == (name != "recalibrated")
         assert model.version == then["version"]
+        records = model.predict(then["rows"], explain=True).records
+        assert rounded_json(records) == rounded_json(then["records"])
+
+
+@pytest.mark.parametrize("name", ["default", "equation", "onnx", "horizon"])
+def test_files_of_format_3_open_whole(name, tmp_path):
+    path = FORMAT_3 / f"{name}.joblib"
+    then = json.loads((FORMAT_3 / "answers.json").read_text())[name]
+    save(load(path), tmp_path / "again.joblib")
+    for model in (load(path), load(tmp_path / "again.joblib")):
+        assert (model.version, model.card) == (then["version"], then["card"])
         records = model.predict(then["rows"], explain=True).records
         assert rounded_json(records) == rounded_json(then["records"])
 

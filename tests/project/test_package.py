@@ -1,3 +1,4 @@
+import graphlib
 import json
 import re
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import zipfile
 from collections import Counter
 
+import grimp
 import pytest
 
 from medpredict.settings import Settings
@@ -56,3 +58,18 @@ def test_no_two_modules_or_classes_share_a_name():
     for names in (modules, re.findall(r"^class _?(\w+)", source, re.MULTILINE)):
         counts = Counter(name.removesuffix("s") for name in names)
         assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too. Only the front page, which names everything, does not."""
+    graph = grimp.build_graph("medpredict", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    imports["medpredict"] = set()
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports) > 100
+
+
+def test_the_docs_name_only_files_that_exist():
+    package = ROOT / "app" / "medpredict"
+    for page in (ROOT / "docs").glob("*.md"):
+        for name in re.findall(r"`([\w/]+/\w+\.py)`", page.read_text()):
+            assert (ROOT / name).exists() or (package / name).exists(), (page.name, name)

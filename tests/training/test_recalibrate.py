@@ -156,10 +156,10 @@ def test_the_card_says_if_the_model_was_trained_on_the_rows():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "isotonic"}, "The methods are intercept, slope and none"),
+        ({"method": "isotonic"}, "must be one of intercept, slope, none"),
         ({"if_version": "0" * 12}, f"is version {MODEL.version}"),
-        ({"prevalence": 0}, "prevalence must be a share"),
-        ({"prevalence": 1}, "prevalence must be a share"),
+        ({"prevalence": 0}, "prevalence= must be a share"),
+        ({"prevalence": 1}, "prevalence= must be a share"),
         ({"method": "slope", "force": True}, "too unlike the model's risks"),
     ],
 )

@@ -89,7 +89,7 @@ def test_a_wrong_guess_is_corrected_and_no_failure_loses_a_choice(page, server):
     page.unroute("**/evaluate/**")
     page.get_by_label("Prevalence").fill("250")
     apply(page)
-    expect(page.locator("#file-result .bad")).to_contain_text("prevalence")
+    expect(page.locator("#file-result .bad")).to_contain_text("“Prevalence in %” must be")
     page.get_by_label("Prevalence").fill("10")
     choose(page, "Alphabet", "Central European")
 
@@ -174,3 +174,11 @@ def test_cancel_and_two_files_at_once(page, server):
       document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
     }""")
     expect(page.locator("#file-result")).to_contain_text("one file at a time")
+
+
+def test_advice_names_a_field_of_the_page(page, server):
+    visit(page, server.url, "diabetes")
+    frame = patients()
+    upload(page, frame[(frame.outcome == 0) | (frame.index % 5 == 0)].to_csv(index=False))
+    expect(page.locator("#verdict .verdict")).to_contain_text("again with “Prevalence in %” and")
+    expect(page.get_by_label("Prevalence in %")).to_be_visible()

@@ -56,10 +56,12 @@ class MicroBatcher:
         try:
             predictions = self._predict(predictor, X, explain, threshold)
         except RowError:  # One caller's bad row must not fail the batch.
-            refused = _fail_refused(predictor.task, futures, X)
+            refused = dict(refused_rows(predictor.task, X))
+            for index, problems in refused.items():
+                futures[index].set_exception(InputError(problems))
             others = [future for future in futures if not future.done()]
             if others:
-                self._score(key, others, np.delete(X, refused, axis=0))
+                self._score(key, others, np.delete(X, list(refused), axis=0))
         except Exception as error:
             if len(futures) > 1:  # any row may have caused it, so score each by itself
                 for index, future in enumerate(futures):
@@ -69,14 +71,6 @@ class MicroBatcher:
         else:
             for index, future in enumerate(futures):
                 future.set_result((predictions, index))
-
-
-def _fail_refused(task: Task, futures: list[_Answer], X: Floats) -> list[int]:
-    """Give an InputError to the caller of each row that the task refuses, and return those rows."""
-    refused = dict(refused_rows(task, X))
-    for index, problems in refused.items():
-        futures[index].set_exception(InputError(problems))
-    return list(refused)
 
 
 def stack_rows(task: Task, rows: Sequence[FeatureValues]) -> Floats:

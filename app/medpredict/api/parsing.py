@@ -19,7 +19,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from starlette.requests import Request
 
-from medpredict.errors import InputError, LimitError, Location, Problem, quoted
+from medpredict.errors import InputError, LimitError, Location, Problem, outer_name, quoted
 from medpredict.options import Option, check_options, declared
 from medpredict.task.columns import parse_choices
 
@@ -77,9 +77,7 @@ def with_options(base: type[Q], declaration: type, without: Collection[str] = ()
     parameters: dict[str, Any] = {}
     for name, option in declared(declaration, "http").items():
         if name not in (*base.model_fields, *without):
-            parameters[name.removesuffix("s") if option.type is Mapping else name] = _parameter(
-                option
-            )
+            parameters[outer_name(name)] = _parameter(option)
     return create_model(base.__name__, __base__=base, **parameters)
 
 
@@ -105,7 +103,7 @@ def options_in(query: Query, declaration: type) -> dict[str, Any]:
         check_options(declaration, options)
     except InputError as error:
         raise InputError(
-            each._replace(loc=("query", *each.loc)) for each in error.problems
+            each._replace(loc=("query", outer_name(str(each.loc[0])))) for each in error.problems
         ) from None
     return options
 

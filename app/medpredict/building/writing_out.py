@@ -35,7 +35,7 @@ def as_equation(predictor: Predictor) -> Task:
             terms[:_TERMS_A_STEP] = [steps.add("sum", " + ".join(terms[:_TERMS_A_STEP]))]
         steps["log_odds"] = " + ".join([_number(model.intercept), *terms])
     else:
-        raise InputError(f"Only a logistic model has an equation, and this is a {model.algorithm}.")
+        raise InputError("Only a logistic model has an equation, and this is not one.")
 
     if calibration != UNCHANGED:
         last, text = steps.popitem()

@@ -2,11 +2,11 @@
 
 import argparse
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from medpredict.errors import InputError, as_flag
+from medpredict.errors import as_flag, outer_name
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.options import CohortOptions, Option, as_clause, declared
@@ -21,17 +21,16 @@ def add_options(parser: argparse._ActionsContainer, declaration: type) -> None:
 
 
 def add_flag(parser: argparse._ActionsContainer, name: str, option: Option) -> None:
-    """A flag that is not given is None, so that `check_options` can tell."""
-    flag, about = as_flag(name), as_clause(option.about)
+    """A flag with a value is None unless it is given, so that `check_options` can tell."""
+    flag, about = as_flag(outer_name(name)), as_clause(option.about)
     how: dict[str, Any] = {"metavar": option.metavar}
     if option.type is bool:
-        how = {"action": "store_true", "default": None}
+        is_switch = option.default is False  # Otherwise it can be turned off too.
+        how = {"action": "store_true" if is_switch else argparse.BooleanOptionalAction}
     elif option.choices:
         how = {"choices": option.choices}
     elif option.type in (int, float):
         how["type"] = option.type
-    if option.type is Mapping:
-        flag = flag.removesuffix("s")
     if option.repeats or option.type is Mapping:
         about += "; repeat it for more"
         how |= {"action": "extend", "nargs": "+"} if option.takes_globs else {"action": "append"}
@@ -61,10 +60,3 @@ def add_model_dir(parser: argparse._ActionsContainer) -> None:
 
 def load_model(arguments: argparse.Namespace) -> Predictor:
     return load(arguments.model, arguments.model_dir or os.environ.get("MEDPREDICT_MODEL_DIR"))
-
-
-def refuse_idle(arguments: argparse.Namespace, names: Iterable[str], reason: str) -> None:
-    """For flags that only the command has, or that go with another way to run it."""
-    for name in names:
-        if getattr(arguments, name) not in (None, False):
-            raise InputError(f"{as_flag(name)} has no effect {reason}.")

@@ -13,7 +13,6 @@ from medpredict.cli.arguments import (
     add_options,
     given_options,
     load_model,
-    refuse_idle,
 )
 from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError, VerdictError, as_flags
@@ -43,7 +42,8 @@ def run_evaluate(arguments: argparse.Namespace) -> int:
     if arguments.file is None:
         if arguments.risk_column is None:
             raise InputError("Give a model and a file, or a file with", risk_column="COLUMN")
-        refuse_idle(arguments, ["model_dir"], "without a model")
+        if arguments.model_dir:
+            raise InputError("--model-dir needs a model. A column of risks has none.")
         arguments.model, arguments.file = None, Path(arguments.model)
     inputs, output = (arguments.file, *(arguments.audit or ())), arguments.report
     if output and output.exists() and any(map(output.samefile, inputs)):
@@ -77,10 +77,8 @@ def _as_text(result: Evaluation) -> Iterator[str]:
     if result.get("subgroups"):
         yield table(wording.subgroups_table(result["subgroups"]))
     if "against" in result:
-        yield paragraph(wording.comparison_note(result["against"]))
+        yield paragraph(wording.comparison_note(result["against"], " (--against-threshold)"))
         yield table(wording.comparison_table(result["against"]))
-        if "column" in result["against"]:
-            yield "--against-threshold sets that column's threshold."
     if skipped := result["skipped"]:
         lines = [f"Row {row['row']}: {row['error']}" for row in skipped[:_MOST_ROWS_LISTED]]
         if len(skipped) > len(lines):

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from medpredict.building.assembly import build
 from medpredict.bundled import BUNDLED, bundled_task
 from medpredict.cli.arguments import (
+    add_flag,
     add_model,
     add_model_dir,
     add_options,
@@ -24,7 +25,7 @@ from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.card import Card
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import install, load
-from medpredict.options import ReadOptions, RecalibrateOptions, TrainOptions
+from medpredict.options import Option, ReadOptions, RecalibrateOptions, TrainOptions
 from medpredict.task.definition import Task
 from medpredict.task.toml_file import read_task
 from medpredict.training.guards import refuse_worse
@@ -50,13 +51,8 @@ def configure_train(parser: argparse.ArgumentParser) -> None:
     for name, recipe in ALGORITHMS.items():
         group = parser.add_argument_group(f"options of the algorithm {name}", _ABOUT_OPTIONS[name])
         for field in fields(recipe):
-            how: dict[str, Any] = {"type": field.type, "metavar": "N"}
-            if field.type is bool:
-                how = {"action": argparse.BooleanOptionalAction}
-            elif get_args(field.type):
-                how = {"choices": get_args(field.type)}
             about = f"{field.metadata['help']} (default: the task's, or {field.default})"
-            group.add_argument(as_flag(field.name), help=about.replace("%", "%%"), **how)
+            add_flag(group, field.name, Option(about, "N", type=field.type))
 
 
 def run_train(arguments: argparse.Namespace) -> int:

@@ -19,13 +19,12 @@ from medpredict.cli.arguments import (
     add_options,
     given_options,
     load_model,
-    refuse_idle,
 )
 from medpredict.errors import InputError, require_extra
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import NO_DISTRIBUTION
-from medpredict.options import ReadOptions, ScoreOptions, check_options, declared
+from medpredict.options import ReadOptions, ScoreOptions, check_options
 from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Totals, Writer, blocks_to_score
 from medpredict.tables.sheet import column_of, describe_left_out
@@ -82,9 +81,8 @@ def configure_score(parser: argparse.ArgumentParser) -> None:
 
 
 def run_score(arguments: argparse.Namespace) -> int:
-    options = check_options(ScoreOptions, given_options(arguments, ScoreOptions))
-    vars(arguments).update(options)
-    reading = {name: options[name] for name in declared(ReadOptions)}
+    check_options(ScoreOptions, given_options(arguments, ScoreOptions))
+    reading = given_options(arguments, ReadOptions)
     with ExitStack() as stack:
         model = _model(arguments, stack)
         totals = Totals(model.profile)
@@ -119,9 +117,8 @@ def run_score(arguments: argparse.Namespace) -> int:
 
 def _model(arguments: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
     if not arguments.url:
-        if arguments.send_ids:
-            raise InputError("--send-ids needs --url: without it, nothing is sent.")
-        refuse_idle(arguments, ["api_key"], "without --url")
+        if arguments.send_ids or arguments.api_key:
+            raise InputError("--send-ids and --api-key need --url: without it, nothing is sent.")
         return load_model(arguments)
     from medpredict.cli.remote import RemoteModel  # httpx is slow to import
 

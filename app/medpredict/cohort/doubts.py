@@ -6,9 +6,10 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.cohort.rows import Cohort
-from medpredict.errors import percent, sentences
+from medpredict.errors import mention, percent, sentences
+from medpredict.ml.arrays import Ints
 from medpredict.model.card import Horizon, describe_horizon
-from medpredict.stats.evidence import SURE, TOLERANCE, gap
+from medpredict.stats.evidence import SURE, TOLERANCE, GoodnessOfFit, gap
 from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
@@ -17,6 +18,7 @@ _MOST_EXCLUDED = 0.05  # of all rows
 _MOST_EXCLUDED_OF_A_CLASS = 0.1
 _MOST_REASONS = 6
 _WRONG_LABELS = 0.05  # the share of rows at a diagnostic level that may be put down to slips
+_MOST_CONTROLS_A_CASE = 5
 _FAR_TOO_FEW = 3  # a factor on the cases
 
 
@@ -94,3 +96,26 @@ def question_the_horizon(cohort: Cohort, sample: Sample, own: Horizon | None = N
         f"Only {1 - later:.0%} of the events come{follow_up.describe_horizon()}. A horizon in "
         "another unit than that column's would look like this."
     )
+
+
+def question_the_ratio(fit: GoodnessOfFit, outcomes: Ints) -> str | None:
+    """Whether there is as round a number of controls for each case as in a case-control study."""
+    rarer, commoner = sorted(np.bincount(outcomes).tolist())
+    ratio, remainder = divmod(commoner, rarer)
+    if remainder or ratio > _MOST_CONTROLS_A_CASE or fit.slope_is_wrong:
+        return None
+    return sentences(
+        f"The two outcomes are in a ratio of exactly {ratio} to 1, as in a case-control study.",
+        "Without "
+        + mention("prevalence")
+        + ", such rows cannot show whether the mean risk is right.",
+    )
+
+
+def question_the_sampling(fit: GoodnessOfFit, outcomes: Ints) -> str | None:
+    """Whether the rarer outcome is so much commoner than predicted that it may have been picked."""
+    rarer, commoner = sorted(np.bincount(outcomes).tolist())
+    if fit.is_enriched and fit.mean_is_wrong and commoner // rarer <= 2 * _MOST_CONTROLS_A_CASE:
+        cause = "Rows that were picked by their outcome would look like this without "
+        return cause + mention("prevalence") + "."
+    return None

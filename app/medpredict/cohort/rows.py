@@ -30,7 +30,7 @@ from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.profile import rows_are_distinctive
 from medpredict.stats.sample import Sample, representative_rows
 from medpredict.tables.layout import KeyColumn, Layout, Wanted
-from medpredict.tables.readers.formats import refuse_idle_choices
+from medpredict.tables.readers.formats import refuse_idle
 from medpredict.tables.reading import GIVEN_LABELS, MemoryRows, PlainTable, Table
 from medpredict.tables.sheet import LeftOut
 from medpredict.tables.values import is_missing
@@ -61,7 +61,8 @@ class RawInput:
     ) -> AbstractContextManager[PlainTable | MemoryRows]:
         sheet, encoding, labels = map(options.get, ("sheet", "encoding", "labels"))
         if not isinstance(self.content, bytes):
-            refuse_idle_choices(sheet, encoding)
+            refuse_idle("sheet", sheet)
+            refuse_idle("encoding", encoding)
             return nullcontext(MemoryRows(wanted, self.content, labels))
         if labels is not None:
             raise InputError("A file's labels must be a column of it.")

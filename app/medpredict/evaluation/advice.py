@@ -44,7 +44,8 @@ class Advice(NamedTuple):
 
 class Adviser:
     def __init__(self, source: Source, fit: GoodnessOfFit, result: Mapping[str, Any]) -> None:
-        self._source, self._fit, self._result = source, fit, result
+        self._source, self._fit, self._is_served = source, fit, "audit" in source.keys
+        self._least_auc = result["figures"]["auc"]["low"] or 0
         self._predictor, self._data = source.predictor, source.cohort.data
         self._codes = {finding["code"] for finding in result["findings"]}
 
@@ -63,7 +64,7 @@ class Adviser:
         return Advice(sentences(text, self._how_to_prepare(self._predictor)), command)
 
     def recover_rows(self) -> Advice:
-        if "audit" in self._result:
+        if self._is_served:
             return Advice(
                 "Find the outcomes that are lacking or cannot be read. If those of recent months "
                 "are still to come, remove all outcomes of the patients who were first scored then."
@@ -80,7 +81,7 @@ class Adviser:
         return Advice(f"Check that each label {what}. If it does, {_TRAIN}")
 
     def correct_risks(self) -> Advice:
-        if "audit" in self._result:  # A log need not hold the measurements that a command needs.
+        if self._is_served:  # A log need not hold the measurements that a command needs.
             question = _IS_THE_HORIZON_RIGHT if "horizon_unclear" in self._codes else ""
             text = (
                 "Find out what has changed: the patients, a measurement, or how outcomes are "
@@ -95,7 +96,7 @@ class Adviser:
         return Advice(f"No correction of all the risks alike can mend this: {_TRAIN}")
 
     def settle_doubt(self) -> Advice:
-        if self._can_be_corrected and "audit" not in self._result:
+        if self._can_be_corrected and not self._is_served:
             return self._correction()
         if "design_unclear" in self._codes:
             answer = "Give " + mention("prevalence") + " with the share in these rows."
@@ -109,7 +110,7 @@ class Adviser:
 
     def _correction(self) -> Advice:
         predictor = self._predictor
-        if (self._result["figures"]["auc"]["low"] or 0) < USELESS_AUC:
+        if self._least_auc < USELESS_AUC:
             purpose = "recalibrate" if predictor else "be corrected"
             advice = Advice(f"It may rank too poorly to {purpose}, so {_TRAIN}")
         elif self._fit.events < FEWEST_EVENTS:
@@ -124,7 +125,7 @@ class Adviser:
         source, fit = self._source, self._fit
         if "horizon_unclear" in self._codes:
             return _IS_THE_HORIZON_RIGHT
-        is_percent = self._result.get("risk_column", {}).get("scale") == "percent"
+        is_percent = source.keys.get("risk_column", {}).get("scale") == "percent"
         if is_percent and fit.correction[1] > _SLOPE_OF_NO_RISK:
             return _IS_IT_A_RISK
         if not fit.mean_is_off or source.options["prevalence"] or source.cohort.follow_up:

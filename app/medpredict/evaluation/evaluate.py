@@ -23,6 +23,7 @@ from medpredict.cohort.risks import RiskColumn, read_risks
 from medpredict.errors import (
     InputError,
     Options,
+    Problem,
     Spelling,
     VerdictError,
     as_keywords,
@@ -157,8 +158,8 @@ def _judge(source: Source) -> dict[str, Any]:
     result["checked_groups"] = groups.describe_unasked(unasked, sample)
     if by:
         result["subgroups"] = groups.describe_asked(asked, sample, threshold)
-    result |= _describe(source)
     result["advice"], result["next_command"] = advise(source, study.fit, result)
+    result |= _describe(source)
     if comparison := _compare(source, threshold):
         result["against"] = comparison
     return result
@@ -167,8 +168,6 @@ def _judge(source: Source) -> dict[str, Any]:
 def _describe(source: Source) -> dict[str, Any]:
     cohort = source.cohort
     return {
-        "advice": "",
-        "next_command": None,
         "model": None,
         "model_version": None,
         "title": "",
@@ -285,7 +284,9 @@ def evaluate_risks(
     try:
         return evaluate_for(_as_arrays, None, Frame(header, arrays, rows, len(header)), options)
     except InputError as error:
-        raise error.spelt(_as_arrays) from None
+        raise InputError(
+            Problem(p.loc, p.message(_as_arrays), p.type) for p in error.problems
+        ) from None
 
 
 def _as_arrays(options: Options) -> str:

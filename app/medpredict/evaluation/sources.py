@@ -23,7 +23,6 @@ from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 from medpredict.tables.dates import split_period
 from medpredict.tables.layout import KeyColumn
-from medpredict.task.names import normalise_name
 
 _TIME = "time"  # with an audit log, the name of each prediction's date
 _UNKNOWN_ORIGIN = (
@@ -97,8 +96,6 @@ def _from_model(predictor: Predictor, data: Any, options: EvaluateOptions) -> So
 
 
 def _from_column(column: str, data: Any, options: EvaluateOptions) -> Source:
-    if not normalise_name(column):
-        raise InputError("Name the column of risks by its header, or by position, as in column_3.")
     extras, key = _extra_columns(options), KeyColumn.named(column)
     cohort = read_cohort(ANY_OUTCOME, data, options, extra_columns=extras, key=key)
     risks = read_risks(cohort, column, options["risk_scale"], "risk_scale")

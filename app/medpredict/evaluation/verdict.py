@@ -18,7 +18,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.cohort import doubts
-from medpredict.errors import listed, mention, percent, sentences
+from medpredict.errors import listed, percent, sentences
 from medpredict.evaluation.advice import Advice, Adviser
 from medpredict.evaluation.groups import Group
 from medpredict.evaluation.sources import Source
@@ -275,24 +275,21 @@ _LOOK_PICKED = f"{_CANNOT_TELL}: they look picked by their outcome."
     code="design_unclear",
     replaces=("miscalibrated", "slightly_miscalibrated", "no_net_benefit", "imprecise"),
 )
-def exact_ratio_of_controls(study: Study) -> Iterator[str]:
+def exact_ratio_of_controls(study: Study) -> Iterator[str | None]:
     """Case-control sampling can make right risks look wrong, and too high ones look right."""
     outcomes = study.outcomes_as_sampled
-    if outcomes is None or not (ratio := study.fit.exact_ratio(outcomes)):
+    if outcomes is None:
         return
     would_fit = not (study.shows_a_fault or study.shows(imprecise, few_events))
     if study.fit.is_enriched or would_fit:
-        yield f"The two outcomes are in a ratio of exactly {ratio} to 1,"
-        yield "as in a case-control study. Without " + mention("prevalence") + ","
-        yield "such rows cannot show whether the mean risk is right."
+        yield doubts.question_the_ratio(study.fit, outcomes)
 
 
 @finding("inconclusive", _LOOK_PICKED, Adviser.settle_doubt)
-def design_unclear(study: Study) -> Iterator[str]:
+def design_unclear(study: Study) -> Iterator[str | None]:
     outcomes = study.outcomes_as_sampled
-    if outcomes is not None and study.fit.looks_sampled_by_outcome(outcomes):
-        yield "Rows that were picked by their outcome would look like this"
-        yield "without " + mention("prevalence") + "."
+    if outcomes is not None:
+        yield doubts.question_the_sampling(study.fit, outcomes)
 
 
 @finding("inconclusive", f"{_CANNOT_TELL}: the horizon may be wrong.", Adviser.settle_doubt)

@@ -145,7 +145,9 @@ def comparison_table(comparison: Comparison) -> Grid:
     return rows
 
 
-def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
+def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
+    """`hint` follows the threshold of a column."""
+
     def counted(by_label: dict[str, int]) -> str:
         parts = listed(f"{rows:,} labelled {label}" for label, rows in by_label.items() if rows)
         return parts or "none"
@@ -159,7 +161,7 @@ def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
     if unknown := comparison["changed_decisions"] - labelled:
         changes += f" The other {unknown:,} left before the horizon."
     if "column" in comparison:
-        return _column_comparison_note(cast(ColumnRivalry, comparison), changes)
+        return _column_comparison_note(cast(ColumnRivalry, comparison), f"{hint}, {changes}")
     note = f"Against version {comparison['model_version']}, {changes}"
     if comparison["has_seen_rows"]:
         note += " That version has seen these rows, so its figures are too good."
@@ -168,7 +170,7 @@ def comparison_note(comparison: Rivalry | ColumnRivalry) -> str:
 
 def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
     note = (
-        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g}, "
+        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g}"
         f"{changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )

@@ -40,7 +40,7 @@ def refuse_idle_options(algorithm: str, options: Mapping[str, Any]) -> None:
     settings = {option.name: options.get(option.name, option.default) for option in declared}
     for option in declared:
         needs = option.metadata.get("needs")
-        if not needs or option.name not in options:
+        if not (needs and options.get(option.name)):  # Turned off, it asks for no effect.
             continue
         if not any(settings[name] == value for name, value in needs.items()):
             first = next(iter(needs))

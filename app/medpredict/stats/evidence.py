@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Floats
 from medpredict.ml.solvers import sigmoid
 from medpredict.stats import figures, regression
 from medpredict.stats.curves import tenth_of
@@ -38,7 +38,6 @@ FEWEST_EVENTS = 10
 _NOTICEABLE = 1.05
 _LEAST_GAP = 0.1  # of the prevalence; a smaller difference in a part of the rows does not matter
 _CURVE_FALSE_ALARMS = 0.005
-_MOST_CONTROLS_A_CASE = 5
 _POWER = 1.28  # standard errors to spare, for a chance of 90% that an interval falls inside
 _LEAST_GROWTH = 1.5
 _EVENTS_TO_MEASURE = 20  # With fewer, the measured standard errors are too noisy.
@@ -211,18 +210,6 @@ class GoodnessOfFit:
         """Whether the rarer outcome is significantly commoner than predicted."""
         observed, expected, _ = self.mean
         return self.mean_is_off and (observed > expected) == (expected < 0.5)
-
-    def exact_ratio(self, outcomes: Ints) -> int | None:
-        """The controls for each case, if that is as round a number as a case-control study's."""
-        rarer, commoner = sorted(np.bincount(outcomes).tolist())
-        ratio, remainder = divmod(commoner, rarer)
-        is_exact = not remainder and ratio <= _MOST_CONTROLS_A_CASE
-        return ratio if is_exact and not self.slope_is_wrong else None
-
-    def looks_sampled_by_outcome(self, outcomes: Ints) -> bool:
-        rarer, commoner = sorted(np.bincount(outcomes).tolist())
-        has_few_controls = commoner // rarer <= 2 * _MOST_CONTROLS_A_CASE
-        return self.is_enriched and self.mean_is_wrong and has_few_controls
 
 
 def _factor(value: float) -> float:

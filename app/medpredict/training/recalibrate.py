@@ -6,9 +6,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from medpredict.cohort.comparison import overlap_with
+from medpredict.cohort.doubts import question_the_ratio, question_the_sampling
 from medpredict.cohort.follow_up import follow_up_note
 from medpredict.cohort.rows import read_cohort
-from medpredict.errors import InputError
+from medpredict.errors import InputError, as_words, spelt
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.card import History, LineageStep, horizon_of
@@ -71,12 +72,13 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
     performance = measure([held_out], threshold, f"{how}, with 95% intervals.{rule.caveat}")
 
     notes += guards.doubts(cohort, 1, performance)
+    fit = GoodnessOfFit(sample)
     if prevalence is not None:
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
     elif cohort.follow_up:
         notes.append(follow_up_note(cohort.follow_up.counts(cohort.y)))
-    elif doubt := _doubt_on_sampling(GoodnessOfFit(sample), everyone.y):
-        notes.append(f"The rows were taken to be a whole cohort. {doubt}")
+    elif doubt := question_the_ratio(fit, everyone.y) or question_the_sampling(fit, everyone.y):
+        notes.append(f"The rows were taken to be a whole cohort. {spelt(doubt, as_words)}")
     if everyone.skipped:
         notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")
     if any(each["use"] == "trained" for each in overlap_with(parent, everyone)):
@@ -104,17 +106,6 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
         history["odds_ratios"] = rescaled(history["odds_ratios"], update.slope)
     profile = parent.profile.recalibrated_on(task, everyone.X, everyone.population(prevalence))
     return replace(child, threshold=threshold, profile=profile, history=history)
-
-
-def _doubt_on_sampling(fit: GoodnessOfFit, outcomes: Ints) -> str | None:
-    if ratio := fit.exact_ratio(outcomes):
-        return (
-            f"The two outcomes are in a ratio of exactly {ratio} to 1, as in a case-control study. "
-            "Without a stated prevalence, such rows cannot show whether the mean risk is right."
-        )
-    if fit.looks_sampled_by_outcome(outcomes):
-        return "Without a stated prevalence, rows picked by their outcome would look like this."
-    return None
 
 
 def _out_of_fold(method: Method, sample: Sample, groups: Ints) -> Floats:

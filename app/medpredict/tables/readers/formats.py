@@ -66,17 +66,18 @@ def read_file(
     is_upload: bool = False,
 ) -> Sheets:
     buffered = io.BufferedReader(cast(Any, file), PEEK)
-    kind = _kind(buffered)
+    kind = _kind(buffered.peek())
     if kind == _GZIP:
         buffered = io.BufferedReader(Unpacked(buffered, max_unpacked, is_upload), PEEK)
-        kind = _kind(buffered)
+        kind = _kind(buffered.peek())
         if kind in (_PARQUET, _ZIP, _OFFICE, *_STATISTICS):
             raise _refusal(_GZIP)  # only text can be read as it is unpacked
-    has_encoding = kind is None or kind in _STATISTICS
-    if kind in (None, _JSON_LINES, _ZIP, _OFFICE, _PARQUET, *_STATISTICS):
-        refuse_idle_choices(
-            None if kind in (_ZIP, _OFFICE) else sheet, None if has_encoding else encoding
-        )
+    if kind not in (None, _JSON_LINES, _ZIP, _OFFICE, _PARQUET, *_STATISTICS):
+        raise _refusal(kind)
+    if kind not in (_ZIP, _OFFICE):
+        refuse_idle("sheet", sheet)
+    if kind not in (None, *_STATISTICS):
+        refuse_idle("encoding", encoding)
 
     if kind is None:
         return read_text(buffered, encoding)
@@ -89,8 +90,6 @@ def read_file(
         if other := _other_than_a_workbook(content):
             raise _refusal(other)
         return read_workbook(content, sheet, max_unpacked)
-    if kind != _PARQUET and kind not in _STATISTICS:
-        raise _refusal(kind)
     if is_upload:
         raise InputError(
             f"The file is in the {kind} format, which the service does not read. Save it as CSV, "
@@ -107,30 +106,19 @@ def read_file(
     return read_statistics(buffered, kind, _STATISTICS[kind], encoding, max_unpacked)
 
 
-def refuse_idle_choices(sheet: str | None, encoding: str | None) -> None:
+def refuse_idle(option: str, value: str | None) -> None:
     """For rows that have no sheets, or no encoding to choose."""
-    if sheet:
-        raise InputError(
-            "The rows are not in a workbook, so they have no sheets. Leave out "
-            + mention("sheet")
-            + ".",
-            "invalid_option",
-        )
-    if encoding:
-        raise InputError(
-            "The rows are not in a text file, so their encoding is fixed. Leave out "
-            + mention("encoding")
-            + ".",
-            "invalid_option",
-        )
+    if value:
+        cause = f"These rows have no {option} to choose. Leave out "
+        raise InputError(cause + mention(option) + ".", "invalid_option")
 
 
 def may_be_text(content: bytes) -> bool:
-    return _kind(io.BufferedReader(cast(Any, io.BytesIO(content)))) in (None, _GZIP)
+    return _kind(content) in (None, _GZIP)
 
 
-def _kind(file: io.BufferedReader) -> str | None:
-    start = file.peek()[:1024]
+def _kind(content: bytes) -> str | None:
+    start = content[:1024]
     found = (kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL))
     return next(found, None)
 
@@ -154,7 +142,7 @@ def _other_than_a_workbook(content: bytes) -> str | None:
     return _ZIP if folders.isdisjoint({"xl", "[Content_Types].xml", "content.xml"}) else None
 
 
-def _refusal(kind: str) -> InputError:
+def _refusal(kind: str | None) -> InputError:
     advice = "Unpack it first." if kind in _PACKED else "Save the rows as CSV or as a workbook."
     return InputError(f"The file is {kind}. {advice}")
 

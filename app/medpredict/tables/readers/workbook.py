@@ -30,7 +30,7 @@ _FROM_MESSAGE: dict[str, Callable[[Any], object]] = {
 }
 
 
-class _Message(NamedTuple):
+class _Piece(NamedTuple):
     sheet: str
     why_unread: str
     rows: list[tuple[int, list[Any]]]
@@ -50,7 +50,7 @@ def read_workbook(data: bytes, wanted: str | None, max_unpacked: int) -> Sheets:
         raise InputError(f"The workbook has no sheet {quoted(wanted)}. It has {known}.")
 
 
-def _chunks(messages: Iterable[_Message], shown: dict[int, dict[int, str]]) -> Iterator[Chunk]:
+def _chunks(messages: Iterable[_Piece], shown: dict[int, dict[int, str]]) -> Iterator[Chunk]:
     cell = lru_cache(4096, typed=True)(_cell)  # equal cells share one object
     for message in messages:
         shown.update(message.shown)
@@ -74,7 +74,7 @@ def _text(value: object) -> str:
     return str(value).upper() if isinstance(value, bool) else str(value)
 
 
-def _messages(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[_Message]:
+def _messages(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[_Piece]:
     command = [sys.executable, "-P", "-m", workbook_worker.__name__]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
@@ -85,7 +85,7 @@ def _messages(data: bytes, sheet: str | None, max_unpacked: int) -> Generator[_M
             for message in workbook_worker.messages(child.stdout):
                 if isinstance(message, str):
                     raise InputError(message)
-                yield _Message(*message)
+                yield _Piece(*message)
             if child.wait():
                 is_damaged = child.returncode == workbook_worker.UNREADABLE
                 raise InputError(_UNREADABLE) if is_damaged else _too_large(max_unpacked)
