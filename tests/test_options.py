@@ -228,6 +228,11 @@ def command_help(capsys, job):
         ("rows.csv", {"time_column": "", "horizon": 5}, "is empty"),
         ("rows.csv", {"label_column": ""}, "is empty"),
         ("rows.csv", {"horizon": 5}, "needs"),
+        ("rows.csv", {"by": ["outcome"]}, "part of the outcome"),
+        ("rows.csv", {**FOLLOWED, "by": ["years"]}, "part of the outcome"),
+        ("rows.csv", {"group_column": "outcome"}, "part of the outcome"),
+        ("rows.csv", {"against_column": "outcome"}, "part of the outcome"),
+        ("rows.csv", {**RISKS, "time_column": "risk", "horizon": 0.5}, "part of the outcome"),
         ("rows.csv", {"prevalence": 8}, "between 0 and 1"),
         ("rows.csv", {"sheet": "second"}, "no sheet to choose"),
         ("two.xlsx", {"sheet": "second", "encoding": "cp1251"}, "no encoding to choose"),
@@ -265,7 +270,7 @@ def test_options_of_rows_or_of_a_solver_need_those(capsys, tmp_path):
     with pytest.raises(InputError, match="need rows"):
         medpredict.build(ROOT / "docs/examples/framingham.toml", sheet="first")
     status, _, error = command(capsys, "train", "breast-cancer", "--step", 1, "--out", tmp_path)
-    assert (status, "--solver batch" in error) == (2, True)
+    assert (status, "unless solver is batch" in error) == (2, True)
 
 
 def test_a_workbook_ignores_the_charset_that_a_client_adds(client):
@@ -353,3 +358,23 @@ def test_openapi_lists_the_options_of_a_request(client):
     listed = {parameter["name"] for parameters in routes for parameter in parameters}
     options = dict.fromkeys(declared(EvaluateOptions, "http"))
     assert listed == {name for name, _ in as_pairs(options)} | {"filename"}
+
+
+def test_a_flag_that_is_given_twice_is_refused(capsys):
+    words = "evaluate", "diabetes", "rows.csv", "--threshold", 0.1, "--threshold", 0.5
+    status, _, error = command(capsys, *words)
+    assert (status, "--threshold is given twice" in error) == (2, True)
+
+
+def test_a_row_of_units_can_say_that_the_risks_are_percentages(frame):
+    lines = frame.assign(risk=100 * frame.risk)[["risk", "outcome"]].to_csv(index=False).split("\n")
+    result = evaluate(data="\n".join([lines[0], "%,", *lines[1:]]).encode(), **RISKS)
+    assert result["mean_probability"] == pytest.approx(frame.risk.mean(), abs=1e-6)
+    assert result["skipped"] == []
+
+
+def test_outcomes_without_a_header_or_a_number_keep_their_first_row(frame):
+    rows = frame[["id"]].assign(outcome=np.where(frame.outcome, "yes", "no"))
+    columns = {"group_column": "column_1", "label_column": "column_2"}
+    result = evaluate(MODEL, rows.to_csv(index=False, header=False).encode(), **columns, **SERVED)
+    assert result["audit"]["matched_patients"] == len(frame)

@@ -36,9 +36,11 @@ def risks(algorithm, options):
 def test_an_idle_option_is_refused_with_the_option_that_it_needs(algorithm, others, option, needed):
     assert risks(algorithm, others | option) == risks(algorithm, others)
     refuse_idle_options(algorithm, others)
-    with pytest.raises(InputError, match=f"{next(iter(option))} has no effect without") as refusal:
+    [(name, value)] = needed.items()
+    with pytest.raises(
+        InputError, match=f"{next(iter(option))} has no effect unless {name} is {value}"
+    ):
         refuse_idle_options(algorithm, others | option)
-    assert refusal.value.problems[0].options == needed
 
     refuse_idle_options(algorithm, others | needed | option)
     assert risks(algorithm, others | needed | option) != risks(algorithm, others | needed)

@@ -6,11 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from medpredict.errors import as_flag, outer_name
+from medpredict.errors import InputError, as_flag, outer_name
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.options import CohortOptions, Option, as_clause, declared
 from medpredict.task.columns import parse_choices
+
+
+class _StoreOnce(argparse.Action):
+    """argparse would keep the last of two values, and ignore the first."""
+
+    def __call__(self, _: Any, arguments: argparse.Namespace, value: Any, flag: Any = None) -> None:
+        if getattr(arguments, self.dest) not in (None, value):
+            raise InputError(f"{flag} is given twice. Give it once.")
+        setattr(arguments, self.dest, value)
 
 
 def add_options(parser: argparse._ActionsContainer, declaration: type) -> None:
@@ -23,12 +32,12 @@ def add_options(parser: argparse._ActionsContainer, declaration: type) -> None:
 def add_flag(parser: argparse._ActionsContainer, name: str, option: Option) -> None:
     """A flag with a value is None unless it is given, so that `check_options` can tell."""
     flag, about = as_flag(outer_name(name)), as_clause(option.about)
-    how: dict[str, Any] = {"metavar": option.metavar}
+    how: dict[str, Any] = {"action": _StoreOnce, "metavar": option.metavar}
     if option.type is bool:
         is_switch = option.default is False  # Otherwise it can be turned off too.
         how = {"action": "store_true" if is_switch else argparse.BooleanOptionalAction}
     elif option.choices:
-        how = {"choices": option.choices}
+        how = {"action": _StoreOnce, "choices": option.choices}
     elif option.type in (int, float):
         how["type"] = option.type
     if option.repeats or option.type is Mapping:

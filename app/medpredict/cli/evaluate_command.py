@@ -40,6 +40,10 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
 
 def run_evaluate(arguments: argparse.Namespace) -> int:
     if arguments.file is None:
+        if arguments.audit:
+            raise InputError(
+                "Give the file of outcomes before --audit, which takes every name after it."
+            )
         if arguments.risk_column is None:
             raise InputError("Give a model and a file, or a file with", risk_column="COLUMN")
         if arguments.model_dir:

@@ -109,7 +109,8 @@ def compare_with_model(
     """
     chosen = (options["columns"] or {}).items()
     options = {**options, "columns": {k: v for k, v in chosen if other.task.name_table.find(k)}}
-    theirs = read_cohort(other.task, cohort.data, options, extra_columns=[*cohort.extras])
+    set_aside = [name for name in cohort.extras if name != options.get("time_column")]
+    theirs = read_cohort(other.task, cohort.data, options, extra_columns=set_aside)
     theirs = theirs.where(~other.task.diagnosed(theirs.X))
     _, at, their_at = np.intersect1d(cohort.row_numbers, theirs.row_numbers, return_indices=True)
     ours = sample.where(at)

@@ -24,7 +24,7 @@ from medpredict.cohort.labels import (
     why_unlabelled,
 )
 from medpredict.cohort.patients import choose_patient_column, may_be_a_patient, number_patients
-from medpredict.errors import InputError, Options, Problem
+from medpredict.errors import InputError, Options, Problem, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.profile import rows_are_distinctive
@@ -187,6 +187,7 @@ def read_cohort(
     task = outcome if isinstance(outcome, Task) and not key else None
     label_column = options.get("label_column") if options.get("labels") is None else GIVEN_LABELS
     group_column, time_column = options.get("group_column"), options.get("time_column")
+    time_only = {time_column} - {*extra_columns, *(key.names if key else ())}
     extra_columns = [*extra_columns, *filter(None, [time_column])]
     set_aside = list(filter(None, (label_column, group_column, *extra_columns)))
 
@@ -197,6 +198,9 @@ def read_cohort(
         if key:
             extras[key.names[0]] = key.find(header)
         ids, is_stated = _id_columns(outcome, layout, group_column, labelled)
+        outcomes = [*labelled, *([extras[time_column]] if time_column else [])]
+        others = [column for name, column in extras.items() if name not in time_only]
+        _refuse_second_use(header, outcomes, [*others, *ids])
         rows = table.read_all([*labelled, *extras.values(), *ids], training, data.cancelled)
     if len(rows.errors) == len(rows.numbers):
         raise InputError(f"No row can be used. Row {rows.numbers[0]}: {rows.errors[0]}")
@@ -237,7 +241,7 @@ def read_cohort(
         row_numbers=rows.numbers[keep],
         patients=number_patients(patient_ids, X, y[keep]),
         extras={name: kept[column] for name, column in extras.items()},
-        extra_headers={name: header[column].strip() or name for name, column in extras.items()},
+        extra_headers={name: layout.title_of(column) or name for name, column in extras.items()},
         data=data,
         coding=coding,
         patient_column=None if patient is None else address(header, patient),
@@ -249,6 +253,16 @@ def read_cohort(
         left_out=table.left_out,
         follow_up=follow_up and follow_up.where(keep),
     )
+
+
+def _refuse_second_use(header: list[str], outcomes: list[int], others: list[int]) -> None:
+    """Groups or patients that are made by the outcome would condemn any model."""
+    for column in outcomes:
+        if [*outcomes, *others].count(column) > 1:
+            raise InputError(
+                f"{quoted(address(header, column))} is part of the outcome, so it cannot be the "
+                "risk, the patient's id, a subgroup or a score to compare with too."
+            )
 
 
 def _read_outcomes(

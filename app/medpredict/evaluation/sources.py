@@ -117,6 +117,8 @@ def _from_audit_log(predictor: Predictor, data: Any, options: EvaluateOptions) -
     served = read_served(
         logs, task.name, predictor.version, options["audit_version"], options["audit_pick"], ids
     )
+    if _TIME in _extra_columns(options) and _TIME in outcomes.ignored_columns:
+        served.join["note"] += " Here, time is the date in the log, and not the file's own column."
     is_diagnosed = (served.risk == 1) & bool(task.diagnostics)
     cohort = outcomes.where(served.rows[~is_diagnosed])
     cohort = cohort.with_extra(_TIME, np.array(served.days, object)[~is_diagnosed])

@@ -141,6 +141,8 @@ def comparison_table(comparison: Comparison) -> Grid:
     rows = [["This model minus the other", "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
         if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
+            # Net benefit weighs errors by the threshold, so two thresholds cannot be compared.
+            title += ", both at this model's threshold" if name == "net_benefit" else ""
             rows.append([title, number(figure["value"]), interval(figure)])
     return rows
 

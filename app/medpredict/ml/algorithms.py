@@ -43,5 +43,5 @@ def refuse_idle_options(algorithm: str, options: Mapping[str, Any]) -> None:
         if not (needs and options.get(option.name)):  # Turned off, it asks for no effect.
             continue
         if not any(settings[name] == value for name, value in needs.items()):
-            first = next(iter(needs))
-            raise InputError(f"{option.name} has no effect without", **{first: needs[first]})
+            name, value = next(iter(needs.items()))
+            raise InputError(f"The option {option.name} has no effect unless {name} is {value}.")

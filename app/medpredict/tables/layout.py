@@ -4,6 +4,7 @@ The header is found by the names that are expected in it, and told from data and
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -126,7 +127,17 @@ def _find_unknown_header(rows: list[Row], enough_numbers: int) -> int | None:
     first = is_data.index(True) if any(is_data) else len(top) - 1
     width = max(at + 1 for at, cell in enumerate(top[first]) if cell.strip())
     above = [at for at in range(first) if _is_words(top[at]) and len(top[at]) > max(1, width / 2)]
-    return max(above, key=lambda at: sum(map(bool, top[at])), default=None)
+    names = [at for at in above if not _recurs(top[at], top[at + 1 :])]
+    return max(names, key=lambda at: sum(map(bool, top[at])), default=None)
+
+
+def _recurs(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row shares a word with several others in the same column, as only data does."""
+    others = [row for row in below if row != cells]
+    shared = Counter(
+        at for row in others for at, cell in enumerate(row[: len(cells)]) if cell == cells[at]
+    )
+    return any(count > len(below) / 20 + 1 and _is_word(cells[at]) for at, count in shared.items())
 
 
 def count_numbers(cells: list[str]) -> int:
@@ -229,6 +240,11 @@ class Layout:
             return {self.decimal_mark}
         return decimal_marks(x for c in self.wanted_columns for x in column_of(self.first_rows, c))
 
+    def title_of(self, column: int) -> str:
+        """Its header, with any unit that a row of units gives it."""
+        name = self.header[column].strip()
+        return f"{name} ({self.units[column]})" if column in self.units else name
+
     def misfit(self, cells: list[str]) -> str | None:
         """Why a row of this length cannot be trusted: its values may have slid sideways."""
         width = len(self.header)
@@ -294,7 +310,7 @@ def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | N
             numeric = [
                 c for c, cell in enumerate(first_rows[1][1][: len(header)]) if is_number(cell)
             ]
-            units = _row_of_units(header, first_rows, dict.fromkeys(numeric))
+            units = _row_of_units(header, first_rows, dict.fromkeys(numeric, "%"))
     key = wanted.key.find(header) if wanted.key else None
 
     left_out = [LeftOut(row=first_rows[0][0], reason="It gives the units.")] if units else []

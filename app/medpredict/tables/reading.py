@@ -116,7 +116,7 @@ def _search(
     if len(with_data) > 1:
         both = "both" if len(with_data) == 2 else "all"
         message = f"The sheets {listed(map(quoted, with_data))} {both} hold data. Choose one with"
-        options, choice = {"sheet": with_data[0]}, {"sheets": with_data}
+        options, choice = {"sheet": "NAME"}, {"sheets": with_data}
         raise InputError([Problem(("body",), message, "several_sheets", options, choice)])
     if not was_read and refusals:
         _, problems = max(refusals, key=lambda refusal: refusal[0])  # the likeliest sheet's
