@@ -40,7 +40,7 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
 
 def run_evaluate(arguments: argparse.Namespace) -> int:
     if arguments.file is None:
-        if arguments.audit:
+        if arguments.audit and arguments.risk_column is None:
             raise InputError(
                 "Give the file of outcomes before --audit, which takes every name after it."
             )

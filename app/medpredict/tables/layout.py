@@ -127,17 +127,17 @@ def _find_unknown_header(rows: list[Row], enough_numbers: int) -> int | None:
     first = is_data.index(True) if any(is_data) else len(top) - 1
     width = max(at + 1 for at, cell in enumerate(top[first]) if cell.strip())
     above = [at for at in range(first) if _is_words(top[at]) and len(top[at]) > max(1, width / 2)]
-    names = [at for at in above if not _recurs(top[at], top[at + 1 :])]
+    names = [at for at in above if not _recurs(top[at], top)]
     return max(names, key=lambda at: sum(map(bool, top[at])), default=None)
 
 
-def _recurs(cells: list[str], below: list[list[str]]) -> bool:
+def _recurs(cells: list[str], rows: list[list[str]]) -> bool:
     """Whether a row shares a word with several others in the same column, as only data does."""
-    others = [row for row in below if row != cells]
+    others = [row for row in rows if row != cells]
     shared = Counter(
         at for row in others for at, cell in enumerate(row[: len(cells)]) if cell == cells[at]
     )
-    return any(count > len(below) / 20 + 1 and _is_word(cells[at]) for at, count in shared.items())
+    return any(count > 1 and _is_word(cells[at]) for at, count in shared.items())
 
 
 def count_numbers(cells: list[str]) -> int:
