@@ -353,6 +353,25 @@ class TrainOptions(FitOptions, DesignOptions, ReadOptions, total=False):
     ]
 
 
+class DraftOptions(LabelOptions, FileOptions, total=False):
+    features: Annotated[
+        Sequence[str] | None,
+        Option(
+            "The columns that are known when the risk is needed: headers, numbers and ranges of "
+            "numbers, with commas between them, or all.",
+            "LIST",
+            repeats=True,
+        ),
+    ]
+    categories: Annotated[
+        Sequence[str] | None, Option("The numeric columns that hold codes.", "LIST", repeats=True)
+    ]
+    gaps: Annotated[
+        Literal["informative", "neutral"] | None,
+        Option("Whether the model may learn from the fact that a value was not measured."),
+    ]
+
+
 class ScoreOptions(ReadOptions, total=False):
     explain: Annotated[bool, Option("Add each feature's contribution.", default=False)]
     threshold: Annotated[

@@ -20,6 +20,7 @@ from scripts.tasks import TASKS
 
 Jobs = dict[str, Callable[[], object]]
 
+_ANSWERS = "--features all --group-column="
 _WIDE = 500
 _UPLOADED = "csv", "csv.gz", "jsonl", "xlsx", "xls", "ods"
 
@@ -98,7 +99,7 @@ def training(folder: Path) -> Iterator[Result]:
 
 def wide(folder: Path) -> Iterator[Result]:
     data, task, out = folder / "wide.csv", folder / "wide.toml", folder / "wide"
-    draft = _cli(f"task --data {data} --label-column outcome")
+    draft = _cli(f"task --data {data} --label-column outcome --positive-label 1 {_ANSWERS}")
 
     def fitting(size: int) -> Jobs:
         _wide_rows(size).to_csv(data, index=False)

@@ -21,9 +21,9 @@ def train(folder: Path) -> Iterator[Result]:
     os.sched_setaffinity(0, {WORK_CORE, LOAD_CORE})
     for size, kind in ((1000, "splines"), (100_000, "splines"), (5000, "forest")):
         data.write_bytes(simulate_csv(size, seed=1))
-        draft = command(
-            MEDPREDICT, "task", "--data", data, "--label-column=outcome", "--gaps=neutral"
-        )
+        labels = "--label-column=outcome", "--positive-label=diabetes"
+        answers = "--features=all", "--group-column=", "--gaps=neutral"
+        draft = command(MEDPREDICT, "task", "--data", data, *labels, *answers)
         task.write_bytes(draft())
         name, which = ("diabetes", ["diabetes"]) if kind == "forest" else ("rows", ["--task", task])
         ours = command(MEDPREDICT, "train", *which, "--data", data, "--out", out, "--force")

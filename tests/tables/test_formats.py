@@ -25,7 +25,6 @@ from medpredict.model.store import load
 from medpredict.options import CohortOptions, check_options
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
-from medpredict.training.draft import draft_task
 from scripts.formats import FORMATS
 from scripts.fuzz import fuzz_format
 from tests.helpers import (
@@ -40,6 +39,7 @@ from tests.helpers import (
     program,
     read,
     read_all,
+    run,
 )
 
 FILE = "/predict/diabetes/file"
@@ -248,8 +248,10 @@ def test_value_labels_and_missing_codes(package, levels, tmp_path):
         cohort({0: "Ill", 1: "Fine"})
     many = pd.concat([frame.drop(columns="age")] * 20)
     write(many.assign(sex=[1, 2] * 30), tmp_path / "in", variable_value_labels=labels)
-    draft = draft_task(tmp_path / "in", "outcome", positive_label=["Ill"])
-    assert '["Female", "Male"]' in draft.text
+    answers = "--positive-label=Ill", "--features=all", "--group-column="
+    draft = run("task", "--data", tmp_path / "in", "--label-column=outcome", *answers).stdout
+    assert '["Female", "Male"]' in draft
+    assert '"outcome = Ill"]' in draft
 
 
 def test_single_precision_in_stata_is_read_as_decimals():

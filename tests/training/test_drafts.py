@@ -65,9 +65,9 @@ def draft(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def train_draft(file, *options):
-        status, text, error = command(
-            capsys, "task", "--data", file, "--label-column", "CHD", *options
-        )
+        answers = "--label-column=CHD", "--features=all", "--gaps=neutral"
+        options = options or ["--positive-label=1"]
+        status, text, error = command(capsys, "task", "--data", file, *answers, *options)
         assert status == 0, error
         Path("heart.toml").write_text(text)
         [line] = [line for line in text.splitlines() if "medpredict train" in line]
@@ -85,7 +85,8 @@ def test_a_draft_keeps_the_measurements_and_trains_unedited(draft):
     assert model.task.names == ("age", "smoking", "stage", "chol", "value_2h_test")
     assert (age.range, age.whole, age.optional) == ((12, 120), False, False)
     assert (smoking.levels, smoking.optional) == (("current", "former", "none"), True)
-    assert (chol.unit, chol.optional, model.task.labels) == ("mg/dL", True, ("no_chd", "chd"))
+    assert (chol.unit, chol.optional) == ("mg/dL", True)
+    assert (model.task.labels, model.task.group_column) == (("CHD = 0", "CHD = 1"), "Patient ID")
     assert (text.count("# Left out"), "--skip-bad-rows" in text) == (5, False)
     assert [path.name for path in Path("my-models").iterdir()] == ["heart.joblib"]
 
@@ -95,9 +96,9 @@ def test_a_draft_keeps_the_measurements_and_trains_unedited(draft):
     [
         ((1, 2), ("--positive-label", "2")),
         ((-1, 1), ("--positive-label", "1")),
-        (("No", "Yes"), ()),
-        (("-", "+"), ()),
-        (("alive", "dead"), ()),
+        (("No", "Yes"), ("--positive-label", "yes")),
+        (("-", "+"), ("--positive-label", "+")),
+        (("alive", "dead"), ("--positive-label", "dead")),
         ((1, 0), ("--positive-label", "0")),
         (("yes", "no"), ("--positive-label", "no")),
     ],
@@ -105,7 +106,10 @@ def test_a_draft_keeps_the_measurements_and_trains_unedited(draft):
 def test_a_draft_reads_the_labels_the_right_way_round(draft, values, options):
     rows = cohort()
     rows.assign(CHD=np.array(values)[rows.CHD]).to_csv("heart.csv", sep=";", decimal=",")
-    assert draft("heart.csv", *options)[1].card["data"]["positive_rows"] == rows.CHD.sum()
+    card = draft("heart.csv", *options)[1].card
+    assert card["data"]["positive_rows"] == rows.CHD.sum()
+    assert card["labels"][1] == f"CHD = {values[1]}"
+    assert f"CHD = {values[1]}" in card["purpose"]
 
 
 def test_a_draft_of_a_workbook_with_a_title_and_a_bad_row_trains(draft):
@@ -120,12 +124,12 @@ def test_a_draft_reads_row_names_a_row_of_units_and_a_typographic_minus(draft):
     lines = ["Chol;Change;CHD", "u;mg/dL;;"]
     lines += [f"r{i};{150 + i % 70},5;−{i % 9},5;{int(i % 70 > 30 + i % 20)}" for i in range(200)]
     Path("heart.csv").write_text("\n".join(lines), "utf-8")
-    chol, change = draft("heart.csv")[1].task.features
+    chol, change = draft("heart.csv", "--positive-label=1", "--group-column=")[1].task.features
     assert (chol.unit, chol.range, change.range) == ("mg/dL", (100, 300), (-15, 6))
 
 
 @pytest.mark.parametrize(
-    ("column", "message"), [("stage", "Which means the disease?"), ("x", "no column 'x'")]
+    ("column", "message"), [("Age", "needs 2 to 12 values"), ("x", "no column 'x'")]
 )
 def test_a_draft_needs_a_column_of_two_labels(capsys, tmp_path, column, message):
     cohort().to_csv(tmp_path / "heart.csv")

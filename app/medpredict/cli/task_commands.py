@@ -5,70 +5,97 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from medpredict.building.writing_out import as_equation
 from medpredict.bundled import BUNDLED, bundled_task
-from medpredict.cli.arguments import add_model_dir, add_options, load_model
-from medpredict.cli.terminal import paragraph, print_toml
-from medpredict.errors import InputError
-from medpredict.options import FileOptions, LabelOptions, declared
+from medpredict.cli.arguments import add_model_dir, add_options, given_options, load_model
+from medpredict.cli.terminal import paragraph, print_toml, table
+from medpredict.errors import InputError, Options, as_flag, as_flags, percent, spelt
+from medpredict.options import DraftOptions, check_options
 from medpredict.task.definition import PROSE, Task
 from medpredict.task.toml_file import comment, task_text
-from medpredict.training.draft import GAP_CHOICES, Draft, draft_task
-from medpredict.training.questions import OpenQuestion
+from medpredict.training.draft import Draft, Question
 
 
 def configure_task(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "If the file leaves a question, it asks. With no terminal, it exits with 2."
+    parser.epilog = "It asks what it has not been told. With no terminal, it then exits with 2."
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("model", nargs="?", metavar="MODEL", help="print this model's task file")
     source.add_argument("--data", type=Path, metavar="FILE", help="draft one from labelled rows")
     add_model_dir(parser)
-    add_options(parser, LabelOptions)
-    about = "whether the model may learn from the fact that a value was not measured"
-    parser.add_argument("--gaps", choices=GAP_CHOICES, help=about)
-    add_options(parser, FileOptions)
+    add_options(parser, DraftOptions)
 
 
 def run_task(arguments: argparse.Namespace) -> int:
-    names = *declared(LabelOptions, "command"), "gaps", *declared(FileOptions)
-    answers = {name: getattr(arguments, name) for name in names}
+    answers = given_options(arguments, DraftOptions)
     if not arguments.data:
-        if any(answers.values()):
+        if answers:
             raise InputError("The options for reading a file go with --data, not with a model.")
-        text = _to_edit(load_model(arguments).task)
-    elif arguments.label_column:
-        text, decisions = _draft(arguments.data, answers)
-        print(*(paragraph(decision, "- ") for decision in decisions), sep="\n", file=sys.stderr)
-    else:
-        raise InputError("Say which column holds the labels with", label_column="NAME")
+        print_toml(_to_edit(load_model(arguments).task))
+        return 0
+
+    path = arguments.data
+    draft = Draft(path, check_options(DraftOptions, answers))
+    if questions := draft.questions():
+        _say(_listing(draft))
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            _say(*(paragraph(f"{as_flag(each.option)}: {each.text}", "- ") for each in questions))
+            blanks = {each.option: each.placeholder for each in questions}
+            raise InputError(f"Complete this command:\n  {_command(path, answers | blanks)}")
+        while questions := draft.questions():
+            draft, answers = _ask(questions[0], path, answers)
+        _say(f"Next time, run: {_command(path, answers)}")
+    text, decisions = draft.compose()
+    _say(*(paragraph(decision, "- ") for decision in decisions))
     print_toml(text)
     return 0
 
 
-def _draft(path: Path, answers: dict[str, Any]) -> Draft:
-    while True:
-        try:
-            return draft_task(path, **answers)
-        except OpenQuestion as question:
-            if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-                raise
-            answers[question.option] = _ask(question)
+def _say(*lines: str) -> None:
+    """On standard error, since the draft goes to standard output."""
+    print(*lines, sep="\n", end="\n\n", file=sys.stderr)
 
 
-def _ask(question: OpenQuestion) -> str | list[str]:
-    """It asks on standard error, since the draft goes to standard output."""
-    choices = {choice or "none": choice for choice in question.choices}
-    takes_several = question.option.endswith("_label")
-    hint = "Type one or more, with commas between" if takes_several else "Type one"
-    print(paragraph(question.question), file=sys.stderr)
+def _command(path: Path, answers: Options) -> str:
+    return f"medpredict task {as_flags({'data': path, **answers})}"
+
+
+def _listing(draft: Draft) -> str:
+    rows, notes = [["Column", "Kind", "Missing", "AUC"]], ["Values"]
+    for column, header in enumerate(draft.header):
+        title = f"{column + 1:>3} {header[:40]}"
+        if survey := draft.columns.get(column):
+            auc, missing = draft.auc_of(column), np.isnan(survey.values).mean()
+            rows.append([title, survey.kind, percent(missing), f"{auc:.2f}" if auc else ""])
+            marks = [f"\n      ! {spelt(mark, as_flags)}" for mark in draft.marks_of(column, auc)]
+            notes.append(survey.summary + "".join(marks))
+        else:
+            rows.append([title, "outcome", "", ""])
+            notes.append("")
+    lines = zip(table(rows).splitlines(), notes, strict=True)
+    return "\n".join(f"{line}  {note}".rstrip() for line, note in lines)
+
+
+def _ask(question: Question, path: Path, answers: Options) -> tuple[Draft, dict[str, Any]]:
+    """It asks again until the file bears the answer out."""
     while True:
-        print(f"{hint} ({', '.join(choices)}): ", end="", file=sys.stderr, flush=True)
+        hint = " Put commas between several." if question.option.endswith("_label") else ""
+        print(paragraph(question.text + hint), end="\n> ", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
-            raise question
-        typed = [line.strip()] if line.strip() in choices else line.casefold().split(",")
-        picked = [choices[word] for word in map(str.strip, typed) if word in choices]
-        if len(picked) == len(typed) and (takes_several or len(picked) == 1):
-            return picked if takes_several else picked[0]
+            raise InputError("No answer was given, so there is no draft.")
+        if not line.strip():
+            continue
+        typed = [each.strip().strip("'") for each in (line.split(",") if hint else [line])]
+        more = {**answers, question.option: typed if hint else typed[0]}
+        try:
+            draft = Draft(path, check_options(DraftOptions, more))
+        except InputError as error:
+            _say(error.message(as_flags))
+        else:
+            if question.option == "label_column":  # Now the columns have an AUC.
+                _say(_listing(draft))
+            return draft, more
 
 
 def _to_edit(task: Task) -> str:

@@ -102,13 +102,19 @@ def _codes_or_labels(
     pairs = {label_key(code): label_key(word) for code, word in labels_of(cells).items()}
     if not pairs:
         return cells
-    if named := {label_key(value) for values in stated for value in values}:
-        return with_labels(cells) if named & set(pairs.values()) else cells
+    if named := [*stated[0], *stated[1]]:
+        return codes_or_labels(cells, named)
     by_word = known_meanings(task, pairs.values())
     by_code = ({"0": 0, "1": 1} if task.one_is_disease else {}) | known_meanings(task, pairs)
     meanings = [(by_code[code], by_word.get(pairs[code])) for code in pairs if code in by_code]
     agree = all(of_word in (None, of_code) for of_code, of_word in meanings)
     return cells if agree and len(meanings) > max(1, len(by_word)) else with_labels(cells)
+
+
+def codes_or_labels(cells: list[str], named: list[str]) -> list[str]:
+    """A column's value labels, unless the user has named its codes."""
+    words = set(map(label_key, labels_of(cells).values()))
+    return cells if named and words.isdisjoint(map(label_key, named)) else with_labels(cells)
 
 
 def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
@@ -167,7 +173,9 @@ def label_key(cell: str) -> str:
 def known_meanings(task: Outcome, keys: Collection[str]) -> dict[str, int]:
     """The class of each of these values that is a usual word, or one of the task's own."""
     own = [(task.labels[label], *task.label_spellings[label]) for label in (0, 1)]
-    words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *WORDS[label])}
+    # Where the task predicts a 0 or a no, as for `survived`, a usual word would be read backwards.
+    usual = ((), ()) if {*map(label_key, own[1])} & {"0", *WORDS[0]} else WORDS
+    words = {normalise_name(w): label for label in (0, 1) for w in (*own[label], *usual[label])}
     known = {k: words[normalise_name(k)] for k in keys if normalise_name(k) in words}
     # The task's own spellings are matched exactly, so they may be codes such as -1 and 1.
     exact = {label_key(word): label for label in (0, 1) for word in own[label]}

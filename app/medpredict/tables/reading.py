@@ -212,7 +212,13 @@ class RowScreen:
         if mark and cells[0].lstrip().startswith(mark):
             return "It is a comment."
         number_cells = [cells[c] if c < len(cells) else "" for c in self._number_columns]
-        if self._sheet.header is None and is_header(self._vocabulary, cells, number_cells):
+        # Without a task, the key column must hold a name, which is far quicker to test.
+        may_be_header = self._task or self._vocabulary.count(number_cells or cells[:1])
+        if (
+            self._sheet.header is None
+            and may_be_header
+            and is_header(self._vocabulary, cells, number_cells)
+        ):
             if not self._repeats_header(cells):
                 # In files joined end to end, the rows after it would be misread.
                 raise InputError(
@@ -346,6 +352,16 @@ class PlainTable:
                 kept += block.chunk.column(column)
         return Rows(np.concatenate(parts), np.array(numbers), cells, errors)
 
+    def read_columns(self) -> list[Sequence[str]]:
+        """Every column's cells, without the rows that do not fit the header."""
+        rows, errors = [], list[str]()
+        for block in self.blocks():
+            rows += [row for at, (_, row) in enumerate(block.chunk.rows) if at not in block.errors]
+            errors += block.errors.values()
+        if not rows:
+            raise InputError(f"No row can be used. {errors[0]}")
+        return list(zip(*rows, strict=True))
+
     def _chunks(self) -> Iterator[Chunk]:
         """A reader bounds a chunk's cells, but a task can have many more features than columns."""
         most_rows = _VALUES_AT_ONCE // self._features
@@ -367,6 +383,8 @@ class PlainTable:
     def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
         """A chunk in which every row has a number in the key column needs no screening."""
         layout = self.layout
+        if layout.key_column is None:
+            return None
         values = chunk.numbers(layout.wanted_columns, len(layout.header), layout.marks)
         if values is None or np.isnan([*values.values()]).any():
             return None

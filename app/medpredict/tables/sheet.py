@@ -142,7 +142,8 @@ def with_labels(cells: Sequence[str]) -> list[str]:
 
 def as_category(cells: Sequence[str]) -> Sequence[str]:
     """With no task to go by, a column is a category if each of its values has a label."""
-    return with_labels(cells) if labels_of(cells).keys() >= set(filter(None, cells)) else cells
+    labels = labels_of(cells)
+    return with_labels(cells) if labels and labels.keys() >= set(filter(None, cells)) else cells
 
 
 def as_levels(cells: Sequence[str], is_level: Callable[[str], bool]) -> Sequence[str]:

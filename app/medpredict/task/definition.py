@@ -22,7 +22,7 @@ Examples = dict[str, dict[str, float | str | None]]  # invented patients, by tit
 PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repeats
 
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
-_MAX_FEATURES = 500
+MAX_FEATURES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,8 +222,8 @@ def _check_keys(task: Task) -> None:
         raise TaskError("sensitivity", "give a share above 0 and at most 1, such as 0.9.")
     if task.algorithm not in ALGORITHMS:
         raise TaskError("algorithm", f"the choices are {listed(ALGORITHMS)}.")
-    if not 0 < len(set(task.names)) == len(task.names) <= _MAX_FEATURES:
-        raise TaskError("features", f"give 1 to {_MAX_FEATURES}, each with its own name.")
+    if not 0 < len(set(task.names)) == len(task.names) <= MAX_FEATURES:
+        raise TaskError("features", f"give 1 to {MAX_FEATURES}, each with its own name.")
     numbers = [feature.name for feature in task.features if not feature.levels]
     for feature in task.features:
         if feature.at_least not in (None, *numbers) or feature.at_least == feature.name:

@@ -1,302 +1,354 @@
-"""Draft a task file from a labelled file. It asks what it must not guess, and lists the rest."""
+"""Draft a task file from a labelled file, once its owner has said what the columns mean.
+
+Values do not show which label is the disease, when a column became known, or which rows are one
+patient's. A wrong guess at those would flip or inflate the model, so they are questions.
+"""
 
 import io
-import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from medpredict.cohort.doubts import too_many_excluded
-from medpredict.cohort.patients import number_ids
-from medpredict.cohort.rows import Cohort, read_cohort
-from medpredict.errors import InputError, as_flags, listed, percent, quoted, spelt
-from medpredict.ml import folds
-from medpredict.ml.arrays import Floats, Ints
-from medpredict.stats.figures import auc
-from medpredict.stats.sample import Sample
-from medpredict.tables.layout import KeyColumn, Layout, Wanted, is_comment
-from medpredict.tables.readers.formats import read_file
-from medpredict.tables.reading import Choice
+from medpredict.cohort.labels import DENIALS, UNLABELLED, codes_or_labels, label_key
+from medpredict.cohort.patients import choose_patient_column, may_be_a_patient
+from medpredict.cohort.rows import Cohort, RawInput, read_cohort
+from medpredict.errors import InputError, Options, as_flags, listed, quoted, spelt
+from medpredict.ml.arrays import Bools, Ints
+from medpredict.options import DraftOptions
+from medpredict.tables.layout import KeyColumn, Wanted
+from medpredict.tables.reading import PlainTable
 from medpredict.tables.sheet import as_category
 from medpredict.tables.values import decimal_marks, is_missing
-from medpredict.task.columns import address, find_column, is_bookkeeping, is_id, names_a_patient
-from medpredict.task.definition import Task
-from medpredict.task.feature import Feature, TaskError
-from medpredict.task.names import LONGEST_NAME, Names, normalise_name, words_of
+from medpredict.task.columns import address, find_column, names_a_patient
+from medpredict.task.definition import MAX_FEATURES, Task
+from medpredict.task.feature import RESERVED_NAMES, Feature
+from medpredict.task.names import LONGEST_NAME, normalise_name
 from medpredict.task.toml_file import comment, task_text
-from medpredict.training.guards import gives_label_away
-from medpredict.training.guessing import (
-    Guess,
-    feature_name,
-    guess_feature,
-    names_a_duration,
-    names_a_later_time,
-    names_an_outcome,
-    split_unit,
-    title_of,
+from medpredict.training.guards import auc_alone
+from medpredict.training.survey import FEW_VALUES, commonest, survey_column
+
+_NAME_AND_UNIT = re.compile(r"(.*?\w.*?)\s*[(\[]([^()\[\]=]+)[)\]]", re.DOTALL)
+_SIGNS = {"%": " percent ", "#": " count ", "+": " pos ", "<": " under ", ">": " over "}
+_NUMBERS = re.compile(r"(\d+)(?:\s*-\s*(\d+))?")
+_STRONG_AUC = 0.8
+_FEWEST_MISSING = 10
+_CLEARLY = 3  # standard errors
+_NOTES = {
+    "range": "wider than the file; set what is possible",
+    "levels": "the values in the file; any other is refused",
+    "missing_codes": "they look like placeholders",
+    "optional": "some rows lack it",
+    "unit": "from the header",
+}
+_WHICH_FEATURES = (
+    "Which columns are known at the moment when the risk is needed? Name only those, and not what "
+    "comes later, such as treatments, complications, the length of stay or the length of follow-up."
 )
-from medpredict.training.questions import OpenQuestion, label_keys, patient_column
-
-_FOLLOW_UP = "it may be a time that is known only afterwards, as the length of follow-up is"
-# Follow-up ends at the event, so its AUC is low. Without a time's name, it must be far lower.
-_AUC_OF_A_NAMED_TIME, _AUC_OF_ANY_TIME = 0.47, 0.15
-
-_MOST_ROWS = 5000
-_STRONG = 0.75  # the AUC of one number by itself
-
-GAP_CHOICES = "informative", "neutral"
-
-_MATTERS = 0.02  # of AUC
-_FEWEST_GAPS = 10
-_STANDARD_ERRORS = 2.5
 
 
-class Draft(NamedTuple):
-    text: str  # of the task file; its first comment has the command that trains it
-    decisions: list[str]
+class Question(NamedTuple):
+    option: str
+    placeholder: str
+    text: str
 
 
-def draft_task(
-    path: Path,
-    label_column: str,
-    *,
-    positive_label: Sequence[str] | None = None,
-    negative_label: Sequence[str] | None = None,
-    group_column: str | None = None,
-    gaps: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-) -> Draft:
-    """It raises an `OpenQuestion` if the file leaves one, and no option answers it."""
-    content = path.read_bytes()
-    sheets = read_file(io.BytesIO(content), sheet, encoding)
-    with closing(Choice(sheets, Wanted(None, key=KeyColumn.named(label_column)))) as choice:
-        layout, columns = choice.layout, _columns(choice)
-    header = [name.strip() for name in layout.header]
-    label = find_column(header, label_column)
-    labels = columns.pop(label)
-    keys, taken = label_keys(header[label], labels, positive_label or (), negative_label or ())
+class Draft:
+    """A file's columns, and the answers so far. It refuses an answer that the file contradicts."""
 
-    if group_column is None:
-        patient = patient_column(header, columns, np.unique(labels, return_inverse=True)[1])
-    else:
-        patient = find_column(header, group_column) if group_column else None
-    decisions = [taken, "No column is the patient's id, so each row is a patient."]
-    keys["group_column"] = "" if patient is None else address(header, patient)
-    if patient is not None:
-        people = len(np.unique(number_ids(columns.pop(patient, labels))))
-        decisions[1] = f"The patient's id is {quoted(header[patient])}, with {people:,} patients."
+    def __init__(self, path: Path, options: DraftOptions) -> None:
+        self._path, self._options = path, options
+        self._data, name = RawInput.of(path), options["label_column"]
+        wanted = Wanted(None, key=KeyColumn.named(name) if name else None)
+        self._reading: Options = {"sheet": options["sheet"], "encoding": options["encoding"]}
+        with PlainTable(wanted, io.BytesIO(self._data.content), **self._reading) as table:
+            layout = self._layout = table.layout
+            cells = table.read_columns()
+        self.header = [name.strip() for name in layout.header]
+        self._label = layout.key_column
+        self._labels = [] if self._label is None else list(cells[self._label])
+        self._patient = self._find_patient(cells)
 
-    features, notes = _features(layout, columns, decisions)
-    name = re.sub("[^a-z0-9]+", "-", path.stem.lower())[:64].strip("-") or "model"
+        first_cells = chain.from_iterable(row for _, row in layout.first_rows)
+        marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(first_cells)
+        coded = self._named(options["categories"] or ())
+        self.columns = {
+            column: survey_column(
+                self.header[column],
+                each if table.source.encoding else as_category(each),
+                marks,
+                column in coded,
+            )
+            for column, each in enumerate(cells)
+            if column != self._label
+        }
+        spellings = Counter(map(normalise_name, self.header))
+        for column, survey in self.columns.items():
+            if (
+                spellings[normalise_name(self.header[column])] > 1
+                or not 0 < len(self.header[column]) <= LONGEST_NAME
+            ):
+                survey.keys, survey.objection = {}, survey.objection or "it needs a name of its own"
+        self._features = self._choose_features()
+        if options["features"] and (idle := coded.keys() - self._features):
+            raise InputError(f"{self._name(min(idle))} is a category, so name it as a feature too.")
+        self._healthy, self._ill, self._unassigned = self._assign_labels()
 
-    def task_and_cohort(features: list[Feature]) -> tuple[Task, Cohort]:
-        if not features:
-            raise InputError(" ".join(["No column can be a feature.", *decisions[2:12]]))
-        task = Task(name=name, features=tuple(features), **keys)
-        return task, read_cohort(
-            task, content, {"sheet": sheet, "encoding": encoding}, training=True
+    def questions(self) -> list[Question]:
+        """All that are open, including those that another's answer may make needless."""
+        options, questions = self._options, []
+        if self._label is None:
+            questions.append(Question("label_column", "NAME", "Which column holds the outcome?"))
+        values = commonest(Counter(self._unassigned))
+        holds = "" if self._label is None else f"{self._name(self._label)} holds {values}. "
+        if not self._ill:
+            text = f"{holds}Which value should the model give the probability of?"
+            questions.append(Question("positive_label", "VALUE", text))
+        if not self._healthy and len(self._unassigned) != 2 - bool(self._ill):
+            text = f"{holds}Which value means its absence? A row with any other is not used."
+            questions.append(Question("negative_label", "VALUE", text))
+        if not options["features"]:
+            text = f"{_WHICH_FEATURES} Give headers, numbers or ranges, as in age,3-7, or all."
+            questions.append(Question("features", "LIST", text))
+        if options["group_column"] is None and self._patient is None:
+            text = "Which column is the patient's id? Give '' if each row is a different patient."
+            questions.append(Question("group_column", "NAME", text))
+        if not options["gaps"] and (telling := self._telling_gaps()):
+            text = (
+                f"The outcome may differ in rows that lack {listed(map(self._name, telling), 4)}. "
+                "May the model learn from that? Answer informative if the reason will last, as "
+                "when only the sick are tested, and neutral if the outcome caused it, as when "
+                "patients died before the test."
+            )
+            questions.append(Question("gaps", "informative|neutral", text))
+        return questions
+
+    def auc_of(self, column: int) -> float | None:
+        survey = self.columns[column]
+        if not (survey.keys and self._labels):
+            return None
+        rows = ~np.isnan(survey.values) & (self._y != UNLABELLED)
+        return auc_alone(survey.values[rows], "levels" in survey.keys, self._y[rows])
+
+    def marks_of(self, column: int, auc: float | None) -> Iterator[str]:
+        survey = self.columns[column]
+        if survey.objection:
+            fate = "left out unless it is named" if survey.keys else "unusable"
+            yield f"{fate}: {survey.objection}"
+        if may_be_a_patient(self.header[column]) or survey.objection.endswith(" an id"):
+            known = survey.values[np.isfinite(survey.values)]
+            if 2 < (ids := len(np.unique(known))) < len(known):
+                yield f"an id that repeats: {ids:,} values in {len(known):,} rows"
+        if auc and auc >= _STRONG_AUC:
+            yield "very strong by itself: check that it is known in time"
+        yield from survey.marks
+
+    def compose(self) -> tuple[str, list[str]]:
+        """The task file, whose first comment has the command that trains it, and its decisions."""
+        task, reading = self._task(), self._reading
+        has_other_labels = bool(self._healthy and self._unassigned)
+        if has_other_labels:
+            reading = {"positive_label": self._ill, "negative_label": self._healthy, **reading}
+        cohort = read_cohort(task, self._data, reading, training=True)
+        decisions = [spelt(each, as_flags) for each in self._decisions(task, cohort)]
+        can_skip = bool(cohort.skipped) and not too_many_excluded(cohort, task.labels)
+        training = {"task": f"{task.name}.toml", "data": self._path, **reading, "out": "my-models"}
+        training["skip_bad_rows"] = can_skip or has_other_labels
+        flags = as_flags({name: value for name, value in training.items() if value})
+        lines = [
+            comment(f"A draft. Check each guess, save this as {task.name}.toml, and then run:"),
+            "#   medpredict train " + " ".join(flags.splitlines()),
+            "#",
+            *map(comment, decisions),
+        ]
+        notes = {"name": "guess: from the file's name", "algorithm": 'or "forest"'}
+        for name in task.names:
+            notes |= {f"features.{name}.{key}": f"guess: {note}" for key, note in _NOTES.items()}
+        return "\n".join([*lines, "", task_text(task, notes)]), decisions
+
+    def _decisions(self, task: Task, cohort: Cohort) -> Iterator[str]:
+        cases, patients = int(cohort.y.sum()), len(np.unique(cohort.patients))
+        yield (
+            f"The model will give the probability of {task.labels[1]} ({cases:,} rows), against "
+            f"{task.labels[0]} ({len(cohort.y) - cases:,}). The rows are of {patients:,} patients."
+        )
+        for column in self._named(self._options["features"] or ()):
+            if column in self._features:
+                marks = self.marks_of(column, self.auc_of(column))
+                yield from (f"{self._name(column)}: " + mark + "." for mark in marks)
+            elif column in self.columns and column != self._patient:
+                yield f"Left out {self._name(column)}: {self.columns[column].objection}."
+        if informative := [f.name for f in task.features if f.missing_is_informative]:
+            yield f"The model may learn from the absence of {listed(informative)}."
+        for row, reason in islice(cohort.skipped.items(), 1):
+            yield f"{len(cohort.skipped):,} of the rows cannot be used. Row {row}: " + reason
+
+    def _task(self) -> Task:
+        assert self._label is not None
+        title = self.header[self._label] or address(self.header, self._label)
+        healthy, ill = self._healthy or [*self._unassigned], self._ill
+        informative = self._telling_gaps() if self._options["gaps"] == "informative" else []
+        stems = Counter(normalise_name(_split_unit(name)[0]) for name in self.header)
+        features: dict[str, Feature] = {}
+        for column in self._features:
+            header, keys = self.header[column], self.columns[column].keys
+            stem, unit = _split_unit(header)
+            if stems[normalise_name(stem)] > 1:
+                stem, unit = header, ""
+            unit = unit or self._layout.units.get(column, "")
+            name = _feature_name(stem, features)
+            features[name] = Feature(
+                name=name,
+                title="" if stem.islower() else stem[:60],
+                unit=unit if "range" in keys and not is_missing(unit) else None,
+                spellings=() if header == name else (header,),
+                missing_is_informative=column in informative,
+                guessed=True,
+                **keys,
+            )
+        return Task(
+            name=re.sub("[^a-z0-9]+", "-", self._path.stem.lower())[:64].strip("-") or "model",
+            labels=(f"{title} = {' or '.join(healthy)}", f"{title} = {' or '.join(ill)}"),
+            label_spellings=(tuple(healthy), tuple(ill)),
+            label_column=title,
+            group_column="" if self._patient is None else address(self.header, self._patient),
+            one_is_disease=(healthy, ill) == (["0"], ["1"]),
+            features=tuple(features.values()),
         )
 
-    task, cohort = task_and_cohort(features)
-    if late := known_only_afterwards(task, cohort, header):
-        decisions += [f"Left out {quoted(name)}: {why}." for name, why in late.items()]
-        task, cohort = task_and_cohort([f for f in features if f.name not in late])
-    task, on_gaps = settle_gaps(task, cohort, gaps)
-    task, on_threshold = raise_sensitivity(task, cohort)
-    decisions += filter(None, [on_gaps, on_threshold, name_strong_features(task, cohort)])
-    if cohort.skipped:
-        first, reason = next(iter(cohort.skipped.items()))
-        example = f"Row {first}: {spelt(reason, as_flags)}"
-        decisions.append(f"{len(cohort.skipped):,} of the rows cannot be used. {example}")
+    def _find_patient(self, cells: list[Sequence[str]]) -> int | None:
+        if (name := self._options["group_column"]) is not None:
+            return self._named([name]).popitem()[0] if name else None
+        named = {c: list(cells[c]) for c, name in enumerate(self.header) if names_a_patient(name)}
+        return choose_patient_column(self.header, named)
 
-    is_safe_to_skip = bool(cohort.skipped) and not too_many_excluded(cohort, task.labels)
-    options = {"task": f"{name}.toml", "data": path, "sheet": sheet, "encoding": encoding}
-    options |= {"out": "my-models", "skip_bad_rows": is_safe_to_skip}
-    flags = as_flags({name: value for name, value in options.items() if value})
-    lines = [
-        comment(
-            "A draft. Check each guess, and delete every feature that is not known at the time of "
-            f"the prediction. Save this as {name}.toml, then run:"
-        ),
-        "#   medpredict train " + " ".join(flags.splitlines()),
-        "#",
-        *map(comment, decisions),
-    ]
-    notes |= {"name": "from the file's name", "algorithm": 'or "forest"'}
-    guesses = {key: f"guess: {note}" for key, note in notes.items()}
-    return Draft("\n".join([*lines, "", task_text(task, guesses)]), decisions)
+    def _named(self, lists: Iterable[str]) -> dict[int, bool]:
+        """The columns of some lists, and whether each was named by itself, not in a range."""
+        columns: dict[int, bool] = {}
+        for text in lists:
+            for item in [text] if text in self.header else map(str.strip, text.split(",")):
+                places = self._places(item)
+                columns |= {c: len(places) == 1 or columns.get(c, False) for c in places}
+        return columns
 
+    def _places(self, item: str) -> range:
+        width, numbers = len(self.header), _NUMBERS.fullmatch(item)
+        if not (numbers or item == "all"):
+            column = find_column(self.header, item)
+            return range(column, column + 1)
+        first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers else (1, width)
+        if item in self.header and (first, last) != (self.header.index(item) + 1,) * 2:
+            place = f"column_{self.header.index(item) + 1}"
+            raise InputError(f"{quoted(item)} is also a header. Write {place} for that column.")
+        if not 1 <= first <= last <= width:
+            raise InputError(f"{quoted(item)} is not among the columns, which are 1 to {width}.")
+        return range(first - 1, last)
 
-def _columns(choice: Choice) -> dict[int, list[str]]:
-    """The cells of each column, without comments, misshapen rows and repeats of the header."""
-    layout, header = choice.layout, choice.layout.header
-    rows = [cells for chunk in choice.chunks() for _, cells in chunk.filled_rows()]
-    rows = [layout.fitted(row) for row in rows if not layout.misfit(row)]
-    if not rows:
-        raise InputError(f"No row can be used. {layout.misfit(layout.first_rows[0][1])}")
-    rows = [row for row in rows if row != header and not is_comment(row, len(header))]
-    columns = (as_category([row[column] for row in rows]) for column in range(len(header)))
-    return {column: [cell.strip() for cell in cells] for column, cells in enumerate(columns)}
-
-
-def _features(
-    layout: Layout, columns: dict[int, list[str]], decisions: list[str]
-) -> tuple[list[Feature], dict[str, str]]:
-    """The features, and the notes on them by key. It adds to the decisions."""
-    header = [name.strip() for name in layout.header]
-    marks = (
-        {layout.decimal_mark} if layout.decimal_mark else decimal_marks(chain(*columns.values()))
-    )
-    named = Counter(map(normalise_name, header))
-    stems = Counter(normalise_name(split_unit(name)[0]) for name in header)
-    features, notes = list[Feature](), dict[str, str]()
-    for column, cells in columns.items():
-        name, shown = header[column], quoted(address(header, column))
-        guess = guess_feature(name, cells, marks)
-        is_code = isinstance(guess, Guess) and "levels" in guess.keys and "id" in words_of(name)
-        if names_a_patient(name) or is_id(name) or (is_bookkeeping(name) and not is_code):
-            guess = "its name is that of an id, a row number or a result"
-        elif named[normalise_name(name)] > 1 or len(name) > LONGEST_NAME:
-            guess = "it needs a name of its own"
-        elif names_an_outcome(name) or names_a_later_time(name):
-            guess = "by its name, it may be known only afterwards"
-        if isinstance(guess, str):
-            decisions.append(f"Left out {shown}: {guess}.")
-            continue
-
-        stem, unit = split_unit(name)
-        if stems[normalise_name(stem)] > 1:
-            stem, unit = name, ""
-        unit = (unit or layout.units.get(column, "")) if "range" in guess.keys else ""
-        feature = _feature(name, stem, "" if is_missing(unit) else unit, guess, features)
-        try:
-            Names([*features, feature])
-        except TaskError:
-            decisions.append(f"Left out {shown}: its name is too like that of another column.")
-            continue
-        features.append(feature)
-        found = guess.notes | {"unit": "from the header"}
-        notes |= {f"features.{feature.name}.{key}": note for key, note in found.items()}
-        if guess.decision:
-            decisions.append(f"In {shown}, {guess.decision}.")
-    return features, notes
-
-
-def _feature(header: str, stem: str, unit: str, guess: Guess, others: list[Feature]) -> Feature:
-    name = feature_name(stem, [other.name for other in others])
-    spellings = () if header == name else (header,)
-    feature = Feature(name=name, unit=unit or None, spellings=spellings, guessed=True, **guess.keys)
-    title = title_of(stem)
-    return feature if title in ("", feature.label) else replace(feature, title=title)
-
-
-def known_only_afterwards(task: Task, cohort: Cohort, header: list[str]) -> dict[str, str]:
-    """Each such feature, with the reason."""
-    found = {}
-    for feature, values in zip(task.features, cohort.X.T, strict=True):
-        known = ~np.isnan(values)
-        if gives_label_away(values, bool(feature.levels), cohort.y):
-            found[feature.name] = "it gives the label away, so it is probably known only afterwards"
-        elif _may_be_follow_up(feature, values[known], cohort.y[known]):
-            found[feature.name] = _FOLLOW_UP
-    # Where one time is known only afterwards, so are the others, such as the time to a treatment.
-    if _FOLLOW_UP in found.values() or any(map(names_a_later_time, header)):
-        durations = [f.name for f in task.features if names_a_duration(f.label)]
-        found = dict.fromkeys(durations, _FOLLOW_UP) | found
-    return found
-
-
-def _may_be_follow_up(feature: Feature, values: Floats, y: Ints) -> bool:
-    if feature.label.casefold() in ("time", "stop"):
-        return True
-    if len(np.unique(y)) < 2:
-        return False
-    ranking = auc(Sample.of(values, y)).value
-    if names_a_duration(feature.label):
-        return ranking < _AUC_OF_A_NAMED_TIME
-    if feature.levels or "/" in (feature.unit or "") or values.min() < 0:  # no time is like that
-        return False
-    is_cut_short = np.median(values[y == 1]) < np.median(values[y == 0]) / 2
-    return bool(ranking < _AUC_OF_ANY_TIME and is_cut_short)
-
-
-def try_out(task: Task, cohort: Cohort) -> Sample:
-    """Cross-validated risks."""
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(cohort.y))[:_MOST_ROWS]
-    X, y = cohort.X[rows], cohort.y[rows]
-    split = folds.assign_folds(y, cohort.patients[rows], 5, rng)
-    fit = partial(task.recipe().fit, columns=task.columns, rng=rng)
-    return Sample.of(folds.out_of_fold(fit, X, y, split), y)
-
-
-def raise_sensitivity(task: Task, cohort: Cohort) -> tuple[Task, str | None]:
-    """With a very good model, the usual sensitivity would clear patients who are probably ill."""
-    if min(len(np.unique(cohort.patients[cohort.y == label])) for label in (0, 1)) < 20:
-        return task, None
-    trial = try_out(task, cohort)
-    found = math.floor(100 * (trial.risk[trial.outcome == 1] >= 0.5).mean()) / 100
-    if found <= task.sensitivity:
-        return task, None
-    task = replace(task, sensitivity=min(found, 0.99))
-    why = "at a lower one, patients who are probably ill would not be flagged"
-    return task, f"The threshold is for a sensitivity of {task.sensitivity:.0%}: {why}."
-
-
-def name_strong_features(task: Task, cohort: Cohort) -> str | None:
-    """No rule can tell a good test from a value that is known only afterwards."""
-    strength = {}
-    for feature, values in zip(task.features, cohort.X.T, strict=True):
-        known = ~np.isnan(values)
-        if len(feature.levels) <= 2 and len(np.unique(cohort.y[known])) == 2:
-            alone = auc(Sample.of(values[known], cohort.y[known])).value
-            strength[feature.name] = max(alone, 1 - alone)
-    strong = sorted((n for n in strength if strength[n] >= _STRONG), key=lambda n: -strength[n])
-    names = listed((f"{quoted(name)} (AUC {strength[name]:.2f})" for name in strong), 3)
-    advice = "Delete any that is not known at the time of the prediction."
-    return f"Strong by itself: {names}. {advice}" if strong else None
-
-
-def settle_gaps(task: Task, cohort: Cohort, answer: str | None) -> tuple[Task, str | None]:
-    """The task as the answer has it, and a sentence on that. With no answer, it may ask."""
-    telling = {}
-    for feature, is_gap in zip(task.features, np.isnan(cohort.X).T, strict=True):
-        gaps, rate = int(is_gap.sum()), cohort.y.mean()
-        if _FEWEST_GAPS <= gaps <= len(is_gap) - _FEWEST_GAPS:
-            without, with_it = cohort.y[is_gap].mean(), cohort.y[~is_gap].mean()
-            error = (rate * (1 - rate) * (1 / gaps + 1 / (len(is_gap) - gaps))) ** 0.5
-            if abs(without - with_it) > _STANDARD_ERRORS * error:
-                telling[feature.name] = abs(without - with_it) / error, without, with_it
-    names = sorted(telling, key=telling.__getitem__, reverse=True)
-    features = (replace(f, missing_is_informative=f.name in telling) for f in task.features)
-    learning = replace(task, features=tuple(features))
-
-    if answer == "informative":
-        return learning, f"The model may learn from gaps in: {listed(names) or 'no feature'}."
-    if not names:
-        return task, None
-    if answer is None:
-        ignoring, using = (auc(try_out(each, cohort)).value for each in (task, learning))
-        if using - ignoring >= _MATTERS:
-            _, without, with_it = telling[names[0]]
-            raise OpenQuestion(
-                f"Not being measured predicts the outcome, for {listed(names, 4)}: "
-                f"{percent(without)} of the rows that lack {names[0]} have it, against "
-                f"{percent(with_it)}. Using that would raise the AUC from {ignoring:.2f} to "
-                f"{using:.2f}. It is `informative` if the reason will last, as when only the sick "
-                "are tested, and must stay `neutral` if it is false, as when patients died before "
-                "the test. Which is it?",
-                "gaps",
-                GAP_CHOICES,
-                "Say so with",
+    def _choose_features(self) -> list[int]:
+        """Until they are named, any usable column may become one."""
+        features = []
+        for column, is_named in sorted(self._named(self._options["features"] or ["all"]).items()):
+            survey = self.columns.get(column)
+            if survey is None or column == self._patient:
+                objection, is_usable = "it is the outcome or the patient's id", False
+            else:
+                objection, is_usable = survey.objection, bool(survey.keys)
+            if is_named and not is_usable:
+                raise InputError(f"{self._name(column)} cannot be a feature: {objection}.")
+            if is_named or not objection:
+                features.append(column)
+        if self._options["features"] and not 0 < len(features) <= MAX_FEATURES:
+            raise InputError(
+                f"A model needs 1 to {MAX_FEATURES} features, and {len(features):,} of those "
+                "columns are usable."
             )
-    return task, "Gaps are neutral: the model learns nothing from a value's absence."
+        return features
+
+    def _assign_labels(self) -> tuple[list[str], list[str], Counter[str]]:
+        """The values of each class as the file spells them, and the counts of the others."""
+        if self._label is None:
+            return [], [], Counter()
+        stated = [self._options["negative_label"] or [], self._options["positive_label"] or []]
+        self._labels = codes_or_labels(self._labels, [*stated[0], *stated[1]])
+        spelling = {label_key(cell): cell.strip() for cell in dict.fromkeys(reversed(self._labels))}
+        self._labels = [spelling[label_key(cell)] for cell in self._labels]
+        counts = Counter(self._labels)
+        values = Counter({value: rows for value, rows in counts.items() if not is_missing(value)})
+        if len(values) == 1:
+            values.update(
+                {value: rows for value, rows in counts.items() if label_key(value) in DENIALS}
+            )
+        if not 2 <= len(values) <= FEW_VALUES:
+            raise InputError(
+                f"The outcome needs 2 to {FEW_VALUES} values, and {self._name(self._label)} has "
+                f"{len(values):,}."
+            )
+        for value in (*stated[0], *stated[1]):
+            if label_key(value) not in spelling:
+                raise InputError(
+                    f"No row has the label {quoted(value)}: the labels are {commonest(values)}."
+                )
+        healthy, ill = ([spelling[label_key(value)] for value in each] for each in stated)
+        rest = Counter(
+            {value: rows for value, rows in values.items() if value not in healthy + ill}
+        )
+        if {*healthy} & {*ill} or (ill and not (healthy or rest)):
+            raise InputError("Each class needs a label of its own.")
+        return healthy, ill, rest
+
+    @cached_property
+    def _y(self) -> Ints:
+        """Until the labels are assigned, it is the commonest value against the others."""
+        rest = [value for value, _ in self._unassigned.most_common()]
+        ill = self._ill or rest[1:] or rest
+        healthy = self._healthy or [value for value in rest if value not in ill]
+        meaning = dict.fromkeys(healthy, 0) | dict.fromkeys(ill, 1)
+        return np.array([meaning.get(label, UNLABELLED) for label in self._labels], np.intp)
+
+    def _telling_gaps(self) -> list[int]:
+        """The features where the outcome rate clearly differs if they are missing, or yet may."""
+        is_settled = (self._healthy and self._ill) or len(self._unassigned) + len(self._ill) == 2
+        telling = []
+        for column in self._features:
+            is_missing = np.isnan(self.columns[column].values)
+            if min(is_missing.sum(), (~is_missing).sum()) < _FEWEST_MISSING:
+                continue
+            if not is_settled or abs(_association(is_missing, self._y)) > _CLEARLY:
+                telling.append(column)
+        return [column for column in telling if "optional" in self.columns[column].keys]
+
+    def _name(self, column: int) -> str:
+        return quoted(address(self.header, column))
+
+
+def _association(is_missing: Bools, y: Ints) -> float:
+    """The z of the test of two proportions, which is their correlation times the root of n."""
+    is_missing, y = is_missing[y != UNLABELLED], y[y != UNLABELLED]
+    with np.errstate(all="ignore"):
+        return float(np.corrcoef(is_missing, y)[0, 1] * np.sqrt(len(y)))
+
+
+def _split_unit(header: str) -> tuple[str, str]:
+    parts = _NAME_AND_UNIT.fullmatch(header)
+    return (parts[1], parts[2].strip()) if parts else (header, "")
+
+
+def _feature_name(stem: str, taken: Collection[str]) -> str:
+    text = unicodedata.normalize("NFKC", stem).lstrip("# ")
+    ending = " neg" if normalise_name(text).endswith("−") else ""
+    text = "".join(_SIGNS.get(c, c) for c in text) + ending
+    # A lone capital inside a word, as in HbA1c, starts no new word.
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
+    name = "_".join(
+        "".join(c if f"a{c}".isidentifier() and c != "_" else " " for c in spaced).split()
+    )
+    if not name.isidentifier() or name in RESERVED_NAMES:
+        name = f"value_{name}"
+    return name[:64] if name[:64] not in taken else f"{name[:58]}_{len(taken) + 1}"

@@ -20,7 +20,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.store import load
 from medpredict.stats.curves import Performance
 from medpredict.stats.evidence import ENOUGH_EVENTS, FEWEST_EVENTS, USELESS_AUC
-from medpredict.stats.figures import auc, cautious_auc, looks_reversed
+from medpredict.stats.figures import cautious_auc, concordance, looks_reversed
 from medpredict.stats.intervals import Figure, Z
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
@@ -226,21 +226,31 @@ def gives_label_away(values: Floats, is_category: bool, y: Ints) -> bool:
     least_auc = _CATEGORY_AUC if len(distinct) <= _MOST_GRADES else _NUMBER_AUC
     if len(distinct) <= _MOST_CODES and _codes_give_away(codes, y, least_auc):
         return True
-    return abs(auc(Sample.of(values, y)).value - 0.5) >= _NUMBER_AUC - 0.5
+    return (auc_alone(values, False, y) or 0) >= _NUMBER_AUC
 
 
 def _codes_give_away(codes: Ints, y: Ints, least_auc: float = _CATEGORY_AUC) -> bool:
     rows, cases = np.bincount(codes), np.bincount(codes, y)
     if np.count_nonzero(rows) < 2 or np.bincount(y, minlength=2).min() < _FEWEST_ROWS:
         return False
-    # Each row is judged by the other half of the rows, so that rare levels do not flatter it.
-    half = np.arange(len(y)) % 2
-    seen, ill = (np.bincount(2 * codes + half, each, 2 * len(rows)) for each in (None, y))
-    other_half = 2 * codes + 1 - half
-    risk = (ill[other_half] + y.mean()) / (seen[other_half] + 1)
-    value = auc(Sample.of(risk, y)).value
+    value = auc_alone(codes.astype(np.float64), True, y) or 0
     is_one_sided = ((rows >= _FEWEST_ROWS) & ((cases == rows) | (cases == 0))).any()
     return value >= (_ONE_SIDED_AUC if is_one_sided and len(rows) == 2 else least_auc)
+
+
+def auc_alone(values: Floats, is_category: bool, y: Ints) -> float | None:
+    """The AUC of one feature with no missing values, whichever way it points."""
+    if y.all() or not y.any():
+        return None
+    if not is_category or values.max() < 2:
+        return 0.5 + abs(concordance(Sample.of(values, y)).value - 0.5)
+    # Each row is judged by the other half of the rows, so that rare levels do not flatter it.
+    codes, half = values.astype(np.intp), np.arange(len(y)) % 2
+    cells = 2 * (codes.max() + 1)
+    seen, ill = np.bincount(2 * codes + half, None, cells), np.bincount(2 * codes + half, y, cells)
+    other_half = 2 * codes + 1 - half
+    risk = (ill[other_half] + y.mean()) / (seen[other_half] + 1)
+    return concordance(Sample.of(risk, y)).value
 
 
 def patients_needed(parameters: int, prevalence: float, log_loss: float) -> int:

@@ -73,6 +73,11 @@ def train(
         held_out = [weighted.with_risk(calibration.apply(run.log_odds)) for run in held_out]
         notes.append(f"The risks and figures are for a prevalence of {100 * prevalence:g}%.")
     threshold = rule.pick(held_out)
+    if rule.sensitivity and threshold > 0.5 and not provenance:
+        notes.append(
+            "The threshold is above 0.5, so some patients who probably have the outcome are not "
+            "flagged. A higher sensitivity would flag them."
+        )
     kind = "simulated rows" if provenance and provenance.simulated else "rows"
     method = f"{method} on {len(judged.y):,} {kind}, with 95% intervals.{rule.caveat}"
     performance = measure(held_out, threshold, method)
