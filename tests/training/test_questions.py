@@ -97,17 +97,19 @@ def test_the_listing_gives_each_columns_share_missing_values_and_auc(rows, ask):
         stay=rng.poisson(np.where(rows.gout, 12, 4)),
         nhc=rng.integers(100_000, 999_999, N // 2).repeat(2),
         bmi=np.where(np.arange(N) % 50, "#NAME?", "29.5"),
+        died_on=np.where(rows.gout, rng.integers(1, 29, N), np.nan),
         seen=pd.date_range("2020-01-01", periods=N),
     )
     rows.loc[:19, "crp"], rows.loc[:39, "marker"] = 1_000_000, np.nan
     _, said = ask(rows, "--label-column=gout")
-    known = rows.dropna()
+    known = rows.dropna(subset="marker")
     auc = roc_auc_score(known.gout, known.marker)
     for words in (
-        f"2 marker number 10.0% {auc:.2f} {known.marker.min():.3g} to {known.marker.max():.3g}",
+        f"2 marker number 10.0% {auc:.2f} {known.marker.min():.4g} to {known.marker.max():.4g}",
         "1000000 is probably a placeholder",
         "and '11' (1) ! if these are codes, name it with --categories",
         "! very strong by itself",
+        "! its absence alone predicts the outcome",
         "an id that repeats: 200 values in 400 rows",
         "unusable: 98% of its cells are a spreadsheet's errors",
         "unusable: it holds dates",

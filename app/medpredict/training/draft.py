@@ -50,7 +50,8 @@ _NOTES = {
 }
 _WHICH_FEATURES = (
     "Which columns are known at the moment when the risk is needed? Name only those, and not what "
-    "comes later, such as treatments, complications, the length of stay or the length of follow-up."
+    "comes later, such as treatments, complications, the length of stay or the length of follow-up. "
+    "Such a column often has no mark."
 )
 
 
@@ -146,24 +147,29 @@ class Draft:
             known = survey.values[np.isfinite(survey.values)]
             if 2 < (ids := len(np.unique(known))) < len(known):
                 yield f"an id that repeats: {ids:,} values in {len(known):,} rows"
-        if auc and auc >= _STRONG_AUC:
+        if auc and round(auc, 2) >= _STRONG_AUC:
             yield "very strong by itself: check that it is known in time"
+        if "optional" in survey.keys and self._labels:
+            is_missing = np.isnan(survey.values).astype(np.float64)
+            if (auc_alone(is_missing, False, np.equal(self._y, 1) * 1) or 0) >= _STRONG_AUC:
+                yield "its absence alone predicts the outcome: check that it is known in time"
         yield from survey.marks
 
     def compose(self) -> tuple[str, list[str]]:
         """The task file, whose first comment has the command that trains it, and its decisions."""
         task, reading = self._task(), self._reading
+        file = f"{self._path.stem}.toml"
         has_other_labels = bool(self._healthy and self._unassigned)
         if has_other_labels:
             reading = {"positive_label": self._ill, "negative_label": self._healthy, **reading}
         cohort = read_cohort(task, self._data, reading, training=True)
         decisions = [spelt(each, as_flags) for each in self._decisions(task, cohort)]
         can_skip = bool(cohort.skipped) and not too_many_excluded(cohort, task.labels)
-        training = {"task": f"{task.name}.toml", "data": self._path, **reading, "out": "my-models"}
+        training = {"task": file, "data": self._path, **reading, "out": "my-models"}
         training["skip_bad_rows"] = can_skip or has_other_labels
         flags = as_flags({name: value for name, value in training.items() if value})
         lines = [
-            comment(f"A draft. Check each guess, save this as {task.name}.toml, and then run:"),
+            comment(f"A draft. Check each guess, save this as {file}, and then run:"),
             "#   medpredict train " + " ".join(flags.splitlines()),
             "#",
             *map(comment, decisions),
@@ -174,11 +180,13 @@ class Draft:
         return "\n".join([*lines, "", task_text(task, notes)]), decisions
 
     def _decisions(self, task: Task, cohort: Cohort) -> Iterator[str]:
-        cases, patients = int(cohort.y.sum()), len(np.unique(cohort.patients))
+        cases = int(cohort.y.sum())
         yield (
             f"The model will give the probability of {task.labels[1]} ({cases:,} rows), against "
-            f"{task.labels[0]} ({len(cohort.y) - cases:,}). The rows are of {patients:,} patients."
+            f"{task.labels[0]} ({len(cohort.y) - cases:,})."
         )
+        if task.group_column:
+            yield f"The patient's id is {quoted(task.group_column)}."
         for column in self._named(self._options["features"] or ()):
             if column in self._features:
                 marks = self.marks_of(column, self.auc_of(column))

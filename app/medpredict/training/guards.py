@@ -250,7 +250,7 @@ def auc_alone(values: Floats, is_category: bool, y: Ints) -> float | None:
     seen, ill = np.bincount(2 * codes + half, None, cells), np.bincount(2 * codes + half, y, cells)
     other_half = 2 * codes + 1 - half
     risk = (ill[other_half] + y.mean()) / (seen[other_half] + 1)
-    return concordance(Sample.of(risk, y)).value
+    return max(concordance(Sample.of(risk, y)).value, 0.5)
 
 
 def patients_needed(parameters: int, prevalence: float, log_loss: float) -> int:

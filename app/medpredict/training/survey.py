@@ -129,7 +129,7 @@ def _survey_numbers(header: str, values: Floats, has_codes: bool) -> Survey:
     low, high = _range(least, greatest, is_whole)
     if words_of(header)[:1] == ["age"] and 60 <= greatest <= 110:  # so it is in years
         high = 120
-    ends = (_shown(float(f"{end:.3g}")) for end in (least, greatest))
+    ends = (_shown(float(f"{end:.4g}")) for end in (least, greatest))
     survey = Survey("number", values, " to ".join(ends), {"range": (low, high)})
     if is_whole and len(distinct) <= FEW_VALUES:
         survey.summary = commonest(dict(zip(map(_shown, distinct), counts.tolist(), strict=True)))
