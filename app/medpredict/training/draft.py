@@ -50,8 +50,8 @@ _NOTES = {
 }
 _WHICH_FEATURES = (
     "Which columns are known at the moment when the risk is needed? Name only those, and not what "
-    "comes later, such as treatments, complications, the length of stay or the length of follow-up. "
-    "Such a column often has no mark."
+    "comes later, such as treatments, complications, the length of stay or the length of "
+    "follow-up. Such a column often has no mark."
 )
 
 
