@@ -9,7 +9,7 @@ so it is a line with up to three inner knots, and flat beyond the bulk of the tr
 a typing error can do no harm. A category contributes the effect of its level.
 
 Straight-line slopes and levels share one penalty. Each feature's changes of slope have their own,
-and so do the levels of a large category. `_fit_by_evidence` chooses them all from the rows, with no
+and so do the levels of a large category. `_EvidenceFit` chooses them all from the rows, with no
 cross-validation.
 """
 
@@ -25,7 +25,7 @@ import numpy as np
 from medpredict.ml.arrays import Floats, Ints, blocks
 from medpredict.ml.estimator import Column
 from medpredict.ml.logistic import LOG_OFFSET, SumOfTerms, indicators, require_room
-from medpredict.ml.solvers import logit, sigmoid, softplus
+from medpredict.ml.solvers import NO_CONVERGENCE, ConvergenceError, logit, sigmoid, softplus
 
 _KNOT_QUANTILES = 0.2, 0.5, 0.8
 _SEGMENTS = len(_KNOT_QUANTILES) + 1
@@ -72,52 +72,84 @@ class AdditiveRecipe:
     def fit(
         self, X: Floats, y: Ints, columns: Sequence[Column], rng: np.random.Generator
     ) -> Additive:
-        require_room(len(X), sum(column.levels or _SEGMENTS for column in columns))
+        require_room(len(X), count_coefficients(columns))
+        design = _Design(X, columns)
+        evidence = _EvidenceFit(design.matrix, y, design.groups(), design.constraints())
+        model = design.model(evidence.solve())
+        spread = model.explain(X[:20_000])[1].std(axis=0)
+        if_missing, intercept = model.neutral_missing_terms(X, columns, float(y.mean()))
+        return replace(model, if_missing=if_missing, intercept=intercept, importances=spread)
+
+
+def count_coefficients(columns: Sequence[Column]) -> int:
+    return sum(column.levels or _SEGMENTS for column in columns)
+
+
+class _Design:
+    """The design matrix, [p, n], and the way back from its coefficients to a model.
+
+    Its rows are each feature's term, an indicator for each optional feature that has missing
+    values, and the intercept. The model keeps an indicator only if it is informative. The others
+    are nuisance parameters: without them, the slopes would learn who was not tested.
+    """
+
+    def __init__(self, X: Floats, columns: Sequence[Column]) -> None:
         by_feature = np.ascontiguousarray(X.T)
-        terms = [
+        self._columns = columns
+        self._terms = [
             _category_term(values, column.levels) if column.levels else _number_term(values)
             for values, column in zip(by_feature, columns, strict=True)
         ]
-        ends = np.cumsum([len(term.columns) for term in terms]).tolist()
-        places = list(map(slice, [0, *ends], ends))
-        informative = [f for f, column in enumerate(columns) if column.informative_gaps]
-        missing = _INDICATOR_SCALE * np.isnan(by_feature[informative])
-        matrix = np.concatenate([*(term.columns for term in terms), missing, np.ones((1, len(X)))])
+        parts = [term.columns for term in self._terms]
+        ends = np.cumsum([len(part) for part in parts]).tolist()
+        self._places = list(map(slice, [0, *ends], ends))
+        is_missing = np.isnan(by_feature)
+        self._is_informative = np.array([column.informative_gaps for column in columns])
+        is_neutral = np.array([column.has_neutral_gaps for column in columns])
+        self._has_indicator = (self._is_informative | is_neutral) & is_missing.any(axis=1)
+        missing = _INDICATOR_SCALE * is_missing[self._has_indicator]
+        self.matrix = np.concatenate([*parts, missing, np.ones((1, len(X)))])
 
-        # The penalty of each coefficient: 0 is the shared one, and the intercept has none.
-        penalties = [(f + 1) * own for f, term in enumerate(terms) for own in term.is_smooth]
-        penalties += [0] * len(informative)
-        directed = [f for f, column in enumerate(columns) if column.direction]
-        constraints = np.zeros((len(directed), _SEGMENTS, len(matrix)))
+    def groups(self) -> Ints:
+        """Which penalty each coefficient has. 0 is the shared one, and the intercept has none."""
+        groups = np.zeros(len(self.matrix) - 1, np.intp)
+        for f, term in enumerate(self._terms):
+            groups[self._places[f]] = np.where(term.is_smooth, f + 1, 0)
+        return groups
+
+    def constraints(self) -> Floats:
+        """For each slope of a feature with a direction, a row that gives it, signed that way."""
+        directed = [f for f, column in enumerate(self._columns) if column.direction]
+        constraints = np.zeros((len(directed), _SEGMENTS, len(self.matrix)))
         for rows, f in zip(constraints, directed, strict=True):
-            rows[:, places[f]] = columns[f].direction * terms[f].to_effects
-        w = _fit_by_evidence(
-            matrix, y, np.array(penalties, np.intp), constraints.reshape(-1, len(matrix))
-        )
+            rows[:, self._places[f]] = self._columns[f].direction * self._terms[f].to_effects
+        return constraints.reshape(-1, len(self.matrix))
 
-        effects = [term.to_effects @ w[place] for term, place in zip(terms, places, strict=True)]
-        slopes = np.zeros((_SEGMENTS, len(columns)))
-        for f, column in enumerate(columns):
+    def model(self, w: Floats) -> Additive:
+        d = len(self._terms)
+        slopes, level_effects = np.zeros((_SEGMENTS, d)), []
+        for f, column in enumerate(self._columns):
+            effects = self._terms[f].to_effects @ w[self._places[f]]
+            level_effects.append(effects[: column.levels])
             if not column.levels:  # A slope against the direction can only be a rounding error.
-                slopes[:, f] = np.where(effects[f] * column.direction < 0, 0, effects[f])
-        low, high, offset = np.array([term.bounds for term in terms], np.float64).T
-        if_missing = np.zeros(len(columns))
-        if_missing[informative] = _INDICATOR_SCALE * w[ends[-1] : -1]
-        model = Additive(
+                slopes[:, f] = np.where(effects * column.direction < 0, 0, effects)
+        low, high, offset = np.array([term.bounds for term in self._terms], np.float64).T
+        knots = np.column_stack([term.knots for term in self._terms])
+        means = np.column_stack([term.means for term in self._terms])
+        if_missing = np.zeros(d)
+        if_missing[self._has_indicator] = _INDICATOR_SCALE * w[self._places[-1].stop : -1]
+        return Additive(
             low,
             high,
             offset,
-            np.array([term.knots for term in terms]).T.copy(),
+            knots,
             slopes,
-            centre=(slopes * np.array([term.means for term in terms]).T).sum(axis=0),
-            level_effects=[e[: c.levels] for e, c in zip(effects, columns, strict=True)],
-            if_missing=if_missing,
+            centre=(slopes * means).sum(axis=0),
+            level_effects=level_effects,
+            if_missing=np.where(self._is_informative, if_missing, 0),
             intercept=float(w[-1]),
-            importances=np.zeros(len(columns)),
+            importances=np.zeros(d),
         )
-        spread = model.explain(X[:20_000])[1].std(axis=0)
-        neutral = model.neutral_missing_terms(X, columns)
-        return replace(model, if_missing=if_missing + neutral, importances=spread)
 
 
 class _Term(NamedTuple):
@@ -142,8 +174,8 @@ def _category_term(values: Floats, levels: int) -> _Term:
 
 
 def _number_term(values: Floats) -> _Term:
-    is_known = ~np.isnan(values)
-    ordered = np.sort(values[is_known])
+    known = np.flatnonzero(~np.isnan(values))  # NumPy is quicker with places than with a mask
+    ordered = np.sort(values[known])
     if not len(ordered) or ordered[0] == ordered[-1]:
         return _Term(np.empty((0, len(values))), [], np.empty((_SEGMENTS, 0)))
     low, high, offset = _bounds(ordered)
@@ -153,12 +185,13 @@ def _number_term(values: Floats) -> _Term:
         return np.log(np.clip(x, low, high) + offset) if offset else np.clip(x, low, high)
 
     knots = transformed(np.array([low, *inner, high]))
-    parts = np.clip(transformed(values[is_known]), knots[:-1, None], knots[1:, None])
+    parts = np.clip(transformed(values[known]), knots[:-1, None], knots[1:, None])
     means = parts.mean(axis=1)
     parts -= means[:, None]
     to_slopes = _line_and_hinges(parts @ parts.T / parts.shape[1], np.diff(knots) > 0)
     columns = np.zeros((to_slopes.shape[1], len(values)))
-    columns[:, is_known] = to_slopes.T @ parts
+    for column, known_part in zip(columns, to_slopes.T @ parts, strict=True):
+        column[known] = known_part
     is_smooth = [at > 0 for at in range(len(columns))]
     return _Term(columns, is_smooth, to_slopes, (low, high, offset), knots, means)
 
@@ -203,68 +236,134 @@ def _rounded(values: Floats, spread: float) -> Floats:
     return values.round(2 - math.floor(math.log10(spread)))
 
 
-_NEWTON_STEPS = 30
-_CONVERGED = 0.002  # the root mean square change in the log-odds, weighted by information
-_UPDATES_A_STEP = 4
-_FEW_COEFFICIENTS = 200  # with more, an update costs as much as a step
-# Each penalty is drawn towards a start, as if by so many more coefficients. The first of each pair
-# is for the shared penalty.
-_PENALTY_STARTS = 10.0, 50.0
-_PENALTY_PULLS = 1.0, 3.0
-_POOL = 1.0
+_MOST_STEPS = 100  # of either loop
+_PENALTIES_SETTLED = 0.05  # the largest change in the log of a penalty
+_LOG_ODDS_SETTLED = 0.05  # the largest change in a row's log-odds, at Newton's last step
+_SAFE_STEP = 0.5  # in log-odds; the curvature changes too little over it for Newton to overshoot
+_FEW_COEFFICIENTS = 200  # with more, the information matrix costs as much as many steps
+# The information is measured again once a row's log-odds have moved so far.
+_STALE_IF_FEW, _STALE_IF_MANY = 0.1, 0.6
+# Each penalty is drawn towards a start, as if by so many more coefficients.
+_SHARED_START, _SHARED_PULL = 10.0, 1.0
+_OWN_START, _OWN_PULL = 50.0, 3.0
 _MOST_PENALTY = 1e5
 _HESSIAN_ROWS = 2048  # rows whose share of the Hessian is computed in cache
 
 
-def _fit_by_evidence(matrix: Floats, y: Ints, group: Ints, constraints: Floats) -> Floats:
-    """The coefficients, [p], of a matrix [p, n] whose last row is the intercept's.
+class _EvidenceFit:
+    """Penalised logistic regression, with the penalties that maximise the marginal likelihood.
 
-    `group` numbers the penalty of each other row. The result keeps `constraints @ w` at 0 or more.
+    Each penalty is the precision of a normal prior on a group of coefficients. This is MacKay's
+    evidence framework (Neural Computation, 1992), as two nested loops. The inner one finds the
+    posterior mode for fixed penalties, and the outer one updates the penalties from that mode.
+    Updating them from a point short of the mode can oscillate.
 
-    Each penalty is the precision of a normal prior on a group of coefficients. Inside Newton's
-    loop, MacKay's evidence update (1992) sets it to the number of those that the rows determine,
-    over their sum of squares.
+    `matrix` is [p, n], and its last row is the intercept's. `groups` numbers the penalty of each
+    other row. The coefficients keep `constraints @ w` at 0 or more.
     """
-    groups = int(group.max(initial=0)) + 1
-    start, pull = (
-        np.where(np.arange(groups), own, shared)
-        for shared, own in (_PENALTY_STARTS, _PENALTY_PULLS)
-    )
-    penalties = start
-    w = np.zeros(len(matrix))
-    w[-1] = logit(np.array(y.mean()))
-    z = w @ matrix
-    for _ in range(_NEWTON_STEPS):
-        p = sigmoid(z)
-        information = _information(matrix, p * (1 - p))
-        target = matrix @ (y - p) + information @ w
-        for _ in range(_UPDATES_A_STEP if len(w) <= _FEW_COEFFICIENTS else 1):
-            penalty = np.append(penalties[group], 1e-9)
-            covariance = _inverse(information + np.diag(penalty))
-            best = covariance @ target
-            determined = np.bincount(group, (1 - penalty * covariance.diagonal())[:-1], groups)
-            squares = np.bincount(group, best[:-1] ** 2, groups)
-            # Few rows say little of one feature's hinges, so each is drawn towards those of all.
-            typical = (determined[1:].sum() + _POOL) / (squares[1:].sum() + _POOL / start[-1])
-            towards = np.where(np.arange(groups), typical, start[0])
-            penalties = np.minimum((determined + pull) / (squares + pull / towards), _MOST_PENALTY)
-        step = _nearest_allowed(best, covariance, constraints) - w
-        change = step @ matrix
 
-        # A full step can overshoot where the classes nearly separate.
-        before, size = _objective(z, y, w, penalty), 1.0
-        while size > 1e-3 and _objective(z + size * change, y, w + size * step, penalty) < before:
-            size /= 2
-        w, z = w + size * step, z + size * change
-        if step @ information @ step < _CONVERGED**2 * information[-1, -1]:
-            break
-    return w
+    def __init__(self, matrix: Floats, y: Ints, groups: Ints, constraints: Floats) -> None:
+        self._matrix, self._y = matrix, y.astype(np.float64)
+        self._groups, self._constraints = groups, constraints
+        self._is_own = np.arange(groups.max(initial=0) + 1) > 0
+        self._penalties = np.where(self._is_own, _OWN_START, _SHARED_START)
+        self._w = np.zeros(len(matrix))
+        self._w[-1] = logit(self._y.mean())
+        self._measured_at = np.full(len(y), np.inf)  # the log-odds that `_information` is for
+
+    def solve(self) -> Floats:
+        """The coefficients, once no penalty moves by 5%."""
+        updates = []
+        for _ in range(_MOST_STEPS):
+            penalty = np.append(self._penalties[self._groups], 0)
+            covariance = self._find_mode(penalty)
+            updated = np.log(self._update_penalties(penalty, covariance))
+            change = updated - np.log(self._penalties)
+            if np.abs(change).max() < _PENALTIES_SETTLED:
+                return self._w
+            updates.append((updated, change))
+            self._penalties = np.exp(_extrapolate(updates))
+        raise ConvergenceError(NO_CONVERGENCE)
+
+    def _find_mode(self, penalty: Floats) -> Floats:
+        """Move the coefficients to the mode by Newton's method, and return their covariance.
+
+        A wide model keeps its Hessian while the steps shrink quickly, which is the chord method
+        (Kelley, Iterative Methods for Linear and Nonlinear Equations, 1995).
+        """
+        z = self._w @ self._matrix
+        covariance = self._covariance(z, penalty)
+        last_length = np.inf
+        for _ in range(_MOST_STEPS):
+            gradient = self._matrix @ (self._y - sigmoid(z)) - penalty * self._w
+            best = self._w + covariance @ gradient
+            step = _nearest_allowed(best, covariance, self._constraints) - self._w
+            change = step @ self._matrix
+            length = np.abs(change).max()
+            if length < _LOG_ODDS_SETTLED:
+                self._w = self._w + step
+                return covariance
+            size = self._step_size(z, change, step, penalty) if length > _SAFE_STEP else 1.0
+            self._w = self._w + size * step
+            z += size * change
+            if len(step) <= _FEW_COEFFICIENTS or length > 0.8 * last_length:
+                covariance = self._covariance(z, penalty)
+            last_length = length
+        raise ConvergenceError(NO_CONVERGENCE)
+
+    def _covariance(self, z: Floats, penalty: Floats) -> Floats:
+        """The inverse of the Hessian at the log-odds `z`: Laplace's approximation."""
+        stale = _STALE_IF_FEW if len(penalty) <= _FEW_COEFFICIENTS else _STALE_IF_MANY
+        if np.abs(z - self._measured_at).max() > stale:
+            self._information = _information(self._matrix, sigmoid(z))
+            self._measured_at = z.copy()
+        try:
+            return _inverse(self._information + np.diag(penalty))
+        except np.linalg.LinAlgError:
+            raise ConvergenceError(NO_CONVERGENCE) from None
+
+    def _step_size(self, z: Floats, change: Floats, step: Floats, penalty: Floats) -> float:
+        """Halve the step until the fit improves: a full one overshoots where classes separate."""
+        before = _objective(z, self._y, self._w, penalty)
+        for size in 0.5 ** np.arange(30):
+            if _objective(z + size * change, self._y, self._w + size * step, penalty) >= before:
+                return float(size)
+        raise ConvergenceError(NO_CONVERGENCE)
+
+    def _update_penalties(self, penalty: Floats, covariance: Floats) -> Floats:
+        """MacKay's update: a group's effective number of parameters over its sum of squares."""
+        shares = 1 - penalty * covariance.diagonal()  # how far the rows determine each coefficient
+        effective = np.bincount(self._groups, shares[:-1], minlength=1)
+        squares = np.bincount(self._groups, self._w[:-1] ** 2, minlength=1)
+        # Few rows say little of one feature's hinges, so each is drawn towards those of all.
+        pooled = (effective[1:].sum() + 1) / (squares[1:].sum() + 1 / _OWN_START)
+        towards = np.where(self._is_own, pooled, _SHARED_START)
+        pull = np.where(self._is_own, _OWN_PULL, _SHARED_PULL)
+        return np.minimum((effective + pull) / (squares + pull / towards), _MOST_PENALTY)
 
 
-def _information(matrix: Floats, variance: Floats) -> Floats:
-    total, root = np.zeros((len(matrix), len(matrix))), np.sqrt(variance)
+def _extrapolate(updates: list[tuple[Floats, Floats]]) -> Floats:
+    """Where a fixed-point iteration is heading, from each update and the change that it made.
+
+    This is Anderson's acceleration (1965) of depth one. It hastens a crawl and damps a swing.
+    """
+    if len(updates) == 1:
+        return updates[0][0]
+    (earlier, earlier_change), (latest, change) = updates[-2:]
+    difference = change - earlier_change
+    weight = float(change @ difference) / max(float(difference @ difference), 1e-12)
+    if weight > 1:  # The changes are growing, so the secant points backwards.
+        return latest
+    leap = weight * (earlier - latest)
+    return latest + np.clip(leap, -1, 1)
+
+
+def _information(matrix: Floats, risk: Floats) -> Floats:
+    """Fisher's information. Single precision will do, since the mode does not depend on it."""
+    total = np.zeros((len(matrix), len(matrix)))
+    root = np.sqrt(risk * (1 - risk))
     for rows in blocks(len(root), _HESSIAN_ROWS):
-        scaled = matrix[:, rows] * root[rows]
+        scaled = np.multiply(matrix[:, rows], root[rows], dtype=np.float32)
         total += scaled @ scaled.T
     return total
 
@@ -281,7 +380,7 @@ def _inverse(matrix: Floats) -> Floats:
     return np.block([[first - corner @ solved.T, corner], [corner.T, second]])
 
 
-def _objective(z: Floats, y: Ints, w: Floats, penalty: Floats) -> float:
+def _objective(z: Floats, y: Floats, w: Floats, penalty: Floats) -> float:
     """The penalised log-likelihood, at the log-odds `z`."""
     return float(y @ z - softplus(z).sum() - penalty @ w**2 / 2)
 

@@ -32,6 +32,7 @@ _MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
 # Rows times trees in one step: enough to make a NumPy call worthwhile, and few enough for the
 # cache. It also sets the order of the random draws, so changing it changes every fitted forest.
 _ROWS_IN_FLIGHT = 60_000
+_MOST_SHIFTS, _CALIBRATED = 50, 0.02  # the distance of observed/expected from 1
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,24 @@ class ForestRecipe:
         forest = Forest(trees, importances, self.bags, bag_seed, level_ranks, np.ones(d))
         if self.is_textbook or not self.blank_share:
             return forest
-        return replace(forest, missing_odds=_neutral_odds(forest.predict, X, columns))
+        forest = replace(forest, missing_odds=_neutral_odds(forest.predict, X, columns))
+        lacks_values = np.isnan(X[:, [column.has_neutral_gaps for column in columns]]).any()
+        return _calibrate(forest, X, y) if lacks_values and self.vote == "average" else forest
+
+
+def _calibrate(forest: Forest, X: Floats, y: Ints) -> Forest:
+    """Shift the leaves' log-odds until the mean risk is that of the rows.
+
+    Hiding values evenly in both classes moves it, if the rows lack them mostly in one class.
+    """
+    for _ in range(_MOST_SHIFTS):
+        risk = forest.predict(X)
+        if abs(y.mean() / risk.mean() - 1) < _CALIBRATED:
+            break
+        shift = shift_to_mean(logit(risk), float(y.mean()))
+        value = sigmoid(logit(forest.trees.value) + shift)
+        forest = replace(forest, trees=replace(forest.trees, value=value))
+    return forest
 
 
 def _sharpen(trees: Trees, factor: float) -> Trees:

@@ -28,6 +28,7 @@ from medpredict.ml.solvers import shift_to_mean, sigmoid
 Transform = Literal["none", "sqrt", "log"]
 
 _MOST_COEFFICIENTS, _MOST_VALUES = 2500, 250_000_000
+_MOST_ROUNDS, _TERMS_SETTLED = 200, 0.01  # in log-odds
 _KNOT_SCALE = 0.7  # below 1, so that the penalty holds a change of slope back more than a slope
 LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
 
@@ -76,23 +77,40 @@ class SumOfTerms(ABC):
         """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
         return self.intercept, np.where(np.isnan(X), self.if_missing, self._terms(X.T).T)
 
-    def neutral_missing_terms(self, X: Floats, columns: Sequence[Column]) -> Floats:
-        """For each optional feature, the term that keeps the mean risk when it is withheld.
+    def neutral_missing_terms(
+        self, X: Floats, columns: Sequence[Column], mean_risk: float
+    ) -> tuple[Floats, float]:
+        """`if_missing` with the terms for neutral missing values, and the intercept to go with it.
 
-        It is near 0, but not 0: the risk at the mean log-odds is not the mean of the risks.
+        A feature's term keeps the mean risk of the rows that have it, when it is withheld. It is
+        not 0: the risk at the mean log-odds is not the mean of the risks. The terms move the rows
+        that lack values, so the intercept is refitted to `mean_risk` with them as an offset. Each
+        depends on the other, so Newton's steps for the terms alternate with that refit.
+
+        The slopes must stay fixed. If refitted, they steepen to undo the offset wherever the
+        healthy lack values. That raises the terms again, without limit.
         """
-        neutral = np.zeros(len(columns))
         optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
         if not optional:
-            return neutral
-        base, terms = self.explain(X)
-        log_odds = base + terms.sum(axis=1)
-        for f in optional:
-            known = ~np.isnan(X[:, f])
-            if terms[known, f].any():
-                mean_risk = float(sigmoid(log_odds[known]).mean())
-                neutral[f] = shift_to_mean(log_odds[known] - terms[known, f], mean_risk)
-        return neutral
+            return self.if_missing, self.intercept
+        intercept, log_odds = self.intercept, self.log_odds(X)
+        own = np.hstack([self._terms(X[rows].T)[optional] for rows in row_blocks(X)])
+        is_missing = np.isnan(X.T[optional]).astype(np.float64)
+        is_known = 1 - is_missing
+        if_missing = self.if_missing.copy()
+        for _ in range(_MOST_ROUNDS):
+            withheld = sigmoid(log_odds - own + if_missing[optional, None])
+            shortfall = np.vecdot(is_known, sigmoid(log_odds) - withheld)
+            slope = np.vecdot(is_known, withheld * (1 - withheld))
+            steps = np.clip(shortfall / np.maximum(slope, 1e-12), -1, 1)
+            if_missing[optional] += steps
+            log_odds += steps @ is_missing
+            shift = shift_to_mean(log_odds, mean_risk)
+            intercept += shift
+            log_odds += shift
+            if np.abs([shift, *steps]).max() < _TERMS_SETTLED:
+                return if_missing, intercept
+        raise solvers.ConvergenceError(solvers.NO_CONVERGENCE)
 
     def _terms(self, columns: Floats) -> Floats:
         terms = np.zeros(columns.shape) - self.centre[:, None]
@@ -298,7 +316,9 @@ class LogisticRecipe:
             intercept=float(coefficients[-1]),
             importances=design.importances(coefficients),
         )
-        return replace(model, if_missing=model.if_missing + model.neutral_missing_terms(X, columns))
+        mean_risk = float(sigmoid(design.matrix @ coefficients).mean())
+        if_missing, intercept = model.neutral_missing_terms(X, columns, mean_risk)
+        return replace(model, if_missing=if_missing, intercept=intercept)
 
     def _solve_with_signs(
         self, design: _DesignMatrix, y: Floats, rng: np.random.Generator

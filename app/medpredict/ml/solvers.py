@@ -20,6 +20,11 @@ RowWeights = Floats | float
 _BLOCK = 1024  # rows whose share of the Hessian is computed in cache
 _WARM_START_ROWS = 20_000
 
+NO_CONVERGENCE = (
+    "The fit did not converge, so there is no model. Leave out any feature that almost decides "
+    'the label or that few rows have, or set algorithm = "forest" in the task.'
+)
+
 
 class ConvergenceError(MedpredictError):
     """A solver stopped short of the maximum."""
