@@ -96,3 +96,12 @@ def test_a_wide_model_is_the_same_with_a_plain_inverse(monkeypatch):
     monkeypatch.setattr("medpredict.ml.additive._inverse", np.linalg.inv)
     plain = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
     assert by_halves == pytest.approx(plain, abs=1e-7)
+
+
+def test_a_costly_model_is_cross_validated_once(monkeypatch):
+    X, y = draw(line, 300, seed=0)
+    features = tuple(Feature(name=name, range=(-9, 9)) for name in "abc")
+    task = Task(name="made-up", labels=("no", "yes"), features=features)
+    assert "repeated 3 times" in str(train(task, X, labels=y).card["performance"])
+    monkeypatch.setattr("medpredict.training.resampling._REPEAT_BELOW_WORK", 300 * 12**2)
+    assert "repeated" not in str(train(task, X, labels=y).card["performance"])

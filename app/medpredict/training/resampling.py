@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from medpredict.cohort.rows import Cohort
 from medpredict.ml import folds
+from medpredict.ml.additive import AdditiveRecipe, count_coefficients
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.estimator import Column, Estimator, Recipe
 from medpredict.ml.forest import ForestRecipe
@@ -22,6 +23,7 @@ from medpredict.task.definition import Task
 FOLDS = 5
 _REPEATS = 3
 _REPEAT_BELOW_ROWS = 20_000  # With more rows, the figures hardly depend on the split.
+_REPEAT_BELOW_WORK = 1e10  # of the default model: rows times the square of the coefficients
 _SLOPE_TO_SHARPEN = 1.1
 
 _ROWS_REFITTED = 100_000  # in all, within the limits on the number of refits
@@ -60,7 +62,9 @@ def cross_validate(
         slope = regression.line(runs[0])[1]
         if slope.low > _SLOPE_TO_SHARPEN:
             recipe, runs = replace(recipe, sharpness=round(min(slope.value, 2), 2)), []
-    repeats = _REPEATS if len(cohort.y) < _REPEAT_BELOW_ROWS else 1
+    rows = len(cohort.y)
+    work = rows * count_coefficients(task.columns) ** 2 if isinstance(recipe, AdditiveRecipe) else 0
+    repeats = _REPEATS if rows < _REPEAT_BELOW_ROWS and work < _REPEAT_BELOW_WORK else 1
     runs += run(recipe, repeats - len(runs))
     repeated = f" repeated {repeats} times" if repeats > 1 else ""
     return recipe, runs, f"{FOLDS}-fold cross-validation{repeated}"
@@ -79,7 +83,10 @@ def measure_stability(
     This is the prediction instability of Riley and Collins (2023).
     """
     rows, groups = len(cohort.y), cohort.groups
-    work = rows * max(len(task.features) / _MANY_FEATURES, 1) ** 2
+    width = len(task.features)
+    if isinstance(recipe, AdditiveRecipe):  # A category of many levels costs as much as several.
+        width = max(width, count_coefficients(task.columns) // 4)
+    work = rows * max(width / _MANY_FEATURES, 1) ** 2
     refits = min(max(int(_ROWS_REFITTED / work), _FEWEST_REFITS), _MOST_REFITS)
     compared, count = rng.permutation(rows)[:_ROWS_COMPARED], int(groups.max()) + 1
     draws = [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(refits)]
