@@ -125,3 +125,12 @@ def read_all(data, task=DIABETES, **options):
 def without_spelling(content):
     """As JSON, without the options that its sentences name, which each interface spells its way."""
     return re.sub(r"(--[-a-z]+ ?|\??\w+=)('?(points|percent)'?)? ?", "", json.dumps(content))
+
+
+def out_of_fold(fit, X, y, folds):
+    """Each row's probability from a model that was fitted, scaling and all, without its fold."""
+    scores = np.empty(len(y))
+    for fold in np.unique(folds):
+        held = folds == fold
+        scores[held] = fit(X[~held], y[~held]).predict(X[held])
+    return scores

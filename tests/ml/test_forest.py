@@ -14,7 +14,7 @@ from medpredict.ml import folds, forest
 from medpredict.ml.estimator import Column
 from medpredict.ml.forest import ForestRecipe
 from medpredict.ml.trees import LEAF
-from tests.helpers import DIABETES
+from tests.helpers import DIABETES, out_of_fold
 
 X, y = simulate(1500, seed=3)
 
@@ -167,9 +167,7 @@ def test_it_matches_scikit_learn_at_the_same_settings():
 
     rng = np.random.default_rng(0)
     splits = [folds.assign_folds(y, np.arange(len(y)), 5, rng) for _ in range(3)]
-    ours, theirs = (
-        np.mean([auc(folds.out_of_fold(f, X, y, s)) for s in splits]) for f in (fit, Oracle)
-    )
+    ours, theirs = (np.mean([auc(out_of_fold(f, X, y, s)) for s in splits]) for f in (fit, Oracle))
     assert ours == pytest.approx(theirs, abs=0.005)
 
     model, oracle = fit(), Oracle(X, y).model

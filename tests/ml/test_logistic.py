@@ -10,7 +10,7 @@ from medpredict.ml.estimator import Column
 from medpredict.ml.logistic import LogisticRecipe
 from scripts.tasks import training_rows
 from scripts.textbook import TRAINING_ROWS, textbook_problem
-from tests.helpers import BREAST
+from tests.helpers import BREAST, out_of_fold
 
 X, y = training_rows(BREAST)
 
@@ -105,7 +105,7 @@ def test_the_knots_beat_plain_square_roots_over_twelve_seeds():
         runs = []
         for generator in map(np.random.default_rng, range(12)):
             split = folds.assign_folds(y, np.arange(len(y)), 5, generator)
-            p = folds.out_of_fold(lambda X, y: fit(X, y, **options), X, y, split)
+            p = out_of_fold(lambda X, y: fit(X, y, **options), X, y, split)
             runs.append([accuracy_score(y, p >= 0.5), roc_auc_score(y, p), log_loss(y, p)])
         return np.mean(runs, axis=0)
 

@@ -1,11 +1,8 @@
 """Cross-validation in which a repeated row cannot be both learnt and tested."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.estimator import Estimator
 
 
 def group_repeats(X: Floats) -> Ints:
@@ -36,14 +33,3 @@ def assign_folds(y: Ints, groups: Ints, k: int, rng: np.random.Generator) -> Int
     shuffled = rng.permutation(len(share_positive))
     dealt = shuffled[np.argsort(share_positive[shuffled], kind="stable")]
     return (dealt.argsort() % k)[groups]
-
-
-def out_of_fold(
-    fit: Callable[[Floats, Ints], Estimator], X: Floats, y: Ints, folds: Ints
-) -> Floats:
-    """Each row's probability from a model that was fitted, scaling and all, without its fold."""
-    scores = np.empty(len(y))
-    for fold in np.unique(folds):
-        held = folds == fold
-        scores[held] = fit(X[~held], y[~held]).predict(X[held])
-    return scores
