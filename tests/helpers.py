@@ -118,7 +118,7 @@ def read_all(data, task=DIABETES, **options):
     with Table(task, io.BytesIO(data), **options) as table:
         blocks = list(table.blocks())
     errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
-    cells = [row for block in blocks for row in block.chunk.rows]
+    cells = [(number, b.row(at)) for b in blocks for at, number in enumerate(b.row_numbers)]
     return listed(np.concatenate([block.X for block in blocks])), errors, cells, table.left_out
 
 

@@ -62,11 +62,11 @@ def outline_of(sheets: Sheets, task: Task, wanted_sheet: str | None) -> Outline:
 
 def _describe(sheet: Sheet, head: list[Row], task: Task, vocabulary: Vocabulary) -> Outline:
     layout = _layout(sheet, head, task, vocabulary)
-    header, rows = layout.header, layout.first_rows.copy()
+    header, rows = layout.header, list[Row]()
     for chunk in sheet.chunks:
         if len(rows) * len(header) >= 10 * _MOST_ROWS:
             break
-        rows += chunk.filled_rows()
+        rows += [row for row in chunk.filled_rows() if row[0] >= layout.first_rows[0][0]]
     cells = [column_of(rows, column) for column in range(len(header))]
 
     label, meanings = None, dict[str, str]()

@@ -6,12 +6,20 @@ The header is found by the names that are expected in it, and told from data and
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from medpredict.errors import InputError, LimitError, quoted
-from medpredict.tables.sheet import HEADER_WITHIN, LeftOut, Row, Sheet, column_of, usual_length
+from medpredict.tables.sheet import (
+    HEADER_WITHIN,
+    LeftOut,
+    Row,
+    RowChunk,
+    Sheet,
+    column_of,
+    usual_length,
+)
 from medpredict.tables.values import RowParser, decimal_marks, is_missing, is_number
 from medpredict.task.columns import (
     Placement,
@@ -210,6 +218,7 @@ class Layout:
     decimal_mark: str | None = None  # if the format fixes it
     units: Mapping[int, str] = field(default_factory=dict)  # from a row of units, by column
     key_column: int | None = None
+    last_row_above: int = 0  # the number of the last row that is a title, the header or the units
 
     @cached_property
     def feature_columns(self) -> list[int]:
@@ -278,9 +287,13 @@ class Layout:
 
 
 def find_layout(wanted: Wanted, sheet: Sheet, head: list[Row], found: Header | None) -> Layout:
+    layout = _with_header(wanted, sheet, found) if found else _without_header(wanted, head)
+    above = head[: len(head) - len(layout.first_rows)]
+    return replace(layout, last_row_above=above[-1][0]) if above else layout
+
+
+def _with_header(wanted: Wanted, sheet: Sheet, found: Header) -> Layout:
     task = wanted.task
-    if found is None:
-        return _without_header(wanted, head)
     header, above, first_rows = found
     if task:
         _refuse_data_above(task, above, header)
@@ -365,7 +378,7 @@ def _try_out(task: Task, first_rows: list[Row], placements: Placements) -> tuple
     columns = [placement.column for placement in placements.values()]
     rows = [cells for _, cells in first_rows[:100] if len(cells) > max(columns, default=0)]
     marks = decimal_marks(cells[column] for cells in rows for column in columns)
-    X = RowParser(task, placements, marks).parse(rows)
+    X, _ = RowParser(task, placements, marks).parse(RowChunk(list(enumerate(rows))))
     faults = task.faults(X, training=True)
     share = int((~faults.any(axis=1)).sum()) / max(len(rows), 1)
     return share, [problem.msg for problem in task.problems(X, faults)] or [""]

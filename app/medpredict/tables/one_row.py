@@ -10,6 +10,7 @@ import numpy as np
 
 from medpredict.errors import InputError, listed
 from medpredict.tables.reading import Table
+from medpredict.tables.sheet import RowChunk
 from medpredict.tables.values import RowParser, decimal_marks, is_number, read_level
 from medpredict.task.columns import Placement, Placements
 from medpredict.task.definition import Task
@@ -88,7 +89,7 @@ def read_typed(
         placements[index] = Placement(index, unit, feature.other_units[unit] if unit else 1)
         row.append(_as_meant(cells.get(feature.name, ""), feature, placements[index].factor))
     parser = RowParser(task, placements, decimal_marks(row))
-    X = parser.parse([row])
+    X, _ = parser.parse(RowChunk([(1, row)]))
 
     problems = {}
     for at in np.flatnonzero(task.faults(X)).tolist():

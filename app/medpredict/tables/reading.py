@@ -5,11 +5,11 @@ rest. A `PlainTable` gives only their cells, and a `Table` also the values of a 
 """
 
 import threading
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, islice
 from typing import IO, Any, NamedTuple, Self
@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from medpredict.errors import InputError, LimitError, Problem, listed, quoted
-from medpredict.ml.arrays import Bools, Floats, Ints, blocks
+from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.tables import MAX_UNPACKED_BYTES
 from medpredict.tables.layout import (
     Evidence,
@@ -33,8 +33,8 @@ from medpredict.tables.layout import (
     is_header,
 )
 from medpredict.tables.readers.formats import read_file
-from medpredict.tables.sheet import Chunk, LeftOut, Row, Sheet, Sheets, column_of
-from medpredict.tables.values import RowParser, is_missing, is_number
+from medpredict.tables.sheet import Chunk, LeftOut, Sheet, Sheets, column_of
+from medpredict.tables.values import RowParser, is_missing
 from medpredict.task.columns import is_bookkeeping, match_columns, names_a_patient, same_name
 from medpredict.task.definition import Task
 from medpredict.task.frames import Frame, aligned, as_cells, as_frame, read_frame
@@ -45,7 +45,6 @@ _ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
 _FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
-_VALUES_AT_ONCE = 1 << 17
 
 GIVEN_LABELS = "the given labels"  # the header of the column that `labels=` becomes
 
@@ -63,8 +62,7 @@ class Choice:
         self.left_out += self.layout.left_out
 
     def chunks(self) -> Iterator[Chunk]:
-        """The rows below the header. After them, a second sheet of data refuses the file."""
-        yield Chunk(self.layout.first_rows)
+        """All the sheet's rows. After them, a second sheet of data refuses the file."""
         yield from self.sheet.chunks
         self._check_other_sheets()
 
@@ -152,36 +150,51 @@ class RowScreen:
         else:
             self._number_columns = self._layout.wanted_columns
             self._vocabulary = Vocabulary.of_header(self._layout.header)
-        self._enough_numbers = min(len(self._number_columns), 2)
         self._padding_left = _FREE_PADDING
-        self.watched_columns = self._columns_to_watch()
+        self._watched_columns = self._columns_to_watch()
 
-    def screen(self, rows: list[Row]) -> tuple[list[Row], dict[int, str]]:
-        """The data rows, each as wide as the header, and the errors of some, by their index."""
-        self._padding_left += sum(2 * len(cells) - self._width for _, cells in rows)
-        if self._padding_left < 0:
-            raise LimitError(f"Most rows have far fewer cells than the header's {self._width:,}.")
-        kept: list[Row] = []
-        errors: dict[int, str] = {}
-        for number, cells in rows:
-            if self._is_ordinary(cells):
-                kept.append((number, cells))
+    def screen(
+        self, chunk: Chunk, is_doubtful: Bools
+    ) -> tuple[Bools, dict[int, list[str]], dict[int, str]]:
+        """Which rows are data, the cells of those that had to be fitted, and the errors of some.
+
+        Only the doubtful and the irregular rows are looked at, since all others are data.
+        """
+        is_data = np.ones(len(is_doubtful), np.bool_)
+        is_data[: bisect_right(chunk.row_numbers, self._layout.last_row_above)] = False
+        is_doubtful = is_doubtful | chunk.is_irregular(self._width) | bool(self._sheet.comment_mark)
+        fitted, errors = {}, {}
+        for at in np.flatnonzero(is_data & is_doubtful).tolist():
+            number, cells = chunk.row_numbers[at], chunk.row(at)
+            is_record = self._sheet.header is not None and len(cells) == self._width
+            if not (is_record or "".join(cells).strip()):
+                is_data[at] = False
             elif reason := self._reason_to_leave_out(number, cells):
+                is_data[at] = False
                 self._left_out.append(LeftOut(row=number, reason=reason))
             else:
                 if error := self._layout.misfit(cells) or self._joined_by_quotes(cells):
-                    errors[len(kept)] = error
+                    errors[at] = error
                     last = self._width - 1  # a row that is too long keeps its surplus in this cell
                     cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
-                kept.append((number, self._layout.fitted(cells)))
+                if chunk.lengths[at] != self._width:
+                    self._count_padding(chunk.lengths[at])
+                    fitted[at] = self._layout.fitted(cells)
+        self._padding_left += self._width * (int(is_data.sum()) - len(fitted))
         if unread := self._sheet.errors:
-            errors |= {at: unread.pop(n) for at, (n, _) in enumerate(kept) if n in unread}
+            errors |= {at: unread.pop(n) for at, n in enumerate(chunk.row_numbers) if n in unread}
+        return is_data, fitted, errors
 
+    def _count_padding(self, length: int) -> None:
+        self._padding_left += 2 * length - self._width
+        if self._padding_left < 0:
+            raise LimitError(f"Most rows have far fewer cells than the header's {self._width:,}.")
+
+    def watch(self, block: "Block") -> None:
         task, header = self._task, self._layout.header
-        for column in self.watched_columns:
-            if task and holds_measurements(task, header[column], column_of(kept, column)):
+        for column in self._watched_columns:
+            if task and holds_measurements(task, header[column], block.texts(column)):
                 match_columns(task, header, [column], self._wanted.chosen)  # It raises.
-        return kept, errors
 
     def _columns_to_watch(self) -> list[int]:
         """The unused columns that start empty, and may yet hold a feature that has no column.
@@ -197,15 +210,6 @@ class RowScreen:
             if not (is_bookkeeping(layout.header[c]) or self._wanted.is_other(layout.header[c]))
             and all(map(is_missing, column_of(layout.first_rows, c)))
         ]
-
-    def _is_ordinary(self, cells: list[str]) -> bool:
-        """A quick test, which nearly every row of data passes and no other row does."""
-        if len(cells) != self._width or not self._number_columns or cells[0][:1] == "%":
-            return False
-        filled = filter(None, map(cells.__getitem__, self._number_columns))
-        numbers = list(islice(filter(is_number, filled), self._enough_numbers))
-        text = "".join(cells)
-        return len(numbers) == self._enough_numbers and "\n" not in text and "\r" not in text
 
     def _reason_to_leave_out(self, number: int, cells: list[str]) -> str | None:
         mark = self._sheet.comment_mark
@@ -262,16 +266,34 @@ class RowScreen:
         )
 
 
-@dataclass
 class Block:
-    chunk: Chunk  # each row is as wide as the header
-    X: Floats  # the rows that have no error, in order
-    errors: dict[int, str] = field(default_factory=dict)  # by the row's index in the chunk
-    limits: Bools | None = None  # which values of X were written like `<0.5`, if any were
+    """The rows of a chunk that are data, each as wide as the header, and their values."""
 
-    @property
-    def row_numbers(self) -> Sequence[int]:
-        return self.chunk.row_numbers
+    def __init__(
+        self, chunk: Chunk, is_data: Bools, fitted: dict[int, list[str]], errors: dict[int, str]
+    ) -> None:
+        """`fitted` and `errors` are by the row's index in the chunk."""
+        self.chunk, self.rows = chunk, np.flatnonzero(is_data)
+        index = is_data.cumsum() - 1
+        self.fitted = {int(index[at]): cells for at, cells in fitted.items()}
+        self.errors = {int(index[at]): error for at, error in errors.items()}
+        self.row_numbers: Sequence[int] = self._of_data(chunk.row_numbers)
+        self.X: Floats = np.empty((len(self.rows) - len(errors), 0))  # of the rows with no error
+        self.limits: Bools | None = None  # which values of X were written like `<0.5`, if any were
+
+    def texts(self, column: int) -> list[str]:
+        return self._with_fitted(self.chunk.texts(column), column)
+
+    def stored(self, column: int) -> list[Any]:
+        return self._with_fitted(self.chunk.stored(column), column)
+
+    def row(self, at: int) -> list[str]:
+        return self.fitted.get(at) or self.chunk.row(int(self.rows[at]))
+
+    def lines(self, separator: str) -> list[str] | None:
+        """As `Chunk.lines`. Those of the `fitted` rows still have their old length."""
+        lines = self.chunk.lines(separator)
+        return None if lines is None else list(self._of_data(lines))
 
     def X_of_all_rows(self) -> Floats:
         """With NaN for the rows that have an error."""
@@ -280,6 +302,17 @@ class Block:
         X = np.full((len(self.row_numbers), self.X.shape[1]), np.nan)
         X[np.delete(np.arange(len(X)), list(self.errors))] = self.X
         return X
+
+    def _of_data(self, values: Sequence[Any]) -> Sequence[Any]:
+        is_whole = len(self.rows) == len(values)
+        return values if is_whole else [values[at] for at in self.rows.tolist()]
+
+    def _with_fitted(self, values: Sequence[Any], column: int) -> list[Any]:
+        cells = list(self._of_data(values))
+        for at, row in self.fitted.items():
+            if self.chunk.lengths[self.rows[at]] > len(row) == column + 1:
+                cells[at] = row[column]
+        return cells
 
 
 class Rows(NamedTuple):
@@ -323,10 +356,10 @@ class PlainTable:
         self, *, training: bool = False, cancelled: threading.Event | None = None
     ) -> Iterator[Block]:
         count = 0
-        for chunk in self._chunks():
+        for chunk in self._choice.chunks():
             if cancelled and cancelled.is_set():
                 raise CancelledError
-            block = self._read_quickly(chunk, training) or self._read_cells(chunk, training)
+            block = self._read(chunk, training)
             count += len(block.row_numbers)
             if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
                 raise too_many_rows(self._max_rows)
@@ -349,27 +382,23 @@ class PlainTable:
             numbers += block.row_numbers
             parts.append(block.X_of_all_rows())
             for column, kept in cells.items():
-                kept += block.chunk.column(column)
+                kept += block.texts(column)
         return Rows(np.concatenate(parts), np.array(numbers), cells, errors)
 
     def read_columns(self) -> list[Sequence[str]]:
         """Every column's cells, without the rows that do not fit the header."""
         rows, errors = [], list[str]()
         for block in self.blocks():
-            rows += [row for at, (_, row) in enumerate(block.chunk.rows) if at not in block.errors]
+            rows += [block.row(at) for at in range(len(block.rows)) if at not in block.errors]
             errors += block.errors.values()
         if not rows:
             raise InputError(f"No row can be used. {errors[0]}")
         return list(zip(*rows, strict=True))
 
-    def _chunks(self) -> Iterator[Chunk]:
-        """A reader bounds a chunk's cells, but a task can have many more features than columns."""
-        most_rows = _VALUES_AT_ONCE // self._features
-        for chunk in self._choice.chunks():
-            if len(chunk.row_numbers) <= most_rows:
-                yield chunk
-            else:
-                yield from (Chunk(chunk.rows[part]) for part in blocks(len(chunk.rows), most_rows))
+    def _read(self, chunk: Chunk, training: bool) -> Block:
+        """A row with a number in the key column is data."""
+        [keys] = chunk.numbers([self.layout.key_column or 0], self.layout.marks)
+        return Block(chunk, *self._screen.screen(chunk, ~np.isfinite(keys)))
 
     def _check_values(self, rows: int) -> None:
         features = self._features
@@ -379,30 +408,6 @@ class PlainTable:
                 f"{self._max_values // features:,} rows. Split it, or use the `medpredict` "
                 "command, which takes any number."
             )
-
-    def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
-        """A chunk in which every row has a number in the key column needs no screening."""
-        layout = self.layout
-        if layout.key_column is None:
-            return None
-        values = chunk.numbers(layout.wanted_columns, len(layout.header), layout.marks)
-        if values is None or np.isnan([*values.values()]).any():
-            return None
-        return Block(chunk, np.empty((len(chunk.row_numbers), 0)))
-
-    def _read_cells(self, chunk: Chunk, training: bool) -> Block:
-        rows, errors = self._screen.screen(chunk.filled_rows())
-        self._apply_formats(rows)
-        return Block(Chunk(rows), np.empty((len(rows) - len(errors), 0)), errors)
-
-    def _apply_formats(self, rows: list[Row]) -> None:
-        """An id that a workbook stores as 7 and shows as 007 goes back as 007."""
-        if not self.source.shown:
-            return
-        for number, cells in rows:
-            for column, text in self.source.shown.pop(number, {}).items():
-                if column < len(cells) and column not in self.layout.feature_columns:
-                    cells[column] = text
 
 
 class Table(PlainTable):
@@ -425,10 +430,10 @@ class Table(PlainTable):
 
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
-        return None if column is None else block.chunk.column(column)
+        return None if column is None else block.texts(column)
 
     def patient_ids_of(self, block: Block) -> list[str] | None:
-        return None if self.patient_column is None else block.chunk.column(self.patient_column)
+        return None if self.patient_column is None else block.texts(self.patient_column)
 
     @cached_property
     def patient_column(self) -> int | None:
@@ -444,27 +449,25 @@ class Table(PlainTable):
         features, placements = self.task.features, self.layout.placements.items()
         return {p.column: f for f, p in placements if not features[f].levels}
 
-    def _read_quickly(self, chunk: Chunk, training: bool) -> Block | None:
-        """A chunk in which every row has valid numbers needs no screening."""
-        if self._screen.watched_columns:
-            return None
-        X = self.parser.parse_chunk(chunk, len(self.layout.header))
-        if X is None or np.isnan(X).all(axis=1).any():
-            return None
-        return None if self.task.faults(X, training=training).any() else Block(chunk, X)
-
-    def _read_cells(self, chunk: Chunk, training: bool) -> Block:
-        rows, errors = self._screen.screen(chunk.filled_rows())
-        X = self.parser.parse([cells for _, cells in rows])
+    def _read(self, chunk: Chunk, training: bool) -> Block:
+        X, limits = self.parser.parse(chunk)
+        # A header or a comment has a value that cannot be read, and an empty row has none.
+        is_doubtful = np.logical_or(np.isinf(X).any(axis=1), np.isnan(X).all(axis=1))
+        block = Block(chunk, *self._screen.screen(chunk, is_doubtful))
+        self._screen.watch(block)
+        if len(block.rows) < len(X):
+            X, limits = X[block.rows], limits[block.rows]
         faults = self.task.faults(X, training=training)
-        faults[list(errors)] = False
-        for index in np.flatnonzero(faults.any(axis=1)).tolist():
-            errors[index] = self._describe(rows[index][1], X[index], faults[index])
-        self._apply_formats(rows)
-        good = np.delete(X, list(errors), 0)
-        limits = self.parser.limits([row[1] for at, row in enumerate(rows) if at not in errors])
-        self.refused.update(self.task.count_faults(faults))
-        return Block(Chunk(rows), good, errors, limits)
+        faults[list(block.errors)] = False
+        if faults.any():
+            self.refused.update(self.task.count_faults(faults))
+            for at in np.flatnonzero(faults.any(axis=1)).tolist():
+                block.errors[at] = self._describe(block.row(at), X[at], faults[at])
+        if block.errors:
+            is_good = np.delete(np.arange(len(X)), list(block.errors))
+            X, limits = X.T.take(is_good, axis=1).T, limits[is_good]
+        block.X, block.limits = X, limits if limits.any() else None
+        return block
 
     def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
         if all(is_missing(cells[column]) for column in self.layout.feature_columns):

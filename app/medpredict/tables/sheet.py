@@ -1,24 +1,34 @@
-"""What the reader of every format gives: sheets of numbered rows of text cells.
+"""What the reader of every format gives: sheets, whose rows come in chunks of columns.
 
-Statistics packages store codes, such as 1 and 2, with labels. A cell keeps both, since a task may
-name either.
+A cell has two representations. Its text and its number are what the user meant, and the model reads
+those. Its stored value is what the file holds, and a scored file gives that back.
 """
 
+import math
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NotRequired
+from decimal import Decimal
+from itertools import chain
+from types import NoneType
+from typing import Any, NotRequired
 
+import numpy as np
+import orjson
+from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from medpredict.errors import listed, quoted
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Bools, Floats, Ints, floats
 
+Bytes = NDArray[np.uint8]
 Row = tuple[int, list[str]]  # the number that a spreadsheet would show, and the cells
 
 HEADER_WITHIN = 200  # rows from the top
 
+_STARTS_A_NUMBER = np.isin(np.arange(256), list(b"0123456789- "))
 HEAD_ROWS = 400
 _HEAD_CHARACTERS = 1 << 20
 
@@ -54,32 +64,157 @@ def describe_left_out(left_out: Sequence[LeftOut]) -> list[str]:
     return lines
 
 
-class Chunk:
-    """A bounded number of rows. A reader may subclass it to avoid making a string of each cell."""
+class Chunk(ABC):
+    """A bounded number of rows, as columns. A row that is too short is empty in those it lacks."""
 
-    def __init__(self, rows: list[Row]) -> None:
-        self.rows = rows
+    row_numbers: Sequence[int]
+    lengths: Ints  # how many cells each row has
 
-    @cached_property
-    def row_numbers(self) -> Sequence[int]:
-        return [number for number, _ in self.rows]
+    @abstractmethod
+    def texts(self, column: int) -> list[str]: ...
+
+    @abstractmethod
+    def row(self, at: int) -> list[str]: ...
+
+    def stored(self, column: int) -> Sequence[Any]:
+        return self.texts(column)
+
+    def numbers(self, columns: list[int], marks: set[str]) -> Floats:
+        """[columns, rows]: NaN for an empty cell, and infinity for one whose text must be read."""
+        return np.array([simple_numbers_in(self.texts(column), marks) for column in columns])
+
+    def distinct(self, column: int, rows: Ints | None = None) -> tuple[list[str], Ints]:
+        """The different texts of these rows, and which of them each row has."""
+        texts = self.texts(column)
+        return factorise(texts if rows is None else [texts[at] for at in rows.tolist()])
+
+    def is_irregular(self, width: int) -> Bools:
+        """Which rows are not one line of so many cells."""
+        return np.not_equal(self.lengths, width)
+
+    def lines(self, separator: str) -> list[str] | None:
+        """The rows as the file wrote them, if that was as valid CSV with this separator."""
+        return None
 
     def filled_rows(self) -> list[Row]:
-        return [row for row in self.rows if "".join(row[1]).strip()]
+        rows = zip(self.row_numbers, map(self.row, range(len(self.lengths))), strict=True)
+        return [row for row in rows if "".join(row[1]).strip()]
 
-    def column(self, column: int) -> list[str]:
-        return column_of(self.rows, column)
 
-    def lines(self, separator: str) -> list[str]:
-        return [separator.join(cells) for _, cells in self.rows]
+class RowChunk(Chunk):
+    """For a reader that gives one row of text at a time."""
 
-    def was_split_at(self, separator: str) -> bool:
-        """If so, no cell holds it."""
-        return False
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows = [cells for _, cells in rows]
+        self.row_numbers = [number for number, _ in rows]
+        self.lengths = np.array(list(map(len, self._rows)))
 
-    def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
-        """These columns as numbers, or None if the rows have to be parsed cell by cell."""
-        return None
+    def texts(self, column: int) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for cells in self._rows]
+
+    def row(self, at: int) -> list[str]:
+        return self._rows[at]
+
+    def is_irregular(self, width: int) -> Bools:
+        has_line_ends = ["\n" in text or "\r" in text for text in map("".join, self._rows)]
+        return np.logical_or(super().is_irregular(width), has_line_ends)
+
+
+class TypedChunk(Chunk):
+    """For a format whose values have types. None and NaN are empty cells."""
+
+    def __init__(self, row_numbers: Sequence[int], columns: Sequence[Sequence[Any]]) -> None:
+        self.row_numbers, self._columns = row_numbers, columns
+        self.lengths = np.full(len(row_numbers), len(columns))
+
+    def stored(self, column: int) -> Sequence[Any]:
+        return self._columns[column] if column < len(self._columns) else [None] * len(self.lengths)
+
+    def texts(self, column: int) -> list[str]:
+        return list(map(as_text, self.stored(column)))
+
+    def row(self, at: int) -> list[str]:
+        return [as_text(values[at]) for values in self._columns]
+
+    def numbers(self, columns: list[int], marks: set[str]) -> Floats:
+        return np.array([_typed_numbers(self.stored(column)) for column in columns])
+
+
+def _typed_numbers(values: Sequence[Any]) -> Floats:
+    plain = {float, NoneType}
+    if not plain.issuperset(map(type, values)):
+        values = [
+            x if type(x) in plain or (type(x) is int and abs(x) < 1e300) else np.inf for x in values
+        ]
+    return floats(values)
+
+
+def as_text(value: object) -> str:
+    """A stored value as a text file would write it."""
+    match value:
+        case None:
+            return ""
+        case float():
+            return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
+        case bool():
+            return str(value).upper()
+        case Decimal():
+            return f"{value:f}"
+    return value if isinstance(value, str) else str(value)
+
+
+def factorise(texts: list[str]) -> tuple[list[str], Ints]:
+    index = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+    return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
+
+
+def simple_numbers_in(cells: Sequence[str], marks: set[str]) -> Floats:
+    text = np.frombuffer("\n".join([*cells, ""]).encode(errors="replace"), np.uint8)
+    ends = np.flatnonzero(text == ord("\n"))
+    if len(ends) != len(cells):  # A cell holds a line end.
+        return np.full(len(cells), np.inf)
+    return simple_numbers(text, ends, np.ones(len(ends), np.bool_), "\n", marks)
+
+
+def simple_numbers(
+    text: Bytes, ends: Ints, wanted: Bools, separator: str, marks: set[str]
+) -> Floats:
+    """The value of each wanted cell of a text, in which the cells end at these places.
+
+    A simple number has only digits, a minus sign, the file's one decimal mark and padding. Those
+    become a JSON array for orjson, which is many times faster than reading each. An empty cell is
+    NaN, and any other is infinity.
+    """
+    as_json = bytearray(b"!" * 256)  # for any byte that a simple number cannot have
+    for byte in b"0123456789- ":
+        as_json[byte] = byte
+    if len(marks) == 1:
+        as_json[ord(*marks)] = ord(".")
+    as_json[ord(separator)] = as_json[ord("\n")] = ord(",")
+
+    sizes = np.diff(ends, prepend=-1)
+    values = np.where(sizes == 1, np.nan, np.inf)
+    is_simple = wanted & _STARTS_A_NUMBER[text[ends - sizes + 1]] & (sizes > 1)
+    array = _gather(text, sizes, is_simple).translate(as_json)
+    if b"!" in array:
+        cells = np.flatnonzero(is_simple)
+        strays = np.flatnonzero(np.frombuffer(array, np.uint8) == ord("!"))
+        is_simple[cells[sizes[cells].cumsum().searchsorted(strays, "right")]] = False
+        array = _gather(text, sizes, is_simple).translate(as_json)
+    with suppress(ValueError):  # JSON has no 007 and no 1., so the texts must then be read.
+        values[is_simple] = _exactly(
+            is_simple.sum(), orjson.loads(b"[%s]" % memoryview(array)[:-1])
+        )
+    return values
+
+
+def _gather(text: Bytes, sizes: Ints, cells: Bools) -> bytes:
+    return (text if cells.all() else text[np.repeat(cells, sizes)]).tobytes()
+
+
+def _exactly(count: int, numbers: list[float]) -> Floats:
+    """It raises a ValueError for another count."""
+    return floats(numbers).reshape(count)
 
 
 @dataclass
@@ -95,21 +230,24 @@ class Sheet:
     header: list[str] | None = None  # if the format declares it
     decimal_mark: str | None = None  # if the format fixes it
     comment_mark: str | None = None  # if the format defines one
-    # For a workbook: how its formats show some numbers, by row number and then by column.
-    shown: dict[int, dict[int, str]] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)  # of rows that the reader failed
 
     def read_head(self) -> tuple[list[Row], bool]:
-        """Take enough rows to find the header and judge the columns. Say if more may follow."""
+        """Enough rows to find the header and judge the columns, and whether more may follow.
+
+        They stay in `chunks`.
+        """
         head: list[Row] = []
-        characters = 0
+        characters, taken, has_more = 0, [], False
         for chunk in self.chunks:
-            rows = chunk.filled_rows()
+            if rows := chunk.filled_rows():
+                taken.append(chunk)
             head += rows
             characters += sum(len("".join(cells)) + len(cells) for _, cells in rows)
-            if len(head) >= HEAD_ROWS or characters >= _HEAD_CHARACTERS:
-                return head, True
-        return head, False
+            if has_more := len(head) >= HEAD_ROWS or characters >= _HEAD_CHARACTERS:
+                break
+        self.chunks = chain(taken, self.chunks)
+        return head, has_more
 
 
 # Each item lists the ways to read one sheet. Only text has several: one for each separator.

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 import numpy as np
-import orjson
 
 from medpredict.ml.arrays import Bools, Floats, floats
-from medpredict.tables.sheet import Chunk, TypedCell, as_levels
+from medpredict.tables.sheet import Chunk, TypedCell, as_levels, factorise, simple_numbers_in
 from medpredict.task.columns import Placement
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -97,11 +96,11 @@ def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
 
 def read_numbers(cells: Sequence[str], marks: set[str], highest: float = math.inf) -> Floats:
     """`read_number` for each cell."""
-    values = read_simple_numbers("\n".join([*cells, ""]).encode(errors="replace"), "\n", marks)
-    if values is not None and len(values) == len(cells):
-        return values
-    value_of = {cell: read_number(cell, marks, highest) for cell in set(cells)}
-    return floats([value_of[cell] for cell in cells])
+    values = simple_numbers_in(cells, marks)
+    rows = np.flatnonzero(np.isinf(values))
+    texts, which = factorise([cells[at] for at in rows.tolist()])
+    values[rows] = floats([read_number(text, marks, highest) for text in texts])[which]
+    return values
 
 
 def read_lone_column(cells: Sequence[str]) -> Floats:
@@ -116,33 +115,6 @@ def read_lone_column(cells: Sequence[str]) -> Floats:
     return read_numbers(cells, marks)
 
 
-def read_simple_numbers(cells: bytes, separator: str, marks: set[str]) -> Floats | None:
-    """What `read_number` gives, many times faster, for cells that each end in a separator or \\n.
-
-    The cells become a JSON array for orjson. The result is None unless each is empty, is `NA`, or
-    has only digits, a minus sign and the file's one decimal mark. Spaces may pad a number.
-    """
-    as_json = bytearray(b"!" * 256)  # any other byte becomes one that JSON refuses
-    for byte in b"0123456789-NA ":
-        as_json[byte] = byte
-    if len(marks) == 1:
-        as_json[ord(*marks)] = ord(".")
-    as_json[ord(separator)] = as_json[ord("\n")] = ord(",")
-    array = b"," + cells.translate(as_json)
-    if b"N" in array:
-        array = array.replace(b"NA", b"null")
-    if (values := _parsed(array)) is None or not len(values):  # Looking for gaps first is slower.
-        values = _parsed(array.replace(b",,", b",null,").replace(b",,", b",null,"))
-    return values
-
-
-def _parsed(array: bytes) -> Floats | None:
-    try:
-        return floats(orjson.loads(b"[%s]" % memoryview(array)[1:-1]))
-    except ValueError:
-        return None
-
-
 def read_level(feature: Feature, cell: str) -> float:
     """The index of the cell's level: NaN if it is missing, and infinity if it is unknown."""
     number = feature.level_number(cell)  # this goes first, as a level may be called `unknown`
@@ -151,60 +123,58 @@ def read_level(feature: Feature, cell: str) -> float:
     return math.nan if number == math.inf and is_missing(cell) else number
 
 
-def _without_false_diagnoses(
-    feature: Feature, cells: Sequence[str], values: Floats, factor: float
-) -> Floats:
-    """Read as its number, `<200` would meet a diagnostic level of 200. So it is unreadable."""
-    if feature.diagnostic_from is None:
-        return values
-    reached = np.flatnonzero(feature.in_own_unit(values, factor) >= feature.diagnostic_from)
-    values = values.copy()
-    values[[at for at in reached.tolist() if is_limit(cells[at], _BELOW)]] = math.inf
-    return values
+def _numbers_among_codes(feature: Feature) -> list[float]:
+    """Its codes for a missing value that the task writes as text, such as "999"."""
+    words = [code for code in feature.missing_codes if isinstance(code, str) and not feature.levels]
+    return [number for number in map(ungrouped_number, words) if number is not None]
 
 
 class RowParser:
-    """Turns rows into the task's matrix, in its units. An unreadable cell becomes infinity."""
+    """Turns a chunk into the task's matrix, in its units. An unreadable cell becomes infinity."""
 
     def __init__(self, task: Task, placements: Mapping[int, Placement], marks: set[str]) -> None:
         self._task, self._placements, self._marks = task, placements, marks
+        self._numeric_codes = list(map(_numbers_among_codes, task.features))
 
-    def parse(self, rows: list[list[str]]) -> Floats:
-        values = {}
-        for index, (column, _, _) in self._placements.items():
-            values[column] = self.as_written(index, [cells[column] for cells in rows])
-        return self._matrix(values, len(rows))
-
-    def limits(self, rows: list[list[str]]) -> Bools | None:
-        """Which values are a laboratory's limit, [n, d], or None if there is no such cell."""
-        found = np.zeros((len(rows), len(self._task.features)), np.bool_)
-        for index, (column, _, _) in self._placements.items():
-            cells = [cells[column] for cells in rows]
-            text = "".join(cells)
-            if not self._task.features[index].levels and any(x in text for x in _LIMIT_SIGNS):
-                found[:, index] = list(map(is_limit, cells))
-        return found if found.any() else None
-
-    def parse_chunk(self, chunk: Chunk, width: int) -> Floats | None:
-        """The same result without looking at each cell, if the chunk can give its numbers."""
-        if self._task.has_categories:
-            return None
-        values = chunk.numbers([p.column for p in self._placements.values()], width, self._marks)
-        return None if values is None else self._matrix(values, len(chunk.row_numbers))
+    def parse(self, chunk: Chunk) -> tuple[Floats, Bools]:
+        """The values, [n, d], and which of them were written as a limit such as `<0.5`."""
+        features, placements = self._task.features, self._placements
+        values = np.full((len(features), len(chunk.lengths)), np.nan)
+        limits = np.zeros(values.shape, np.bool_)
+        numeric = [index for index in placements if not features[index].levels]
+        if numeric:
+            values[numeric] = chunk.numbers([placements[f].column for f in numeric], self._marks)
+        has_texts = np.isinf(values).any(axis=1).tolist()
+        for index, (column, _, factor) in placements.items():
+            feature = features[index]
+            if feature.levels:
+                texts, which = chunk.distinct(column)
+                values[index] = self.as_written(index, texts)[which]
+            elif has_texts[index]:
+                rows = np.flatnonzero(np.isinf(values[index]))
+                texts, which = chunk.distinct(column, rows)
+                values[index, rows] = self.as_written(index, texts)[which]
+                limits[index, rows] = np.array(list(map(is_limit, texts)))[which]
+            if codes := self._numeric_codes[index]:
+                values[index, np.isin(values[index], codes)] = np.nan
+            if factor != 1:
+                values[index] = feature.in_own_unit(values[index], factor)
+        return self._task.mark_missing(values.T), limits.T
 
     def as_written(self, index: int, cells: Sequence[str]) -> Floats:
         """One feature's values, before their unit is converted."""
-        feature = self._task.features[index]
-        if feature.missing_codes and not feature.levels:
-            coded = {cell for cell in set(cells) if feature.is_missing_code(cell)}
-            cells = ["" if cell in coded else cell for cell in cells]
-        if not feature.levels:
-            factor = self._placements[index].factor
-            values = read_numbers(cells, self._marks, feature.high / factor)
-            return _without_false_diagnoses(feature, cells, values, factor)
-        cells = as_levels(cells, lambda text: math.isfinite(read_level(feature, text)))
-        level_of = {cell: read_level(feature, cell) for cell in set(cells)}
-        return floats([level_of[cell] for cell in cells])
+        feature, factor = self._task.features[index], self._placements[index].factor
+        if feature.levels:
+            cells = as_levels(cells, lambda text: math.isfinite(read_level(feature, text)))
+            return floats([read_level(feature, cell) for cell in cells])
+        if feature.missing_codes:
+            cells = ["" if feature.is_missing_code(cell) else cell for cell in cells]
+        values = read_numbers(cells, self._marks, feature.high / factor)
+        if feature.diagnostic_from is not None:
+            # Read as its number, `<200` would meet a diagnostic level of 200. So it is unreadable.
+            reached = np.flatnonzero(feature.in_own_unit(values, factor) >= feature.diagnostic_from)
+            values[[at for at in reached.tolist() if is_limit(cells[at], _BELOW)]] = math.inf
+        return values
 
     def refusal(self, index: int, cells: list[str], value: float) -> str:
         """Why a feature's value in this row, which `Task.faults` marked, is refused."""
@@ -236,12 +206,6 @@ class RowParser:
             )
         return feature.refusal(value, placement.unit)
 
-    def _matrix(self, values: Mapping[int, Floats], rows: int) -> Floats:
-        columns = [np.full(rows, np.nan)] * len(self._task.features)
-        for index, (column, _, factor) in self._placements.items():
-            columns[index] = self._task.features[index].in_own_unit(values[column], factor)
-        return self._task.mark_missing(np.array(columns).T)
-
 
 def as_cell(value: object) -> str:
     match value:
@@ -266,8 +230,3 @@ def as_cell(value: object) -> str:
     cell = TypedCell(text)
     cell.value = value
     return cell
-
-
-def never_blank(cells: list[str]) -> list[str]:
-    """A record with no values is still a record, so it must not pass for an empty line."""
-    return cells if any(map(str.strip, cells)) else ["NA"] * len(cells)

@@ -4,7 +4,6 @@ import io
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -14,8 +13,8 @@ import pyarrow as pa
 from medpredict.errors import InputError
 from medpredict.ml.arrays import Floats
 from medpredict.tables.readers.isolation import isolated
-from medpredict.tables.sheet import HEAD_ROWS, Chunk, Row, Sheet, Sheets
-from medpredict.tables.values import as_cell, never_blank
+from medpredict.tables.sheet import HEAD_ROWS, Chunk, Sheet, Sheets
+from medpredict.tables.values import as_cell
 from medpredict.task.frames import as_decimals
 
 _CELLS_AT_ONCE = 100_000
@@ -25,26 +24,15 @@ class _Batch(Chunk):
     """Its values become text only if a later stage asks for that."""
 
     def __init__(self, first_number: int, batch: pa.RecordBatch) -> None:
-        self._first_number, self.batch = first_number, batch
+        self.batch = batch
+        self.row_numbers = range(first_number, first_number + len(batch))
+        self.lengths = np.full(len(batch), batch.num_columns)
 
-    @cached_property
-    def row_numbers(self) -> Sequence[int]:
-        return range(self._first_number, self._first_number + len(self.batch))
-
-    @cached_property
-    def rows(self) -> list[Row]:  # type: ignore[override]
-        records = zip(*map(self.column, range(self.batch.num_columns)), strict=True)
-        return list(enumerate(map(never_blank, map(list, records)), self._first_number))
-
-    def column(self, column: int) -> list[str]:
+    def texts(self, column: int) -> list[str]:
         return list(map(as_cell, _values(self.batch.column(column))))
 
-    def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
-        arrays = {column: self.batch.column(column) for column in columns}
-        types = [array.type for array in arrays.values()]
-        if not all(pa.types.is_floating(each) or pa.types.is_integer(each) for each in types):
-            return None
-        return {column: _floats(array) for column, array in arrays.items()}
+    def row(self, at: int) -> list[str]:
+        return [as_cell(_values(array.slice(at, 1))[0]) for array in self.batch.columns]
 
 
 class ParquetSheet(Sheet):

@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -16,9 +16,18 @@ import numpy as np
 from chardetng_py.detector import EncodingDetector
 
 from medpredict.errors import InputError, LimitError, quoted
-from medpredict.ml.arrays import Floats
-from medpredict.tables.sheet import HEADER_WITHIN, Chunk, Row, Sheet, Sheets
-from medpredict.tables.values import as_cell, never_blank, read_simple_numbers
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.tables.sheet import (
+    HEADER_WITHIN,
+    Chunk,
+    Row,
+    RowChunk,
+    Sheet,
+    Sheets,
+    factorise,
+    simple_numbers,
+)
+from medpredict.tables.values import as_cell
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
@@ -27,7 +36,10 @@ _WEB_NAMES = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "Big5":
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined")
 _SEPARATORS = ",;\t| "
 _LONGEST_LINE = 100_000
-_READ_AT_ONCE = _LONGEST_LINE  # characters, and then the rest of the last line
+_READ_AT_ONCE = 20_000  # characters, and then the rest of the last line
+_TOP_CHARACTERS, _CHUNK_CHARACTERS, _CHUNK_LINES = 100_000, 400_000, 5000
+_LONGEST_KEY = 32  # bytes
+_BYTE_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _LONGEST_RECORD = 1_000_000
 _NOT_TEXT = (
     "The file is not text, or is UTF-16 with no byte-order mark. Save it as CSV in UTF-8, or as an "
@@ -44,56 +56,119 @@ class _Dialect(NamedTuple):
     quotechar: str
 
 
-class _PlainLines(Chunk):
-    """Lines without quotes. They are split into cells only if a later stage asks for the rows."""
+class _Lines(Chunk):
+    """Valid CSV with one record on each line. A cell is a place in the bytes until it is needed."""
 
-    def __init__(self, first_number: int, text: str, separator: str) -> None:
-        self._first_number, self._separator = first_number, separator
+    def __init__(
+        self, first_number: int, text: str, ends: Ints, data: bytes, dialect: _Dialect
+    ) -> None:
+        self._text, self._ends, self._dialect = text, ends, dialect
+        self._data, self._bytes = data, np.frombuffer(data, np.uint8)
+        last_cells = np.flatnonzero(self._bytes[ends] == ord("\n"))
+        self.lengths = np.diff(last_cells, prepend=-1)
+        self._first_cells = last_cells - self.lengths + 1
+        self.row_numbers = range(first_number, first_number + len(last_cells))
+
+    @classmethod
+    def split(cls, first_number: int, text: str, dialect: _Dialect) -> "_Lines | None":
+        """It gives None for text that only the csv module can read."""
+        if dialect.skipinitialspace:
+            return None
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        self._text = text if text.endswith("\n") else f"{text}\n"
-        self._lines = self._text.split("\n")[:-1]
+        text = text if text.endswith("\n") else f"{text}\n"
+        data = text.encode(errors="surrogatepass")
+        array = np.frombuffer(data, np.uint8)
+        is_end = (array == ord(dialect.delimiter)) | (array == ord("\n"))
+        if dialect.quotechar in text:
+            is_quote = array == ord(dialect.quotechar)
+            is_quoted = np.logical_xor.accumulate(is_quote)
+            quotes, is_boundary = np.flatnonzero(is_quote), is_end | is_quote
+            opens_cells = is_boundary[quotes[0::2] - 1].all()
+            closes_cells = is_boundary[quotes[1::2] + 1].all()
+            if not (opens_cells and closes_cells) or (is_quoted & (array == ord("\n"))).any():
+                return None
+            is_end &= ~is_quoted
+        return cls(first_number, text, np.flatnonzero(is_end), data, dialect)
+
+    def texts(self, column: int) -> list[str]:
+        return self._texts_between(*self._places(column))
+
+    def row(self, at: int) -> list[str]:
+        line = self._lines[at]
+        if self._dialect.quotechar not in line:
+            return line.split(self._dialect.delimiter)
+        return next(csv.reader([line], **self._dialect._asdict()))
+
+    def numbers(self, columns: list[int], marks: set[str]) -> Floats:
+        wanted, separator = np.zeros(len(self._ends), np.bool_), self._dialect.delimiter
+        width = int(self.lengths[0])
+        if (self.lengths == width).all() and max(columns) < width:
+            wanted.reshape(-1, width)[:, columns] = True
+            values = simple_numbers(self._bytes, self._ends, wanted, separator, marks)
+            return values.reshape(-1, width).T[columns]
+        places = np.array(columns)[:, None]
+        cells = self._first_cells + np.minimum(places, self.lengths - 1)
+        wanted[cells] = True
+        values = simple_numbers(self._bytes, self._ends, wanted, separator, marks)
+        return np.where(places < self.lengths, values[cells], np.nan)
+
+    def distinct(self, column: int, rows: Ints | None = None) -> tuple[list[str], Ints]:
+        """Short cells are told apart by their bytes, so that only one of each is decoded."""
+        starts, ends = self._places(column, slice(None) if rows is None else rows)
+        sizes = ends - starts
+        if sizes.max() > _LONGEST_KEY:
+            return factorise(self._texts_between(starts, ends))
+        # Each place of the data, as the eight bytes from there on.
+        words = np.ndarray(len(self._data), "<u8", self._padded, strides=(1,))
+        which = np.zeros(len(starts), np.intp)
+        for offset in range(0, max(int(sizes.max()), 1), 8):
+            key = (
+                words.take(starts + offset, mode="clip")
+                & _BYTE_MASKS[np.clip(sizes - offset, 0, 8)]
+            )
+            keys = np.unique(key)
+            which = which * len(keys) + keys.searchsorted(key)
+            if offset:
+                which = np.unique(which).searchsorted(which)
+        example = np.empty(which.max() + 1, np.intp)
+        example[which] = np.arange(len(which))
+        return self._texts_between(starts[example], ends[example]), which
+
+    def lines(self, separator: str) -> list[str] | None:
+        is_same = (separator, '"') == (self._dialect.delimiter, self._dialect.quotechar)
+        return self._lines if is_same else None
 
     @cached_property
-    def row_numbers(self) -> Sequence[int]:
-        return range(self._first_number, self._first_number + len(self._lines))
+    def _lines(self) -> list[str]:
+        return self._text.split("\n")[:-1]
 
     @cached_property
-    def rows(self) -> list[Row]:  # type: ignore[override]
-        cells = (line.split(self._separator) for line in self._lines)
-        return list(enumerate(cells, self._first_number))
+    def _padded(self) -> bytes:
+        return self._data + bytes(8)
 
-    def column(self, column: int) -> list[str]:
-        return [line.split(self._separator, column + 1)[column] for line in self._lines]
+    def _places(self, column: int, rows: Ints | slice = slice(None)) -> tuple[Ints, Ints]:
+        lengths = self.lengths[rows]
+        cells = self._first_cells[rows] + np.minimum(column, lengths - 1)
+        starts, ends = np.where(cells, self._ends[cells - 1] + 1, 0), self._ends[cells]
+        return np.where(column < lengths, starts, ends), ends
 
-    def lines(self, separator: str) -> list[str]:
-        return self._lines if self.was_split_at(separator) else super().lines(separator)
-
-    def was_split_at(self, separator: str) -> bool:
-        return separator == self._separator
-
-    def numbers(self, columns: list[int], width: int, marks: set[str]) -> dict[int, Floats] | None:
-        """The block parser. Each line must have `width` cells, and these must be simple numbers."""
-        text, rows = np.frombuffer(self._text.encode(), np.uint8), len(self._lines)
-        is_line_end = text == ord("\n")
-        cell_ends = np.flatnonzero(is_line_end | (text == ord(self._separator)))
-        if len(cell_ends) != rows * width or not is_line_end[cell_ends[width - 1 :: width]].all():
-            return None
-        if len(columns) < width:
-            is_wanted = np.zeros(width, np.bool_)
-            is_wanted[columns] = True
-            text = text[np.repeat(np.tile(is_wanted, rows), np.diff(cell_ends, prepend=-1))]
-        values = read_simple_numbers(text.tobytes(), self._separator, marks)
-        if values is None:
-            return None
-        return dict(zip(sorted(columns), values.reshape(rows, -1).T, strict=True))
+    def _texts_between(self, starts: Ints, ends: Ints) -> list[str]:
+        quote = self._dialect.quotechar
+        is_quoted = self._bytes[starts] == ord(quote)
+        sizes = ends - starts + 1 - 2 * is_quoted  # with a byte for the line end that joins them
+        stops = sizes.cumsum()
+        joined = self._bytes[np.repeat(ends - is_quoted + 1 - stops, sizes) + np.arange(stops[-1])]
+        joined[stops - 1] = ord("\n")
+        text: str = joined.tobytes().decode(errors="surrogatepass")
+        return text.replace(2 * quote, quote).split("\n")[:-1]
 
 
 def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
     """One candidate for each separator at the top. They share the file, so read only one."""
     encoding = _check_encoding(encoding or _guess_encoding(file.peek()))
     texts = _texts(file, encoding)
-    top = next(texts, "")
+    top = _take(texts, _TOP_CHARACTERS)
     first_number, quote = 1, '"'
     names, data_mark = _ARFF_NAME.findall(top), _ARFF_DATA.search(top)
     is_arff = bool(names and data_mark)
@@ -107,7 +182,9 @@ def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
     for separator in [each for each in _SEPARATORS if each in top] or [","]:
         skips_spaces = is_arff or separator == " " or _is_followed_by_space(separator, lines)
         dialect = _Dialect(separator, skips_spaces, quote)
-        chunks = _csv_chunks(chain([top], texts), dialect, first_number)
+        chunks = _csv_chunks(
+            chain([top], iter(lambda: _take(texts, _CHUNK_CHARACTERS), "")), dialect, first_number
+        )
         sheet = Sheet(chunks, separator=separator, encoding=encoding)
         for chunk in _csv_chunks(iter(["".join(lines)]), dialect, first_number):
             sheet.preview += chunk.filled_rows()
@@ -162,6 +239,18 @@ def _texts(file: io.BufferedReader, encoding: str) -> Iterator[str]:
         ) from None
 
 
+def _take(texts: Iterator[str], characters: int) -> str:
+    """About so many characters, or fewer if the lines are short."""
+    taken, lines = [], 0
+    for text in texts:
+        taken.append(text)
+        characters -= len(text)
+        lines += text.count("\n") or text.count("\r")
+        if characters <= 0 or lines >= _CHUNK_LINES:
+            break
+    return "".join(taken)
+
+
 def _split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
@@ -196,8 +285,7 @@ def _csv_chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterato
         return csv.reader(lines(), **dialect._asdict(), **options)
 
     for text in texts:
-        if dialect.quotechar not in text and not dialect.skipinitialspace:
-            chunk = _PlainLines(number, text, dialect.delimiter)
+        if chunk := _Lines.split(number, text, dialect):
             number += len(chunk.row_numbers)
             yield chunk
             continue
@@ -219,7 +307,7 @@ def _csv_chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterato
                 rows.append((number, cells))
                 number += 1
                 characters += sum(map(len, taken))
-            yield Chunk(rows)
+            yield RowChunk(rows)
 
 
 _LONGEST_JSON_LINE = 1_000_000  # bytes
@@ -283,9 +371,7 @@ def _json_chunks(
     rows: list[Row] = []
     chunk_size = 0
     for number, (size, record, error) in enumerate(lines, 1):
-        cells = (
-            [] if record is None else never_blank([_json_cell(record.get(key)) for key in header])
-        )
+        cells = [] if record is None else [_json_cell(record.get(key)) for key in header]
         if record and not keys.issuperset(record):
             key = next(key for key in record if key not in keys)
             error = f"The key {quoted(key)} is new. Add it to the first line, with null."
@@ -297,10 +383,10 @@ def _json_chunks(
         rows.append((number, cells))
         chunk_size += size + len(cells)
         if chunk_size >= _JSON_CHUNK_SIZE:
-            yield Chunk(rows)
+            yield RowChunk(rows)
             rows, chunk_size = [], 0
     if rows:
-        yield Chunk(rows)
+        yield RowChunk(rows)
 
 
 def _json_cell(value: object) -> str:

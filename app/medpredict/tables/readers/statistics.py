@@ -10,8 +10,8 @@ import numpy as np
 
 from medpredict.ml.arrays import blocks
 from medpredict.tables.readers.isolation import isolated
-from medpredict.tables.sheet import Chunk, CodedCell, Sheet, Sheets
-from medpredict.tables.values import as_cell, never_blank
+from medpredict.tables.sheet import Chunk, CodedCell, RowChunk, Sheet, Sheets
+from medpredict.tables.values import as_cell
 from medpredict.task.frames import as_decimals
 
 _CELLS_AT_ONCE = 50_000
@@ -47,9 +47,9 @@ def _chunks(messages: Iterator[list[Any]], coded: list[dict[object, str]]) -> It
             [codes.get(value) or as_cell(value) for value in column]
             for column, codes in zip(columns, coded, strict=True)
         ]
-        rows = list(enumerate(map(never_blank, map(list, zip(*cells, strict=True))), number))
+        rows = list(enumerate(map(list, zip(*cells, strict=True)), number))
         number += len(rows)
-        yield Chunk(rows)
+        yield RowChunk(rows)
 
 
 def _parse(reader: str, encoding: str | None, file: IO[bytes], budget: int) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from medpredict.errors import InputError, LimitError, listed, quoted
 from medpredict.tables.readers import workbook_worker
-from medpredict.tables.sheet import Chunk, Sheet, Sheets, TypedCell
+from medpredict.tables.sheet import Chunk, RowChunk, Sheet, Sheets, TypedCell
 from medpredict.tables.values import is_number
 
 _UNREADABLE = "The file is not a readable workbook: it is damaged. Save it again as .xlsx or CSV."
@@ -44,7 +44,7 @@ def read_workbook(data: bytes, wanted: str | None, max_unpacked: int) -> Sheets:
         for (name, why_unread), group in groupby(messages, attrgetter("sheet", "why_unread")):
             names.append(name)
             shown: dict[int, dict[int, str]] = {}
-            yield [Sheet(_chunks(group, shown), name, why_unread, shown=shown)]
+            yield [Sheet(_chunks(group, shown), name, why_unread)]
     if wanted is not None and wanted not in names:
         known = listed(map(quoted, names))
         raise InputError(f"The workbook has no sheet {quoted(wanted)}. It has {known}.")
@@ -55,7 +55,7 @@ def _chunks(messages: Iterable[_Piece], shown: dict[int, dict[int, str]]) -> Ite
     for message in messages:
         shown.update(message.shown)
         if message.rows:
-            yield Chunk([(number, list(map(cell, values))) for number, values in message.rows])
+            yield RowChunk([(number, list(map(cell, values))) for number, values in message.rows])
 
 
 def _cell(value: Any) -> str:

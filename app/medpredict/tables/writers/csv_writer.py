@@ -14,6 +14,7 @@ from medpredict.ml.arrays import Floats
 from medpredict.model.results import Predictions, RowFlags
 from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Writer, scored_header
+from medpredict.tables.sheet import as_text
 from medpredict.tables.values import is_number
 
 _FORMULA = re.compile(r"\s*[=+@-].|[\t\r]", re.DOTALL)
@@ -31,11 +32,12 @@ class CsvWriter(Writer):
         self._has_bom = table.source.encoding != "ascii" and not out.isatty()
         self._is_ascii = True
         self._needs_quotes = re.compile(f'["\r\n{separator}]' + ("|^$" if separator == " " else ""))
-        # In cells that are joined by separators, this finds any that may need quotes or escaping.
-        self._suspect = re.compile(
-            rf'["\r\n]|[{separator}]\s*(?:[=+@]|-(?![\d.]+{re.escape(separator)}))'
-            + ("" if separator == "\t" else r"|\t")
-        )
+        # By its first sign, what may start a formula. A search for one sign is very quick.
+        self._formulas = {}
+        for sign in "=+@-\t".replace(separator, ""):
+            start = rf'[{sign}](?<=[{separator}"\s][{sign}])'
+            number = rf"(?![\d{self._decimal_mark.strip(separator)}]+[{separator}\n])"
+            self._formulas[sign] = re.compile(start + number if sign == "-" else start)
         self._flags_as_text = lru_cache(maxsize=1024)(self._flag_cells)
         self._header: str | None = self._line(scored_header(table, explain))
         self._explained_cells = 1 + len(table.task.names) if explain else 0
@@ -43,8 +45,10 @@ class CsvWriter(Writer):
     def write(self, block: Block, predictions: Predictions) -> None:
         threshold = self._numbers(np.array([[predictions.threshold]], np.float64))
         ending = self._separator.join(["", predictions.model_version, *threshold]) + "\r\n"
+        # One join of all the pieces is much quicker than a join for each row.
         pieces = ["", self._separator, "", ending] * len(block.row_numbers)
-        pieces[0::4], pieces[2::4] = self._echo(block), self._results(block, predictions)
+        pieces[0::4] = self._echo(block)
+        pieces[2::4] = self._results(block, predictions)
         text = "".join(pieces)
         if self._header is not None:
             text = f"{self._header}\r\n{text}"
@@ -87,18 +91,32 @@ class CsvWriter(Writer):
         return results
 
     def _echo(self, block: Block) -> list[str]:
-        """The input's cells. If none needs quotes or could be a formula, they go as they are."""
-        separator, chunk = self._separator, block.chunk
-        lines = chunk.lines(separator)
-        joined = separator.join(["", *lines, ""])
-        has_separator_in_cell = (
-            not chunk.was_split_at(separator)
-            and joined.count(separator) > len(lines) * self._width + 1
-        )
-        has_sign = any(sign in joined for sign in '"\r\n\t=+@-')  # much quicker than the pattern
-        if separator == " " or has_separator_in_cell or (has_sign and self._suspect.search(joined)):
-            return [self._line(cells) for _, cells in chunk.rows]
+        """The input's cells. A line that is valid CSV, and holds no formula, goes as it is."""
+        lines = block.lines(self._separator)
+        if lines is None:
+            columns = (list(map(as_text, block.stored(c))) for c in range(self._width))
+            return list(map(self._separator.join, zip(*map(self._cells, columns), strict=True)))
+        for at in {*block.fitted, *self._may_hold_formulas(lines)}:
+            lines[at] = self._line(block.row(at))
         return lines
+
+    def _cells(self, texts: list[str]) -> list[str]:
+        is_plain = self._separator != " " and not self._needs_quotes.search("".join(texts))
+        return (
+            texts
+            if is_plain and not self._may_hold_formulas(texts)
+            else list(map(self._cell, texts))
+        )
+
+    def _may_hold_formulas(self, lines: list[str]) -> list[int]:
+        text = "\n".join(["", *lines, ""])
+        patterns = (pattern for sign, pattern in self._formulas.items() if sign in text)
+        places = [found.start() for pattern in patterns for found in pattern.finditer(text)]
+        if not places:
+            return []
+        ends = np.cumsum([len(line) + 1 for line in lines])
+        rows: list[int] = ends.searchsorted(places).tolist()
+        return rows
 
     def _line(self, cells: list[str]) -> str:
         return self._separator.join(map(self._cell, cells))

@@ -58,7 +58,7 @@ class ParquetWriter(Writer):
             return
         given = []
         for column, types in enumerate(self._types):
-            cells = block.chunk.column(column)
+            cells = block.texts(column)
             values = self._values(column, cells)
             types.update(type(value) for value in values if value is not None)
             given.append((pa.array([cell or None for cell in cells], pa.string()), values))

@@ -96,7 +96,7 @@ class XlsxWriter(Writer):
         self._write_rows(["".join(map(_text, scored_header(table, explain)))])
 
     def write(self, block: Block, predictions: Predictions) -> None:
-        given = zip(*(cells for _, cells in block.chunk.rows), strict=True)
+        given = (tuple(block.texts(column)) for column in range(len(self._table.layout.header)))
         columns = [self._column(column, cells) for column, cells in enumerate(given)]
         ending = _text(predictions.model_version) + _number(predictions.threshold)
         rows = zip(*columns, self._results(block, predictions), strict=True)
