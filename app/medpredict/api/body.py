@@ -5,7 +5,6 @@ The work on a light body is done on the event loop, and that on any other waits 
 
 import asyncio
 import io
-import zlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,7 +13,8 @@ from starlette.requests import ClientDisconnect, Request
 from medpredict.api.middleware import context_of
 from medpredict.api.responses import HttpError
 from medpredict.api.traffic import Checkpoint, TrafficLimiter, Transfer, WorkQueue
-from medpredict.errors import InputError, LimitError
+from medpredict.errors import LimitError
+from medpredict.tables.readers.formats import Unpacked
 from medpredict.task.definition import Task
 
 T = TypeVar("T")
@@ -24,8 +24,6 @@ HAS_ARRIVED = "medpredict.body_has_arrived"  # our server sets this key once it 
 _SMALL_BYTES = 16 << 10
 _MOST_BYTES_TIMES_FEATURES = 1 << 19
 _CODINGS = (b"gzip", b"x-gzip", b"deflate")
-_MAX_MEMBERS = 10_000
-_PIECE_BYTES = 16 << 10  # inflated at a time, because zlib copies whatever follows a member
 
 
 class Body:
@@ -110,27 +108,10 @@ class Body:
     def _inflate(self, body: bytes) -> bytes:
         if not self._is_compressed:
             return body
-        source, inflated = io.BytesIO(body), io.BytesIO()
-        for _ in range(_MAX_MEMBERS):  # gzip allows several, one after another
-            self._inflate_member(source, inflated)
-            if source.tell() == len(body):
-                return inflated.getvalue()
-        raise LimitError(f"The body has over {_MAX_MEMBERS:,} gzip members. Compress it as one.")
-
-    def _inflate_member(self, source: io.BytesIO, inflated: io.BytesIO) -> None:
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # reads both gzip's and zlib's header
-        while not inflater.eof:
-            piece = source.read(_PIECE_BYTES)
-            if not piece:
-                raise InputError("The compressed body is cut short, or has bytes after its end.")
-            try:
-                inflated.write(inflater.decompress(piece, self._limit + 1 - inflated.tell()))
-            except zlib.error:
-                message = "The body, or its end, is not in the Content-Encoding that it declares."
-                raise InputError(message) from None
-            if inflated.tell() > self._limit:
-                raise self._too_long()
-        source.seek(-len(inflater.unused_data), io.SEEK_CUR)
+        try:
+            return Unpacked(io.BytesIO(body), self._limit, is_upload=True).readall()
+        except LimitError:
+            raise self._too_long() from None
 
     def _too_long(self) -> LimitError:
         mebibytes = self._limit / 2**20

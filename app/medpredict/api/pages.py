@@ -137,10 +137,10 @@ def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predic
         query = parse_query(request, ReadQuery)
         options = options_in(query, ReadOptions)
 
-        def work(body: bytes, _: Checkpoint) -> bytes:
+        def work(body: bytes, checkpoint: Checkpoint) -> bytes:
             file = io.BytesIO(read_upload(request, body, query).content)
             sheets = read_file(
-                file, None, options.get("encoding"), settings.max_unpacked_bytes, True
+                file, None, options.get("encoding"), settings.max_unpacked_bytes, True, checkpoint
             )
             return orjson.dumps(outline_of(sheets, predictor.task, options.get("sheet")))
 

@@ -36,7 +36,7 @@ from medpredict.options import ReadOptions
 from medpredict.tables.layout import MOST_COLUMNS
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.reading import Block, Table
-from medpredict.tables.scoring import Totals, Writer, blocks_to_score
+from medpredict.tables.scoring import HIDDEN_ROWS, Totals, Writer, blocks_to_score
 from medpredict.tables.sheet import HEADER_WITHIN, LeftOut, Sheets, usual_length
 from medpredict.tables.writers.csv_writer import CsvWriter
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
@@ -109,6 +109,7 @@ class _ScoringJob:
         self._totals = Totals(predictor.profile)
 
     def run(self, body: bytes, checkpoint: Checkpoint, add: AddAnswers) -> Response:
+        self._checkpoint = checkpoint
         upload = read_upload(self._request, body, self._query)
         limit = self._state.settings.max_reply_bytes
         with self._open(upload) as table, spooled_reply(limit) as out:
@@ -151,14 +152,14 @@ class _ScoringJob:
         others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
         try:
             sheets = read_file(
-                file, options.get("sheet"), options.get("encoding"), limit, is_upload=True
+                file, options.get("sheet"), options.get("encoding"), limit, True, self._checkpoint
             )
             return _closest_tasks(sheets, others)
         except InputError:  # the first refusal is the one to report
             return []
 
     def _table(self, task: Task, upload: Upload) -> Table:
-        limits = self._state.settings.file_limits
+        limits = self._state.settings.file_limits | {"cancelled": self._checkpoint}
         return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
 
     def _write(
@@ -198,6 +199,7 @@ class _ScoringJob:
             "X-Model-Version": self._predictor.version,
             "X-Rows-Scored": str(self._totals.scored),
             "X-Rows-Failed": str(self._totals.failed),
+            "X-Rows-Hidden": str(self._totals.hidden),
             "X-Rows-Left-Out": str(len(table.left_out) - sheets),
             "X-Sheets-Left-Out": str(sheets),
             "Vary": "Accept",
@@ -299,6 +301,7 @@ class Summary:
 
     def as_dict(self) -> dict[str, Any]:
         table, totals = self._table, self._totals
+        self._warnings[f"{HIDDEN_ROWS}."] = totals.hidden
         return {
             **self._heading,
             **{name: getattr(totals, name) for name in ("scored", "positive", "warned", "failed")},

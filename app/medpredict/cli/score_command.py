@@ -26,7 +26,7 @@ from medpredict.model.results import Predictions
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.options import ReadOptions, ScoreOptions, check_options
 from medpredict.tables.reading import Block, Table
-from medpredict.tables.scoring import Totals, Writer, blocks_to_score
+from medpredict.tables.scoring import HIDDEN_ROWS, Totals, Writer, blocks_to_score
 from medpredict.tables.sheet import column_of, describe_left_out
 from medpredict.tables.writers.csv_writer import CsvWriter
 
@@ -165,6 +165,8 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
         f"{table.task.labels[1]}, {totals.warned:,} with warnings, {failed}.",
         *describe_left_out(table.left_out),
     ]
+    if totals.hidden:
+        lines.append(f"{HIDDEN_ROWS}: {totals.hidden:,}.")
     shifts = totals.shifts(table.task)
     lines += [NO_DISTRIBUTION] if shifts is None else [f"Shifted: {s['message']}" for s in shifts]
     encoding, id_column = table.source.encoding or "ascii", table.layout.id_column

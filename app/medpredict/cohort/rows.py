@@ -68,6 +68,7 @@ class RawInput:
             raise InputError("A file's labels must be a column of it.")
         file = io.BytesIO(self.content)
         reading = {"sheet": sheet, "encoding": encoding, **(self.limits or {})}
+        reading["cancelled"] = self.cancelled
         if not wanted.task:
             return PlainTable(wanted, file, **reading)
         return Table(wanted.task, file, columns=wanted.chosen, set_aside=wanted.others, **reading)

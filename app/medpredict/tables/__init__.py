@@ -10,3 +10,4 @@ cohort.
 """
 
 MAX_UNPACKED_BYTES = 128 << 20
+MAX_PARSER_SECONDS = 30  # of processor time, for an upload

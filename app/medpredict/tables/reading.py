@@ -338,8 +338,9 @@ class PlainTable:
         max_values: int | None = None,
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
         is_upload: bool = False,
+        cancelled: threading.Event | None = None,
     ) -> None:
-        sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload)
+        sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload, cancelled)
         self._choice = choice = Choice(sheets, wanted, max_rows)
         self._max_rows, self._max_values = max_rows, max_values
         self._features = len(wanted.task.features) if wanted.task else 1
@@ -427,6 +428,10 @@ class Table(PlainTable):
         self.task = task
         self.refused = Counter[str]()  # how many values so far, by feature
         self.parser = RowParser(task, self.layout.placements, self.layout.marks)
+        self._units = {
+            column: unit or task.features[index].unit or ""
+            for index, (column, unit, _) in self.layout.placements.items()
+        }
 
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
@@ -450,6 +455,7 @@ class Table(PlainTable):
         return {p.column: f for f, p in placements if not features[f].levels}
 
     def _read(self, chunk: Chunk, training: bool) -> Block:
+        chunk.units = self._units
         X, limits = self.parser.parse(chunk)
         # A header or a comment has a value that cannot be read, and an empty row has none.
         is_doubtful = np.logical_or(np.isinf(X).any(axis=1), np.isnan(X).all(axis=1))

@@ -17,6 +17,8 @@ from medpredict.tables.reading import Block, Table
 from medpredict.task.columns import LAST_COLUMNS, RESULT_COLUMNS
 from medpredict.task.definition import Task
 
+HIDDEN_ROWS = "Rows that the sheet hides or filters out were scored too"
+
 _VALUES_COUNTED_AT_ONCE = 200_000
 _MOST_BLOCKS_HELD = 50  # after this many without a good row, they are released to bound memory
 
@@ -28,6 +30,7 @@ class Totals:
     positive: int = 0
     warned: int = 0
     failed: int = 0
+    hidden: int = 0  # of the scored rows
     first_failures: list[Problem] = field(default_factory=list)
     counts: Ints | int = 0  # of the scored values, in the profile's bins
     uncounted: list[Floats] = field(default_factory=list)  # since many rows at once cost less
@@ -44,6 +47,9 @@ class Totals:
         self.positive += int(predictions.positive.sum())
         self.warned += int(predictions.warning_flags.any(axis=1).sum())
         self.failed += len(block.errors)
+        if hidden := block.chunk.hidden_rows:
+            scored = np.delete(block.row_numbers, list(block.errors))
+            self.hidden += sum(number in hidden for number in scored.tolist())
         self.first_failures += islice(_failures(block), MAX_PROBLEMS - len(self.first_failures))
 
     def _count(self) -> None:

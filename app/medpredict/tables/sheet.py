@@ -7,7 +7,7 @@ those. Its stored value is what the file holds, and a scored file gives that bac
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -69,6 +69,8 @@ class Chunk(ABC):
 
     row_numbers: Sequence[int]
     lengths: Ints  # how many cells each row has
+    hidden_rows: Collection[int] = ()  # the numbers of those that a workbook does not show
+    units: Mapping[int, str] = {}  # of the features, by column, once a table has matched them
 
     @abstractmethod
     def texts(self, column: int) -> list[str]: ...

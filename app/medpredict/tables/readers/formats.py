@@ -5,12 +5,12 @@ A gzip file is unpacked as it is read, and its content is then judged in the sam
 
 import io
 import re
-import zipfile
+import threading
 import zlib
 from typing import IO, Any, cast
 
 from medpredict.errors import InputError, LimitError, mention, require_extra
-from medpredict.tables import MAX_UNPACKED_BYTES
+from medpredict.tables import MAX_PARSER_SECONDS, MAX_UNPACKED_BYTES
 from medpredict.tables.readers.plain_text import PEEK, read_json_lines, read_text
 from medpredict.tables.sheet import Sheets
 
@@ -52,6 +52,10 @@ _SIGNATURES = _PACKED | {
     "an SQLite database": rb"SQLite format 3\0",
     "an Access database": rb"\0\x01\0\0Standard (Jet|ACE) DB",
     "a PDF document": rb"%PDF-\d",
+    "a picture": (
+        rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP"
+        rb"|\0\0\0.ftyp(hei|avif|mif1)|.{128}DICM\x02\0"
+    ),
     "an RTF document": rb"\{\\rtf",
     "XML or HTML": _BEFORE_JSON + rb"(?i:<\?xml|<!doctype|<html)",
     "JSON, but not JSON Lines": _BEFORE_JSON + rb'(\[\s*[\[{]|\{\s*")',
@@ -64,6 +68,7 @@ def read_file(
     encoding: str | None,
     max_unpacked: int = MAX_UNPACKED_BYTES,
     is_upload: bool = False,
+    cancelled: threading.Event | None = None,
 ) -> Sheets:
     buffered = io.BufferedReader(cast(Any, file), PEEK)
     kind = _kind(buffered.peek())
@@ -86,10 +91,8 @@ def read_file(
     if kind in (_ZIP, _OFFICE):
         from medpredict.tables.readers.workbook import read_workbook  # slow to import
 
-        content = buffered.read()
-        if other := _other_than_a_workbook(content):
-            raise _refusal(other)
-        return read_workbook(content, sheet, max_unpacked)
+        seconds = MAX_PARSER_SECONDS if is_upload else 0
+        return read_workbook(buffered, sheet, max_unpacked, seconds, cancelled)
     if is_upload:
         raise InputError(
             f"The file is in the {kind} format, which the service does not read. Save it as CSV, "
@@ -123,46 +126,28 @@ def _kind(content: bytes) -> str | None:
     return next(found, None)
 
 
-def _other_than_a_workbook(content: bytes) -> str | None:
-    """What else these containers may hold. The workbook reader reports a damaged one."""
-    if not content.startswith(b"PK"):
-        has_text, has_cells = (
-            x.encode("utf-16-le") in content for x in ("WordDocument", "Workbook")
-        )
-        return "a Word document" if has_text and not has_cells else None
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            folders = {name.partition("/")[0] for name in archive.namelist()}
-    except Exception:  # a damaged archive fails in many ways
-        return None
-    if "word" in folders:
-        return "a Word document"
-    if "ppt" in folders:
-        return "a PowerPoint presentation"
-    return _ZIP if folders.isdisjoint({"xl", "[Content_Types].xml", "content.xml"}) else None
-
-
 def _refusal(kind: str | None) -> InputError:
     advice = "Unpack it first." if kind in _PACKED else "Save the rows as CSV or as a workbook."
     return InputError(f"The file is {kind}. {advice}")
 
 
-_DAMAGED_GZIP = "The gzip file is damaged or cut short. Copy it again."
-_PACKED_AT_ONCE = 1 << 14
+_DAMAGED_GZIP = "The compressed data is damaged or cut short, or has bytes after its end."
+_EITHER_HEADER = zlib.MAX_WBITS | 32
+_PACKED_AT_ONCE = 1 << 14  # because zlib copies whatever follows a member
 _MEMBER_COST = 1 << 10  # bytes, so that a run of empty members also reaches the limit
 _MOST_GROWTH = 100  # real tables shrink to a tenth or so
 
 
 class Unpacked(io.RawIOBase):
-    """The bytes inside a gzip file, unpacked as they are read.
+    """The bytes inside gzip or zlib data, unpacked as they are read.
 
     An upload stops at `limit`. A local file may go on, unless it also grows implausibly.
     """
 
-    def __init__(self, file: io.BufferedReader, limit: int, is_upload: bool) -> None:
+    def __init__(self, file: IO[bytes], limit: int, is_upload: bool) -> None:
         self._file, self._limit = file, limit
         self._growth = 0 if is_upload else _MOST_GROWTH
-        self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        self._member = zlib.decompressobj(_EITHER_HEADER)
         self._waiting = b""
         self._packed = self._unpacked = 0
 
@@ -197,7 +182,7 @@ class Unpacked(io.RawIOBase):
             if not self._waiting:
                 raise InputError(_DAMAGED_GZIP)
         if self._member.eof:
-            self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            self._member = zlib.decompressobj(_EITHER_HEADER)
             self._count(_MEMBER_COST)
         return True
 

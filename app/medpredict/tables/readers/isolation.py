@@ -1,15 +1,17 @@
-"""Run a parser that is written in C in a process of its own, with a ceiling on its memory.
+"""Run a compiled parser in a process of its own, with limits on its memory and its time.
 
-A damaged file can crash such a parser, and a small one can ask it for gigabytes.
+A damaged file can crash such a parser, and a small one can ask it for gigabytes. The process
+imports this module first, so it imports little, to start quickly.
 """
 
-import io
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from typing import IO, Any
@@ -23,16 +25,32 @@ _CONTENT_PER_BYTE = 1000  # columns of flags and blanks pack very well
 _LEAN = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 # It takes the file and the most bytes that its content may have, and raises MemoryError past that.
+# Its InputError reaches the caller. Any other error means that the file is damaged.
 Parser = Callable[[IO[bytes], int], Iterator[Any]]
 
 
-def isolated(parse: Parser, file: io.BufferedReader, kind: str, limit: int) -> Generator[Any]:
-    """What `parse` yields, as it yields it. `kind` names the format in a refusal."""
+def isolated(
+    parse: Parser,
+    file: IO[bytes],
+    kind: str,
+    limit: int,
+    *,
+    grows_with_file: bool = True,
+    seconds: float = 0,
+    cancelled: threading.Event | None = None,
+) -> Generator[Any]:
+    """What `parse` yields, as it yields it. `kind` names the format in a refusal.
+
+    `seconds` are of processor time, so a slow reader of the messages does not use them up.
+    """
     with ExitStack() as stack:
-        source = _on_disk(file, stack)
-        command = [sys.executable, "-P", "-m", __name__, pickle.dumps((parse, limit)).hex()]
+        source = _with_descriptor(file, stack)
+        size = os.fstat(source.fileno()).st_size if grows_with_file else 0
+        budget = max(limit, _CONTENT_PER_BYTE * size)
+        memory = 3 * limit + (128 << 20) + _MEMORY_PER_BYTE * size
+        job = pickle.dumps((parse, budget, memory, seconds))
         child = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", __name__, job.hex()],
             stdin=source,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -40,53 +58,82 @@ def isolated(parse: Parser, file: io.BufferedReader, kind: str, limit: int) -> G
         )
         stack.enter_context(child)
         stack.callback(child.kill)
+        if cancelled:
+            threading.Thread(target=_kill_once_set, args=(child, cancelled), daemon=True).start()
         assert child.stdout
         with suppress(EOFError, pickle.UnpicklingError):  # the status says if the end was early
             while True:
-                yield pickle.load(child.stdout)
-        if child.wait() == _TOO_LARGE:
-            raise LimitError(
-                f"The {kind} file unpacks to far more than its size suggests. Unless it is "
-                "damaged, save it as CSV."
-            )
-        if child.returncode == _NOT_DECODED:
-            message = f"The {kind} file is damaged, or its text needs its encoding named with"
-            raise InputError(message, "encoding", encoding="NAME")
-        if child.returncode:
-            raise InputError(f"The {kind} file is damaged or cut short. Save it again, or as CSV.")
+                message = pickle.load(child.stdout)
+                if isinstance(message, InputError):
+                    raise message
+                yield message
+        status = child.wait()
+
+    if cancelled and cancelled.is_set():
+        from concurrent.futures import CancelledError  # slow to import
+
+        raise CancelledError
+    if status in (_TOO_LARGE, -signal.SIGABRT):  # Rust aborts when it is refused memory
+        raise LimitError(
+            f"The {kind} file unpacks to more than {budget:,} bytes, counting the empty cells "
+            "between used ones. Unless it is damaged, save it as CSV."
+        )
+    if status < 0 and status == -signal.SIGPROF:
+        raise LimitError(
+            f"The {kind} file takes more than {seconds:g} seconds to read. Save it as CSV, or give "
+            "it to the `medpredict` command."
+        )
+    if status == _NOT_DECODED:
+        message = f"The {kind} file is damaged, or its text needs its encoding named with"
+        raise InputError(message, "encoding", encoding="NAME")
+    if status:
+        raise InputError(f"The {kind} file is damaged or cut short. Save it again, or as CSV.")
 
 
-def _on_disk(file: io.BufferedReader, stack: ExitStack) -> IO[bytes]:
+def _kill_once_set(child: subprocess.Popen[bytes], cancelled: threading.Event) -> None:
+    while child.returncode is None:
+        if cancelled.wait(0.1):
+            child.kill()
+            return
+
+
+def _with_descriptor(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     """The parsers jump about in the file, so a pipe or bytes in memory are copied first."""
     with suppress(OSError):
         if file.seekable() and file.fileno() >= 0:
             return file
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    if file.seekable() and hasattr(os, "memfd_create"):  # An upload stays off the disk.
+        copy: IO[bytes] = stack.enter_context(os.fdopen(os.memfd_create("table"), "w+b"))
+    else:
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     shutil.copyfileobj(file, copy)
     copy.flush()
     return copy
 
 
 def _main() -> None:
-    parse, limit = pickle.loads(bytes.fromhex(sys.argv[1]))
+    parse, budget, memory, seconds = pickle.loads(bytes.fromhex(sys.argv[1]))
     file = sys.stdin.buffer
-    size = file.seek(0, os.SEEK_END)
     file.seek(0)
     # A parser may print, so its standard output is moved out of the way of the messages.
     out = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal ends the process.
     if sys.platform == "linux":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold patients' values
-        ceiling = 3 * limit + (128 << 20) + _MEMORY_PER_BYTE * size
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        if soft == resource.RLIM_INFINITY or soft > ceiling:
-            resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
+        if soft == resource.RLIM_INFINITY or soft > memory:
+            resource.setrlimit(resource.RLIMIT_DATA, (memory, hard))
     try:
-        for message in parse(file, max(limit, _CONTENT_PER_BYTE * size)):
+        for message in parse(file, budget):
             pickle.dump(message, out, pickle.HIGHEST_PROTOCOL)
             out.flush()
+    except InputError as error:
+        pickle.dump(error, out)
+        out.flush()
     except MemoryError:
         sys.exit(_TOO_LARGE)
     except UnicodeError:

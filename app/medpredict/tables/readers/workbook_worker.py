@@ -1,29 +1,27 @@
-"""The process that turns a workbook into rows of values. It imports little, to start quickly.
-
-It reads one marshalled (workbook, sheet name or None, size limit). It writes messages of (sheet
-name, why it is not read, some rows, how their numbers are shown), at least one for each sheet.
-If it refuses the file, the last message is the reason alone.
+"""Turn a workbook into columns of values. It runs in isolation, so it imports little.
 
 Calamine gives the saved values. The markup of each format is read here, for what those leave out.
 """
 
-import datetime
 import io
-import marshal
+import pickle
 import posixpath
 import re
 import struct
-import sys
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from itertools import chain, islice, product, repeat
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from xml.etree import ElementTree
+
+from medpredict.errors import InputError
 
 Position = tuple[int, int]  # the row and the column, from 0
 
-UNREADABLE, TOO_LARGE = 3, 4
+PERCENT, _DATE = "%", "date"  # kinds of number format. One that pads digits is known by its code.
+_BUILT_IN_FORMATS = {9: PERCENT, 10: PERCENT} | dict.fromkeys((14, 15, 16, 17, 22), _DATE)
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
 
 _UNKNOWN_FORMULA = "=(formula)"
 _MOST_CELLS_SPANNED = 1 << 21
@@ -33,11 +31,15 @@ _CELLS_AT_ONCE = 20_000
 _MERGED = "(merged with the cell to its left)"
 
 
-class RefusedWorkbookError(Exception):
-    """The file cannot be read, for a reason that the user can be told."""
+class Piece(NamedTuple):
+    """Some rows of a sheet."""
+
+    row_numbers: range
+    columns: list[tuple[Any, ...]]
+    formats: dict[int, list[tuple[int, str]]]  # by column: a row's index here, and its format
+    hidden_rows: set[int]
 
 
-@dataclass
 class Markup:
     """What a sheet's markup says and its saved values do not: formulas, merges and number formats.
 
@@ -45,10 +47,20 @@ class Markup:
     empty text. Each format has its own sign that a file came from such a program.
     """
 
-    valueless: dict[Position, str] = field(default_factory=dict)  # each one's formula or error
-    formats: dict[Position, str] = field(default_factory=dict)  # those that pad or label digits
-    merged: list[tuple[Position, Position]] = field(default_factory=list)  # first and last cell
-    _spanned: int = 0
+    def __init__(self, is_from_1904: bool = False) -> None:
+        self.replaced: dict[Position, Any] = {}  # an uncalculated formula, an error or an old date
+        self.formats: dict[int, dict[int, str]] = {}  # by row and column
+        self.merged: set[tuple[Position, Position]] = set()  # first and last cell
+        self.hidden_rows: set[int] = set()  # numbered from 1
+        self._day_zero = datetime(1904, 1, 1) if is_from_1904 else datetime(1899, 12, 30)
+        self._spanned = 0
+
+    def add_format(self, at: Position, code: str, number: float = 1) -> None:
+        if code != _DATE:
+            self.formats.setdefault(at[0], {})[at[1]] = code
+        elif -693_593 < number < 1:  # Back to the year 1. Calamine would give only the time of day.
+            moment = self._day_zero + timedelta(milliseconds=round(number * 86_400_000))
+            self.replaced.setdefault(at, moment if number % 1 else moment.date())
 
     def span(self, first: Position, last: Position) -> Iterator[Position]:
         """The cells of a range. A few bytes can name billions, so their total is limited."""
@@ -59,42 +71,25 @@ class Markup:
         return product(rows, columns)
 
 
-def messages(stream: IO[bytes]) -> Iterator[Any]:
-    """The messages, for the parent process. It stops at one that is cut short."""
-    while size := int.from_bytes(stream.read(8)):
-        message = stream.read(size)
-        if len(message) < size:
-            return
-        yield marshal.loads(message)
-
-
-def _unpack() -> int:
-    data, wanted, budget = marshal.loads(sys.stdin.buffer.read())
-    if sys.platform == "linux":
-        import resource
-
-        ceiling = 3 * budget + (64 << 20)
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        if soft == resource.RLIM_INFINITY or soft > ceiling:
-            resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
-
+def parse(wanted: str | None, file: IO[bytes], budget: int) -> Iterator[Any]:
+    """Messages of a sheet's name, why it is not read, and a piece. Each sheet has at least one."""
+    data = file.read(budget + 1)
+    if len(data) > budget:
+        raise MemoryError
     try:
-        for content in _sheet_messages(data, wanted, budget):
-            message = marshal.dumps(content, 2)
-            budget -= len(message)
+        for message in _messages(data, wanted, budget):
+            budget -= len(pickle.dumps(message))  # One long text may be used in many cells.
             if budget < 0:
-                return TOO_LARGE
-            _send(message)
-    except RefusedWorkbookError as error:
-        _send(marshal.dumps(str(error)))
-    return 0
+                raise MemoryError
+            yield message
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Even a UnicodeError is damage: there is no encoding to choose.
+        is_too_large = re.search("limit|exceeds", str(error))
+        raise (MemoryError if is_too_large else ValueError) from error
 
 
-def _send(message: bytes) -> None:
-    sys.stdout.buffer.write(len(message).to_bytes(8) + message)
-
-
-def _sheet_messages(data: bytes, wanted: str | None, budget: int) -> Iterator[tuple[Any, ...]]:
+def _messages(data: bytes, wanted: str | None, budget: int) -> Iterator[Any]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     markup_of = _open_markup(data, budget)
@@ -107,104 +102,123 @@ def _sheet_messages(data: bytes, wanted: str | None, budget: int) -> Iterator[tu
             why_unread = "It is not a worksheet."
         elif about.visible != SheetVisibleEnum.Visible and wanted is None:
             why_unread = "It is hidden."
-        yield name, why_unread, [], {}
-        if why_unread:
-            continue
-        sheet_markup = markup_of(name)
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-        rows = _rows(sheet, sheet_markup)
-        while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // max(sheet.width, 8))):
-            shown = {number: formats for number, _, formats in batch if formats}
-            yield name, "", [(number, cells) for number, cells, _ in batch], shown
-        del sheet, rows  # free this sheet before the next one is loaded
+        yield name, why_unread, None
+        if not why_unread:
+            markup = markup_of(name)
+            for piece in _pieces(workbook.get_sheet_by_name(name, load_merged_cells=False), markup):
+                yield name, "", piece
 
 
 def _open_markup(data: bytes, budget: int) -> Callable[[str], Markup]:
     """Check the file and tell its format. The result gives the markup of a sheet by its name."""
     if not data.startswith(b"PK"):
-        if len(data) > budget:
-            raise MemoryError
         return XlsMarkup(data).read
 
     archive = zipfile.ZipFile(io.BytesIO(data))
+    parts = {_part_name(name): name for name in archive.namelist()}
+    for folder, kind in (("word/", "a Word document"), ("ppt/", "a PowerPoint presentation")):
+        if any(name.startswith(folder) for name in parts):
+            raise _not_a_workbook(kind)
+    books = [name for name in parts if re.fullmatch(r"([^/]+/)?workbook\d*\.(xml|bin)", name)]
+    if not books and "content.xml" not in parts:
+        raise InputError("The file is a zip archive, but not a workbook. Unpack it first.")
     if sum(member.file_size for member in archive.infolist()) > budget:
         raise MemoryError
     if any(member.flag_bits & _ENCRYPTED for member in archive.infolist()):
-        raise RefusedWorkbookError("The file is a zip archive with a password. Unpack it first.")
+        raise _password_error()
     if archive.testzip():  # this also shows that no part is larger than it claims
         raise zipfile.BadZipFile
-    parts = archive.namelist()
-    if "xl/workbook.xml" in parts:
-        return XlsxMarkup(archive).read
-    if "META-INF/manifest.xml" in parts:
+    if not books:
         return OdsMarkup(archive).read
-    if "xl/workbook.bin" in parts:
-        raise RefusedWorkbookError("An .xlsb workbook is not read here. Save it as .xlsx.")
-    raise RefusedWorkbookError(
-        "The file is a zip archive, but not a workbook. Unpack it, or save the table as CSV."
-    )
+    if books[0].endswith(".bin"):
+        raise InputError("An .xlsb workbook is not read here. Save it as .xlsx.")
+    return XlsxMarkup(archive, parts, books[0]).read
 
 
-def _rows(sheet: Any, markup: Markup) -> Iterator[tuple[int, list[Any], dict[int, str]]]:
-    """Each row's number, its cells, and how its formats show some of them."""
-    corners = [*filter(None, (sheet.start, sheet.end)), *markup.valueless]
+def _part_name(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/")).lstrip("/").lower()
+
+
+def _not_a_workbook(kind: str) -> InputError:
+    return InputError(f"The file is {kind}. Save the rows as CSV or as .xlsx.")
+
+
+def _password_error() -> InputError:
+    return InputError("The workbook has a password. Save a copy without one.")
+
+
+def _pieces(sheet: Any, markup: Markup) -> Iterator[Piece]:
+    corners = [*filter(None, (sheet.start, sheet.end)), *markup.replaced]
     if not corners:
         return
     left, right = min(c for _, c in corners), max(c for _, c in corners)
+    rows = islice(_rows(sheet, markup, left, right), max(corners)[0] + 1)
+    top = 0
+    while batch := list(islice(rows, 1 + _CELLS_AT_ONCE // max(right - left, 8))):
+        formats: dict[int, list[tuple[int, str]]] = {}
+        for at in range(len(batch)):
+            for column, code in markup.formats.get(top + at, {}).items():
+                formats.setdefault(column - left, []).append((at, code))
+        numbers = range(top + 1, top + 1 + len(batch))
+        columns = list(zip(*batch, strict=True))
+        yield Piece(numbers, columns, formats, markup.hidden_rows.intersection(numbers))
+        top += len(batch)
+
+
+def _rows(sheet: Any, markup: Markup, left: int, right: int) -> Iterator[list[Any]]:
+    """The cells of each row between these columns, without end."""
     indent = sheet.start[1] - left if sheet.start else 0
-    marked = {row for row, _ in chain(markup.valueless, markup.formats)}
+    marked = {row for row, _ in markup.replaced}
     merges = sorted(markup.merged, reverse=True)
-    open_merges: list[tuple[int, range, Any]] = []  # the last row, the columns and the value
+    # By their first column, so those that overlap cannot pile up: last row, last column and value.
+    open_merges: dict[int, tuple[int, int, Any]] = {}
 
     saved = sheet.iter_rows(preserve_errors=True) if sheet.start else ()
-    for row, values in zip(range(max(corners)[0] + 1), chain(saved, repeat(())), strict=False):
-        cells: list[Any] = [""] * indent + list(map(_marshallable, values))
-        cells += [""] * (right + 1 - left - len(cells))
-        shown = {}
+    for row, values in enumerate(chain(saved, repeat(()))):
+        cells = [None] * indent + list(map(_value, values))
+        cells += [None] * (right + 1 - left - len(cells))
         if row in marked:
-            for at in range(len(cells)):
-                cells[at] = markup.valueless.get((row, at + left), cells[at])
-                code = markup.formats.get((row, at + left))
-                if code and (digits := str(cells[at]).removesuffix(".0")).isdecimal():
-                    shown[at] = _as_shown(digits, code)
+            cells = [markup.replaced.get((row, at), cell) for at, cell in enumerate(cells, left)]
 
         while merges and merges[-1][0][0] <= row:
             (_, first), (last_row, last) = merges.pop()
             if left <= first <= min(last, right):
-                columns = range(first - left, min(last, right) + 1 - left)
-                open_merges.append((last_row, columns, cells[first - left]))
-        open_merges = [merge for merge in open_merges if merge[0] >= row]
-        for _, columns, value in open_merges:
+                open_merges[first - left] = last_row, min(last, right) - left, cells[first - left]
+        open_merges = {first: merge for first, merge in open_merges.items() if merge[0] >= row}
+        for first, (_, last, value) in open_merges.items():
             # A value holds for each row that it spans, but one number cannot be two measurements.
-            is_measurement = not isinstance(value, str) or value[:1] in tuple("0123456789=#")
-            cells[columns[0]] = value
-            for at in columns[1:]:
-                cells[at] = _MERGED if is_measurement else ""
-        yield row + 1, cells, shown
+            is_measurement = value is not None and str(value)[0] in "0123456789=#-"
+            filler = _MERGED if is_measurement else None
+            cells[first : last + 1] = [value] + [filler] * (last - first)
+        yield cells
 
 
-def _marshallable(cell: Any) -> Any:
-    """The cell in a form that can be marshalled. A date or a time is its type and its ISO text."""
-    if isinstance(cell, float | str | int):
-        return cell
-    if isinstance(cell, datetime.timedelta):
-        return "timedelta", cell.total_seconds()
-    if isinstance(cell, datetime.date | datetime.time):
-        return type(cell).__name__, cell.isoformat()
-    return cell.value or "#ERROR!"  # such as #DIV/0!, which must not pass for an empty cell
+def _value(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return cell or None
+    if type(cell).__name__ == "CellError":  # such as #DIV/0!, which must not pass for an empty cell
+        return cell.value or "#ERROR!"
+    return cell
 
 
-def _password_error() -> RefusedWorkbookError:
-    return RefusedWorkbookError("The workbook has a password. Save a copy without one.")
+def _styles(keys: list[int], codes: dict[int, str]) -> dict[int, str]:
+    """The kind of format of each style that has one, from its key and the workbook's own codes."""
+    kinds = _BUILT_IN_FORMATS | {key: _format_kind(code) for key, code in codes.items()}
+    return {style: kind for style, key in enumerate(keys) if (kind := kinds.get(key))}
 
 
-def _digit_format(code: str) -> str | None:
-    """The format of positive numbers, if it shows a whole number with leading zeros or text."""
-    code = code.partition(";")[0]
-    return code if "0" in code and code != "0" and not _FORMAT_PART.sub("", code) else None
+def _format_kind(code: str) -> str:
+    code = code.partition(";")[0]  # that of positive numbers
+    symbols = _LITERAL.sub("", code).lower()
+    if "%" in symbols:
+        return PERCENT
+    if "d" in symbols or "y" in symbols:
+        return _DATE
+    is_padded_or_prefixed = "00" in code or (code.endswith("0") and code != "0")
+    return code if is_padded_or_prefixed and not _FORMAT_PART.sub("", code) else ""
 
 
-def _as_shown(digits: str, code: str) -> str:
+def as_shown(digits: str, code: str) -> str:
     """A whole number in a format such as 00000 or "P-"000. Its digits fill in from the right."""
     parts = _FORMAT_PART.findall(code)
     places = [at for at, part in enumerate(parts) if part in ("0", "#")]
@@ -216,28 +230,30 @@ def _as_shown(digits: str, code: str) -> str:
 
 
 _FORMULA_OR_MERGE = re.compile(rb"<(?:\w+:)?(?:f[ />]|mergeCell )")
+_TRUE = "1", "true"
 _ZERO = re.compile(r"-?0(\.0*)?")
 
 
 class XlsxMarkup:
     """The markup of an .xlsx workbook."""
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        book = self._xml("xl/workbook.xml")
-        targets = {
-            r.get("Id"): r.get("Target", "") for r in self._xml("xl/_rels/workbook.xml.rels")
-        }
-        self._parts = {}
+    def __init__(self, archive: zipfile.ZipFile, parts: dict[str, str], main: str) -> None:
+        self._archive, self._parts = archive, parts
+        folder, name = posixpath.split(main)
+        book = self._xml(main)
+        self._sheets, targets = {}, {}
+        for link in self._xml(f"{folder}/_rels/{name}.rels"):
+            targets[link.get("Id")] = posixpath.join(folder, link.get("Target", ""))
         for sheet in book.iterfind("{*}sheets/{*}sheet"):
-            [link] = [value for key, value in sheet.items() if key.endswith("}id")]
-            self._parts[sheet.get("name")] = posixpath.join("/xl", targets[link]).lstrip("/")
+            [key] = [value for key, value in sheet.items() if key.endswith("}id")]
+            self._sheets[sheet.get("name")] = targets.get(key, "")
         self._was_calculated = all(map(_xlsx_was_calculated, book.iterfind("{*}calcPr")))
-        self._formats = self._digit_formats() if "xl/styles.xml" in archive.namelist() else {}
+        self._is_from_1904 = any(x.get("date1904") in _TRUE for x in book.iterfind("{*}workbookPr"))
+        self._formats = self._read_styles(_part_name(f"{folder}/styles.xml"))
 
     def read(self, sheet: str) -> Markup:
-        found, part = Markup(), self._parts[sheet]
-        if not self._formats and not _FORMULA_OR_MERGE.search(self._archive.read(part)):
+        found, part = Markup(self._is_from_1904), self._parts[_part_name(self._sheets[sheet])]
+        if self._is_plain(self._archive.read(part)):
             return found
         row = -1
         with self._archive.open(part) as file:
@@ -245,10 +261,21 @@ class XlsxMarkup:
                 if element.tag.endswith("}row"):
                     row = int(element.get("r", row + 2)) - 1
                     self._read_row(element, row, found)
+                    if element.get("hidden") in _TRUE:
+                        found.hidden_rows.add(row + 1)
                     element.clear()
                 elif element.tag.endswith("}mergeCell"):
-                    found.merged.append(_xlsx_corners(element))
+                    found.merged.add(_xlsx_corners(element))
+                    element.clear()
         return found
+
+    def _is_plain(self, text: bytes) -> bool:
+        """Whether a sheet has nothing to find. Searching it is far quicker than parsing it."""
+        dates = "|".join(style for style, code in self._formats.items() if code == _DATE)
+        others = "|".join(style for style, code in self._formats.items() if code != _DATE)
+        styled = rf' s="(?:(?:{others})"|(?:{dates})"[^>]*>\s*<(?:\w+:)?v>[-0])'
+        signs = _FORMULA_OR_MERGE, rb' hidden="[1t]', styled.encode()
+        return not any(re.search(sign, text) for sign in signs)
 
     def _read_row(self, element: ElementTree.Element, row: int, found: Markup) -> None:
         space = element.tag.removesuffix("row")
@@ -259,7 +286,7 @@ class XlsxMarkup:
             else:
                 after += 1
             formula, code = cell.find(f"{space}f"), self._formats.get(cell.get("s", ""))
-            if formula is None and code is None and not found.valueless:
+            if formula is None and code is None and not found.replaced:
                 continue
             at = row, _xlsx_position(address)[1] + after
             if formula is not None:
@@ -267,11 +294,11 @@ class XlsxMarkup:
                 is_array = formula.get("t") in ("array", "dataTable") and "ref" in formula.attrib
                 cells = found.span(*_xlsx_corners(formula)) if is_array else [at]
                 text = f"={formula.text}" if formula.text else _UNKNOWN_FORMULA
-                found.valueless.update(dict.fromkeys(cells, text))
-            if at in found.valueless and self._has_value(cell, space):
-                del found.valueless[at]
-            if code:
-                found.formats[at] = code
+                found.replaced.update(dict.fromkeys(cells, text))
+            if at in found.replaced and self._has_value(cell, space):
+                del found.replaced[at]
+            if code and cell.get("t", "n") == "n" and (number := cell.findtext(f"{space}v")):
+                found.add_format(at, code, float(number))
 
     def _has_value(self, cell: ElementTree.Element, space: str) -> bool:
         value, kind = cell.findtext(f"{space}v"), cell.get("t")
@@ -279,26 +306,24 @@ class XlsxMarkup:
             return value == "" and kind == "str" and self._was_calculated
         return self._was_calculated or kind == "s" or not _ZERO.fullmatch(value)
 
-    def _digit_formats(self) -> dict[str, str]:
-        """The format of each style that shows a whole number with leading zeros or with text."""
-        styles = self._xml("xl/styles.xml")
+    def _read_styles(self, part: str) -> dict[str, str]:
+        if part not in self._parts:
+            return {}
+        styles = self._xml(part)
         codes = {
-            each.get("numFmtId"): _digit_format(each.get("formatCode", ""))
+            int(each.get("numFmtId", 0)): each.get("formatCode", "")
             for each in styles.iterfind("{*}numFmts/{*}numFmt")
         }
-        formats = {}
-        for number, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
-            if code := codes.get(style.get("numFmtId")):
-                formats[str(number)] = code
-        return formats
+        keys = [int(each.get("numFmtId", 0)) for each in styles.iterfind("{*}cellXfs/{*}xf")]
+        return {str(style): kind for style, kind in _styles(keys, codes).items()}
 
     def _xml(self, part: str) -> ElementTree.Element:
-        return ElementTree.fromstring(self._archive.read(part))
+        return ElementTree.fromstring(self._archive.read(self._parts[_part_name(part)]))
 
 
 def _xlsx_was_calculated(settings: ElementTree.Element) -> bool:
     """Whether these calculation settings mean that each formula was calculated before saving."""
-    is_put_off = settings.get("fullCalcOnLoad") in ("1", "true")
+    is_put_off = settings.get("fullCalcOnLoad") in _TRUE
     is_unfinished = settings.get("calcCompleted") in ("0", "false")
     is_manual = settings.get("calcMode") == "manual"
     is_skipped = is_manual and settings.get("calcOnSave") in ("0", "false")
@@ -319,8 +344,9 @@ def _xlsx_position(address: str) -> Position:
 
 
 _BOF, _EOF, _FILE_PASS, _BOUND_SHEET, _RECALC_ID = 0x809, 0x0A, 0x2F, 0x85, 0x1C1
-_FORMAT, _XF, _UNCALCED, _MERGE_CELLS = 0x41E, 0xE0, 0x5E, 0xE5
+_FORMAT, _XF, _UNCALCED, _MERGE_CELLS, _ROW, _DATE_1904 = 0x41E, 0xE0, 0x5E, 0xE5, 0x208, 0x22
 _FORMULA, _NUMBER, _RK, _MUL_RK = 0x06, 0x203, 0x27E, 0xBD
+_HIDDEN, _CALCULATE_ON_LOAD = 0x20, 0x02  # flags of a row and of a formula
 _EMPTY_TEXT = (3, b"\xff\xff")  # the first byte and the last two of a formula's value
 
 
@@ -333,14 +359,14 @@ class XlsMarkup:
         with olefile.OleFileIO(io.BytesIO(data)) as file:
             if file.exists("EncryptedPackage"):
                 raise _password_error()
+            if file.exists("WordDocument"):
+                raise _not_a_workbook("a Word document")
             if not file.exists("Workbook"):
-                raise RefusedWorkbookError(
-                    "The file is an Office document, but not a workbook of Excel 97 or later. "
-                    "Save the table as .xlsx or CSV."
-                )
+                raise _not_a_workbook("an Office document, but not a workbook of Excel 97 or later")
             self._stream: bytes = file.openstream("Workbook").read()
         self._starts: dict[str, int] = {}
         self._was_calculated = False  # a program that calculates records its own version
+        self._is_from_1904 = False
         codes, styles = {}, []
         for kind, body in self._records(0):
             if kind == _FILE_PASS:
@@ -349,30 +375,33 @@ class XlsMarkup:
                 self._starts[_xls_string(body[7:], body[6])] = _xls_integer(body[:4])
             elif kind == _RECALC_ID:
                 self._was_calculated = any(body[4:])
+            elif kind == _DATE_1904:
+                self._is_from_1904 = any(body)
             elif kind == _FORMAT:
-                codes[_xls_integer(body[:2])] = _digit_format(
-                    _xls_string(body[4:], _xls_integer(body[2:4]))
-                )
+                codes[_xls_integer(body[:2])] = _xls_string(body[4:], _xls_integer(body[2:4]))
             elif kind == _XF:
                 styles.append(_xls_integer(body[2:4]))
-        self._formats = {at: code for at, key in enumerate(styles) if (code := codes.get(key))}
+        self._formats = _styles(styles, codes)
 
     def read(self, sheet: str) -> Markup:
-        found, was_calculated = Markup(), self._was_calculated
+        found, was_calculated = Markup(self._is_from_1904), self._was_calculated
+        is_stale = False
         for kind, body in self._records(self._starts[sheet]):
             if kind == _UNCALCED:
-                was_calculated = False
+                is_stale, was_calculated = True, False
+            elif kind == _ROW and body[12] & _HIDDEN:
+                found.hidden_rows.add(_xls_integer(body[:2]) + 1)
             elif kind == _MERGE_CELLS:
                 for top, bottom, left, right in struct.iter_unpack("<4H", body[2:]):
-                    found.merged.append(((top, left), (bottom, right)))
-            elif kind == _FORMULA and not was_calculated and _is_xls_placeholder(body[6:14]):
-                found.valueless[struct.unpack_from("<2H", body)] = _UNKNOWN_FORMULA
-            elif kind in (_FORMULA, _NUMBER, _RK, _MUL_RK) and self._formats:
+                    found.merged.add(((top, left), (bottom, right)))
+            elif kind == _FORMULA and not was_calculated and _is_xls_placeholder(body, is_stale):
+                found.replaced[struct.unpack_from("<2H", body)] = _UNKNOWN_FORMULA
+            elif kind in (_FORMULA, _NUMBER, _RK, _MUL_RK):
                 row, first = struct.unpack_from("<2H", body)
                 offsets = range(4, len(body) - 2, 6) if kind == _MUL_RK else [4]
                 for column, offset in enumerate(offsets, first):
                     if code := self._formats.get(_xls_integer(body[offset : offset + 2])):
-                        found.formats[row, column] = code
+                        found.add_format((row, column), code, _xls_number(kind, body, offset + 2))
         return found
 
     def _records(self, at: int) -> Iterator[tuple[int, bytes]]:
@@ -387,8 +416,22 @@ class XlsMarkup:
             at += 4 + size
 
 
-def _is_xls_placeholder(value: bytes) -> bool:
-    return not any(value) or (value[0], value[6:]) == _EMPTY_TEXT
+def _is_xls_placeholder(formula: bytes, is_stale: bool) -> bool:
+    """Excel 97 records no version either. But unlike a mere writer, it does not flag its zeros."""
+    value, flags = formula[6:14], formula[14]
+    if any(value):
+        return (value[0], value[6:]) == _EMPTY_TEXT
+    return is_stale or bool(flags & _CALCULATE_ON_LOAD)
+
+
+def _xls_number(kind: int, body: bytes, at: int) -> float:
+    """An RK number is an integer or the top of a double. Its low bits say which, and its scale."""
+    if kind in (_FORMULA, _NUMBER):
+        return float(*struct.unpack_from("<d", body, at))
+    [bits] = struct.unpack_from("<i", body, at)
+    [double] = struct.unpack("<d", struct.pack("<2i", 0, bits & ~3))
+    number = float(bits >> 2 if bits & 2 else double)
+    return number / 100 if bits & 1 else number
 
 
 def _xls_integer(data: bytes) -> int:
@@ -423,6 +466,9 @@ class OdsMarkup:
                 if element.tag == f"{_TABLE}table-row":
                     rows = _ods_count(element, "rows-repeated")
                     self._read_row(element, row, row + rows - 1, found)
+                    is_hidden = element.get(f"{_TABLE}visibility", "visible") != "visible"
+                    if is_hidden and any(element.itertext()):
+                        found.hidden_rows.update(range(row + 1, row + 1 + rows))
                     row += rows
                     element.clear()
                 elif element.tag == f"{_TABLE}table":
@@ -444,23 +490,28 @@ class OdsMarkup:
     ) -> None:
         """One element stands for all the equal cells from `first` to `last`."""
         if (corner := _ods_corner(cell, first, "")) != first:
-            found.merged.append((first, corner))
+            found.merged.add((first, corner))
         if f"{_TABLE}formula" in cell.attrib:
             # An array formula is written in its first cell only.
             corner = max(last, _ods_corner(cell, first, "matrix-"))
-            found.valueless.update(dict.fromkeys(found.span(first, corner), _UNKNOWN_FORMULA))
+            found.replaced.update(dict.fromkeys(found.span(first, corner), _UNKNOWN_FORMULA))
 
         paragraph = cell.find(_PARAGRAPH)
         text = "" if paragraph is None else "".join(paragraph.itertext())
         number = cell.get(f"{_OFFICE}value")
         if _ERROR_VALUE.fullmatch(text):  # some programs save an error with the value 0
-            found.valueless.update(dict.fromkeys(found.span(first, last), text))
-        elif first in found.valueless and self._has_value(cell, text):
+            found.replaced.update(dict.fromkeys(found.span(first, last), text))
+        elif first in found.replaced and self._has_value(cell, text):
             for at in found.span(first, last):
-                found.valueless.pop(at, None)
-        if number and _PADDED_OR_LABELLED.fullmatch(text):
+                found.replaced.pop(at, None)
+        if cell.get(f"{_OFFICE}value-type") == "percentage":
+            code = PERCENT
+        elif number and _PADDED_OR_LABELLED.fullmatch(text):
             code = "".join("0" if each.isdecimal() else f"\\{each}" for each in text)
-            found.formats.update(dict.fromkeys(found.span(first, last), code))
+        else:
+            return
+        for at in found.span(first, last):
+            found.add_format(at, code)
 
     def _has_value(self, cell: ElementTree.Element, text: str) -> bool:
         if self._was_calculated:
@@ -480,13 +531,3 @@ def _ods_corner(cell: ElementTree.Element, first: Position, kind: str) -> Positi
         _ods_count(cell, f"{kind}columns-spanned"),
     )
     return first[0] + rows - 1, first[1] + columns - 1
-
-
-if __name__ == "__main__":
-    try:
-        status = _unpack()
-    except BaseException as error:  # a panic in the parser is not an Exception
-        status = (
-            TOO_LARGE if isinstance(error, MemoryError) or "limit" in str(error) else UNREADABLE
-        )
-    sys.exit(status)
