@@ -10,7 +10,17 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from scripts.bench import algorithms, brought, commands, extras, library, scaling, serving, training
+from scripts.bench import (
+    algorithms,
+    brought,
+    commands,
+    extras,
+    library,
+    ordinary,
+    scaling,
+    serving,
+    training,
+)
 from scripts.bench.measure import WORK_CORE
 from scripts.bench.workloads import save_peer_models
 
@@ -25,6 +35,8 @@ GROUPS = {
     "logistic-fit": algorithms.logistic_fit,
     "python": library.predict,
     "score": commands.score,
+    "ordinary": ordinary.score,
+    "ordinary-frames": ordinary.predict,
     "evaluate": commands.evaluate,
     "censored": training.censored,
     "train": training.train,

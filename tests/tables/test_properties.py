@@ -1,13 +1,16 @@
 import csv
+import io
+import re
 
+import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from medpredict.bundled.simulate import simulate
 from medpredict.tables import sheet, values
 from medpredict.tables.readers import plain_text
-from tests.helpers import DIABETES, HEADER, LINE, ROW, as_csv, listed, read_all
+from tests.helpers import DIABETES, HEADER, LINE, ROW, as_csv, from_csv, listed, read_all
 
 
 @settings(max_examples=300)
@@ -61,19 +64,52 @@ def test_every_row_is_scored_failed_or_left_out_exactly_once(lines):
     assert len(good) + len(errors) == len(cells)
 
 
-@settings(max_examples=200)
-@given(st.lists(st.sampled_from(LINES), max_size=12), st.sampled_from([",.", ";,", "\t."]))
-def test_the_quick_way_through_plain_lines_changes_nothing(lines, dialect):
+QUOTED = [f'"a, ""b""",{LINE}', f'"",{LINE}', f'"=1",{LINE}', f'"a\nb",{LINE}', f'a,"4"{LINE[1:]}']
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(LINES + QUOTED), max_size=12), st.sampled_from([",.", ";,", "\t."]))
+def test_reading_by_column_agrees_with_the_csv_module_and_the_rule_for_one_cell(lines, dialect):
     text = "\n".join([f"id,{HEADER}", *[f"a,{LINE}"] * 8, *lines])
     text = text.translate(str.maketrans(",.", dialect))
 
-    def read(quick):
+    def read(by_column):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(plain_text, "_READ_AT_ONCE", 30)
+            for name in ("_READ_AT_ONCE", "_TOP_CHARACTERS", "_CHUNK_CHARACTERS"):
+                patch.setattr(plain_text, name, 150)
             patch.setattr(sheet, "HEAD_ROWS", 3)
-            if not quick:
-                for module in (plain_text, values):
-                    patch.setattr(module, "read_simple_numbers", lambda *_: None)
+            if not by_column:
+                patch.setattr(plain_text._Lines, "split", lambda *_: None)
+                patch.setattr(sheet, "simple_numbers", lambda _, ends, *__: ends * 0 + np.inf)
             return read_all(text)
 
-    assert read(quick=True) == read(quick=False)
+    assert read(by_column=True) == read(by_column=False)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.text('ab1 ,"é' + "x" * 3, max_size=20), min_size=1, max_size=4),
+        min_size=1,
+        max_size=9,
+    )
+)
+def test_a_chunks_columns_are_those_that_were_written(rows):
+    content = io.BufferedReader(io.BytesIO(as_csv([["a", "b"], *rows]).encode()))
+    [chunk] = next(plain_text.read_text(content, "utf-8"))[0].chunks
+    assume(isinstance(chunk, plain_text._Lines))
+    for column in range(5):
+        expected = [row[column] if column < len(row) else "" for row in [["a", "b"], *rows]]
+        texts, which = chunk.distinct(column)
+        assert chunk.texts(column) == [texts[at] for at in which] == expected
+
+
+@settings(max_examples=200)
+@given(st.lists(st.text('=+-@1. \t,"a', max_size=5), min_size=1, max_size=6), st.booleans())
+def test_a_note_comes_back_unchanged_unless_a_spreadsheet_would_run_it(client, notes, quote_all):
+    rows = [[*DIABETES.names, "note"], *([*LINE.split(","), note] for note in notes)]
+    content = as_csv(rows, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
+    reply = client.post("/predict/diabetes/file?column=insulin=insulin", content=content)
+    for note, row in zip(notes, from_csv(reply.text), strict=True):
+        is_formula = re.match(r"\s*[=+@-].|\t", note, re.DOTALL) and not values.is_number(note)
+        assert row["note"] == ("'" + note if is_formula else note)

@@ -1,5 +1,7 @@
 """Code pages, names with signs and marks, and values as clinics write them."""
 
+import json
+
 import pytest
 
 from medpredict import InputError, save
@@ -9,6 +11,7 @@ from tests.evaluation.cohorts import MODEL, TASK
 from tests.helpers import (
     HEADER,
     LINE,
+    PATIENT,
     as_csv,
     as_workbook,
     command,
@@ -135,3 +138,13 @@ def test_a_value_under_a_limit_is_no_diagnosis(client, header, level):
     rows = from_csv(client.post("/predict/diabetes/file", content=text).content.decode("utf-8-sig"))
     assert ["under a limit" in row["error"] for row in rows] == [1, 1, 0, 0, 0]
     assert [row["probability"] == "1.0" for row in rows] == [0, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("note", "words"),
+    [("[" * 300 + "]" * 300, "over 200 deep"), (f"[{'[],' * 1000}[]]", "1,000 lists")],
+)
+def test_json_lines_that_nest_too_much_are_refused_with_the_limit(client, note, words):
+    line = json.dumps(PATIENT | {"note": "NOTE"}).replace('"NOTE"', note)
+    reply = client.post("/predict/diabetes/file", content=line)
+    assert (reply.status_code, words in reply.text) == (413, True)

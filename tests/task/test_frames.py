@@ -12,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from medpredict import InputError, evaluate, load, recalibrate, save, train
 from medpredict.bundled.simulate import simulate
+from medpredict.task.feature import Feature
+from medpredict.task.frames import read_column
 from tests.evaluation.cohorts import ESTIMATOR, MODEL, TASK, cohort
 from tests.helpers import DIABETES, PATIENT, in_process
 
@@ -144,3 +146,14 @@ def test_with_partial_a_bad_row_fails_alone():
     assert result.records[2] == {"error": result.errors[2]}
     assert len(FOREST.predict(FRAME[:3].assign(age=-1), True, partial=True).errors) == 3
     assert FOREST.predict(FRAME[:0], partial=True).probability.shape == (0,)
+
+
+def test_a_category_is_read_alike_from_every_type_of_series():
+    feature = Feature(name="ward", levels=("a", "b"), optional=True, missing_codes=("nk",))
+    values = ["b", None, "A", "nk", "c", "b"]
+    series = [pd.Series(values, dtype=kind) for kind in (object, "str", "string", "category")]
+    series += [pl.Series(values), pl.Series(values, dtype=pl.Categorical), np.array(values)]
+    for column in series:
+        np.testing.assert_array_equal(
+            read_column(feature, column), [1, np.nan, 0, np.nan, np.inf, 1]
+        )

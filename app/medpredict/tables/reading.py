@@ -491,11 +491,14 @@ class MemoryRows:
         frame = rows if isinstance(rows, Frame) else as_frame(rows, names)
         if not frame.rows:
             raise InputError("There are no rows.")
-        self._count, self._arrays, header = frame.rows, frame.arrays, frame.header
+        self._count, header = frame.rows, frame.header
         self._values = read_frame(task, frame, wanted.chosen, wanted.others) if task else None
         if labels is not None:
-            self._arrays = [*frame.arrays, aligned(labels, rows, frame.rows, "labels")]
+            frame = frame._replace(
+                columns=[*frame.columns, aligned(labels, rows, frame.rows, "labels")]
+            )
             header = [*header, GIVEN_LABELS]
+        self._frame = frame
         placements = self._values.placements if self._values else {}
         key_column = key.find(frame.header) if key else None
         self.layout = Layout(header, True, placements, [], [], key_column=key_column)
@@ -513,5 +516,5 @@ class MemoryRows:
             problems = values.problems(values.task.faults(X, training=training))
             for row, found in groupby(problems, lambda problem: int(problem.loc[0])):
                 errors[row] = " ".join(each.msg for each in islice(found, _MOST_FAULTS_DESCRIBED))
-        cells = {column: as_cells(self._arrays[column]) for column in columns}
+        cells = {column: as_cells(self._frame.array(column)) for column in columns}
         return Rows(X, np.arange(self._count), cells, errors)

@@ -8,7 +8,6 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain
@@ -28,7 +27,6 @@ Row = tuple[int, list[str]]  # the number that a spreadsheet would show, and the
 
 HEADER_WITHIN = 200  # rows from the top
 
-_STARTS_A_NUMBER = np.isin(np.arange(256), list(b"0123456789- "))
 HEAD_ROWS = 400
 _HEAD_CHARACTERS = 1 << 20
 
@@ -193,28 +191,27 @@ def simple_numbers(
     as_json[ord(separator)] = as_json[ord("\n")] = ord(",")
 
     sizes = np.diff(ends, prepend=-1)
-    values = np.where(sizes == 1, np.nan, np.inf)
-    is_simple = wanted & _STARTS_A_NUMBER[text[ends - sizes + 1]] & (sizes > 1)
+    is_simple = wanted & (sizes > 1)
     array = _gather(text, sizes, is_simple).translate(as_json)
     if b"!" in array:
         cells = np.flatnonzero(is_simple)
         strays = np.flatnonzero(np.frombuffer(array, np.uint8) == ord("!"))
         is_simple[cells[sizes[cells].cumsum().searchsorted(strays, "right")]] = False
         array = _gather(text, sizes, is_simple).translate(as_json)
-    with suppress(ValueError):  # JSON has no 007 and no 1., so the texts must then be read.
-        values[is_simple] = _exactly(
-            is_simple.sum(), orjson.loads(b"[%s]" % memoryview(array)[:-1])
-        )
+    try:
+        numbers = floats(orjson.loads(b"[%s]" % memoryview(array)[:-1]))
+    except ValueError:  # JSON has no 007 and no 1., so the texts must then be read.
+        numbers = np.empty(0)
+    if len(numbers) == len(ends):
+        return numbers
+    values = np.where(sizes == 1, np.nan, np.inf)
+    if len(numbers) == np.count_nonzero(is_simple):
+        values[is_simple] = numbers
     return values
 
 
 def _gather(text: Bytes, sizes: Ints, cells: Bools) -> bytes:
     return (text if cells.all() else text[np.repeat(cells, sizes)]).tobytes()
-
-
-def _exactly(count: int, numbers: list[float]) -> Floats:
-    """It raises a ValueError for another count."""
-    return floats(numbers).reshape(count)
 
 
 @dataclass

@@ -63,13 +63,17 @@ def _digits(cell: str) -> str:
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The marks that are surely decimal: `26,5` proves that the comma is, and `1,200` does not."""
-    characters: set[str] = set()
-    for text in map(_digits, set(cells)):
-        if grouped := _GROUPED.fullmatch(text):
-            characters.update(text.replace(grouped[1], ""))
-        elif _UNGROUPED.fullmatch(text):
-            characters.update(text)
-    return characters & {".", ","}
+    texts = set(cells)
+    return {mark for mark in ".," if any(_proves(text, mark) for text in texts)}
+
+
+def _proves(cell: str, mark: str) -> bool:
+    if cell.isascii() and mark not in cell:
+        return False
+    text = _digits(cell)
+    if grouped := _GROUPED.fullmatch(text):
+        return mark in text.replace(grouped[1], "")
+    return mark in text and bool(_UNGROUPED.fullmatch(text))
 
 
 def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
@@ -96,7 +100,7 @@ def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
 
 def read_numbers(cells: Sequence[str], marks: set[str], highest: float = math.inf) -> Floats:
     """`read_number` for each cell."""
-    values = simple_numbers_in(cells, marks)
+    values = simple_numbers_in(cells, marks).copy()
     rows = np.flatnonzero(np.isinf(values))
     texts, which = factorise([cells[at] for at in rows.tolist()])
     values[rows] = floats([read_number(text, marks, highest) for text in texts])[which]

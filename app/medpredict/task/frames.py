@@ -5,15 +5,17 @@ Each value is read by its type. Text is never taken for a number, and a null nev
 
 import math
 import numbers
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from itertools import islice
+from functools import cache
+from itertools import chain, filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from medpredict.errors import InputError, Problem
-from medpredict.ml.arrays import Bools, Floats
+from medpredict.ml.arrays import Bools, Floats, blocks, floats
 from medpredict.task.columns import (
     Placement,
     Placements,
@@ -31,10 +33,17 @@ class Frame(NamedTuple):
     """Any kind of rows, as named columns."""
 
     header: list[str]
-    arrays: list[np.ndarray]
+    columns: list[Any]  # arrays, or series of pandas or Polars, which are slow to convert
     rows: int
     own_columns: int  # any after these come from an index
     matrix: np.ndarray | None = None  # the own columns, if they are one array of doubles
+
+    def array(self, column: int) -> np.ndarray:
+        return _to_numpy(self.columns[column])
+
+
+def _to_numpy(column: Any) -> np.ndarray:
+    return np.asarray(column.to_numpy() if hasattr(column, "to_numpy") else column)
 
 
 class FrameValues(NamedTuple):
@@ -49,11 +58,12 @@ class FrameValues(NamedTuple):
         """The faults in words, located by row and feature."""
         if not np.count_nonzero(faults):
             return
+        array_of = cache(self.frame.array)
         for problem in self.task.problems(self.X, faults):
             row, index = int(problem.loc[0]), self.task.names.index(str(problem.loc[1]))
             feature, value = self.task.features[index], float(self.X[row, index])
             if placement := self.placements.get(index):
-                given = self.frame.arrays[placement.column][row]
+                given = array_of(placement.column)[row]
                 if math.isinf(value) and not feature.levels and not _is_number(given):
                     problem = problem._replace(msg=_wrong_type(feature, given), type="float_type")
                 else:
@@ -99,8 +109,7 @@ def is_records(rows: Any) -> bool:
 def as_frame(rows: Any, names: Sequence[str]) -> Frame:
     """`names` are those of the columns of an array."""
     if hasattr(rows, "get_columns"):  # Polars
-        arrays = [column.to_numpy() for column in rows.get_columns()]
-        return Frame(rows.columns, arrays, len(rows), len(arrays))
+        return Frame(rows.columns, rows.get_columns(), len(rows), rows.width)
     if hasattr(rows, "iloc") and rows.ndim == 2:
         return _from_pandas(rows)
     if is_records(rows):
@@ -124,7 +133,7 @@ def _from_pandas(frame: Any) -> Frame:
         matrix = frame.to_numpy()
         arrays = list(matrix.T)
     else:
-        arrays = [column.to_numpy() for _, column in frame.items()]
+        arrays = [column for _, column in frame.items()]
     own_columns = len(header)
     for level, name in enumerate(frame.index.names):  # The index may hold the patient's id.
         if name is not None and str(name) not in header:
@@ -153,7 +162,7 @@ def read_frame(
         column
         for column in unknown_columns(task, header[: frame.own_columns])
         if not any(same_name(header[column], name) for name in set_aside)
-        and _may_be_a_feature(task, header[column], frame.arrays[column])
+        and _may_be_a_feature(task, header[column], frame.columns[column])
     ]
     return _read(task, frame, match_columns(task, header, measured, chosen))
 
@@ -179,19 +188,37 @@ def _read(task: Task, frame: Frame, placements: Placements) -> FrameValues:
     X = np.empty((d, frame.rows))
     for index, feature in enumerate(task.features):
         if placement := placements.get(index):
-            X[index] = read_column(feature, frame.arrays[placement.column], placement.factor)
+            X[index] = read_column(feature, frame.columns[placement.column], placement.factor)
         else:
             X[index] = np.nan
     return FrameValues(task, frame, placements, task.mark_missing(X.T))
 
 
-def read_column(feature: Feature, values: np.ndarray, factor: float = 1) -> Floats:
+def read_column(feature: Feature, column: Any, factor: float = 1) -> Floats:
     if feature.levels:
-        found = [math.nan if is_null(x) else feature.level_number(x) for x in values.tolist()]
-        return np.array(found, np.float64)
+        return _read_levels(feature, column)
+    values = _to_numpy(column)
     if values.dtype.kind in "iuf":
         return feature.in_own_unit(as_decimals(values), factor)
     return feature.in_own_unit(np.array([_number(feature, x) for x in values], np.float64), factor)
+
+
+def _read_levels(feature: Feature, column: Any) -> Floats:
+    """A series finds its distinct values quickly, and only those are looked up."""
+
+    def levels(values: Iterable[Any]) -> list[float]:
+        return [math.nan if is_null(value) else feature.level_number(value) for value in values]
+
+    if hasattr(column, "factorize"):  # pandas, where a null has the code -1
+        with suppress(TypeError):  # A list has no hash.
+            codes, distinct = column.factorize()
+            values: Floats = floats(levels([*distinct.tolist(), None]))[codes]
+            return values
+    elif str(getattr(column, "dtype", "")).startswith(("String", "Categorical", "Enum")):  # Polars
+        distinct = column.drop_nulls().unique().to_list()
+        if distinct:
+            return _to_numpy(column.replace_strict(distinct, list(map(float, levels(distinct)))))
+    return np.array(levels(_to_numpy(column).tolist()), np.float64)
 
 
 def is_null(value: Any) -> bool:
@@ -234,8 +261,10 @@ def _wrong_type(feature: Feature, value: Any) -> str:
     return f"{feature.name} must be {feature.accepted}, not {kind}. Convert its type first."
 
 
-def _may_be_a_feature(task: Task, name: str, values: np.ndarray) -> bool:
-    known = list(islice((value for value in values if not is_null(value)), 1000))
+def _may_be_a_feature(task: Task, name: str, column: Any) -> bool:
+    by_position = getattr(column, "iloc", column)
+    values = chain.from_iterable(_to_numpy(by_position[rows]) for rows in blocks(len(column), 1000))
+    known = list(islice(filterfalse(is_null, values), 1000))
     numeric = [x for x in (_number(None, value) for value in known) if math.isfinite(x)]
     return holds_levels(task, name, known) or is_measurement(task, name, numeric)
 

@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -20,14 +20,13 @@ from medpredict.ml.arrays import Floats, Ints
 from medpredict.tables.sheet import (
     HEADER_WITHIN,
     Chunk,
-    Row,
     RowChunk,
     Sheet,
     Sheets,
+    TypedChunk,
     factorise,
     simple_numbers,
 )
-from medpredict.tables.values import as_cell
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
@@ -64,7 +63,7 @@ class _Lines(Chunk):
     ) -> None:
         self._text, self._ends, self._dialect = text, ends, dialect
         self._data, self._bytes = data, np.frombuffer(data, np.uint8)
-        last_cells = np.flatnonzero(self._bytes[ends] == ord("\n"))
+        last_cells = ends.searchsorted(np.flatnonzero(self._bytes == ord("\n")))
         self.lengths = np.diff(last_cells, prepend=-1)
         self._first_cells = last_cells - self.lengths + 1
         self.row_numbers = range(first_number, first_number + len(last_cells))
@@ -121,16 +120,13 @@ class _Lines(Chunk):
             return factorise(self._texts_between(starts, ends))
         # Each place of the data, as the eight bytes from there on.
         words = np.ndarray(len(self._data), "<u8", self._padded, strides=(1,))
-        which = np.zeros(len(starts), np.intp)
-        for offset in range(0, max(int(sizes.max()), 1), 8):
+        which: Ints = np.zeros(len(starts), np.intp)
+        for offset in range(0, sizes.max(), 8):
             key = (
-                words.take(starts + offset, mode="clip")
+                words[np.minimum(starts + offset, ends)]
                 & _BYTE_MASKS[np.clip(sizes - offset, 0, 8)]
             )
-            keys = np.unique(key)
-            which = which * len(keys) + keys.searchsorted(key)
-            if offset:
-                which = np.unique(which).searchsorted(which)
+            which = _ranks(which * len(starts) + _ranks(key)) if offset else _ranks(key)
         example = np.empty(which.max() + 1, np.intp)
         example[which] = np.arange(len(which))
         return self._texts_between(starts[example], ends[example]), which
@@ -162,6 +158,14 @@ class _Lines(Chunk):
         joined[stops - 1] = ord("\n")
         text: str = joined.tobytes().decode(errors="surrogatepass")
         return text.replace(2 * quote, quote).split("\n")[:-1]
+
+
+def _ranks(keys: Ints) -> Ints:
+    """Equal keys get the same number, counting from 0."""
+    ordered = np.sort(keys)
+    is_new = np.append(True, ordered[1:] != ordered[:-1])
+    ranks: Ints = ordered[is_new].searchsorted(keys)
+    return ranks
 
 
 def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
@@ -314,12 +318,15 @@ _LONGEST_JSON_LINE = 1_000_000  # bytes
 _KEYS_WITHIN_LINES, _KEYS_WITHIN_BYTES = 10_000, 2 << 20
 _JSON_CHUNK_SIZE = 100_000  # bytes and cells together
 _FREE_CELLS = 1_000_000  # past this, the rows may have at most four cells for each byte
+_MOST_NESTED = 1000  # lists and objects in one line
 _NOT_AN_OBJECT = "The line is not one JSON object, in UTF-8 and with each key once."
 
 
 class _JsonLine(NamedTuple):
+    number: int
     size: int
-    record: dict[str, Any] | None  # None if it is blank
+    record: dict[str, Any]  # a nested value is its JSON text
+    is_flat: bool = False  # whether any of its values is not nested
     error: str = ""
 
 
@@ -332,64 +339,63 @@ def read_json_lines(file: io.BufferedReader) -> Sheets:
         size += line.size
         if len(top) >= _KEYS_WITHIN_LINES or size >= _KEYS_WITHIN_BYTES:
             break
-    records = [line.record for line in top if line.record]
-    if all(isinstance(value, list | dict) for record in records for value in record.values()):
+    if not any(line.is_flat for line in top):
         raise InputError(
             "The file is JSON, but not JSON Lines. Put one patient's object on each line, or save "
             "the rows as CSV."
         )
-    header = list({key: None for record in records for key in record})
+    header = list({key: None for line in top for key in line.record})
     errors: dict[int, str] = {}
     chunks = _json_chunks(chain(top, lines), header, errors)
     yield [Sheet(chunks, encoding="utf-8", header=header, decimal_mark=".", errors=errors)]
 
 
 def _json_lines(file: io.BufferedReader) -> Iterator[_JsonLine]:
-    while text := file.readline(_LONGEST_JSON_LINE):
-        if len(text) == _LONGEST_JSON_LINE:
+    for number, text in enumerate(iter(lambda: file.readline(_LONGEST_JSON_LINE), b""), 1):
+        if len(text) == _LONGEST_JSON_LINE or text.count(b"[") + text.count(b"{") > _MOST_NESTED:
             raise LimitError(
-                f"The file has a line of JSON of {_LONGEST_JSON_LINE:,} bytes or more. Put one "
-                "patient's object on each line."
+                f"Line {number:,} has {_LONGEST_JSON_LINE:,} bytes or more, or over "
+                f"{_MOST_NESTED:,} lists and objects. Put one patient's values on each line."
             )
-        if text.isspace():
-            yield _JsonLine(len(text), None)
-            continue
-        try:
-            record = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
-        except ValueError:
-            record = None
-        if isinstance(record, dict):
-            yield _JsonLine(len(text), record)
-        else:
-            yield _JsonLine(len(text), {}, _NOT_AN_OBJECT)
+        if not text.isspace():
+            yield _parse_line(number, text)
+
+
+def _parse_line(number: int, text: bytes) -> _JsonLine:
+    try:
+        record = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise LimitError(f"Line {number:,} nests its values over 200 deep.") from None
+        record = None
+    if not isinstance(record, dict):
+        return _JsonLine(number, len(text), {}, error=_NOT_AN_OBJECT)
+    nested = [key for key, value in record.items() if type(value) in (list, dict)]
+    for key in nested:
+        record[key] = json.dumps(record[key], ensure_ascii=False)
+    return _JsonLine(number, len(text), record, len(nested) < len(record))
 
 
 def _json_chunks(
-    lines: Iterable[_JsonLine], header: list[str], errors: dict[int, str]
+    lines: Iterator[_JsonLine], header: list[str], errors: dict[int, str]
 ) -> Iterator[Chunk]:
     keys, cells_left = set(header), _FREE_CELLS
-    rows: list[Row] = []
-    chunk_size = 0
-    for number, (size, record, error) in enumerate(lines, 1):
-        cells = [] if record is None else [_json_cell(record.get(key)) for key in header]
-        if record and not keys.issuperset(record):
-            key = next(key for key in record if key not in keys)
-            error = f"The key {quoted(key)} is new. Add it to the first line, with null."
-        if error:
-            errors[number] = error
-        cells_left += 4 * size - len(cells)
-        if cells_left < 0:
-            raise LimitError(f"Most lines have far fewer keys than the file's {len(header):,}.")
-        rows.append((number, cells))
-        chunk_size += size + len(cells)
-        if chunk_size >= _JSON_CHUNK_SIZE:
-            yield RowChunk(rows)
-            rows, chunk_size = [], 0
-    if rows:
-        yield RowChunk(rows)
-
-
-def _json_cell(value: object) -> str:
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return as_cell(value)
+    while True:
+        numbers, records, chunk_size = [], [], 0
+        for number, size, record, _, error in lines:
+            if not keys.issuperset(record):
+                key = next(key for key in record if key not in keys)
+                error = f"The key {quoted(key)} is new. Add it to the first line, with null."
+            if error:
+                errors[number] = error
+            cells_left += 4 * size - len(header)
+            if cells_left < 0:
+                raise LimitError(f"Most lines have far fewer keys than the file's {len(header):,}.")
+            numbers.append(number)
+            records.append(record)
+            chunk_size += size + len(header)
+            if chunk_size >= _JSON_CHUNK_SIZE:
+                break
+        if not records:
+            return
+        yield TypedChunk(numbers, [[record.get(key) for record in records] for key in header])
