@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import CancelledError
+from dataclasses import replace
 
 import pytest
 
@@ -154,6 +155,12 @@ def test_a_bad_row_does_not_sink_or_shift_the_others(line, cause):
     rows, errors = read(f"{HEADER},note\n{LINE},a\n\n{line}\n{LINE},b\n")
     assert (rows, list(errors)) == ([ROW, ROW], [4])
     assert cause in errors[4]
+
+
+def test_a_row_of_dashes_is_no_patient_even_if_every_feature_is_optional():
+    task = replace(DIABETES, features=[replace(f, optional=True) for f in DIABETES.features])
+    rows, errors = read(f"id,{HEADER}\n{',-' * 8}\nA1{',-' * 8}\n", task)
+    assert (rows, errors) == ([[None] * 8], {2: "The row holds no measurements."})
 
 
 def test_a_valid_quoted_cell_is_one_cell_whatever_it_holds():

@@ -45,6 +45,7 @@ _ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
 _FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
+_NO_MEASUREMENTS = "The row holds no measurements."
 
 GIVEN_LABELS = "the given labels"  # the header of the column that `labels=` becomes
 
@@ -173,7 +174,7 @@ class RowScreen:
                 is_data[at] = False
                 self._left_out.append(LeftOut(row=number, reason=reason))
             else:
-                if error := self._layout.misfit(cells) or self._joined_by_quotes(cells):
+                if error := self._fault(cells):
                     errors[at] = error
                     last = self._width - 1  # a row that is too long keeps its surplus in this cell
                     cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
@@ -184,6 +185,11 @@ class RowScreen:
         if unread := self._sheet.errors:
             errors |= {at: unread.pop(n) for at, n in enumerate(chunk.row_numbers) if n in unread}
         return is_data, fitted, errors
+
+    def _fault(self, cells: list[str]) -> str | None:
+        if self._task and all(map(is_missing, cells)):  # such as a rule of dashes, or blank units
+            return _NO_MEASUREMENTS
+        return self._layout.misfit(cells) or self._joined_by_quotes(cells)
 
     def _count_padding(self, length: int) -> None:
         self._padding_left += 2 * length - self._width
@@ -471,7 +477,7 @@ class Table(PlainTable):
 
     def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
         if all(is_missing(cells[column]) for column in self.layout.feature_columns):
-            return "The row holds no measurements."
+            return _NO_MEASUREMENTS
         faulty = [index for index in self.layout.placements if faults[index]]
         reasons = [
             self.parser.refusal(f, cells, values[f]) for f in faulty[:_MOST_FAULTS_DESCRIBED]
