@@ -284,7 +284,7 @@ def test_a_gzip_body_may_have_several_members_which_share_the_limit(client):
     assert send(*members, b"stray bytes").status_code == 422
     assert send(*members, members[-1][:-1]).status_code == 422
     assert send(gzip.compress(b" " * 1_000_000) * 70).status_code == 413
-    assert send(*members, members[1] * 10_000).status_code == 413
+    assert send(*members, gzip.compress(b"") * 70_000).status_code == 413
 
 
 @pytest.mark.parametrize("target", [b"/health", b"/health?a=/", b"", b"?a=/"])

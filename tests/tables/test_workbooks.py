@@ -2,7 +2,11 @@ import datetime
 import io
 import re
 import subprocess
+import threading
+import time
+import tomllib
 import zipfile
+from concurrent.futures import CancelledError
 from decimal import Decimal
 
 import openpyxl
@@ -10,10 +14,13 @@ import pytest
 
 import medpredict
 from medpredict.errors import InputError, LimitError
+from medpredict.tables.readers.formats import read_file
 from medpredict.tables.reading import Table
 from medpredict.tables.scoring import scored_header
 from medpredict.tables.sheet import Chunk, Sheet, TypedCell
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature
 from tests.helpers import (
     DIABETES,
     ROW,
@@ -241,6 +248,19 @@ OWN_CELLS = {
 }
 
 
+OLD_DATES = [datetime.date(1899, 6, 1), datetime.datetime(1899, 12, 25, 6)]
+
+
+def with_formats():
+    rows = [[7, 0.07, 0.6, 92, born, 0.12, 30] for born in OLD_DATES]
+    book, sheet = sheet_of(["id", "ef", "ratio", "glucose", "born", "risk", "stay"], *rows)
+    codes = {"A2": "000", "B2": "0%", "C2": "0.0%", "D2": '"G"000', "F2": "0%", "G2": '0" days"'}
+    for cell, code in (codes | {"B3": '0.00"%"'}).items():
+        sheet[cell].number_format = code
+    sheet.row_dimensions[3].hidden = True
+    return saved(book)
+
+
 @pytest.fixture(scope="module")
 def books(tmp_path_factory):
     """One workbook in each format, as LibreOffice calculates and saves it."""
@@ -252,11 +272,12 @@ def books(tmp_path_factory):
     for cell in sheet["N"]:
         cell.number_format = "General"
     book.save(folder / "in.xlsx")
+    (folder / "formats.xlsx").write_bytes(with_formats())
     command = [program("soffice"), f"-env:UserInstallation={folder.as_uri()}/profile", "--headless"]
     for kind in ("xlsx", "xls", "ods"):
-        arguments = ["--convert-to", kind, "--outdir", "out", "in.xlsx"]
+        arguments = ["--convert-to", kind, "--outdir", "out", "in.xlsx", "formats.xlsx"]
         subprocess.run([*command, *arguments], cwd=folder, check=True, capture_output=True)
-    return {path.suffix: path.read_bytes() for path in (folder / "out").iterdir()}
+    return {path.name.removeprefix("in"): path.read_bytes() for path in (folder / "out").iterdir()}
 
 
 @pytest.mark.parametrize("kind", [".xlsx", ".xls", ".ods"])
@@ -276,10 +297,84 @@ def test_each_format_gives_the_same_rows_and_keeps_its_types(books, client, kind
 def test_a_placeholder_fails_if_no_program_calculated_the_workbook(books, kind):
     if kind == ".xls":  # the record that names the calculating program becomes an unknown one
         book = books[kind].replace(b"\xc1\x01\x08\x00", b"\xff\x0f\x08\x00")
+        assert list(read(book)[1]) == [4]  # as from Excel 97, since other formulas have results
+        book = re.sub(rb"(?s)(\x06\0.\0.\0\x05\0.{10})\0", b"\\1\x02", book)  # calculate on load
     else:
         book = rewritten(books[kind], r"generator>[^<]+</meta", "generator>ODFPY</meta")
     errors = read(book)[1]
     assert [row for row in errors if "uncalculated" in errors[row]] == [5, 6]
+
+
+@pytest.mark.parametrize("kind", [".xlsx", ".xls", ".ods"])
+def test_the_model_reads_what_a_format_means_and_the_stored_value_is_kept(books, kind):
+    features = [
+        Feature(name="ef", unit="%", range=(0, 100)),
+        *(Feature(name=name, range=(0, 100)) for name in ("ratio", "glucose")),
+    ]
+    task = Task(name="heart", labels=("no", "yes"), features=tuple(features))
+    with Table(task, io.BytesIO(books[f"formats{kind}"])) as table:
+        [block] = table.blocks()
+    assert block.X.tolist() == [[7, 0.6, 92], [0.07, 0.6, 92]]
+    assert [block.stored(c)[0] for c in range(7)] == ["007", 0.07, 0.6, 92, OLD_DATES[0], 0.12, 30]
+    assert block.stored(4) == OLD_DATES
+    assert (table.patient_ids_of(block), block.texts(5)) == (["007", "7"], ["0.12", "0.12"])
+    assert block.chunk.hidden_rows == {3}
+
+
+def test_a_draft_in_percent_has_the_range_that_training_reads(tmp_path):
+    book, sheet = sheet_of(["EF (%)", "died"], *([x / 100, x % 2] for x in range(20, 80)))
+    for cell in sheet["A"]:
+        cell.number_format = "0%"
+    book.save(tmp_path / "in.xlsx")
+    options = "--label-column", "died", "--positive-label", "1", "--features", "EF (%)"
+    draft = run("task", tmp_path / "in.xlsx", *options)
+    [feature] = tomllib.loads(draft.stdout)["features"].values()
+    assert feature["unit"] == "%"
+    assert feature["range"][1] >= 79
+
+
+def test_hidden_rows_are_scored_and_counted(client, tmp_path):
+    book, sheet = sheet_of(*with_bmi(34.2, 34.2, "bad", None))
+    sheet.row_dimensions[3].hidden = sheet.row_dimensions[4].hidden = True
+    book.save(tmp_path / "in.xlsx")
+    assert "were scored too: 1." in run("score", "diabetes", tmp_path / "in.xlsx").stderr
+    assert client.post(FILE, content=saved(book)).headers["X-Rows-Hidden"] == "1"
+
+
+def test_the_main_part_of_a_workbook_may_be_anywhere():
+    book = rewritten(as_workbook(Data=[NAMES, ROW]), "xl/", "ss/")
+    assert read(book.replace(b"xl/", b"ss/")) == ([ROW], {})
+
+
+def with_merges(rows, count):
+    merges = f'<mergeCell ref="A2:A{rows + 1}"/>' * count
+    book = as_workbook(Data=[NAMES, *[ROW] * rows])
+    return rewritten(book, "</sheetData>", f"</sheetData><mergeCells>{merges}</mergeCells>")
+
+
+def test_overlapping_merges_do_not_multiply_the_work(monkeypatch):
+    monkeypatch.setattr("medpredict.tables.readers.formats.MAX_PARSER_SECONDS", 10)
+    assert read(with_merges(1000, 200_000), is_upload=True) == ([ROW] * 1000, {})
+
+
+def test_the_parser_of_an_upload_has_a_time_limit(client, monkeypatch):
+    monkeypatch.setattr("medpredict.tables.readers.formats.MAX_PARSER_SECONDS", 0.05)
+    book = with_merges(2, 50_000)
+    reply = client.post(FILE, content=book)
+    assert reply.status_code == 413
+    assert "more than 0.05 seconds" in reply.text
+    assert read(book) == ([ROW, ROW], {})
+
+
+def test_a_parser_is_killed_once_its_request_ends():
+    cancelled = threading.Event()
+    sheets = read_file(io.BytesIO(with_merges(2, 2_000_000)), None, None, cancelled=cancelled)
+    [sheet] = next(sheets)
+    cancelled.set()
+    start = time.monotonic()
+    with pytest.raises(CancelledError):
+        sheet.read_head()
+    assert time.monotonic() - start < 2
 
 
 def test_an_error_that_is_saved_with_the_value_zero_fails(books):
@@ -298,8 +393,10 @@ def test_a_workbook_that_cannot_be_read_is_refused_with_the_cause(books):
         (xls[: len(xls) // 2], "damaged"),
         (ods[: len(ods) // 2], "damaged"),
         (rewritten(ods, "</table:table>", ""), "damaged"),
-        (books[".xlsx"].replace(b"workbook.xml", b"workbook.bin"), r"\.xlsb"),
-        (books[".xlsx"].replace(b"workbook.xml", b"document.xml"), "not a workbook"),
+        (rewritten(books[".xlsx"], "workbook.xml", "workbook.bin"), r"\.xlsb"),
+        (rewritten(books[".xlsx"], r"(</?)workbook\b", r"\1drawing"), "not a workbook"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is a picture"),
+        (b"\xff\xd8\xff\xe0" + bytes(range(256)), "is a picture"),
     ]
     for data, cause in cases:
         with pytest.raises(InputError, match=cause):
@@ -311,8 +408,11 @@ def test_each_format_has_the_same_size_limit(books):
     long = rewritten(books[".ods"], '<table:table-row table:style-name="ro1">', repeated)
     array = '<f t="array" ref="A1:XFD1048576">'
     wide = rewritten(as_workbook(Data=with_bmi("=A1")), "<f>", array)
-    for data, limit in ((books[".xls"], 4000), (long, 1_000_000), (wide, 1 << 27)):
-        with pytest.raises(LimitError, match="unpacks"):
+    cell = '<table:table-cell table:number-columns-repeated="16000" office:value-type="string"'
+    wide_ods = rewritten(long, '<table:table-cell office:value-type="string"', cell)
+    cases = (books[".xls"], 4000), (long, 1_000_000), (wide, 1 << 27), (wide_ods, 1 << 27)
+    for data, limit in cases:
+        with pytest.raises(LimitError, match=f"unpacks to more than {limit:,} bytes"):
             read(data, max_unpacked_bytes=limit)
 
 

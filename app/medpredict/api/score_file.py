@@ -107,6 +107,7 @@ class _ScoringJob:
         self._query = parse_query(request, FileQuery)
         self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
         self._totals = Totals(predictor.profile)
+        self._checkpoint = Checkpoint()  # until the job runs
 
     def run(self, body: bytes, checkpoint: Checkpoint, add: AddAnswers) -> Response:
         self._checkpoint = checkpoint

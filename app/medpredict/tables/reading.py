@@ -45,6 +45,7 @@ _ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
 _FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
+_NO_MEASUREMENTS = "The row holds no measurements."
 
 GIVEN_LABELS = "the given labels"  # the header of the column that `labels=` becomes
 
@@ -173,7 +174,7 @@ class RowScreen:
                 is_data[at] = False
                 self._left_out.append(LeftOut(row=number, reason=reason))
             else:
-                if error := self._layout.misfit(cells) or self._joined_by_quotes(cells):
+                if error := self._fault(cells):
                     errors[at] = error
                     last = self._width - 1  # a row that is too long keeps its surplus in this cell
                     cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
@@ -184,6 +185,11 @@ class RowScreen:
         if unread := self._sheet.errors:
             errors |= {at: unread.pop(n) for at, n in enumerate(chunk.row_numbers) if n in unread}
         return is_data, fitted, errors
+
+    def _fault(self, cells: list[str]) -> str | None:
+        if self._task and all(map(is_missing, cells)):  # such as a rule of dashes, or blank units
+            return _NO_MEASUREMENTS
+        return self._layout.misfit(cells) or self._joined_by_quotes(cells)
 
     def _count_padding(self, length: int) -> None:
         self._padding_left += 2 * length - self._width
@@ -346,6 +352,7 @@ class PlainTable:
         self._features = len(wanted.task.features) if wanted.task else 1
         self.source, self.layout, self.left_out = choice.sheet, choice.layout, choice.left_out
         self._screen = RowScreen(wanted, choice)
+        self._units: dict[int, str] = {}  # of the features, by column
 
     def __enter__(self) -> Self:
         return self
@@ -360,6 +367,7 @@ class PlainTable:
         for chunk in self._choice.chunks():
             if cancelled and cancelled.is_set():
                 raise CancelledError
+            chunk.units = self._units
             block = self._read(chunk, training)
             count += len(block.row_numbers)
             if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
@@ -386,11 +394,13 @@ class PlainTable:
                 kept += block.texts(column)
         return Rows(np.concatenate(parts), np.array(numbers), cells, errors)
 
-    def read_columns(self) -> list[Sequence[str]]:
-        """Every column's cells, without the rows that do not fit the header."""
+    def read_columns(self, units: Sequence[str]) -> list[Sequence[str]]:
+        """Every column's cells, in these units, without the rows that do not fit the header."""
+        self._units = dict(enumerate(units))
         rows, errors = [], list[str]()
         for block in self.blocks():
-            rows += [block.row(at) for at in range(len(block.rows)) if at not in block.errors]
+            cells = zip(*map(block.texts, self._units), strict=True)
+            rows += [row for at, row in enumerate(cells) if at not in block.errors]
             errors += block.errors.values()
         if not rows:
             raise InputError(f"No row can be used. {errors[0]}")
@@ -455,7 +465,6 @@ class Table(PlainTable):
         return {p.column: f for f, p in placements if not features[f].levels}
 
     def _read(self, chunk: Chunk, training: bool) -> Block:
-        chunk.units = self._units
         X, limits = self.parser.parse(chunk)
         # A header or a comment has a value that cannot be read, and an empty row has none.
         is_doubtful = np.logical_or(np.isinf(X).any(axis=1), np.isnan(X).all(axis=1))
@@ -477,7 +486,7 @@ class Table(PlainTable):
 
     def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
         if all(is_missing(cells[column]) for column in self.layout.feature_columns):
-            return "The row holds no measurements."
+            return _NO_MEASUREMENTS
         faulty = [index for index in self.layout.placements if faults[index]]
         reasons = [
             self.parser.refusal(f, cells, values[f]) for f in faulty[:_MOST_FAULTS_DESCRIBED]
@@ -497,11 +506,14 @@ class MemoryRows:
         frame = rows if isinstance(rows, Frame) else as_frame(rows, names)
         if not frame.rows:
             raise InputError("There are no rows.")
-        self._count, self._arrays, header = frame.rows, frame.arrays, frame.header
+        self._count, header = frame.rows, frame.header
         self._values = read_frame(task, frame, wanted.chosen, wanted.others) if task else None
         if labels is not None:
-            self._arrays = [*frame.arrays, aligned(labels, rows, frame.rows, "labels")]
+            frame = frame._replace(
+                columns=[*frame.columns, aligned(labels, rows, frame.rows, "labels")]
+            )
             header = [*header, GIVEN_LABELS]
+        self._frame = frame
         placements = self._values.placements if self._values else {}
         key_column = key.find(frame.header) if key else None
         self.layout = Layout(header, True, placements, [], [], key_column=key_column)
@@ -519,5 +531,5 @@ class MemoryRows:
             problems = values.problems(values.task.faults(X, training=training))
             for row, found in groupby(problems, lambda problem: int(problem.loc[0])):
                 errors[row] = " ".join(each.msg for each in islice(found, _MOST_FAULTS_DESCRIBED))
-        cells = {column: as_cells(self._arrays[column]) for column in columns}
+        cells = {column: as_cells(self._frame.array(column)) for column in columns}
         return Rows(X, np.arange(self._count), cells, errors)

@@ -71,7 +71,9 @@ class Draft:
         self._reading: Options = {"sheet": options["sheet"], "encoding": options["encoding"]}
         with PlainTable(wanted, io.BytesIO(self._data.content), **self._reading) as table:
             layout = self._layout = table.layout
-            cells = table.read_columns()
+            units = [_split_unit(name.strip())[1] for name in layout.header]
+            units = [unit or layout.units.get(column, "") for column, unit in enumerate(units)]
+            cells = table.read_columns(units)
         self.header = [name.strip() for name in layout.header]
         self._label = layout.key_column
         self._labels = [] if self._label is None else list(cells[self._label])

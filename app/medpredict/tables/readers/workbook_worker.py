@@ -119,20 +119,17 @@ def _open_markup(data: bytes, budget: int) -> Callable[[str], Markup]:
     for folder, kind in (("word/", "a Word document"), ("ppt/", "a PowerPoint presentation")):
         if any(name.startswith(folder) for name in parts):
             raise _not_a_workbook(kind)
-    books = [name for name in parts if re.fullmatch(r"([^/]+/)?workbook\d*\.(xml|bin)", name)]
-    if not books and "content.xml" not in parts:
-        raise InputError("The file is a zip archive, but not a workbook. Unpack it first.")
+    if parts.keys().isdisjoint({"xl/workbook.xml", "_rels/.rels", "content.xml"}):
+        raise InputError("The file is a zip archive. Unpack it first.")
     if sum(member.file_size for member in archive.infolist()) > budget:
         raise MemoryError
     if any(member.flag_bits & _ENCRYPTED for member in archive.infolist()):
         raise _password_error()
     if archive.testzip():  # this also shows that no part is larger than it claims
         raise zipfile.BadZipFile
-    if not books:
+    if "content.xml" in parts:
         return OdsMarkup(archive).read
-    if books[0].endswith(".bin"):
-        raise InputError("An .xlsb workbook is not read here. Save it as .xlsx.")
-    return XlsxMarkup(archive, parts, books[0]).read
+    return XlsxMarkup(archive, parts).read
 
 
 def _part_name(path: str) -> str:
@@ -237,10 +234,18 @@ _ZERO = re.compile(r"-?0(\.0*)?")
 class XlsxMarkup:
     """The markup of an .xlsx workbook."""
 
-    def __init__(self, archive: zipfile.ZipFile, parts: dict[str, str], main: str) -> None:
+    def __init__(self, archive: zipfile.ZipFile, parts: dict[str, str]) -> None:
         self._archive, self._parts = archive, parts
+        main = "xl/workbook.xml"
+        for link in self._xml("_rels/.rels") if "_rels/.rels" in parts else ():
+            if link.get("Type", "").endswith("/officeDocument"):
+                main = _part_name(link.get("Target", ""))
+        if main.endswith(".bin"):
+            raise InputError("An .xlsb workbook is not read here. Save it as .xlsx.")
         folder, name = posixpath.split(main)
         book = self._xml(main)
+        if not book.tag.endswith("workbook"):
+            raise _not_a_workbook("an Office document, but not a workbook")
         self._sheets, targets = {}, {}
         for link in self._xml(f"{folder}/_rels/{name}.rels"):
             targets[link.get("Id")] = posixpath.join(folder, link.get("Target", ""))
@@ -384,24 +389,30 @@ class XlsMarkup:
         self._formats = _styles(styles, codes)
 
     def read(self, sheet: str) -> Markup:
-        found, was_calculated = Markup(self._is_from_1904), self._was_calculated
-        is_stale = False
+        found = Markup(self._is_from_1904)
+        is_stale, has_results, blanks = False, False, []
         for kind, body in self._records(self._starts[sheet]):
             if kind == _UNCALCED:
-                is_stale, was_calculated = True, False
+                is_stale = True
             elif kind == _ROW and body[12] & _HIDDEN:
                 found.hidden_rows.add(_xls_integer(body[:2]) + 1)
             elif kind == _MERGE_CELLS:
                 for top, bottom, left, right in struct.iter_unpack("<4H", body[2:]):
                     found.merged.add(((top, left), (bottom, right)))
-            elif kind == _FORMULA and not was_calculated and _is_xls_placeholder(body, is_stale):
-                found.replaced[struct.unpack_from("<2H", body)] = _UNKNOWN_FORMULA
             elif kind in (_FORMULA, _NUMBER, _RK, _MUL_RK):
                 row, first = struct.unpack_from("<2H", body)
                 offsets = range(4, len(body) - 2, 6) if kind == _MUL_RK else [4]
                 for column, offset in enumerate(offsets, first):
                     if code := self._formats.get(_xls_integer(body[offset : offset + 2])):
                         found.add_format((row, column), code, _xls_number(kind, body, offset + 2))
+                if kind == _FORMULA and _is_xls_placeholder(body[6:14]):
+                    blanks.append(((row, first), body[14] & _CALCULATE_ON_LOAD))
+                elif kind == _FORMULA:
+                    has_results = True
+        for at, is_put_off in blanks:
+            # Excel 97 records no version. The results of other formulas show that it calculated.
+            if is_stale or not (self._was_calculated or (has_results and not is_put_off)):
+                found.replaced[at] = _UNKNOWN_FORMULA
         return found
 
     def _records(self, at: int) -> Iterator[tuple[int, bytes]]:
@@ -416,12 +427,8 @@ class XlsMarkup:
             at += 4 + size
 
 
-def _is_xls_placeholder(formula: bytes, is_stale: bool) -> bool:
-    """Excel 97 records no version either. But unlike a mere writer, it does not flag its zeros."""
-    value, flags = formula[6:14], formula[14]
-    if any(value):
-        return (value[0], value[6:]) == _EMPTY_TEXT
-    return is_stale or bool(flags & _CALCULATE_ON_LOAD)
+def _is_xls_placeholder(value: bytes) -> bool:
+    return not any(value) or (value[0], value[6:]) == _EMPTY_TEXT
 
 
 def _xls_number(kind: int, body: bytes, at: int) -> float:
