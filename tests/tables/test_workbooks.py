@@ -327,8 +327,9 @@ def test_a_draft_in_percent_has_the_range_that_training_reads(tmp_path):
         cell.number_format = "0%"
     book.save(tmp_path / "in.xlsx")
     options = "--label-column", "died", "--positive-label", "1", "--features", "EF (%)"
-    draft = run("task", tmp_path / "in.xlsx", *options)
-    [feature] = tomllib.loads(draft.stdout)["features"].values()
+    draft = run("task", tmp_path / "in.xlsx", *options, "-o", tmp_path / "task.toml")
+    assert draft.returncode == 0, draft.stderr
+    [feature] = tomllib.loads((tmp_path / "task.toml").read_text())["features"].values()
     assert feature["unit"] == "%"
     assert feature["range"][1] >= 79
 
@@ -344,6 +345,13 @@ def test_hidden_rows_are_scored_and_counted(client, tmp_path):
 def test_the_main_part_of_a_workbook_may_be_anywhere():
     book = rewritten(as_workbook(Data=[NAMES, ROW]), "xl/", "ss/")
     assert read(book.replace(b"xl/", b"ss/")) == ([ROW], {})
+
+
+def test_the_two_headers_of_a_part_may_give_different_times():
+    book = bytearray(as_workbook(Data=[NAMES, ROW]))
+    for part in zipfile.ZipFile(io.BytesIO(book)).infolist():
+        book[part.header_offset + 10] ^= 1
+    assert read(bytes(book)) == ([ROW], {})
 
 
 def with_merges(rows, count):

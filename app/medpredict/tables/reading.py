@@ -396,10 +396,10 @@ class PlainTable:
 
     def read_columns(self, units: Sequence[str]) -> list[Sequence[str]]:
         """Every column's cells, in these units, without the rows that do not fit the header."""
-        self._units = dict(enumerate(units))
+        self._units = {c: unit for c, unit in enumerate(units) if c != self.layout.key_column}
         rows, errors = [], list[str]()
         for block in self.blocks():
-            cells = zip(*map(block.texts, self._units), strict=True)
+            cells = zip(*map(block.texts, range(len(units))), strict=True)
             rows += [row for at, row in enumerate(cells) if at not in block.errors]
             errors += block.errors.values()
         if not rows:

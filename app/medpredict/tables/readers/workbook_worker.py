@@ -26,6 +26,7 @@ _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
 _UNKNOWN_FORMULA = "=(formula)"
 _MOST_CELLS_SPANNED = 1 << 21
 _FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0#]|[-+/():$ ]')
+_TOO_LARGE = re.compile("limit|exceeds")  # in an error of Calamine's
 _ENCRYPTED = 1  # a flag of a zip archive's member
 _CELLS_AT_ONCE = 20_000
 _MERGED = "(merged with the cell to its left)"
@@ -85,15 +86,19 @@ def parse(wanted: str | None, file: IO[bytes], budget: int) -> Iterator[Any]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Even a UnicodeError is damage: there is no encoding to choose.
-        is_too_large = re.search("limit|exceeds", str(error))
-        raise (MemoryError if is_too_large else ValueError) from error
+        raise (MemoryError if _TOO_LARGE.search(str(error)) else ValueError) from error
 
 
 def _messages(data: bytes, wanted: str | None, budget: int) -> Iterator[Any]:
-    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     markup_of = _open_markup(data, budget)
-    workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except CalamineError as error:
+        if not data.startswith(b"PK") or _TOO_LARGE.search(str(error)):
+            raise
+        workbook = CalamineWorkbook.from_filelike(_repacked(data))
     for about in workbook.sheets_metadata:
         name, why_unread = about.name, ""
         if wanted not in (None, name):
@@ -130,6 +135,16 @@ def _open_markup(data: bytes, budget: int) -> Callable[[str], Markup]:
     if "content.xml" in parts:
         return OdsMarkup(archive).read
     return XlsxMarkup(archive, parts).read
+
+
+def _repacked(data: bytes) -> io.BytesIO:
+    """Calamine refuses an archive whose two headers of a part differ, even in their time."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(packed, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name), zipfile.ZIP_DEFLATED, 1)
+    packed.seek(0)
+    return packed
 
 
 def _part_name(path: str) -> str:
