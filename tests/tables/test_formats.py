@@ -206,7 +206,7 @@ def test_a_small_parquet_file_cannot_ask_for_gigabytes():
     many_rows = pa.table({name: pa.nulls(5_000_000) for name in DIABETES.names})
     for table, store_schema in ((long_text, True), (long_text, False), (many_rows, True)):
         data = as_parquet(table, compression="zstd", store_schema=store_schema)
-        with pytest.raises(LimitError, match="far more than its size"):
+        with pytest.raises(LimitError, match="unpacks to more than"):
             read(data)
 
 

@@ -160,8 +160,9 @@ class _ScoringJob:
             return []
 
     def _table(self, task: Task, upload: Upload) -> Table:
-        limits = self._state.settings.file_limits | {"cancelled": self._checkpoint}
-        return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
+        limits = self._state.settings.file_limits
+        file, options = io.BytesIO(upload.content), upload.options(self._query)
+        return Table(task, file, cancelled=self._checkpoint, **limits, **options)
 
     def _write(
         self,
