@@ -327,9 +327,8 @@ def test_a_draft_in_percent_has_the_range_that_training_reads(tmp_path):
         cell.number_format = "0%"
     book.save(tmp_path / "in.xlsx")
     options = "--label-column", "died", "--positive-label", "1", "--features", "EF (%)"
-    draft = run("task", tmp_path / "in.xlsx", *options, "-o", tmp_path / "task.toml")
-    assert draft.returncode == 0, draft.stderr
-    [feature] = tomllib.loads((tmp_path / "task.toml").read_text())["features"].values()
+    draft = run("task", "--data", tmp_path / "in.xlsx", *options)
+    [feature] = tomllib.loads(draft.stdout)["features"].values()
     assert feature["unit"] == "%"
     assert feature["range"][1] >= 79
 
@@ -416,8 +415,10 @@ def test_each_format_has_the_same_size_limit(books):
     long = rewritten(books[".ods"], '<table:table-row table:style-name="ro1">', repeated)
     array = '<f t="array" ref="A1:XFD1048576">'
     wide = rewritten(as_workbook(Data=with_bmi("=A1")), "<f>", array)
-    cell = '<table:table-cell table:number-columns-repeated="16000" office:value-type="string"'
-    wide_ods = rewritten(long, '<table:table-cell office:value-type="string"', cell)
+    cell = '<table:table-cell table:number-columns-repeated="16000" office:value-type="string">'
+    far_row = f"<table:table-row>{cell}<text:p>x</text:p></table:table-cell></table:table-row>"
+    gap = '<table:table-row table:number-rows-repeated="9999"><table:table-cell/></table:table-row>'
+    wide_ods = rewritten(books[".ods"], "</table:table>", f"{gap}{far_row}</table:table>")
     cases = (books[".xls"], 4000), (long, 1_000_000), (wide, 1 << 27), (wide_ods, 1 << 27)
     for data, limit in cases:
         with pytest.raises(LimitError, match=f"unpacks to more than {limit:,} bytes"):

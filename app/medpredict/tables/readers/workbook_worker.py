@@ -26,7 +26,7 @@ _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
 _UNKNOWN_FORMULA = "=(formula)"
 _MOST_CELLS_SPANNED = 1 << 21
 _FORMAT_PART = re.compile(r'"[^"]*"|\\.|[0#]|[-+/():$ ]')
-_TOO_LARGE = re.compile("limit|exceeds")  # in an error of Calamine's
+_MOST_ODS_CELLS = 100_000_000  # Past this, Calamine says only that it cannot tell the format.
 _ENCRYPTED = 1  # a flag of a zip archive's member
 _CELLS_AT_ONCE = 20_000
 _MERGED = "(merged with the cell to its left)"
@@ -86,7 +86,7 @@ def parse(wanted: str | None, file: IO[bytes], budget: int) -> Iterator[Any]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Even a UnicodeError is damage: there is no encoding to choose.
-        raise (MemoryError if _TOO_LARGE.search(str(error)) else ValueError) from error
+        raise (MemoryError if "limit" in str(error) else ValueError) from error
 
 
 def _messages(data: bytes, wanted: str | None, budget: int) -> Iterator[Any]:
@@ -95,8 +95,8 @@ def _messages(data: bytes, wanted: str | None, budget: int) -> Iterator[Any]:
     markup_of = _open_markup(data, budget)
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except CalamineError as error:
-        if not data.startswith(b"PK") or _TOO_LARGE.search(str(error)):
+    except CalamineError:
+        if not data.startswith(b"PK"):
             raise
         workbook = CalamineWorkbook.from_filelike(_repacked(data))
     for about in workbook.sheets_metadata:
@@ -482,7 +482,7 @@ class OdsMarkup:
         about = archive.read("meta.xml") if "meta.xml" in archive.namelist() else b""
         self._was_calculated = bool(_CALCULATING_PROGRAM.search(about))
         self._sheets: dict[str, Markup] = {}
-        found, row = Markup(), 0
+        found, row, self._width = Markup(), 0, 0
         with archive.open("content.xml") as file:
             for _, element in ElementTree.iterparse(file):
                 if element.tag == f"{_TABLE}table-row":
@@ -495,7 +495,7 @@ class OdsMarkup:
                     element.clear()
                 elif element.tag == f"{_TABLE}table":
                     self._sheets[element.get(f"{_TABLE}name", "")] = found
-                    found, row = Markup(), 0
+                    found, row, self._width = Markup(), 0, 0
 
     def read(self, sheet: str) -> Markup:
         return self._sheets[sheet]
@@ -505,6 +505,10 @@ class OdsMarkup:
         for cell in element:
             first = top, column
             column += _ods_count(cell, "columns-repeated")
+            if f"{_OFFICE}value-type" in cell.attrib:
+                self._width = max(self._width, column)
+                if self._width * (bottom + 1) > _MOST_ODS_CELLS:
+                    raise MemoryError
             self._read_cell(cell, first, (bottom, column - 1), found)
 
     def _read_cell(
