@@ -38,7 +38,6 @@ from tests.helpers import (
     in_process,
     program,
     read,
-    read_all,
     run,
 )
 
@@ -188,7 +187,6 @@ def test_text_to_parquet_keeps_ids_and_a_column_that_turns_out_mixed(score):
 def test_dates_from_spss_stay_dates(score):
     day = dt.date(2020, 2, 29)
     data = FORMATS["sav"]([*DIABETES.names, "seen"], [[*ROW, day], [*OTHER, day]])
-    assert read_all(data)[2][0][1][-1].value == day
     assert pq.read_table(score(data, "out.parquet")[1])["seen"].to_pylist() == [day, day]
 
 
@@ -199,13 +197,17 @@ def test_a_workbook_keeps_the_types_of_parquet(score):
     assert {name: row[header.index(name)] for name in own} == own
 
 
-def test_a_small_parquet_file_cannot_ask_for_gigabytes():
+def test_a_small_parquet_file_cannot_ask_for_gigabytes(score):
     indices = pa.array(np.zeros(9000, np.int32))
     notes = pa.DictionaryArray.from_arrays(indices, ["x" * 1_000_000])
     long_text = patients(9000).append_column("note", notes)
     many_rows = pa.table({name: pa.nulls(5_000_000) for name in DIABETES.names})
-    for table, store_schema in ((long_text, True), (long_text, False), (many_rows, True)):
+    items = pa.ListArray.from_arrays([0, 10_000_000], np.zeros(10_000_000, np.bool_))
+    long_list = patients(1).append_column("note", items)
+    cases = (long_text, True), (long_text, False), (many_rows, True), (long_list, True)
+    for table, store_schema in cases:
         data = as_parquet(table, compression="zstd", store_schema=store_schema)
+        assert "far more than its size" in score(data, "out.csv")[2]
         with pytest.raises(LimitError, match="far more than its size"):
             read(data)
 
@@ -252,6 +254,94 @@ def test_value_labels_and_missing_codes(package, levels, tmp_path):
     draft = run("task", "--data", tmp_path / "in", "--label-column=outcome", *answers).stdout
     assert '["Female", "Male"]' in draft
     assert '"outcome = Ill"]' in draft
+
+
+def written(package, folder, columns, **options):
+    """Two patients with these columns too, as a statistics package saves them."""
+    frame = pd.DataFrame([ROW, OTHER], columns=DIABETES.names, dtype=float).assign(**columns)
+    getattr(pyreadstat, f"write_{package}")(frame, folder / "written", **options)
+    return (folder / "written").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("package", "labels", "expected"),
+    [
+        ("sav", {0: "Yes", 1: "No"}, [[1], [0]]),
+        ("dta", {1: "no", 2: "yes"}, [[0], [1]]),
+        ("sav", {0: "no", 1: "current"}, [[0], [1]]),
+        ("sav", {0: "yes", 1: "never"}, [[1]]),  # the second row fails
+    ],
+)
+def test_yes_and_no_outrank_their_codes(package, labels, expected, tmp_path):
+    task = Task(name="t", features=(Feature(name="smoker", levels=("0", "1")),), labels=("a", "b"))
+    options = {"variable_value_labels": {"smoker": labels}}
+    data = written(package, tmp_path, {"smoker": list(labels)}, **options)
+    assert read(data, task)[0] == expected
+
+
+def test_a_transport_file_that_ends_within_a_row_is_refused(score):
+    data = FORMATS["xpt"](DIABETES.names, [ROW, OTHER] * 50)
+    assert "cut short" in score(data[:-160], "out.csv")[2]
+
+
+@pytest.mark.parametrize(
+    ("package", "shown_as", "numbers", "expected"),
+    [
+        ("sav", "TIME8", [108_000, 60], [dt.timedelta(hours=30), dt.timedelta(minutes=1)]),
+        ("sav", "DATETIME20", [86_400, 6e12], ["1582-10-15 00:00:00", "6000000000000"]),
+        ("sav", "DATE11", [0, 3600], [dt.datetime(1582, 10, 14), dt.datetime(1582, 10, 14, 1)]),
+        ("dta", "%tdDD/NN/CCYY", [1, math.nan], [dt.date(1960, 1, 2), None]),
+        ("dta", "%tcDDmonCCYY_HH:MM", [60_000, None], [dt.datetime(1960, 1, 1, 0, 1), None]),
+        ("xport", "DATE11.", [1, 1e9], ["1960-01-02", "1000000000"]),
+    ],
+)
+def test_dates_and_durations_come_back(package, shown_as, numbers, expected, score, tmp_path):
+    data = written(package, tmp_path, {"x": numbers}, variable_format={"x": shown_as})
+    assert pq.read_table(score(data, "out.parquet")[1])["x"].to_pylist() == expected
+
+
+def test_a_missing_code_is_not_measured_and_comes_back(score, tmp_path):
+    codes = {"insulin": [99.0, 70], "consent": [1.0, 98]}
+    spss = written("sav", tmp_path, codes, missing_ranges={"insulin": [99], "consent": [98]})
+    tags = {"insulin": ["a", 70]}
+    stata = written("dta", tmp_path, tags, missing_user_values={"insulin": ["a"]})
+    for data, expected in ((spss, codes), (stata, {"insulin": [".a", "70"]})):
+        scored = pq.read_table(score(data, "out.parquet")[1])
+        assert scored.select(list(expected)).to_pydict() == expected
+        assert scored["missing"].to_pylist() == ["insulin", ""]
+
+
+def test_unusual_parquet_columns_come_back(score):
+    own = {
+        "valid_to": pa.array([dt.datetime(9999, 12, 31)]),
+        "id": pa.array([b"a"]),
+        "hash": pa.array([b"\xff\x00"]),
+        "far": pa.array([[2**30]], pa.list_(pa.date32())),
+    }
+    table = pa.table(patients(1).to_pydict() | own)
+    data = as_parquet(table, use_deprecated_int96_timestamps=True, store_schema=False)
+    [row] = from_csv(score(data, "out.csv")[1].read_text())
+    assert (row["valid_to"], row["id"], row["hash"]) == ("9999-12-31 00:00:00", "a", "0xff00")
+    assert str(2**30) in row["far"]
+    assert pq.read_table(score(data, "out.parquet")[1]).select(list(own)).equals(pa.table(own))
+
+
+def test_limits_and_surplus_cells_stay_text_in_typed_output(score):
+    header = "pregnancies,glucose,insulin,age"
+    data = f"{header}\n1,100,<2,40\n1,100,300,41\n1,100,80,42,500\n".encode()
+    unmeasured = [f"--column={name}=" for name in DIABETES.names if name not in header]
+    scored = pq.read_table(score(data, "out.parquet", *unmeasured)[1])
+    assert scored["insulin"].to_pylist() == ["<2", "300", "80"]
+    assert scored["age"].to_pylist() == ["40", "41", "42,500"]
+    sheet = openpyxl.load_workbook(score(data, "out.xlsx", *unmeasured)[1]).active
+    assert [row[2:4] for row in sheet.values][1:] == [("<2", 40), (300, 41), (80, "42,500")]
+
+
+def test_the_command_reads_sound_parquet_without_another_process(score, monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("Only Linux caps a process's memory.")
+    monkeypatch.delattr("subprocess.Popen")
+    assert score(as_parquet(patients(1000)), "out.parquet")[0] == 0
 
 
 def test_single_precision_in_stata_is_read_as_decimals():

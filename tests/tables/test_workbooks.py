@@ -12,7 +12,7 @@ import medpredict
 from medpredict.errors import InputError, LimitError
 from medpredict.tables.reading import Table
 from medpredict.tables.scoring import scored_header
-from medpredict.tables.sheet import Chunk, Sheet, TypedCell
+from medpredict.tables.sheet import Sheet, TypedChunk
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
 from tests.helpers import (
     DIABETES,
@@ -333,10 +333,8 @@ def test_each_format_has_the_same_size_limit(books):
     ],
 )
 def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected, monkeypatch):
-    cell, out = TypedCell(value), io.BytesIO()
-    cell.value = value
-    row = [*("" if x is None else str(x) for x in ROW), cell]
-    sheets = ([Sheet(iter([Chunk([(2, row)])]), header=[*NAMES, "note"])] for _ in range(1))
+    chunk, out = TypedChunk([2], [[x] for x in [*ROW, value]]), io.BytesIO()
+    sheets = ([Sheet(iter([chunk]), header=[*NAMES, "note"])] for _ in range(1))
     monkeypatch.setattr("medpredict.tables.reading.read_file", lambda *_: sheets)
     with Table(DIABETES, io.BytesIO()) as table, XlsxWriter(table, False, out) as writer:
         writer.write(next(table.blocks()), medpredict.load("diabetes").predict([ROW]))

@@ -50,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     # Before NumPy loads: our matrices are small, so more threads only cost time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own evades a cap on memory
 
     parser = argparse.ArgumentParser(
         prog="medpredict",

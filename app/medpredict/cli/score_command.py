@@ -92,7 +92,7 @@ def run_score(arguments: argparse.Namespace) -> int:
         )
         file = stack.enter_context(io.BufferedReader(raw))
         _check_output(file, arguments.output)
-        table = stack.enter_context(Table(model.task, file, **reading))
+        table = stack.enter_context(Table(model.task, file, owns_process=True, **reading))
         if arguments.send_ids and table.patient_column is None:
             raise InputError("--send-ids needs a column of ids, with a name such as patient_id.")
         out = (

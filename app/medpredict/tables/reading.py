@@ -338,8 +338,9 @@ class PlainTable:
         max_values: int | None = None,
         max_unpacked_bytes: int = MAX_UNPACKED_BYTES,
         is_upload: bool = False,
+        owns_process: bool = False,
     ) -> None:
-        sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload)
+        sheets = read_file(file, sheet, encoding, max_unpacked_bytes, is_upload, owns_process)
         self._choice = choice = Choice(sheets, wanted, max_rows)
         self._max_rows, self._max_values = max_rows, max_values
         self._features = len(wanted.task.features) if wanted.task else 1

@@ -1,10 +1,11 @@
 """Score a table block by block, and account for all of it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from medpredict.model.profile import Profile
 from medpredict.model.results import Predictions
 from medpredict.model.shifts import Shift
 from medpredict.tables.reading import Block, Table
+from medpredict.tables.sheet import TypedChunk
+from medpredict.tables.values import is_limit, ungrouped_number
 from medpredict.task.columns import LAST_COLUMNS, RESULT_COLUMNS
 from medpredict.task.definition import Task
 
@@ -94,6 +97,26 @@ def _failures(block: Block) -> Iterator[Problem]:
     for index, error in sorted(block.errors.items()):
         row = block.row_numbers[index]
         yield Problem(("body", "row", row), f"Row {row}: {error}", "bad_row")
+
+
+def typed_cells(table: Table, block: Block, column: int) -> list[Any]:
+    """A column as it was stored. In a text file, which has no types, a feature's are numbers."""
+    cells = block.stored(column)
+    if isinstance(block.chunk, TypedChunk) or column not in table.numeric_features:
+        return cells
+    numbers = table.parser.as_written(table.numeric_features[column], cells).tolist()
+    values = list(map(_number_or_text, cells, numbers))
+    if column == len(table.layout.header) - 1:  # It holds the surplus of a row that is too long.
+        for at in block.fitted.keys() & block.errors:
+            values[at] = cells[at]
+    return values
+
+
+def _number_or_text(cell: str, number: float) -> float | str:
+    if math.isnan(number):
+        code = ungrouped_number(cell)  # for a missing value
+        return cell if code is None else code
+    return cell if math.isinf(number) or is_limit(cell) else number
 
 
 def scored_header(table: Table, explain: bool) -> list[str]:

@@ -163,7 +163,7 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else str(value)
 
 
-def factorise(texts: list[str]) -> tuple[list[str], Ints]:
+def factorise(texts: list[Any]) -> tuple[list[Any], Ints]:
     index = {text: at for at, text in enumerate(dict.fromkeys(texts))}
     return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
 
@@ -262,8 +262,12 @@ def usual_length(rows: list[Row]) -> int:
     return Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
 
 
-class CodedCell(TypedCell):
-    """A code that has a label. Its text is the code, so a measurement stays a number."""
+_ANSWERS = dict.fromkeys(["no", "n", "false", "negative", "absent"], "0")
+_ANSWERS |= dict.fromkeys(["yes", "y", "true", "positive", "present"], "1")
+
+
+class CodedCell(str):
+    """A value of a column that has value labels. Its text is the code, so a number stays one."""
 
     labels: Mapping[str, str]  # of every code of its column
 
@@ -285,8 +289,15 @@ def as_category(cells: Sequence[str]) -> Sequence[str]:
 
 
 def as_levels(cells: Sequence[str], is_level: Callable[[str], bool]) -> Sequence[str]:
-    """A category's codes or its labels, whichever spell more of its levels. Labels win a tie."""
+    """A category's codes or its labels, whichever spell more of its levels. Labels win a tie.
+
+    Where the levels are 0 and 1, the labels "no" and "yes" spell them, whatever their codes.
+    """
     labels = labels_of(cells)
+    if labels and is_level("0") and is_level("1") and not is_level("2"):
+        answers = {code: _ANSWERS.get(label.strip().casefold()) for code, label in labels.items()}
+        if any(answer not in (None, code) for code, answer in answers.items()):
+            return [cell and (answers.get(cell) or "neither yes nor no") for cell in cells]
     known_labels = sum(map(is_level, labels.values()))
     if known_labels and known_labels >= sum(map(is_level, labels)):
         return with_labels(cells)

@@ -64,6 +64,7 @@ def read_file(
     encoding: str | None,
     max_unpacked: int = MAX_UNPACKED_BYTES,
     is_upload: bool = False,
+    owns_process: bool = False,
 ) -> Sheets:
     buffered = io.BufferedReader(cast(Any, file), PEEK)
     kind = _kind(buffered.peek())
@@ -99,7 +100,7 @@ def read_file(
         require_extra("parquet", "Reading Parquet")
         from medpredict.tables.readers.parquet import read_parquet
 
-        return read_parquet(buffered, max_unpacked)
+        return read_parquet(buffered, max_unpacked, owns_process)
     require_extra("stats", f"Reading a file from {kind}")
     from medpredict.tables.readers.statistics import read_statistics
 

@@ -1,90 +1,120 @@
 """Rows of a Parquet file, a block at a time. They are numbered from 1."""
 
 import io
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import chain, islice
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from medpredict.errors import InputError
 from medpredict.ml.arrays import Floats
 from medpredict.tables.readers.isolation import isolated
-from medpredict.tables.sheet import HEAD_ROWS, Chunk, Sheet, Sheets
-from medpredict.tables.values import as_cell
+from medpredict.tables.sheet import HEAD_ROWS, Chunk, Sheet, Sheets, TypedChunk, as_text
 from medpredict.task.frames import as_decimals
 
-_CELLS_AT_ONCE = 100_000
+_CELLS_AT_ONCE = 200_000
+_ITEM_BYTES = 64  # that an item of a list takes in Python, with its text
 
 
-class _Batch(Chunk):
-    """Its values become text only if a later stage asks for that."""
+class ParquetChunk(TypedChunk):
+    """A column becomes Python values only if a later stage asks for them."""
 
     def __init__(self, first_number: int, batch: pa.RecordBatch) -> None:
-        self.batch = batch
-        self.row_numbers = range(first_number, first_number + len(batch))
-        self.lengths = np.full(len(batch), batch.num_columns)
+        self.arrays = batch.columns
+        super().__init__(range(first_number, first_number + len(batch)), self.arrays)
 
-    def texts(self, column: int) -> list[str]:
-        return list(map(as_cell, _values(self.batch.column(column))))
+    def stored(self, column: int) -> list[Any]:
+        return list(map(_value, self._plain_arrays[column]))
 
     def row(self, at: int) -> list[str]:
-        return [as_cell(_values(array.slice(at, 1))[0]) for array in self.batch.columns]
+        return [as_text(_value(array[at])) for array in self._plain_arrays]
+
+    def numbers(self, columns: list[int], marks: set[str]) -> Floats:
+        values = np.empty((len(columns), len(self.lengths)))
+        for at, column in enumerate(columns):
+            array = self.arrays[column]
+            if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
+                values[at] = _floats(array)
+            else:
+                values[at] = super().numbers([column], marks)
+        return values
+
+    @cached_property
+    def _plain_arrays(self) -> list[pa.Array]:
+        return list(map(_plain, self.arrays))
 
 
-class ParquetSheet(Sheet):
-    """It can also give rows exactly as they were stored, for a writer of Parquet."""
+def read_parquet(file: io.BufferedReader, max_unpacked: int, owns_process: bool) -> Sheets:
+    with closing(_messages(file, max_unpacked, owns_process)) as messages:
+        header = next(messages)
+        yield [Sheet(_chunks(messages), header=header, decimal_mark=".")]
 
-    def __init__(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
-        super().__init__(self._chunks(batches), header=schema.names, decimal_mark=".")
-        self.schema = schema
-        self.keeps_rows = False  # set it before reading past the head, to use `take`
-        self._kept = deque[_Batch]()
 
-    def take(self, row_numbers: Sequence[int]) -> pa.Table:
-        """These rows, in ascending order. Earlier ones can no longer be taken."""
-        while self._kept[0].row_numbers[-1] < row_numbers[0]:
-            self._kept.popleft()
-        table = pa.Table.from_batches([chunk.batch for chunk in self._kept])
-        # Unlike `take`, slicing works for every type.
-        wanted = np.asarray(row_numbers) - self._kept[0].row_numbers[0]
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
-        return pa.concat_tables([table.slice(run[0], len(run)) for run in runs])
-
-    def _chunks(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
-        number = 1
+def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
+    number = 1
+    for batch in batches:
         # The head is read as text, which is slow, so it is split off.
-        first = [
-            part for batch in islice(batches, 1) for part in (batch[:HEAD_ROWS], batch[HEAD_ROWS:])
-        ]
-        for batch in filter(len, chain(first, batches)):
-            chunk = _Batch(number, batch)
-            if self.keeps_rows or number <= HEAD_ROWS:
-                self._kept.append(chunk)
-            number += len(batch)
-            yield chunk
+        parts = [batch[:HEAD_ROWS], batch[HEAD_ROWS:]] if number == 1 else [batch]
+        for part in filter(len, parts):
+            yield ParquetChunk(number, part)
+            number += len(part)
 
 
-def read_parquet(file: io.BufferedReader, max_unpacked: int) -> Sheets:
-    with closing(isolated(_parse, file, "Parquet", max_unpacked)) as messages:
-        yield [ParquetSheet(next(messages), messages)]
+def _messages(file: io.BufferedReader, limit: int, owns_process: bool) -> Generator[Any]:
+    """A process that may cap its own memory parses the file itself, which saves a third of its time.
+
+    At any fault, the isolated parser takes over, and either goes on or words the refusal.
+    """
+    count = 0
+    if owns_process and sys.platform == "linux" and file.seekable():
+        messages = _parse(file, limit + 100 * file.seek(0, io.SEEK_END))
+        with suppress(Exception):
+            while True:
+                with _growing_by_at_most(limit):
+                    message = next(messages, None)
+                if message is None:
+                    return
+                yield message
+                count += 1
+    with closing(isolated(_parse, file, "Parquet", limit)) as messages:
+        yield from islice(messages, count, None)
 
 
-def _parse(file: IO[bytes], budget: int) -> Iterator[Any]:
-    """The schema, and then the batches. It runs in a process of its own."""
+@contextmanager
+def _growing_by_at_most(size: int) -> Iterator[None]:
+    import resource
+
+    data_pages = int(Path("/proc/self/statm").read_text().split()[5])
+    ceiling = data_pages * resource.getpagesize() + size
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def _parse(file: IO[bytes], budget: int) -> Generator[Any]:
+    """The names, and then the batches."""
     from pyarrow.parquet import ParquetFile
 
     parquet = ParquetFile(
-        file, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+        file,
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's 9999-12-31 overflows
     )
-    width, rows_left = len(parquet.schema_arrow.names), parquet.metadata.num_rows
-    if 8 * width * rows_left > budget:
+    names, rows_left = parquet.schema_arrow.names, parquet.metadata.num_rows
+    if 8 * len(names) * rows_left + _ITEM_BYTES * _count_items(parquet.metadata) > budget:
         raise MemoryError
-    yield parquet.schema_arrow
-    for batch in parquet.iter_batches(1 + _CELLS_AT_ONCE // max(width, 8), use_threads=False):
+    yield names
+    for batch in parquet.iter_batches(1 + _CELLS_AT_ONCE // max(len(names), 8), use_threads=False):
         batch.validate(full=True)
         rows_left -= len(batch)
         budget -= sum(_decoded(column).nbytes for column in batch.columns)
@@ -95,23 +125,49 @@ def _parse(file: IO[bytes], budget: int) -> Iterator[Any]:
         raise ValueError("Rows are missing.")
 
 
+def _count_items(metadata: Any) -> int:
+    """The values in all the lists and maps."""
+    lists = [at for at, column in enumerate(metadata.schema) if column.max_repetition_level]
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    return sum(group.column(at).num_values for group in groups for at in lists)
+
+
 def _decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def _floats(array: pa.Array) -> Floats:
-    return as_decimals(array.to_numpy(zero_copy_only=False))
+    # `to_numpy` imports pandas where it is installed, which is slow.
+    values = array.to_numpy(zero_copy_only=False) if array.null_count else np.from_dlpack(array)
+    return as_decimals(values)
 
 
-def _values(array: pa.Array) -> Any:
+def _plain(array: pa.Array) -> pa.Array:
+    """Without the types that Python lacks: single precision and nanoseconds."""
     array = _decoded(array)
-    if pa.types.is_floating(array.type):
-        return _floats(array).tolist()
+    if array.type == pa.float32():
+        return pa.array(_floats(array))
+    if getattr(array.type, "unit", None) != "ns":
+        return array
+    if pa.types.is_timestamp(array.type):
+        coarser = pa.timestamp("us", array.type.tz)
+    else:
+        coarser = pa.type_for_alias(str(array.type).replace("[ns]", "[us]"))
+    with suppress(pa.ArrowInvalid):  # It would lose digits.
+        return array.cast(coarser)
+    return array
+
+
+def _value(scalar: pa.Scalar) -> Any:
+    """A value that Python cannot hold, such as a date in the year 10000, is Arrow's text for it."""
     try:
-        return array.to_pylist()
-    except (ValueError, OverflowError, KeyError):  # Python has no nanoseconds, nor a year 10000
-        try:
-            return array.cast(pa.string()).to_pylist()
-        except pa.ArrowException:
-            message = f"A column of the type {array.type} cannot be read. Drop it from the file."
-            raise InputError(message) from None
+        value = scalar.as_py()
+        if not getattr(value, "nanosecond", 0):  # pandas, where it is installed, has those
+            return value.decode() if isinstance(value, bytes) else value
+    except UnicodeError:
+        return f"0x{value.hex()}"
+    except (ValueError, OverflowError, KeyError):
+        pass
+    with suppress(pa.ArrowException):
+        return scalar.cast(pa.string()).as_py()
+    return " ".join(pa.repeat(scalar, 1).to_string(window=sys.maxsize >> 33).split())

@@ -1,21 +1,53 @@
-"""Rows of an SPSS, Stata or SAS file, numbered from 1. A user-defined missing code is empty."""
+"""Rows of an SPSS, Stata or SAS file, numbered from 1."""
 
+import datetime
 import io
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import starmap
 from typing import IO, Any
 
 import numpy as np
 
 from medpredict.ml.arrays import blocks
 from medpredict.tables.readers.isolation import isolated
-from medpredict.tables.sheet import Chunk, CodedCell, RowChunk, Sheet, Sheets
-from medpredict.tables.values import as_cell
+from medpredict.tables.sheet import CodedCell, Sheet, Sheets, TypedChunk, as_text
 from medpredict.task.frames import as_decimals
 
 _CELLS_AT_ONCE = 50_000
 _TRANSPORT_RECORD = 80  # bytes
+
+_DAY, _SECOND = datetime.timedelta(days=1), datetime.timedelta(seconds=1)
+_SPSS_DAY, _SAS_DAY = datetime.date(1582, 10, 14), datetime.date(1960, 1, 1)
+_SPSS_MIDNIGHT, _SAS_MIDNIGHT = datetime.datetime(1582, 10, 14), datetime.datetime(1960, 1, 1)
+_NO_TIME = datetime.timedelta()
+# Only a column's display format shows that its numbers count time: from when, and in what unit.
+_SAS_TIMES = {
+    r"DATE|(DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|(WEEK|WORD)DAT[EX]|MONYY|\w+8601DA": (_SAS_DAY, _DAY),
+    r"DATETIME|DTDATE|DATEAMPM|MDYAMPM|\w+8601D[TN]": (_SAS_MIDNIGHT, _SECOND),
+    r"TIME|TIMEAMPM|TOD|HHMM|MMSS|\w+8601TM": (_NO_TIME, _SECOND),
+}
+_TIMES: dict[str, dict[str, tuple[Any, datetime.timedelta]]] = {
+    "sav": {
+        r"[AEJS]?DATE|QYR|MOYR|WKYR": (_SPSS_DAY, _SECOND),
+        r"DATETIME|YMDHMS": (_SPSS_MIDNIGHT, _SECOND),
+        r"[DM]?TIME": (_NO_TIME, _SECOND),
+    },
+    "dta": {r"%-?t?d.*": (_SAS_DAY, _DAY), r"%-?tc.*": (_SAS_MIDNIGHT, _SECOND / 1000)},
+    "sas7bdat": _SAS_TIMES,
+    "xport": _SAS_TIMES,
+}
+
+
+class _CodedChunk(TypedChunk):
+    """In what was meant, a missing code is empty, and any other code carries its labels."""
+
+    def __init__(self, row_numbers: range, stored: list[Any], meant: list[Any]) -> None:
+        super().__init__(row_numbers, stored)
+        chunk = TypedChunk(row_numbers, meant)
+        self.texts, self.row, self.numbers = chunk.texts, chunk.row, chunk.numbers  # type: ignore[method-assign]
 
 
 def read_statistics(
@@ -24,59 +56,80 @@ def read_statistics(
     """`reader` is the end of the name of pyreadstat's function, such as `sav`."""
     parse = partial(_parse, reader, encoding)
     with closing(isolated(parse, file, kind, max_unpacked)) as messages:
-        header, labels = next(messages)
-        coded = [_coded_cells(labels.get(name, {})) for name in header]
-        yield [Sheet(_chunks(messages, coded), header=header, decimal_mark=".")]
-
-
-def _coded_cells(labels: dict[Any, str]) -> dict[object, str]:
-    """One cell for each code that has a label."""
-    by_text = {str(as_cell(code)): label for code, label in labels.items()}
-    cells: dict[object, str] = {}
-    for code in labels:
-        cell = CodedCell(as_cell(code))
-        cell.value, cell.labels = code, by_text
-        cells[code] = cell
-    return cells
-
-
-def _chunks(messages: Iterator[list[Any]], coded: list[dict[object, str]]) -> Iterator[Chunk]:
-    number = 1
-    for columns in messages:
-        cells = [
-            [codes.get(value) or as_cell(value) for value in column]
-            for column, codes in zip(columns, coded, strict=True)
-        ]
-        rows = list(enumerate(map(list, zip(*cells, strict=True)), number))
-        number += len(rows)
-        yield RowChunk(rows)
+        header = next(messages)
+        yield [Sheet(starmap(_CodedChunk, messages), header=header, decimal_mark=".")]
 
 
 def _parse(reader: str, encoding: str | None, file: IO[bytes], budget: int) -> Iterator[Any]:
-    """The names and labels, and then blocks of columns. It runs in a process of its own."""
+    """The names, and then blocks of columns. It runs in a process of its own."""
     import pyreadstat
 
-    if reader == "xport" and file.seek(0, io.SEEK_END) % _TRANSPORT_RECORD:
-        raise ValueError("The file is cut short.")  # the format has no count of rows to show it
-    file.seek(0)
-    read = getattr(pyreadstat, f"read_{reader}")
+    read = partial(getattr(pyreadstat, f"read_{reader}"), disable_datetime_conversion=True)
+    options = {} if reader == "xport" else {"user_missing": True}
     try:
-        data, about = read(file, encoding=encoding, output_format="dict")
+        data, about = read(file, encoding=encoding, output_format="dict", **options)
     except pyreadstat.ReadstatError as error:
         if "encoding" in str(error) or "character set" in str(error):
             raise UnicodeError from None
         raise
+    if reader == "xport":
+        _check_last_row(file, sum(about.variable_storage_width.values()))
     names = about.column_names
-    columns = [_values(data[name], about.readstat_variable_types[name]) for name in names]
-    if 8 * len(names) * len(columns[0]) > budget:
+    count = len(data[names[0]])
+    if 8 * len(names) * count > budget:
         raise MemoryError
-    yield [name or "" for name in names], about.variable_value_labels
-    for rows in blocks(len(columns[0]), 1 + _CELLS_AT_ONCE // len(names)):
-        yield [column[rows] for column in columns]
+    yield [name or "" for name in names]
+    for rows in blocks(count, 1 + _CELLS_AT_ONCE // len(names)):
+        columns = [_column(reader, about, name, data[name][rows]) for name in names]
+        yield range(1, count + 1)[rows], *zip(*columns, strict=True)
 
 
-def _values(column: list[Any], stored_as: str) -> Any:
-    """Stata's default type has single precision, in which 34.2 is 34.20000076."""
-    if stored_as == "float" and all(isinstance(value, float | None) for value in column):
-        return as_decimals(np.array(column, np.float32)).tolist()
-    return column
+def _check_last_row(file: IO[bytes], row_bytes: int) -> None:
+    """A transport file has no count of rows, but only blanks fill the record after its last."""
+    file.seek(0)
+    content = file.read()
+    start = content.index(b"HEADER RECORD*******OBS") + _TRANSPORT_RECORD
+    surplus = (len(content) - start) % row_bytes
+    padding = b" " * min(surplus, _TRANSPORT_RECORD - 1)
+    if len(content) % _TRANSPORT_RECORD or content[len(content) - surplus :] != padding:
+        raise ValueError("The file is cut short.")
+
+
+def _column(reader: str, about: Any, name: str, values: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The values as they were stored, and as they were meant."""
+    tags = {tag: f".{tag}" for tag in about.missing_user_values.get(name, ())}
+    ranges = about.missing_ranges.get(name, ())
+
+    def is_missing(value: Any) -> bool:
+        return value is None or value in tags or any(r["lo"] <= value <= r["hi"] for r in ranges)
+
+    stored = [None if x in tags else x for x in values]
+    if about.readstat_variable_types[name] == "float":  # Stata's default: 34.2 is 34.20000076
+        stored = as_decimals(np.array(stored, np.float32)).tolist()
+    for pattern, (origin, unit) in _TIMES[reader].items():
+        if re.fullmatch(rf"({pattern})[\d.]*", about.original_variable_types[name] or ""):
+            stored = [_as_time(x, origin, unit) for x in stored]
+
+    meant = stored
+    if ranges:
+        meant = [None if is_missing(x) else each for x, each in zip(values, stored, strict=True)]
+    codes = about.variable_value_labels.get(name, {})
+    if labels := {as_text(code): codes[code] for code in codes if not is_missing(code)}:
+        cells = {x: CodedCell(as_text(x)) for x in set(meant)}
+        for cell in cells.values():
+            cell.labels = labels
+        meant = [cells[x] for x in meant]
+    if tags:
+        stored = list(map(tags.get, values, stored))
+    return stored, meant
+
+
+def _as_time(count: Any, origin: Any, unit: datetime.timedelta) -> Any:
+    """An impossible date stays a number, and a date that hides a time of day keeps it."""
+    try:
+        elapsed = count * unit
+        if type(origin) is datetime.date and elapsed % _DAY:
+            origin = datetime.datetime.combine(origin, datetime.time())
+        return origin + elapsed
+    except (OverflowError, TypeError, ValueError):
+        return count

@@ -1,7 +1,6 @@
 """The scored file as Parquet: the input's columns with their types, then ours."""
 
 import datetime
-import math
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from medpredict.ml.arrays import Bools, Ints
 from medpredict.model.results import Predictions
-from medpredict.tables.readers.parquet import ParquetSheet
+from medpredict.tables.readers.parquet import ParquetChunk
 from medpredict.tables.reading import Block, Table
-from medpredict.tables.scoring import Writer, scored_header
-from medpredict.tables.sheet import TypedCell
-from medpredict.tables.values import is_missing, is_number, ungrouped_number
+from medpredict.tables.scoring import Writer, scored_header, typed_cells
+from medpredict.tables.sheet import as_text, factorise
+from medpredict.tables.values import is_missing
 
 _GROUP_BYTES = 16 << 20  # of rows that are held, to be written as one row group
 _EXACT_IN_A_DOUBLE = 2**53
@@ -47,21 +47,20 @@ class ParquetWriter(Writer):
         self._group_bytes = 0
         self._spool = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._types: list[set[type]] = [set() for _ in table.layout.header]
-        self._numeric_features = table.numeric_features
-        if isinstance(table.source, ParquetSheet):
-            table.source.keeps_rows = True
 
     def write(self, block: Block, predictions: Predictions) -> None:
-        results, source = _results(block, predictions), self._table.source
-        if isinstance(source, ParquetSheet):
-            self._append(source.take(block.row_numbers).columns[: len(self._types)], results)
+        results = _results(block, predictions)
+        if isinstance(block.chunk, ParquetChunk):
+            self._append(_copied(block.chunk.arrays[: len(self._types)], block.rows), results)
             return
         given = []
         for column, types in enumerate(self._types):
-            cells = block.texts(column)
-            values = self._values(column, cells)
+            texts = [as_text(cell) or None for cell in block.stored(column)]
+            values = list(map(_exact, typed_cells(self._table, block, column)))
+            if column in self._table.numeric_features:  # A word such as NA does not make it text.
+                values = [None if isinstance(x, str) and is_missing(x) else x for x in values]
             types.update(type(value) for value in values if value is not None)
-            given.append((pa.array([cell or None for cell in cells], pa.string()), values))
+            given.append((pa.array(texts, pa.string()), values))
         pickle.dump((given, results), self._spool)
 
     def finish(self) -> None:
@@ -74,13 +73,6 @@ class ParquetWriter(Writer):
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         with self._stack:
             super().__exit__(error)
-
-    def _values(self, column: int, cells: list[str]) -> list[Any]:
-        """What each cell stands for. One that has no other type is its text."""
-        if column not in self._numeric_features:
-            return list(map(_stored, cells))
-        numbers = self._table.parser.as_written(self._numeric_features[column], cells).tolist()
-        return list(map(_measured, cells, numbers))
 
     def _spooled(self) -> Iterator[Any]:
         end = self._spool.tell()
@@ -105,19 +97,17 @@ class ParquetWriter(Writer):
         self._file.write_table(rows)
 
 
-def _stored(cell: str) -> object:
-    value = cell.value if isinstance(cell, TypedCell) else str(cell) or None
-    is_too_long = isinstance(value, int) and abs(value) > _EXACT_IN_A_DOUBLE
-    return str(cell) if is_too_long else value
+def _copied(arrays: list[pa.Array], rows: Ints) -> list[Any]:
+    """Unlike `take`, slicing works for every type."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    return [pa.chunked_array([array.slice(run[0], len(run)) for run in runs]) for array in arrays]
 
 
-def _measured(cell: str, number: float) -> object:
-    """A numeric feature's cell, from which the parser read `number`."""
-    if is_missing(cell):
-        return None
-    if isinstance(cell, TypedCell) or not is_number(cell) or math.isinf(number):
-        return _stored(cell)
-    return ungrouped_number(cell) if math.isnan(number) else number  # a missing code is kept
+def _exact(value: object) -> object:
+    """A long integer is text, since its column may turn out to be one of doubles."""
+    if isinstance(value, int) and abs(value) > _EXACT_IN_A_DOUBLE:
+        return str(value)
+    return None if value == "" or value != value else value
 
 
 def _array(texts: pa.Array, values: list[Any], kind: pa.DataType | None) -> pa.Array:
@@ -134,30 +124,42 @@ def _array(texts: pa.Array, values: list[Any], kind: pa.DataType | None) -> pa.A
 
 def _results(block: Block, predictions: Predictions) -> list[pa.Array]:
     """Our columns. Those that hold an answer are null in a row that failed."""
-    count = len(block.row_numbers)
-    positions = None
-    errors = pa.nulls(count, pa.string())
-    if block.errors:
-        failed = np.isin(np.arange(count), list(block.errors))
-        positions = pa.array(np.cumsum(~failed) - 1, mask=failed)
-        errors = pa.array(map(block.errors.get, range(count)), pa.string())
-
-    def answers(values: Any, kind: pa.DataType) -> pa.Array:
-        array = pa.array(values, kind)
-        return array if positions is None else array.take(positions)
-
-    cells = {flags: flags.as_cells() for flags in set(predictions.row_flags)}
-    columns = [
-        answers(pa.array(predictions.task.labels).take(predictions.positive * 1), pa.string()),
-        answers(predictions.probability, pa.float64()),
-        answers([cells[flags][0] for flags in predictions.row_flags], pa.string()),
-        answers([cells[flags][1] for flags in predictions.row_flags], pa.string()),
-        errors,
+    failed = np.zeros(len(block.rows), np.bool_)
+    failed[list(block.errors)] = True
+    flags, which = factorise(predictions.row_flags)
+    cells = [each.as_cells() for each in flags]
+    answers = [
+        _texts(predictions.task.labels).take(_numbers(predictions.positive * 1)),
+        _numbers(predictions.probability),
+        _texts([missing for missing, _ in cells]).take(_numbers(which)),
+        _texts([warnings for _, warnings in cells]).take(_numbers(which)),
     ]
     if explained := predictions.explanation:
-        columns += [answers(x, pa.float64()) for x in (explained.base, *explained.contributions.T)]
-    version, threshold = predictions.model_version, float(predictions.threshold)
-    return [*columns, pa.repeat(version, count), pa.repeat(threshold, count)]
+        answers += map(_numbers, (explained.base, *explained.contributions.T))
+    columns = [_spread(answer, ~failed) for answer in answers]
+    errors = _texts([block.errors[at] for at in sorted(block.errors)])
+    columns.insert(4, _spread(errors, failed))
+    version = pa.repeat(_texts([predictions.model_version])[0], len(failed))
+    return [*columns, version, _numbers(np.full(len(failed), float(predictions.threshold)))]
+
+
+def _spread(values: pa.Array, rows: Bools) -> pa.Array:
+    """The values in these rows, and null in the others."""
+    validity = pa.py_buffer(np.packbits(rows, bitorder="little"))
+    return values if rows.all() else values.take(_numbers(rows.cumsum() - 1, validity))
+
+
+def _numbers(values: Any, validity: pa.Buffer | None = None) -> pa.Array:
+    """`pa.array` would import pandas where it is installed, which takes a quarter of the time."""
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _texts(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
+    return pa.StringArray.from_buffers(len(texts), *buffers)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -9,16 +9,14 @@ import html
 import math
 import re
 import zipfile
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import IO
 
 from medpredict.errors import LimitError
 from medpredict.model.results import Predictions
 from medpredict.tables.reading import Block, Table
-from medpredict.tables.scoring import Writer, scored_header
-from medpredict.tables.sheet import TypedCell
-from medpredict.tables.values import is_limit
+from medpredict.tables.scoring import Writer, scored_header, typed_cells
+from medpredict.tables.sheet import TypedChunk, as_text
 from medpredict.task.columns import is_id
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -86,7 +84,6 @@ class XlsxWriter(Writer):
     def __init__(self, table: Table, explain: bool, out: IO[bytes]) -> None:
         self._table = table
         self._explained_cells = 1 + len(table.task.names) if explain else 0
-        self._numeric_features = table.numeric_features
         self._archive = zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
         for name, xml in _PARTS.items():
             self._archive.writestr(name, xml)
@@ -96,8 +93,7 @@ class XlsxWriter(Writer):
         self._write_rows(["".join(map(_text, scored_header(table, explain)))])
 
     def write(self, block: Block, predictions: Predictions) -> None:
-        given = (tuple(block.texts(column)) for column in range(len(self._table.layout.header)))
-        columns = [self._column(column, cells) for column, cells in enumerate(given)]
+        columns = [self._column(block, column) for column in range(len(self._table.layout.header))]
         ending = _text(predictions.model_version) + _number(predictions.threshold)
         rows = zip(*columns, self._results(block, predictions), strict=True)
         self._write_rows(["".join(cells) + ending for cells in rows])
@@ -116,27 +112,13 @@ class XlsxWriter(Writer):
             raise LimitError(f"A workbook holds at most {_MOST_ROWS:,} rows. Ask for CSV instead.")
         self._sheet.write("".join(numbered).encode())
 
-    def _column(self, column: int, cells: tuple[str, ...]) -> Iterable[str]:
-        if not any(issubclass(kind, TypedCell) for kind in set(map(type, cells))):
-            return self._guessed(column, cells)
-        pairs = zip(cells, self._guessed(column, cells), strict=True)
-        return (_typed(cell) if isinstance(cell, TypedCell) else guess for cell, guess in pairs)
-
-    def _guessed(self, column: int, cells: tuple[str, ...]) -> Iterable[str]:
-        """Cells that came without a type: ids and notes are text, and numbers are numbers."""
-        layout = self._table.layout
-        if column in self._numeric_features:
-            values = self._table.parser.as_written(self._numeric_features[column], cells).tolist()
-            pairs = zip(values, cells, strict=True)
-            return (
-                _number(x) if math.isfinite(x) and not is_limit(cell) else _text(cell)
-                for x, cell in pairs
-            )
-        if column == layout.id_column or is_id(layout.header[column]):
-            return map(_text, cells)
-        return (
-            f"<c><v>{cell}</v></c>" if _NUMBER.fullmatch(cell) else _text(cell) for cell in cells
-        )
+    def _column(self, block: Block, column: int) -> list[str]:
+        """In a text file, numbers are numbers unless they are ids."""
+        layout, cells = self._table.layout, typed_cells(self._table, block, column)
+        has_types = isinstance(block.chunk, TypedChunk) or column in self._table.numeric_features
+        if has_types or column == layout.id_column or is_id(layout.header[column]):
+            return list(map(_typed, cells))
+        return [f"<c><v>{x}</v></c>" if _NUMBER.fullmatch(x) else _text(x) for x in cells]
 
     def _results(self, block: Block, predictions: Predictions) -> list[str]:
         labels = list(map(_text, predictions.task.labels))
@@ -158,9 +140,11 @@ class XlsxWriter(Writer):
         return results
 
 
-def _typed(cell: TypedCell) -> str:
+def _typed(value: object) -> str:
     """The cell with its own type, or as text if a workbook cannot hold its value exactly."""
-    match value := cell.value:
+    match value:
+        case float() if abs(value) < 1e11:  # most cells
+            return _number(value)
         case bool():
             return f'<c t="b"><v>{value:d}</v></c>'
         case int() | float() | Decimal() if _is_exact(value):
@@ -169,14 +153,14 @@ def _typed(cell: TypedCell) -> str:
         case datetime.datetime(tzinfo=None) if (days := (value - _DAY_ZERO) / _DAY) >= _FIRST_DAY:
             return _styled(days, _DATE_AND_TIME)
         case datetime.datetime():
-            return _text(cell)
+            pass
         case datetime.date() if (days := (value - _DAY_ZERO.date()).days) >= _FIRST_DAY:
             return _styled(days, _DATE)
         case datetime.time(tzinfo=None):
             return _styled((datetime.datetime.combine(_DAY_ZERO, value) - _DAY_ZERO) / _DAY, _TIME)
         case datetime.timedelta():
             return _styled(value / _DAY, _DURATION)
-    return _text(cell)
+    return _text(as_text(value))
 
 
 def _is_exact(value: float | Decimal) -> bool:
