@@ -300,6 +300,12 @@ def test_dates_and_durations_come_back(package, shown_as, numbers, expected, sco
     assert pq.read_table(score(data, "out.parquet")[1])["x"].to_pylist() == expected
 
 
+def test_text_gives_a_duration_in_hours(score, tmp_path):
+    data = written("sav", tmp_path, {"x": [360_000, -90.5]}, variable_format={"x": "TIME8"})
+    rows = from_csv(score(data, "out.csv")[1].read_text())
+    assert [row["x"] for row in rows] == ["100:00:00", "'-0:01:30.500000"]
+
+
 def test_a_missing_code_is_not_measured_and_comes_back(score, tmp_path):
     codes = {"insulin": [99.0, 70], "consent": [1.0, 98]}
     spss = written("sav", tmp_path, codes, missing_ranges={"insulin": [99], "consent": [98]})

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from decimal import Decimal
 from itertools import chain
 from types import NoneType
@@ -160,6 +161,9 @@ def as_text(value: object) -> str:
             return str(value).upper()
         case Decimal():
             return f"{value:f}"
+        case timedelta():  # in hours, as a spreadsheet shows it
+            hours, rest = divmod(abs(value), timedelta(hours=1))
+            return "-" * (value.days < 0) + str(hours) + str(rest).removeprefix("0")
     return value if isinstance(value, str) else str(value)
 
 

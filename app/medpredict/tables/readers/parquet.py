@@ -19,6 +19,7 @@ from medpredict.task.frames import as_decimals
 
 _CELLS_AT_ONCE = 200_000
 _ITEM_BYTES = 64  # that an item of a list takes in Python, with its text
+_SIMPLE_TYPES = pa.float64(), pa.int64(), pa.string(), pa.large_string()
 
 
 class ParquetChunk(TypedChunk):
@@ -29,7 +30,8 @@ class ParquetChunk(TypedChunk):
         super().__init__(range(first_number, first_number + len(batch)), self.arrays)
 
     def stored(self, column: int) -> list[Any]:
-        return list(map(_value, self._plain_arrays[column]))
+        array = self._plain_arrays[column]
+        return array.to_pylist() if array.type in _SIMPLE_TYPES else list(map(_value, array))
 
     def row(self, at: int) -> list[str]:
         return [as_text(_value(array[at])) for array in self._plain_arrays]
@@ -66,7 +68,7 @@ def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
 
 
 def _messages(file: io.BufferedReader, limit: int, owns_process: bool) -> Generator[Any]:
-    """A process that may cap its own memory parses the file itself, which saves a third of its time.
+    """A process that may cap its own memory parses the file itself, which is quicker.
 
     At any fault, the isolated parser takes over, and either goes on or words the refusal.
     """
@@ -110,8 +112,12 @@ def _parse(file: IO[bytes], budget: int) -> Generator[Any]:
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's 9999-12-31 overflows
     )
-    names, rows_left = parquet.schema_arrow.names, parquet.metadata.num_rows
-    if 8 * len(names) * rows_left + _ITEM_BYTES * _count_items(parquet.metadata) > budget:
+    names = parquet.schema_arrow.names
+    groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
+    rows_left = sum(group.num_rows for group in groups)
+    lists = [at for at, column in enumerate(parquet.schema) if column.max_repetition_level]
+    items = sum(group.column(at).num_values for group in groups for at in lists)
+    if 8 * len(names) * rows_left + _ITEM_BYTES * items > budget:
         raise MemoryError
     yield names
     for batch in parquet.iter_batches(1 + _CELLS_AT_ONCE // max(len(names), 8), use_threads=False):
@@ -123,13 +129,6 @@ def _parse(file: IO[bytes], budget: int) -> Generator[Any]:
         yield batch
     if rows_left:
         raise ValueError("Rows are missing.")
-
-
-def _count_items(metadata: Any) -> int:
-    """The values in all the lists and maps."""
-    lists = [at for at, column in enumerate(metadata.schema) if column.max_repetition_level]
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    return sum(group.column(at).num_values for group in groups for at in lists)
 
 
 def _decoded(array: pa.Array) -> pa.Array:
@@ -170,4 +169,4 @@ def _value(scalar: pa.Scalar) -> Any:
         pass
     with suppress(pa.ArrowException):
         return scalar.cast(pa.string()).as_py()
-    return " ".join(pa.repeat(scalar, 1).to_string(window=sys.maxsize >> 33).split())
+    return " ".join(pa.repeat(scalar, 1).to_string(container_window=1 << 30).split())

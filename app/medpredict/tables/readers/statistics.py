@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from medpredict.ml.arrays import blocks
+from medpredict.ml.arrays import Floats, blocks
 from medpredict.tables.readers.isolation import isolated
 from medpredict.tables.sheet import CodedCell, Sheet, Sheets, TypedChunk, as_text
 from medpredict.task.frames import as_decimals
@@ -24,8 +24,9 @@ _SPSS_DAY, _SAS_DAY = datetime.date(1582, 10, 14), datetime.date(1960, 1, 1)
 _SPSS_MIDNIGHT, _SAS_MIDNIGHT = datetime.datetime(1582, 10, 14), datetime.datetime(1960, 1, 1)
 _NO_TIME = datetime.timedelta()
 # Only a column's display format shows that its numbers count time: from when, and in what unit.
+_SAS_DATES = r"DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY)[BCDNPS]?|(WEEK|WORD)DAT[EX]|MONYY|YEAR|\w+8601DA"
 _SAS_TIMES = {
-    r"DATE|(DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|(WEEK|WORD)DAT[EX]|MONYY|\w+8601DA": (_SAS_DAY, _DAY),
+    _SAS_DATES: (_SAS_DAY, _DAY),
     r"DATETIME|DTDATE|DATEAMPM|MDYAMPM|\w+8601D[TN]": (_SAS_MIDNIGHT, _SECOND),
     r"TIME|TIMEAMPM|TOD|HHMM|MMSS|\w+8601TM": (_NO_TIME, _SECOND),
 }
@@ -46,8 +47,16 @@ class _CodedChunk(TypedChunk):
 
     def __init__(self, row_numbers: range, stored: list[Any], meant: list[Any]) -> None:
         super().__init__(row_numbers, stored)
-        chunk = TypedChunk(row_numbers, meant)
-        self.texts, self.row, self.numbers = chunk.texts, chunk.row, chunk.numbers  # type: ignore[method-assign]
+        self._meant = TypedChunk(row_numbers, meant)
+
+    def texts(self, column: int) -> list[str]:
+        return self._meant.texts(column)
+
+    def row(self, at: int) -> list[str]:
+        return self._meant.row(at)
+
+    def numbers(self, columns: list[int], marks: set[str]) -> Floats:
+        return self._meant.numbers(columns, marks)
 
 
 def read_statistics(
