@@ -343,6 +343,12 @@ def test_limits_and_surplus_cells_stay_text_in_typed_output(score):
     assert [row[2:4] for row in sheet.values][1:] == [("<2", 40), (300, 41), (80, "42,500")]
 
 
+def test_parquet_output_has_blocks_in_which_every_row_failed(score):
+    lines = [HEADER, *[f"{LINE[:-2]}old"] * 9000, LINE]
+    scored = pq.read_table(score("\n".join(lines).encode(), "out.parquet", "--explain")[1])
+    assert (scored["prediction"].null_count, scored["error"].null_count) == (9000, 1)
+
+
 def test_the_command_reads_sound_parquet_without_another_process(score, monkeypatch):
     if sys.platform != "linux":
         pytest.skip("Only Linux caps a process's memory.")

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from medpredict.ml.arrays import Bools, Ints
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.results import Predictions
 from medpredict.tables.readers.parquet import ParquetChunk
 from medpredict.tables.reading import Block, Table
@@ -124,42 +124,41 @@ def _array(texts: pa.Array, values: list[Any], kind: pa.DataType | None) -> pa.A
 
 def _results(block: Block, predictions: Predictions) -> list[pa.Array]:
     """Our columns. Those that hold an answer are null in a row that failed."""
-    failed = np.zeros(len(block.rows), np.bool_)
-    failed[list(block.errors)] = True
+    count = len(block.rows)
     flags, which = factorise(predictions.row_flags)
     cells = [each.as_cells() for each in flags]
     answers = [
-        _texts(predictions.task.labels).take(_numbers(predictions.positive * 1)),
+        _texts(predictions.task.labels, predictions.positive * 1),
         _numbers(predictions.probability),
-        _texts([missing for missing, _ in cells]).take(_numbers(which)),
-        _texts([warnings for _, warnings in cells]).take(_numbers(which)),
+        _texts([missing for missing, _ in cells], which),
+        _texts([warnings for _, warnings in cells], which),
     ]
     if explained := predictions.explanation:
         answers += map(_numbers, (explained.base, *explained.contributions.T))
-    columns = [_spread(answer, ~failed) for answer in answers]
-    errors = _texts([block.errors[at] for at in sorted(block.errors)])
-    columns.insert(4, _spread(errors, failed))
-    version = pa.repeat(_texts([predictions.model_version])[0], len(failed))
-    return [*columns, version, _numbers(np.full(len(failed), float(predictions.threshold)))]
+    errors = pa.nulls(count, pa.string())
+    if block.errors:
+        errors = pa.array(map(block.errors.get, range(count)), pa.string())
+        failed = np.isin(np.arange(count), list(block.errors))
+        positions = pa.array(np.cumsum(~failed) - 1, mask=failed)
+        answers = [answer.take(positions) for answer in answers]
+    version = _texts([predictions.model_version], np.zeros(count, np.intp))
+    threshold = _numbers(np.full(count, float(predictions.threshold)))
+    return [*answers[:4], errors, *answers[4:], version, threshold]
 
 
-def _spread(values: pa.Array, rows: Bools) -> pa.Array:
-    """The values in these rows, and null in the others."""
-    validity = pa.py_buffer(np.packbits(rows, bitorder="little"))
-    return values if rows.all() else values.take(_numbers(rows.cumsum() - 1, validity))
+def _numbers(values: Floats) -> pa.Array:
+    """`pa.array` and `take` cause slow imports, of pandas among others, so buffers are used."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values, np.float64))]
+    return pa.Array.from_buffers(pa.float64(), len(values), buffers)
 
 
-def _numbers(values: Any, validity: pa.Buffer | None = None) -> pa.Array:
-    """`pa.array` would import pandas where it is installed, which takes a quarter of the time."""
-    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
-
-
-def _texts(texts: Sequence[str]) -> pa.Array:
+def _texts(texts: Sequence[str], which: Ints) -> pa.Array:
     encoded = [text.encode() for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
-    return pa.StringArray.from_buffers(len(texts), *buffers)
+    ends = np.array(list(map(len, encoded)))[which].cumsum()
+    offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
+    padded = np.array(encoded, np.bytes_)[which].view(np.uint8)
+    content = pa.py_buffer(padded[padded != 0])
+    return pa.StringArray.from_buffers(len(which), offsets, content)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
