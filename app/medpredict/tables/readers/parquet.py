@@ -17,7 +17,7 @@ from medpredict.tables.readers.isolation import isolated
 from medpredict.tables.sheet import HEAD_ROWS, Chunk, Sheet, Sheets, TypedChunk, as_text
 from medpredict.task.frames import as_decimals
 
-_CELLS_AT_ONCE = 200_000
+_CELLS_AT_ONCE = 500_000
 _ITEM_BYTES = 64  # that an item of a list takes in Python, with its text
 _SIMPLE_TYPES = pa.float64(), pa.int64(), pa.string(), pa.large_string()
 
