@@ -48,6 +48,15 @@ def test_tritonclient_gets_the_answers_of_predict(client, triton_client, task, d
         ]
 
 
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_half_precision_is_read_as_its_decimals(server, triton_client, is_binary):
+    rows = triton.InferInput("rows", [1, 8], "FP16")
+    rows.set_data_from_numpy(np.array([ROW], float).astype(np.float16), is_binary)
+    risk = triton_client.infer("diabetes", [rows]).as_numpy("predict_proba")[0, 1]
+    expected = server.client.post("/predict/diabetes", json={"features": ROW}).json()
+    assert risk == expected["probability"]
+
+
 def test_tritonclient_reads_health_metadata_and_errors(triton_client):
     assert triton_client.is_server_live()
     assert triton_client.is_server_ready()

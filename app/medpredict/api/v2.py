@@ -59,8 +59,8 @@ _HARMLESS_KEYS = frozenset({"model_name", "content_type", "binary_data", "header
 
 Size = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Datatype = Literal[
-    "FP64", "FP32", "INT64", "INT32", "INT16", "INT8", "UINT64", "UINT32", "UINT16", "UINT8",
-    "BYTES", "BOOL",
+    "FP64", "FP32", "FP16", "INT64", "INT32", "INT16", "INT8", "UINT64", "UINT32", "UINT16",
+    "UINT8", "BYTES", "BOOL",
 ]  # fmt: skip
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 _NUMBERS = TypeAdapter(Annotated[list[_Number | None], Field(fail_fast=True)])
@@ -357,6 +357,9 @@ def _read_tensor(tensor: InferenceInput, binary: io.BytesIO, max_rows: int) -> n
             raise InputError(f"The binary data of {name} does not match its shape and datatype.")
     if tensor.shape[0] > max_rows:
         raise LimitError(f"For this model, a request can have at most {max_rows:,} rows. Split it.")
+    if values.dtype == np.float16:  # 34.2 is stored as 34.1875, and prints as 34.2 again
+        distinct, places = np.unique(values, return_inverse=True)
+        values = distinct.astype(str).astype(float)[places]
     return values.reshape(tensor.shape)
 
 
@@ -401,12 +404,12 @@ def _json_values(tensor: InferenceInput, count: int) -> np.ndarray:
         at = error.errors()[0]["loc"][0]
         message = f"Value {at} of {name} must be a finite number, or null if not measured."
         raise InputError(message) from None
-    if tensor.datatype != "FP32":
+    if tensor.datatype not in ("FP32", "FP16"):
         return values
     # A client may write 34.2 as 34.20000076293945. As float32, it is later rounded back to 34.2.
     with np.errstate(over="ignore"):
-        single = values.astype(np.float32)
-    return single if np.array_equal(single, values, equal_nan=True) else values
+        narrow = values.astype(np.float32 if tensor.datatype == "FP32" else np.float16)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def _as_numbers(data: list[Any]) -> Floats:
