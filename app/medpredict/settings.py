@@ -46,6 +46,7 @@ class Settings(BaseSettings):
     max_reply_bytes: PositiveInt = 256 << 20
     max_big_requests: PositiveInt = 4
     queue_timeout: Seconds = 5
+    work_timeout: Seconds = 60
     body_timeout: Seconds = 30
     min_body_rate: PositiveInt = 1024
 
@@ -55,13 +56,13 @@ class Settings(BaseSettings):
     drain_delay: int = Field(default=0, ge=0)
     shutdown_timeout: PositiveInt = 20
 
-    @property
-    def file_limits(self) -> dict[str, Any]:
-        """As a `Table` takes them."""
+    def file_limits(self, is_trial: bool) -> dict[str, Any]:
+        """As a `Table` takes them. A trial runs beside another job, so it gets little memory."""
+        unpacked = self.max_unpacked_bytes
         return {
             "max_rows": self.max_file_rows,
             "max_values": self.max_file_values,
-            "max_unpacked_bytes": self.max_unpacked_bytes,
+            "max_unpacked_bytes": min(unpacked, 8 << 20) if is_trial else unpacked,
             "is_upload": True,
         }
 

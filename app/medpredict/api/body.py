@@ -28,6 +28,25 @@ _MAX_MEMBERS = 10_000
 _PIECE_BYTES = 16 << 10  # inflated at a time, because zlib copies whatever follows a member
 
 
+async def run_for(
+    request: Request, queue: WorkQueue, job: Callable[[Checkpoint], T], size: int = 0
+) -> T:
+    """Queue the job of a request whose body has been read. It stops if the caller leaves."""
+
+    async def expire_on_disconnect() -> None:
+        if (await request.receive())["type"] == "http.disconnect":
+            scope.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as scope:
+            watcher = asyncio.create_task(expire_on_disconnect())
+            return await queue.run(job, request.scope["path"], size)
+    except TimeoutError:
+        raise ClientDisconnect from None
+    finally:
+        watcher.cancel()
+
+
 class Body:
     """A request's body, which has not been read yet."""
 
@@ -66,22 +85,17 @@ class Body:
         return self._inflate(await self._receive())
 
     async def process(self, queue: WorkQueue, work: Callable[[bytes, Checkpoint], T]) -> T:
-        """Read the whole body, then queue the work on it, which stops if the caller leaves."""
+        """Read the whole body, then queue the work on it."""
         body = await self._receive()
+
+        def job(checkpoint: Checkpoint) -> T:
+            return work(self._inflate(body), checkpoint)
+
         self._traffic.free -= len(body)
         try:
-            async with asyncio.timeout(None) as scope:
-                watcher = asyncio.create_task(self._expire_on_disconnect(scope))
-                return await queue.run(lambda checkpoint: work(self._inflate(body), checkpoint))
-        except TimeoutError:
-            raise ClientDisconnect from None
+            return await run_for(self._request, queue, job, len(body))
         finally:
-            watcher.cancel()
             self._traffic.free += len(body)
-
-    async def _expire_on_disconnect(self, scope: asyncio.Timeout) -> None:
-        if (await self._request.receive())["type"] == "http.disconnect":
-            scope.reschedule(0)
 
     async def _receive(self) -> bytes:
         body = io.BytesIO()

@@ -3,10 +3,10 @@
 The replies are encoded here, not by FastAPI, so their types serve only to describe them in OpenAPI.
 """
 
-import asyncio
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import count
 from time import thread_time
 from typing import IO, Annotated, Any, Literal, NotRequired
@@ -17,7 +17,7 @@ from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
 from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
-from medpredict.api.body import Body
+from medpredict.api.body import Body, run_for
 from medpredict.api.instances import Id, InstanceReader, ParsedBatch, in_body, type_prefix
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.parsing import BatchQuery, PredictQuery, Q, Query, parse_query
@@ -90,8 +90,8 @@ class _JsonEndpoints:
         state, predictor = self._state, self._predictor
         query, row, id = await self._read_patient(request, PredictQuery)
         if query.explain and not self._explains_quickly:
-            X = self._check_ranges(row, [])
-            predictions, index = await asyncio.to_thread(self._explain, X, query.threshold), 0
+            job = partial(self._explain, row, query.threshold)
+            predictions, index = await run_for(request, state.batch_queue, job), 0
         else:
             try:
                 predictions, index = await state.batcher.predict(
@@ -138,22 +138,24 @@ class _JsonEndpoints:
 
     async def what_if(self, request: Request) -> Response:
         _, row, _ = await self._read_patient(request, Query)
-        X = self._check_ranges(row, [])
 
         def work(_: Checkpoint) -> bytes:
+            X = self._check_ranges(row, [])
             own = self._predictor.predict_matrix(X)
             curves = what_if(self._predictor, own.X[0])
             reply = heading(own) | {"probability": own.probability.item(), "curves": curves}
             return orjson.dumps(reply)
 
-        return json_reply(await self._state.batch_queue.run(work), self._state.traffic)
+        reply = await run_for(request, self._state.batch_queue, work)
+        return json_reply(reply, self._state.traffic)
 
-    def _explain(self, X: Floats, threshold: float | None) -> Predictions:
+    def _explain(self, row: FeatureValues, threshold: float | None, _: Checkpoint) -> Predictions:
         """Explain one row in a thread, and note whether the next can join a batch instead.
 
         A model's first explanation builds tables, and a big forest's explanations are all slow.
         Either would block the event loop.
         """
+        X = self._check_ranges(row, [])
         started = thread_time()
         predictions = self._state.predict(self._predictor, X, True, threshold)
         self._explains_quickly |= thread_time() - started < _QUICK_SECONDS
@@ -174,8 +176,8 @@ class _JsonEndpoints:
     def _check_ranges(self, row: FeatureValues, earlier_problems: list[Problem]) -> Floats:
         """The row as a matrix. It raises if the task refuses it, or there are earlier problems.
 
-        The predictor checks ranges too. This refuses a row before it waits for a thread, and
-        lists its problems beside those of a bad query, with which it never reaches the predictor.
+        The predictor checks ranges too. This lists a row's problems as a single prediction does,
+        and beside those of a bad query, with which the row never reaches the predictor.
         """
         X = stack_rows(self._predictor.task, [row])
         refused = dict(refused_rows(self._predictor.task, X))

@@ -57,6 +57,8 @@ class Recorder:
 
         def work(lines: IO[bytes], content: bytes, checkpoint: Checkpoint) -> tuple[Response, int]:
             blocks: list[Predictions] = []
+            lines.seek(0)  # a trial that was stopped may have left some
+            lines.truncate()
 
             def add(predictions: Predictions, patients: Iterable[Patient]) -> None:
                 blocks.append(replace(predictions, explanation=None))  # a copy with arrays only

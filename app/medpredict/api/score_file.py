@@ -106,9 +106,10 @@ class _ScoringJob:
         self._state, self._predictor, self._request = state, predictor, request
         self._query = parse_query(request, FileQuery)
         self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
-        self._totals = Totals(predictor.profile)
 
     def run(self, body: bytes, checkpoint: Checkpoint, add: AddAnswers) -> Response:
+        self._totals = Totals(self._predictor.profile)
+        self._limits = self._state.settings.file_limits(checkpoint.is_trial)
         upload = read_upload(self._request, body, self._query)
         limit = self._state.settings.max_reply_bytes
         with self._open(upload) as table, spooled_reply(limit) as out:
@@ -146,7 +147,7 @@ class _ScoringJob:
 
     def _likely_tasks(self, upload: Upload) -> list[Task]:
         options = upload.options(self._query)
-        limit = self._state.settings.file_limits["max_unpacked_bytes"]
+        limit = self._limits["max_unpacked_bytes"]
         file = io.BytesIO(upload.content)
         others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
         try:
@@ -158,7 +159,7 @@ class _ScoringJob:
             return []
 
     def _table(self, task: Task, upload: Upload) -> Table:
-        limits = self._state.settings.file_limits
+        limits = self._limits
         return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
 
     def _write(

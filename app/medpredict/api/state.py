@@ -40,8 +40,8 @@ class AppState:
         capacity = settings.max_bytes_in_transit
         self.traffic = TrafficLimiter(capacity, settings.body_timeout, settings.min_body_rate)
         # There are two queues, so that a batch of milliseconds does not wait behind a long file.
-        self.batch_queue = WorkQueue(settings.max_big_requests, settings.queue_timeout)
-        self.file_queue = WorkQueue(settings.max_big_requests, settings.queue_timeout)
+        limits = settings.max_big_requests, settings.queue_timeout, settings.work_timeout
+        self.batch_queue, self.file_queue = WorkQueue(*limits), WorkQueue(*limits)
 
         self.predictors = self.registry.predictors  # the models that have routes
         self.on_reload: list[Callable[[], object]] = []

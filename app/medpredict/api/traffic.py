@@ -1,7 +1,8 @@
 """Limits that keep big or slow requests from starving the others.
 
 `WorkQueue` runs big jobs one at a time on a thread, which bounds memory and keeps the event loop
-free.
+free. While that thread is busy, a small request gets a trial of one second on another. Only if it
+needs more time or memory does it join the queue, to start again.
 
 `TrafficLimiter` holds the bodies that are being received or sent to a minimum rate, and caps their
 memory. A transfer counts only for the bytes that it holds, not for those that it declares. When
@@ -13,10 +14,12 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
-from medpredict.errors import UnavailableError
+from medpredict.errors import LimitError, UnavailableError
+from medpredict.ml.arrays import before_block
 
 T = TypeVar("T")
 
@@ -24,36 +27,89 @@ _FULL = "The service is full of big requests. Try again shortly."
 _SWEEP_SECONDS = 0.1
 _RATE_WHEN_FULL = 1 << 20  # bytes a second
 _GRACE_SECONDS = 3
+_TRIAL_SECONDS = 1
+_TRIAL_BYTES = 1 << 20  # of a body
 
 
 class Checkpoint(threading.Event):
-    """It is set once the job's request has ended. From then on, calling it stops the job."""
+    """It is set once the job's request has ended or its time is up. Calling it then stops the job.
+
+    Every loop over `blocks` calls it, so a model's arithmetic needs no argument for it.
+    """
+
+    def __init__(self, seconds: float, is_trial: bool) -> None:
+        super().__init__()
+        self.seconds, self.is_trial = seconds, is_trial
 
     def __call__(self) -> None:
         if self.is_set():
             raise CancelledError
 
+    def run(self, job: Callable[["Checkpoint"], T]) -> T:
+        before_block.set(self)
+        try:
+            return job(self)
+        except CancelledError:
+            message = f"This takes over the service's limit of {self.seconds:g} seconds. Split it."
+            raise LimitError(message) from None
+
 
 class WorkQueue:
-    def __init__(self, slots: int, timeout: float) -> None:
+    def __init__(self, slots: int, timeout: float, work_timeout: float) -> None:
         self._slots = asyncio.Semaphore(slots)
-        self._timeout = timeout
-        self._thread = ThreadPoolExecutor(1)  # more threads would only compete for the GIL
+        self._timeout, self._work_timeout = timeout, work_timeout
+        self._running = asyncio.Lock()
+        self._thread, self._trial_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._trials: dict[asyncio.Event, tuple[str, int]] = {}  # the event is set in its turn
+        self._last_trial: dict[str, float] = {}  # by route
 
-    async def run(self, job: Callable[[Checkpoint], T]) -> T:
-        """The job calls its checkpoint between steps, which raises if the request was cancelled."""
+    async def run(self, job: Callable[[Checkpoint], T], route: str, size: int) -> T:
+        """`size` is that of the request's body. The job may be stopped and run a second time."""
+        if self._running.locked() and size <= _TRIAL_BYTES:
+            with suppress(LimitError, TimeoutError):
+                return await self._try(job, route, size)
         try:
             async with asyncio.timeout(self._timeout):
                 await self._slots.acquire()
         except TimeoutError:
             raise UnavailableError(_FULL) from None
-
-        checkpoint = Checkpoint()
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, job, checkpoint)
+            async with self._running:
+                return await self._work(job, Checkpoint(self._work_timeout, is_trial=False))
         finally:
-            checkpoint.set()
             self._slots.release()
+
+    async def _try(self, job: Callable[[Checkpoint], T], route: str, size: int) -> T:
+        turn = asyncio.Event()
+        self._trials[turn] = route, size
+        try:
+            self._start_next_trial()
+            await asyncio.wait_for(turn.wait(), self._timeout)
+            self._last_trial[route] = monotonic()
+            return await self._work(job, Checkpoint(_TRIAL_SECONDS, is_trial=True))
+        finally:
+            del self._trials[turn]
+            self._start_next_trial()
+
+    def _start_next_trial(self) -> None:
+        """Routes take turns, and a route's smallest request goes first."""
+
+        def rank(turn: asyncio.Event) -> tuple[float, int]:
+            route, size = self._trials[turn]
+            return self._last_trial.get(route, 0), size
+
+        if self._trials and not any(turn.is_set() for turn in self._trials):
+            min(self._trials, key=rank).set()
+
+    async def _work(self, job: Callable[[Checkpoint], T], checkpoint: Checkpoint) -> T:
+        loop = asyncio.get_running_loop()
+        thread = self._trial_thread if checkpoint.is_trial else self._thread
+        timer = loop.call_later(checkpoint.seconds, checkpoint.set)
+        try:
+            return await loop.run_in_executor(thread, checkpoint.run, job)
+        finally:
+            timer.cancel()
+            checkpoint.set()
 
 
 class TrafficLimiter:

@@ -88,7 +88,8 @@ def _add_route(
             from medpredict.evaluation.report import POLICY, report
 
             upload = read_upload(request, body, query)
-            rows = RawInput(upload.content, upload.filename, settings.file_limits, checkpoint)
+            limits = settings.file_limits(checkpoint.is_trial)
+            rows = RawInput(upload.content, upload.filename, limits, checkpoint)
             given = options | upload.options(query)
             if predictor and "against" in given:
                 given["against"] = _other_model(given["against"], predictor, state)

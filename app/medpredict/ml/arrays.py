@@ -1,7 +1,8 @@
 """Arrays. Throughout, `X` is [rows, features] with NaN for missing; `y` is 0 or 1."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+
+# The service sets this, in a job's thread, to a function that raises once the job must stop.
+before_block = ContextVar[Callable[[], None] | None]("before_block", default=None)
 
 _VALUES_IN_CACHE = 1 << 17
 _FEWEST_ROWS = 256
@@ -24,13 +28,16 @@ def floats(values: Sequence[float | None]) -> Floats:
         return np.fromiter(values, np.float64, len(values))
 
 
-def blocks(n: int, size: int) -> list[slice]:
-    """Slices that cover range(n), `size` at a time."""
+def blocks(n: int, size: int) -> Iterator[slice]:
+    """Slices that cover range(n), `size` at a time. Long work can be stopped between them."""
     size = max(size, 1)
-    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
+    for start in range(0, n, size):
+        if checkpoint := before_block.get():
+            checkpoint()
+        yield slice(start, min(start + size, n))
 
 
-def row_blocks(X: Floats) -> list[slice]:
+def row_blocks(X: Floats) -> Iterator[slice]:
     """Blocks that are long enough to make a NumPy call worthwhile, and that fit in the cache."""
     return blocks(len(X), max(_VALUES_IN_CACHE // X.shape[1], _FEWEST_ROWS))
 

@@ -41,12 +41,17 @@ class Literal(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """Each slot holds a feature's values, a constant, or the result of one operation."""
+    """Each slot holds a feature's values, a constant, or the results of operations in turn."""
 
     slots: list[Any]
     operations: list[tuple[int, Callable[..., Floats], tuple[int, ...]]]
     literals: list[Literal]
     result: int
+
+    @cached_property
+    def rows_at_once(self) -> int:
+        arrays = sum(slot is None for slot in self.slots)
+        return min(_VALUES_AT_ONCE // arrays, 8192)
 
     def run(self, X: Floats, changed: Mapping[int, Floats] | None = None) -> Floats:
         """`changed` replaces constants, by slot."""
@@ -114,7 +119,7 @@ class Equation:
     def _last_step(self, X: Floats) -> Floats:
         """NaN for a row that gets no probability."""
         last = np.empty(len(X))
-        for rows in blocks(len(X), min(_VALUES_AT_ONCE // len(self.program.slots), 8192)):
+        for rows in blocks(len(X), self.program.rows_at_once):
             last[rows] = self.program.run(X[rows])
         is_wrong = (
             np.isinf(last) if self.explanation_unit == "log_odds" else (last < 0) | (last > 1)
@@ -164,6 +169,8 @@ class _Compiler:
         self._features = {name_in_text(name): at for at, name in enumerate(names)}
         self._levels, self._fills = levels, fills
         self._step = self._text = ""
+        self._intermediate: set[int] = set()  # slots whose values are read only once
+        self._spare: list[int] = []  # those that have been read, and can be used again
         self.slots: list[Any] = [None] * len(names)
         self.operations: list[tuple[int, Callable[..., Floats], tuple[int, ...]]] = []
         self.literals: list[Literal] = []
@@ -184,6 +191,7 @@ class _Compiler:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(f"(\n{text}\n)", mode="eval")  # so that it may span lines
             self.steps[name] = self._value(tree.body)
+            self._intermediate.discard(self.steps[name])
         except SyntaxError as error:
             where = self._place(error.lineno or 2, (error.offset or 1) - 1)
             raise _step_error(
@@ -295,9 +303,14 @@ class _Compiler:
     def _apply(self, function: Callable[..., Floats], *arguments: int) -> int:
         if len(self.operations) >= _MOST_OPERATIONS:
             raise _step_error(self._step, f"an equation can have {_MOST_OPERATIONS:,} operations.")
-        self.operations.append((len(self.slots), function, arguments))
-        self.slots.append(None)
-        return len(self.slots) - 1
+        self._spare += self._intermediate.intersection(arguments)
+        if not self._spare:
+            self._spare.append(len(self.slots))
+            self.slots.append(None)
+        slot = self._spare.pop()
+        self._intermediate.add(slot)
+        self.operations.append((slot, function, arguments))
+        return slot
 
     def _fault(self, node: ast.expr, reason: str) -> InputError:
         text = ast.get_source_segment(f"(\n{self._text}\n)", node) or ""

@@ -4,6 +4,7 @@
 and from those `BitmaskScorer` and `ShapleyExplainer` build their lookup tables.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import accumulate
 
@@ -254,7 +255,7 @@ class ShapleyExplainer:
             total[rows] = values_of(intervals[:, rows])
         return total
 
-    def _leaf_blocks(self, rows: int) -> list[slice]:
+    def _leaf_blocks(self, rows: int) -> Iterator[slice]:
         """Few leaves at a time for many rows, so that their part of the table stays in cache."""
         return blocks(len(self._leaves.value), _PAIRS_IN_CACHE // rows)
 

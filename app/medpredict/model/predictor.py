@@ -13,7 +13,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.errors import MAX_PROBLEMS, InputError
-from medpredict.ml.arrays import Bools, Floats, column_blocks
+from medpredict.ml.arrays import Bools, Floats, blocks, column_blocks
 from medpredict.ml.estimator import Estimator, Unit
 from medpredict.ml.solvers import logit, sigmoid
 from medpredict.model.card import Card, History, write_card
@@ -245,6 +245,7 @@ def _version_bytes(part: Any) -> Iterator[bytes]:
 
 
 _CURVE_POINTS = 41
+_CURVES_AT_ONCE = 50
 
 
 class Curve(TypedDict):
@@ -257,20 +258,22 @@ def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
 
     The row [d] must have been checked. A feature that the model does not use has no curve.
     """
-    curves: dict[str, Curve] = {}
-    pairs = zip(predictor.task.features, predictor.known_ranges.tolist(), strict=True)
-    for at, (feature, (low, high)) in enumerate(pairs):
-        if not np.isnan(low):
-            values = _curve_values(feature, low, high)
-            rows = np.tile(row, (len(values), 1))
-            rows[:, at] = values
-            if predictor.task.equation:  # It may have no risk for some of them.
-                has_risk = ~predictor.task.faults(rows).any(axis=1)
-                values, rows = values[has_risk], rows[has_risk]
-            curves[feature.name] = {
-                "values": list(map(feature.shown, values.tolist())),
-                "probability": predictor.probability(rows).tolist(),
-            }
+    task, ranges = predictor.task, predictor.known_ranges
+    used = np.flatnonzero(~np.isnan(ranges[:, 0]))
+    curves = {task.names[at]: Curve(values=[], probability=[]) for at in used}
+    for part in blocks(len(used), _CURVES_AT_ONCE):
+        grids = [_curve_values(task.features[at], *ranges[at]) for at in used[part]]
+        moved = np.repeat(used[part], list(map(len, grids)))  # the feature that each row changes
+        rows = np.tile(row, (len(moved), 1))
+        rows[np.arange(len(rows)), moved] = np.concatenate(grids)
+        if task.equation:  # It may have no risk for some of them.
+            has_risk = ~task.faults(rows).any(axis=1)
+            moved, rows = moved[has_risk], rows[has_risk]
+        risks = predictor.probability(rows).tolist()
+        for at, patient, risk in zip(moved.tolist(), rows, risks, strict=True):
+            curve = curves[task.names[at]]
+            curve["values"].append(task.features[at].shown(patient.item(at)))
+            curve["probability"].append(risk)
     return curves
 
 
