@@ -4,8 +4,14 @@ The server is capped at 1 GiB (Linux only), and keeps an audit log. The run fail
 no clear answer, if /health takes a second, or if the server and its children together pass 800 MB.
 The same follows for a model of 500 features. Then, with 1,024 descriptors, it meets connections
 that misbehave, and an ordinary upload must succeed.
+
+The other rounds send small requests that ask for much work: files that expand greatly, and a heavy
+equation. Beside them, a one-row upload and another model's batch must be answered within 5 seconds.
+Name some rounds to run only those. The xls round needs LibreOffice.
 """
 
+import argparse
+import gzip
 import io
 import resource
 import shutil
@@ -13,13 +19,16 @@ import socket
 import sys
 import tempfile
 import time
+import zipfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
+import numpy as np
 import openpyxl
 import orjson
 import psutil
@@ -29,12 +38,15 @@ from medpredict.ml.arrays import blocks
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS, load, save
 from medpredict.settings import Settings
+from scripts.formats import FORMATS
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
-from scripts.tasks import wide_model
+from scripts.tasks import TASKS, example, heavy_equation, wide_model
 
 CAP = 1 << 30
 MOST_MEGABYTES = 800
 LIMITS = Settings()
+UPLOAD = "/predict/diabetes/file"
+NAMES, ROW = TASKS["diabetes"].names, example(TASKS["diabetes"], "Higher risk")
 
 
 def largest_requests(model: Predictor) -> dict[str, tuple[str, bytes]]:
@@ -156,13 +168,147 @@ def bad_connections(audit_log: Path, seconds: float = 12) -> bool:
     return is_sound
 
 
-def overload() -> bool:
+def long_csv() -> bytes:
+    header, line = FORMATS["csv"](NAMES, [ROW]).splitlines(keepends=True)
+    return gzip.compress(header + line * 4_000_000)
+
+
+def long_json_lines() -> bytes:
+    return gzip.compress((FORMATS["jsonl"](NAMES, [ROW]) + b"\n") * 700_000)
+
+
+def nested_json_lines() -> bytes:
+    nest = b"[" * 500 + b"]" * 500
+    opening = FORMATS["jsonl"](NAMES, [ROW]).removesuffix(b"}")
+    line = b'%s, "notes": [%s]}\n' % (opening, b",".join([nest] * 100))
+    return gzip.compress(line * 1200)
+
+
+def zipped(parts: dict[str, bytes]) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content, zipfile.ZIP_STORED if name == "mimetype" else None)
+    return packed.getvalue()
+
+
+def merged_xlsx() -> bytes:
+    with zipfile.ZipFile(io.BytesIO(FORMATS["xlsx"](NAMES, [ROW] * 2000))) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    merges = b"<mergeCells>%s</mergeCells>" % (b'<mergeCell ref="A2:H2001"/>' * 200_000)
+    sheet = "xl/worksheets/sheet1.xml"
+    parts[sheet] = parts[sheet].replace(b"</sheetData>", b"</sheetData>" + merges)
+    return zipped(parts)
+
+
+def sparse_xls() -> bytes:
+    """One value is in the format's last cell."""
+    return FORMATS["xls"](NAMES, [ROW, *[[]] * 65_533, [*[None] * 255, 1]])
+
+
+def repeated_ods() -> bytes:
+    kind = b"application/vnd.oasis.opendocument.spreadsheet"
+    content = b"""<office:document-content
+        xmlns:office="urn:oasis:names:tc:opendocument:xmlns:office:1.0"
+        xmlns:table="urn:oasis:names:tc:opendocument:xmlns:table:1.0"
+        ><office:body><office:spreadsheet><table:table table:name="Sheet1"
+        ><table:table-row table:number-rows-repeated="1000000"><table:table-cell
+        table:number-columns-repeated="90" office:value-type="float" office:value="1"
+        /></table:table-row></table:table></office:spreadsheet></office:body
+        ></office:document-content>"""
+    return zipped({"mimetype": kind, "META-INF/manifest.xml": b"<m/>", "content.xml": content})
+
+
+def long_lists_parquet() -> bytes:
+    return FORMATS["parquet"]([*NAMES, "notes"], [[*ROW, np.zeros(1_000_000, bool)]] * 50)
+
+
+EXPANDING: dict[str, Callable[[], bytes]] = {
+    "csv.gz": long_csv,
+    "jsonl.gz": long_json_lines,
+    "nested": nested_json_lines,
+    "xlsx": merged_xlsx,
+    "xls": sparse_xls,
+    "ods": repeated_ods,
+    "parquet": long_lists_parquet,
+}
+
+
+def heavy_requests(model: Predictor) -> list[tuple[str, bytes]]:
+    route, names = f"/predict/{model.name}", model.task.names
+    row = [1] * len(names)
+    patient = orjson.dumps({"features": row})
+    return [
+        (f"{route}/what-if", patient),
+        (f"{route}?explain=true", patient),
+        (f"{route}/batch?explain=true", orjson.dumps([row] * 900)),
+        (f"{route}/file?explain=true", FORMATS["csv"](names, [row] * 900)),
+    ]
+
+
+def slow_requests(name: str, models: Path) -> bool:
+    """Send six of each at once. Their time limit is cut to 3 seconds, to keep the round short."""
+    if name == "equation":
+        save(model := heavy_equation(), models / "heavy.joblib")
+        requests = heavy_requests(model)
+    else:
+        requests = [(UPLOAD, EXPANDING[name]())]
+    probes = {
+        "/health": ("GET", None, 1),
+        UPLOAD: ("POST", FORMATS["csv"](NAMES, [ROW]), 5),
+        "/predict/diabetes/batch": ("POST", orjson.dumps([ROW] * 1000), 5),
+    }
+    with medpredict(model_dir=models, work_timeout=3) as server, ThreadPoolExecutor(32) as pool:
+        server.family[0].rlimit(psutil.RLIMIT_DATA, (CAP, CAP))
+        jobs = [pool.submit(server.client.post, path, content=body) for path, body in requests * 6]
+
+        def watch(measure: Callable[[], float]) -> float:
+            most = measure()
+            while not all(job.done() for job in jobs):
+                time.sleep(0.02)
+                most = max(most, measure())
+            return most
+
+        def seconds(path: str) -> float:
+            method, body, _ = probes[path]
+            reply = server.client.request(method, path, content=body)
+            return reply.elapsed.total_seconds() if reply.is_success else float("inf")
+
+        watchers = {path: pool.submit(watch, partial(seconds, path)) for path in probes}
+        memory = watch(server.megabytes)
+        slowest = {path: watcher.result() for path, watcher in watchers.items()}
+    statuses = dict(Counter(job.result().status_code for job in jobs))
+    times = "; ".join(f"{path} {taken:.2f} s" for path, taken in slowest.items())
+    print(f"{name}: {statuses}; {times}; {memory:.0f} MB")
+    is_prompt = all(slowest[path] < limit for path, (_, _, limit) in probes.items())
+    return set(statuses) <= {200, 413, 422, 503} and is_prompt and memory < MOST_MEGABYTES
+
+
+def run_round(name: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         models = shutil.copytree(BUNDLED_MODELS, Path(scratch, "models"))
-        wide, audit_log = wide_model(), Path(scratch, "audit.log")
-        save(wide, models / "wide.joblib")
-        results = [big_requests(each, models, audit_log) for each in (load("breast-cancer"), wide)]
-        return all([*results, bad_connections(audit_log)])
+        audit_log = Path(scratch, "audit.log")
+        if name == "largest":
+            return big_requests(load("breast-cancer"), models, audit_log)
+        if name == "wide":
+            save(wide := wide_model(), models / "wide.joblib")
+            return big_requests(wide, models, audit_log)
+        if name == "connections":
+            return bad_connections(audit_log)
+        return slow_requests(name, models)
+
+
+def overload() -> bool:
+    rounds = ["largest", "wide", "connections", "equation", *EXPANDING]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rounds", nargs="*", help=f"of {', '.join(rounds)} (default: all)")
+    chosen = parser.parse_args().rounds or rounds
+    if unknown := set(chosen) - set(rounds):
+        parser.error(f"there is no round {min(unknown)}")
+    failed = [name for name in chosen if not run_round(name)]
+    if failed:
+        print("Failed:", *failed)
+    return not failed
 
 
 if __name__ == "__main__":

@@ -39,3 +39,25 @@ def wide_model() -> Predictor:
 def fit(task: Task, X: Floats, y: Ints, seed: int = 0, **options: Any) -> Any:
     """The task's estimator alone, without cross-validation or a card."""
     return task.recipe(**options).fit(X, y, task.columns, np.random.default_rng(seed))
+
+
+def heavy_equation() -> Predictor:
+    """An equation with as many features, and nearly as many operations, as one can have."""
+    names = [f"x{n}" for n in range(500)]
+    steps = {
+        f"s{step}": " + ".join(f"log({name} + {step + 1})" for name in names[step % 5 :: 5])
+        for step in range(99)
+    }
+    task = Task.from_dict(
+        {
+            "name": "heavy",
+            "labels": ["well", "ill"],
+            "threshold": 0.5,
+            "features": {name: {"range": [0, 9]} for name in names},
+            "equation": steps | {"log_odds": f"({' + '.join(steps)}) / 100000"},
+            "examples": {"Usual": dict.fromkeys(names, 1)},
+            "expected_risks": {"Usual": "0.59"},
+        }
+    )
+    assert task.formula
+    return Predictor(task, task.formula, 0.5)

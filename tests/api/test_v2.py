@@ -50,10 +50,11 @@ def test_tritonclient_gets_the_answers_of_predict(client, triton_client, task, d
 
 @pytest.mark.parametrize("is_binary", [True, False])
 def test_half_precision_is_read_as_its_decimals(server, triton_client, is_binary):
+    row = [4, 155, 76, 32, 120, 34.2, 0.6, 45]
     rows = triton.InferInput("rows", [1, 8], "FP16")
-    rows.set_data_from_numpy(np.array([ROW], float).astype(np.float16), is_binary)
+    rows.set_data_from_numpy(np.array([row], np.float16), is_binary)
     risk = triton_client.infer("diabetes", [rows]).as_numpy("predict_proba")[0, 1]
-    expected = server.client.post("/predict/diabetes", json={"features": ROW}).json()
+    expected = server.client.post("/predict/diabetes", json={"features": row}).json()
     assert risk == expected["probability"]
 
 
