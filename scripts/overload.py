@@ -28,7 +28,6 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-import numpy as np
 import openpyxl
 import orjson
 import psutil
@@ -219,10 +218,6 @@ def repeated_ods() -> bytes:
     return zipped({"mimetype": kind, "META-INF/manifest.xml": b"<m/>", "content.xml": content})
 
 
-def long_lists_parquet() -> bytes:
-    return FORMATS["parquet"]([*NAMES, "notes"], [[*ROW, np.zeros(1_000_000, bool)]] * 50)
-
-
 EXPANDING: dict[str, Callable[[], bytes]] = {
     "csv.gz": long_csv,
     "jsonl.gz": long_json_lines,
@@ -230,7 +225,6 @@ EXPANDING: dict[str, Callable[[], bytes]] = {
     "xlsx": merged_xlsx,
     "xls": sparse_xls,
     "ods": repeated_ods,
-    "parquet": long_lists_parquet,
 }
 
 

@@ -19,7 +19,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from medpredict.errors import LimitError, UnavailableError
-from medpredict.ml.arrays import before_block
+from medpredict.ml.arrays import job_checkpoint
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Checkpoint(threading.Event):
             raise CancelledError
 
     def run(self, job: Callable[["Checkpoint"], T]) -> T:
-        before_block.set(self)
+        job_checkpoint.set(self)
         try:
             return job(self)
         except CancelledError:

@@ -13,7 +13,7 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
 # The service sets this, in a job's thread, to a function that raises once the job must stop.
-before_block = ContextVar[Callable[[], None] | None]("before_block", default=None)
+job_checkpoint = ContextVar[Callable[[], None] | None]("job_checkpoint", default=None)
 
 _VALUES_IN_CACHE = 1 << 17
 _FEWEST_ROWS = 256
@@ -28,12 +28,16 @@ def floats(values: Sequence[float | None]) -> Floats:
         return np.fromiter(values, np.float64, len(values))
 
 
+def stop_if_cancelled() -> None:
+    if checkpoint := job_checkpoint.get():
+        checkpoint()
+
+
 def blocks(n: int, size: int) -> Iterator[slice]:
     """Slices that cover range(n), `size` at a time. Long work can be stopped between them."""
     size = max(size, 1)
     for start in range(0, n, size):
-        if checkpoint := before_block.get():
-            checkpoint()
+        stop_if_cancelled()
         yield slice(start, min(start + size, n))
 
 

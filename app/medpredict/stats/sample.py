@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints, stop_if_cancelled
 from medpredict.ml.solvers import logit
 from medpredict.stats.censoring import Censoring
 from medpredict.stats.intervals import Interval, normal, widening
@@ -75,6 +75,7 @@ class Sample:
         return replace(self, censoring=None, weight=np.ones(len(self))) if self.censoring else self
 
     def where(self, rows: Bools | Ints) -> Self:
+        stop_if_cancelled()  # an evaluation may judge thousands of groups
         part = replace(
             self,
             risk=self.risk[rows],
