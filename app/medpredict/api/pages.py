@@ -137,11 +137,10 @@ def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predic
         query = parse_query(request, ReadQuery)
         options = options_in(query, ReadOptions)
 
-        def work(body: bytes, _: Checkpoint) -> bytes:
+        def work(body: bytes, checkpoint: Checkpoint) -> bytes:
+            limit = settings.file_limits(checkpoint.is_trial)["max_unpacked_bytes"]
             file = io.BytesIO(read_upload(request, body, query).content)
-            sheets = read_file(
-                file, None, options.get("encoding"), settings.max_unpacked_bytes, True
-            )
+            sheets = read_file(file, None, options.get("encoding"), limit, True)
             return orjson.dumps(outline_of(sheets, predictor.task, options.get("sheet")))
 
         body = Body(request, settings.max_file_bytes, state.traffic)

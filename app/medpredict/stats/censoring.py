@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from medpredict.ml.arrays import Bools, Floats, Ints, stop_if_cancelled
+from medpredict.ml.arrays import Bools, Floats, Ints
 
 FEWEST_FOLLOWED = 5  # to the horizon
 
@@ -40,7 +40,6 @@ class Censoring:
 
     def where(self, rows: Bools | Ints) -> "Censoring":
         """A part has weights of its own, since its patients may have left at another rate."""
-        stop_if_cancelled()  # an evaluation may judge thousands of groups
         part = Censoring(self.time[rows], self.has_left[rows], self.stratum[rows])
         return part if part.is_followed else replace(part, stratum=np.zeros_like(part.stratum))
 
