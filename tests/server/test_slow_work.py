@@ -1,5 +1,6 @@
 """Work that would take minutes is limited, can be stopped, and holds up no small request."""
 
+import asyncio
 import http.client
 import json
 import shutil
@@ -9,6 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from medpredict import save
+from medpredict.api.traffic import WorkQueue
 from medpredict.model.store import BUNDLED_MODELS
 from scripts.formats import FORMATS
 from scripts.launch import medpredict
@@ -111,3 +113,16 @@ def test_a_request_that_outgrows_its_trial_is_answered_and_audited_once(models, 
         assert reply.headers["X-Rows-Scored"] == str(rows)
         assert metric(server.client, "predictions_total") == rows
         assert log.read_text().count('"model":"diabetes"') == rows
+
+
+def test_a_request_that_arrives_between_two_jobs_gets_a_trial():
+    queue = WorkQueue(slots=4, timeout=5, work_timeout=60)
+
+    async def big_then_small():
+        await queue.run(lambda _: None, "/", 1 << 30)
+        return await queue.run(lambda checkpoint: checkpoint.is_trial, "/", 0)
+
+    async def beside_another():
+        return await asyncio.gather(big_then_small(), queue.run(lambda _: None, "/", 1 << 30))
+
+    assert asyncio.run(beside_another()) == [True, None]

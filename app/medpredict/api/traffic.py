@@ -59,13 +59,14 @@ class WorkQueue:
         self._slots = asyncio.Semaphore(slots)
         self._timeout, self._work_timeout = timeout, work_timeout
         self._running = asyncio.Lock()
+        self._queued = 0  # jobs that hold that lock or wait for it; between two, it is not locked
         self._thread, self._trial_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._trials: dict[asyncio.Event, tuple[str, int]] = {}  # the event is set in its turn
         self._last_trial: dict[str, float] = {}  # by route
 
     async def run(self, job: Callable[[Checkpoint], T], route: str, size: int) -> T:
         """`size` is that of the request's body. The job may be stopped and run a second time."""
-        if self._running.locked() and size <= _TRIAL_BYTES:
+        if self._queued and size <= _TRIAL_BYTES:
             with suppress(LimitError, TimeoutError):
                 return await self._try(job, route, size)
         try:
@@ -73,10 +74,12 @@ class WorkQueue:
                 await self._slots.acquire()
         except TimeoutError:
             raise UnavailableError(_FULL) from None
+        self._queued += 1
         try:
             async with self._running:
                 return await self._work(job, Checkpoint(self._work_timeout, is_trial=False))
         finally:
+            self._queued -= 1
             self._slots.release()
 
     async def _try(self, job: Callable[[Checkpoint], T], route: str, size: int) -> T:
