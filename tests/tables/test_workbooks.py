@@ -17,7 +17,7 @@ from medpredict.errors import InputError, LimitError
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.reading import Table
 from medpredict.tables.scoring import scored_header
-from medpredict.tables.sheet import Chunk, Sheet, TypedCell
+from medpredict.tables.sheet import Sheet, TypedChunk
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -326,7 +326,7 @@ def test_a_draft_in_percent_has_the_range_that_training_reads(tmp_path):
     for cell in sheet["A"]:
         cell.number_format = "0%"
     book.save(tmp_path / "in.xlsx")
-    options = "--label-column", "died", "--positive-label", "1", "--features", "EF (%)"
+    options = "--label-column=died", "--positive-label=1", "--features=EF (%)", "--group-column="
     draft = run("task", "--data", tmp_path / "in.xlsx", *options)
     [feature] = tomllib.loads(draft.stdout)["features"].values()
     assert feature["unit"] == "%"
@@ -442,10 +442,8 @@ def test_each_format_has_the_same_size_limit(books):
     ],
 )
 def test_a_typed_cell_from_any_reader_is_written_with_its_type(value, expected, monkeypatch):
-    cell, out = TypedCell(value), io.BytesIO()
-    cell.value = value
-    row = [*("" if x is None else str(x) for x in ROW), cell]
-    sheets = ([Sheet(iter([Chunk([(2, row)])]), header=[*NAMES, "note"])] for _ in range(1))
+    chunk, out = TypedChunk([2], [[x] for x in [*ROW, value]]), io.BytesIO()
+    sheets = ([Sheet(iter([chunk]), header=[*NAMES, "note"])] for _ in range(1))
     monkeypatch.setattr("medpredict.tables.reading.read_file", lambda *_: sheets)
     with Table(DIABETES, io.BytesIO()) as table, XlsxWriter(table, False, out) as writer:
         writer.write(next(table.blocks()), medpredict.load("diabetes").predict([ROW]))

@@ -106,11 +106,11 @@ class _ScoringJob:
         self._state, self._predictor, self._request = state, predictor, request
         self._query = parse_query(request, FileQuery)
         self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
-        self._totals = Totals(predictor.profile)
-        self._checkpoint = Checkpoint()  # until the job runs
 
     def run(self, body: bytes, checkpoint: Checkpoint, add: AddAnswers) -> Response:
-        self._checkpoint = checkpoint
+        self._totals = Totals(self._predictor.profile)
+        self._limits = self._state.settings.file_limits(checkpoint.is_trial)
+        self._limits["cancelled"] = checkpoint
         upload = read_upload(self._request, body, self._query)
         limit = self._state.settings.max_reply_bytes
         with self._open(upload) as table, spooled_reply(limit) as out:
@@ -148,21 +148,25 @@ class _ScoringJob:
 
     def _likely_tasks(self, upload: Upload) -> list[Task]:
         options = upload.options(self._query)
-        limit = self._state.settings.file_limits["max_unpacked_bytes"]
+        limit = self._limits["max_unpacked_bytes"]
         file = io.BytesIO(upload.content)
         others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
         try:
             sheets = read_file(
-                file, options.get("sheet"), options.get("encoding"), limit, True, self._checkpoint
+                file,
+                options.get("sheet"),
+                options.get("encoding"),
+                limit,
+                True,
+                cancelled=self._limits["cancelled"],
             )
             return _closest_tasks(sheets, others)
         except InputError:  # the first refusal is the one to report
             return []
 
     def _table(self, task: Task, upload: Upload) -> Table:
-        limits = self._state.settings.file_limits
-        file, options = io.BytesIO(upload.content), upload.options(self._query)
-        return Table(task, file, cancelled=self._checkpoint, **limits, **options)
+        limits = self._limits
+        return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
 
     def _write(
         self,
