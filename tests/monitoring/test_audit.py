@@ -352,7 +352,7 @@ def test_the_score_command_sends_ids_only_when_asked(path, tmp_path, capfd):
         assert command(capfd, *score) == command(capfd, *score, "--send-ids")
         data.write_text(f"{HEADER}\n{LINE}")
         assert "needs a column of ids" in command(capfd, *score, "--send-ids")[2]
-    assert "needs --url" in command(capfd, *score[:3], "--send-ids")[2]
+    assert "need --url" in command(capfd, *score[:3], "--send-ids")[2]
     ids = [line["id"] for line in lines_of(path) if "probability" in line]
     assert ids == [None, None, "007", "c"]
 

@@ -32,7 +32,7 @@ def awkward_rows(seed, has_dates):
         insulin, meant = pick(("<15", 15), (">300", 300), ("80", 80), ("NA", None), ("0", None))
         values = [pick(0, 4), pick(99.5, 155), 76, pick(None, 32), insulin, pick(34.2, 20), 0.6, 45]
         stay, day = datetime.timedelta(hours=pick(5, 30, 100)), pick(*DAYS)
-        times = [stay, day] if has_dates else [str(stay), str(day)]
+        times = [stay, day] if has_dates else [as_written(stay), str(day)]
         id = pick("007", "18446744073709551617", "P-1", "1.50")
         rows.append([id, *values, *times, pick(1, 98, 99), pick(*NOTES)])
         patients.append(dict(zip(MODEL.task.names, values, strict=True)) | {"insulin": meant})
@@ -52,6 +52,10 @@ def as_written(value):
     """One spelling for a value, whichever type a format gives it."""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
+    if isinstance(value, datetime.timedelta):
+        value = f"{value.total_seconds() / 3600:g}:00:00"
+    if isinstance(value, str | datetime.time) and str(value).endswith(":00:00"):
+        return str(value).removeprefix("0")  # An .ods file stores a short duration as a time.
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.15g}"
     return "" if value is None else str(value)

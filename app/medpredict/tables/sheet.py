@@ -32,15 +32,6 @@ HEAD_ROWS = 400
 _HEAD_CHARACTERS = 1 << 20
 
 
-class TypedCell(str):
-    """A cell's text, with the date, time, boolean, number or text that its format stored.
-
-    It passes through the pipe as text, and lets a writer give the cell its type back.
-    """
-
-    value: object
-
-
 class LeftOut(TypedDict):
     """A sheet or a row that was neither scored nor failed."""
 

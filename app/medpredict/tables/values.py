@@ -1,15 +1,13 @@
 """What a cell holds: a number with a decimal point or a decimal comma, a level, or nothing."""
 
-import datetime
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
 
 import numpy as np
 
 from medpredict.ml.arrays import Bools, Floats, floats
-from medpredict.tables.sheet import Chunk, TypedCell, as_levels, factorise, simple_numbers_in
+from medpredict.tables.sheet import Chunk, as_levels, factorise, simple_numbers_in
 from medpredict.task.columns import Placement
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -209,28 +207,3 @@ class RowParser:
                 "decimal."
             )
         return feature.refusal(value, placement.unit)
-
-
-def as_cell(value: object) -> str:
-    match value:
-        case None:
-            return ""
-        case float():
-            if math.isnan(value):
-                return ""
-            text = repr(value).removesuffix(".0")
-        case bool():
-            text = str(value).upper()
-        case Decimal():
-            text = f"{value:f}"
-        case str() if is_number(value):  # a writer would otherwise take it for one
-            text = value
-        case datetime.datetime() | datetime.time() if value.tzinfo:
-            return str(value)
-        case int() | datetime.date() | datetime.time() | datetime.timedelta():
-            text = str(value)
-        case _:
-            return str(value)
-    cell = TypedCell(text)
-    cell.value = value
-    return cell
