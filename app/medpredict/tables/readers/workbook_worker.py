@@ -470,6 +470,7 @@ _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _PARAGRAPH = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}p"
 _CALCULATING_PROGRAM = re.compile(rb"generator>[^<]*(Office|Gnumeric)")
 _ERROR_VALUE = re.compile(r"#[A-Z].*|Err:\d+")
+_ODS_TIME = re.compile(r"(-?)PT(\d+)H(\d+)M([\d.]+)S")
 _PADDED_OR_LABELLED = re.compile(r"0\d.*|[^\W\d]\D*\d+")
 
 
@@ -530,6 +531,11 @@ class OdsMarkup:
         elif first in found.replaced and self._has_value(cell, text):
             for at in found.span(first, last):
                 found.replaced.pop(at, None)
+        time = _ODS_TIME.fullmatch(cell.get(f"{_OFFICE}time-value", ""))
+        if time and (time[1] or int(time[2]) >= 24):  # Calamine would give this text.
+            length = timedelta(hours=int(time[2]), minutes=int(time[3]), seconds=float(time[4]))
+            length = -length if time[1] else length
+            found.replaced.update(dict.fromkeys(found.span(first, last), length))
         if cell.get(f"{_OFFICE}value-type") == "percentage":
             code = PERCENT
         elif number and _PADDED_OR_LABELLED.fullmatch(text):
