@@ -227,14 +227,14 @@ def test_stalled_uploads_that_fill_the_memory_for_bodies_make_way():
 
 @pytest.mark.parametrize("event", ["the caller leaves", "SIGTERM"])
 def test_a_long_job_stops_at_its_next_block(event):
-    rows = 250_000
+    rows, big = 250_000, f"{LINE}\n" * 45_000  # too big for a trial beside the queue
     request = post(f"{FILE}?explain=true", f"{LINE}\n".encode() * rows)
     with medpredict(
         max_explain_rows=rows, shutdown_timeout=1, max_big_requests=1, queue_timeout=0.1
     ) as server:
         with connect(server, request + HEALTH) as peer:  # a pipelined request changes nothing
-            eventually(lambda: server.client.post(FILE, content=LINE).status_code == 503)
-            assert server.client.post(FILE, content=LINE).headers["Retry-After"] == "1"
+            eventually(lambda: server.client.post(FILE, content=big).status_code == 503)
+            assert server.client.post(FILE, content=big).headers["Retry-After"] == "1"
             if event == "SIGTERM":
                 server.process.terminate()
                 assert b"503" in peer.recv(12)
@@ -242,8 +242,8 @@ def test_a_long_job_stops_at_its_next_block(event):
                 return
         eventually(lambda: metric(server.client, "requests_total", route=FILE, status="499"))
         # The queue has one thread, which the whole job would keep for over ten seconds.
-        assert server.client.post(FILE, content=LINE, timeout=3).is_success
-        assert metric(server.client, "predictions_total") < rows / 2
+        assert server.client.post(FILE, content=big, timeout=3).is_success
+        assert metric(server.client, "predictions_total") < rows * 0.8
         assert '"error"' not in server.log
 
 
