@@ -20,12 +20,13 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.profile import NO_PROFILE, Profile
 from medpredict.options import ReadOptions, check_options, listing_options
 from medpredict.stats.figures import cautious_auc, looks_reversed
+from medpredict.stats.privacy import without_rare_features
 from medpredict.stats.sample import Sample
 from medpredict.tables.layout import Wanted
 from medpredict.task.definition import Task
 from medpredict.task.feature import TaskError
 from medpredict.task.toml_file import read_task
-from medpredict.training.record import typical_value
+from medpredict.training.record import typical_patient
 
 _FEWEST_ROWS = 20
 _MOST_BAD_ROWS = 0.1
@@ -62,6 +63,7 @@ def build(
         rows = RawInput.of(data)
         X, skipped = _read_rows(task, rows, reading)
         _refuse_reversed(predictor, rows, reading)
+        X = without_rare_features(X, np.arange(len(X)))
         profile = Profile.of_users(task, X)
         notes.append(
             f"Its ranges and its reference for drift are from {len(X):,} rows of "
@@ -115,7 +117,7 @@ def _reference(predictor: Predictor, X: Floats | None) -> tuple[Floats, str]:
     if REFERENCE in task.examples:
         candidates.append((task.example_rows([REFERENCE])[0], f"the example {REFERENCE}"))
     if X is not None:
-        typical = np.array(list(map(typical_value, task.features, X.T)))
+        typical = typical_patient(task, X, np.arange(len(X)))
         candidates.append((typical, "a typical one of those rows"))
     candidates.append((task.middle, "one in the middle of each range"))
     for row, who in candidates:

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from medpredict.errors import InputError, Problem, mention, quoted, sentences
 from medpredict.ml.arrays import Ints
+from medpredict.stats.privacy import common_values
 from medpredict.tables.layout import Layout
 from medpredict.tables.reading import GIVEN_LABELS
 from medpredict.tables.sheet import column_of, labels_of, with_labels
@@ -127,10 +128,10 @@ def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
     return {"column": name, "positive": positive, "negative": negative}
 
 
-def why_unlabelled(task: Outcome, cell: str, has_follow_up: bool) -> str:
+def why_unlabelled(task: Outcome, cell: str, is_common: bool, has_follow_up: bool) -> str:
     if is_missing(cell):
         return "The label is empty."
-    label = f"The label {quoted(cell.strip())}"
+    label = f"The label {quoted(cell.strip())}" if is_common else "The label"
     positive, negative = mention("positive_label"), mention("negative_label")
     if has_follow_up:
         return sentences(
@@ -188,7 +189,8 @@ def _meanings(
     """The class of each value that has one. Rows with any other value are bad rows."""
     known = known_meanings(task, counts)
     given = [key for key, _ in counts.most_common() if not is_missing(key)]
-    seen = ", ".join(map(quoted, given[:4])) or "nothing"
+    common = common_values({key: counts[key] for key in given})
+    seen = ", ".join([*map(quoted, common[:4]), *["rarer values"] * (common != given)]) or "nothing"
 
     chosen: dict[str, int] = {}
     for label, values in enumerate(stated):
@@ -223,7 +225,7 @@ def _meanings(
     if not task.one_is_disease and all(map(is_number, given)):
         why = f" Copies of this data disagree: in some {task.labels[1]} is 0, in others 1."
     message = f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with"
-    choice = {"labels": given[:10]}
+    choice = {"labels": common[:10]}
     problems = [Problem(("body",), message, "unknown_labels", {"positive_label": "VALUE"}, choice)]
     if column != quoted(GIVEN_LABELS):
         other = "If another column holds the outcome, name that one with"

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from medpredict.errors import InputError, Options, Problem, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.profile import rows_are_distinctive
+from medpredict.stats.privacy import common_values
 from medpredict.stats.sample import Sample, representative_rows
 from medpredict.tables.layout import KeyColumn, Layout, Wanted
 from medpredict.tables.readers.formats import refuse_idle
@@ -219,8 +221,10 @@ def read_cohort(
     labels_of_bad_rows = y[list(errors)]
     without_label = np.setdiff1d(np.flatnonzero(y == UNLABELLED), list(errors)).tolist()
     unlabelled = {at: rows.cells[labelled[0]][at] for at in without_label}
+    strays = Counter(unlabelled.values())
+    common = {*common_values(strays)}
     reasons = {
-        cell: why_unlabelled(outcome, cell, bool(follow_up)) for cell in {*unlabelled.values()}
+        cell: why_unlabelled(outcome, cell, cell in common, bool(follow_up)) for cell in strays
     }
     errors = errors | {at: reasons[cell] for at, cell in unlabelled.items()}
     keep = np.ones(len(y), np.bool_)

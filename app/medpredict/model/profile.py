@@ -77,13 +77,25 @@ class Profile:
 
     def recalibrated_on(self, task: Task, X: Floats, population: Floats) -> "Profile":
         """The model is now meant for this population, so drift is measured from here."""
-        filters = [*self.filters, *_filters(X, "recalibrated")]
+        inherited = replace(
+            self._made_private(task), filters=[*self.filters, *_filters(X, "recalibrated")]
+        )
         if len(population) < ROWS_TO_DESCRIBE_A_POPULATION:
-            return replace(self, filters=filters)
+            return inherited
         if len(self.ranges):
             population = np.where(np.isnan(self.ranges[:, 0]), np.nan, population)
-        histograms = _histograms(task, population)
-        return replace(self, histograms=histograms, filters=filters, reference=RECALIBRATED)
+        return replace(inherited, histograms=_histograms(task, population), reference=RECALIBRATED)
+
+    def _made_private(self, task: Task) -> "Profile":
+        """An older file may hold exact extremes, small bins, and the range of a few patients."""
+        pairs = zip(task.features, self.histograms, strict=False)
+        histograms = [histogram.without_small_bins(feature) for feature, histogram in pairs]
+        ends = zip(task.features, self.ranges, strict=False)
+        ranges = np.array([_rounded_range(*pair, growth=2) for pair in ends]).reshape(-1, 2)
+        for at, (old, new) in enumerate(zip(self.histograms, histograms, strict=True)):
+            if old.counts[:-1].any() and not new.counts[:-1].any():
+                ranges[at] = task.ranges[at]
+        return replace(self, ranges=ranges, histograms=histograms)
 
     def count(self, X: Floats) -> Ints:
         """How many rows fall in each bin of each feature, end to end. Such counts can be added."""
@@ -104,17 +116,21 @@ class Profile:
 NO_PROFILE = Profile(np.empty((0, 2)), histograms=[], filters=[])  # for a model that saw no rows
 
 
-def _rounded_range(feature: Feature, values: Floats) -> tuple[float, float]:
-    """The ends are two patients' values, so each moves out to a round number, such as 85 for 81."""
+def _rounded_range(feature: Feature, values: Floats, growth: float = 1) -> tuple[float, float]:
+    """The ends are two patients' values, so each moves out to a round number, such as 85 for 81.
+
+    `growth` is the factor by which an earlier rounding may have widened them already.
+    """
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if feature.levels or not low < high:
         return low, high
 
     def step(end: float) -> float:
-        size = 10.0 ** math.floor(math.log10(min(abs(end) or math.inf, high - low))) / 2
+        size = 10.0 ** math.floor(math.log10(min(abs(end) or math.inf, (high - low) / growth))) / 2
         return max(size, 1) if feature.whole else size
 
-    ends = math.floor(low / step(low)) * step(low), math.ceil(high / step(high)) * step(high)
+    steps = round(low / step(low), 9), round(high / step(high), 9)
+    ends = math.floor(steps[0]) * step(low), math.ceil(steps[1]) * step(high)
     below, above = (float(f"{end:.12g}") for end in ends)
     return max(min(below, low), feature.low), min(max(above, high), feature.high)
 

@@ -14,6 +14,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.ml.arrays import Floats, Ints
+from medpredict.stats.privacy import FEWEST_PATIENTS, even_out_small_counts, merge_small_bins
 from medpredict.task.feature import Feature
 
 NO_DISTRIBUTION = "This model stores no distribution, so it cannot tell if its input has shifted."
@@ -56,7 +57,21 @@ class Histogram:
         else:
             edges = known[:1]
         empty = cls(np.append(edges, np.inf), np.zeros(0, np.int64))
-        return cls(empty.edges, empty.count(values))
+        return cls(empty.edges, empty.count(values)).without_small_bins(feature)
+
+    def without_small_bins(self, feature: Feature) -> "Histogram":
+        """With the same total, but no count that tells of fewer than 5 patients."""
+        edges, known = self.edges, self.counts[:-1].copy()
+        if known.sum() < FEWEST_PATIENTS:
+            edges = edges if feature.levels else edges[-1:]
+            known = np.zeros(len(edges), np.int64)
+        elif self.counts[-1] < FEWEST_PATIENTS:
+            known[known.argmax()] += self.counts[-1]
+        if feature.levels:
+            known = even_out_small_counts(known)
+        else:
+            edges, known = merge_small_bins(edges, known)
+        return Histogram(edges, np.append(known, self.counts.sum() - known.sum()))
 
     def count(self, values: Floats) -> Ints:
         """NaN is below no edge, so it falls in the last bin. Sorting would take far longer."""
@@ -68,6 +83,8 @@ class Histogram:
     def quantile(self, counts: Ints, share: float, whole: bool) -> str:
         """In words, from counts in these bins."""
         known = counts[:-1]
+        if len(known) == 1:
+            return "too few to show"
         at = int(known.cumsum().searchsorted(known.sum() * share))
         if at in (0, len(known) - 1):
             return f"{self.edges[0]:g} or less" if at == 0 else f"above {self.edges[-2]:g}"
@@ -81,7 +98,7 @@ class Histogram:
     def quartiles(self, whole: bool) -> str:
         median, *others = (self.quantile(self.counts, share, whole) for share in (0.5, 0.25, 0.75))
         low, high = (words.removeprefix("about ") for words in others)
-        return f"{median} ({low} to {high})"
+        return median if len(self.edges) == 1 else f"{median} ({low} to {high})"
 
 
 def find_shifts(

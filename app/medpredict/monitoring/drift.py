@@ -9,7 +9,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Histogram, Shift, chance_distance
 from medpredict.monitoring import Counts, Series
 
-# Rows are counted at least this many at a time, so that polling shows no single patient's values.
+# Rows are counted at least this many at a time, so that polling alone shows no patient's bins.
 STEP = 50
 _VALUES_HELD = 1 << 17  # until the counts are read, since many rows at once cost less
 _RARELY = 0.02  # the share of patients in all of an example's bins

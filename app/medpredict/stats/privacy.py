@@ -1,7 +1,12 @@
-"""No group, bin or difference of totals may describe fewer than 5 patients."""
+"""The one rule of privacy: nothing that is stored or shown describes fewer than 5 patients.
+
+That covers a model file's ranges, bins and examples, the values that an error quotes, and an
+evaluation's groups, bins and differences of totals. docs/privacy.md has the exceptions.
+"""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,6 +16,59 @@ from medpredict.stats.sample import Sample
 FEWEST_PATIENTS = 5
 
 _ROWS_LOOKED_AT = 1000  # enough to find 5 patients among repeat visits
+
+
+def one_for_each_patient(values: Floats, patients: Ints) -> Floats:
+    """Each patient's first known value, or none at all if too few patients have one."""
+    known = np.flatnonzero(~np.isnan(values))
+    _, first = np.unique(patients[known], return_index=True)
+    return values[known[first]] if len(first) >= FEWEST_PATIENTS else values[:0]
+
+
+def without_rare_features(X: Floats, patients: Ints) -> Floats:
+    """The rows, with each feature that too few patients have missing throughout."""
+    is_rare = [not len(one_for_each_patient(values, patients)) for values in X.T]
+    return np.where(is_rare, np.nan, X) if any(is_rare) else X
+
+
+def middle_of(values: Floats) -> float:
+    """A median that is nobody's own: the mean of the 5 values in the middle."""
+    start = (len(values) - FEWEST_PATIENTS) // 2
+    return float(np.sort(values)[start : start + FEWEST_PATIENTS].mean())
+
+
+def common_values(counts: Mapping[str, int]) -> list[str]:
+    """The values that a message may quote, the commonest first."""
+    return [value for value, rows in Counter(counts).most_common() if rows >= FEWEST_PATIENTS]
+
+
+def merge_small_bins(edges: Floats, counts: Ints) -> tuple[Floats, Ints]:
+    """Bins in order, each up to its edge, without the edges that set 1 to 4 patients apart."""
+    below, total = counts.cumsum(), int(counts.sum())
+    kept, counted = [], 0
+    for at, count in enumerate(below[:-1].tolist()):
+        if not (_is_few(count - counted) or _is_few(total - count)):
+            kept.append(at)
+            counted = count
+    kept.append(len(counts) - 1)
+    return edges[kept], np.diff(below[kept], prepend=0)
+
+
+def even_out_small_counts(counts: Ints) -> Ints:
+    """Counts in no order, where those under 5 share their sum equally. The largest gets the rest.
+
+    Setting them to 0 would make a population with many rare levels look shifted from itself.
+    """
+    is_small, evened = counts < FEWEST_PATIENTS, counts.copy()
+    if is_small.any():
+        pool = int(counts[is_small].sum())
+        evened[is_small] = 0 if _is_few(pool) else pool // is_small.sum()
+        evened[evened.argmax()] += counts.sum() - evened.sum()
+    return evened
+
+
+def _is_few(patients: int) -> bool:
+    return 0 < patients < FEWEST_PATIENTS
 
 
 def can_be_divided(sample: Sample) -> bool:
@@ -81,4 +139,4 @@ def differ_by_a_few(sample: Sample, rows: Ints, other_rows: Ints) -> bool:
     if not sample.has_repeats and abs(len(rows) - len(other_rows)) >= FEWEST_PATIENTS:
         return False
     apart = np.setxor1d(rows, other_rows, assume_unique=True)
-    return 0 < sample.count_patients(apart) < FEWEST_PATIENTS
+    return _is_few(sample.count_patients(apart))

@@ -32,16 +32,16 @@ def as_periods(column: str, cells: Sequence[str], period: str) -> list[str]:
     forms = (*_FORMS, "%Y") if period == "year" else _FORMS
     readings = [_read(days, form, period) for form in forms]
     best = max(readings, key=len)
-    if unread := [day for day in days if day not in best]:
+    if len(best) < len(days):
         raise InputError(
-            f"{quoted(column)} holds {quoted(unread[0])}, which is no date, or is not written like "
-            "the others. Write each date as 2026-03-31."
+            f"Of the {len(days):,} different values in {quoted(column)}, {len(days) - len(best):,} "
+            "cannot be read as a date like the others. Write each date as 2026-03-31."
         )
     for other in (each for each in readings if len(each) == len(days)):
-        if differing := [day for day in days if other[day] != best[day]]:
+        if other != best:
             raise InputError(
                 f"The dates in {quoted(column)} are ambiguous: nothing shows whether the day or "
-                f"the month comes first in {quoted(differing[0])}. Write each date as 2026-03-31."
+                "the month comes first. Write each date as 2026-03-31."
             )
     return [best[day_of[cell]] if cell in day_of else "" for cell in cells]
 

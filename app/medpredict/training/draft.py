@@ -18,7 +18,7 @@ import numpy as np
 
 from medpredict.cohort.doubts import too_many_excluded
 from medpredict.cohort.labels import DENIALS, UNLABELLED, codes_or_labels, label_key
-from medpredict.cohort.patients import choose_patient_column, may_be_a_patient
+from medpredict.cohort.patients import choose_patient_column, may_be_a_patient, number_ids
 from medpredict.cohort.rows import Cohort, RawInput, read_cohort
 from medpredict.errors import InputError, Options, as_flags, listed, quoted, spelt
 from medpredict.ml.arrays import Bools, Ints
@@ -82,10 +82,13 @@ class Draft:
         first_cells = chain.from_iterable(row for _, row in layout.first_rows)
         marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(first_cells)
         coded = self._named(options["categories"] or ())
+        ids = [""] * len(cells[0]) if self._patient is None else cells[self._patient]
+        patients = number_ids(ids)
         self.columns = {
             column: survey_column(
                 self.header[column],
                 each if table.source.encoding else as_category(each),
+                patients,
                 marks,
                 column in coded,
             )

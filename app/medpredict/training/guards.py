@@ -22,6 +22,7 @@ from medpredict.stats.curves import Performance
 from medpredict.stats.evidence import ENOUGH_EVENTS, FEWEST_EVENTS, USELESS_AUC
 from medpredict.stats.figures import cautious_auc, concordance, looks_reversed
 from medpredict.stats.intervals import Figure, Z
+from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
 
@@ -52,7 +53,9 @@ def require_enough(task: Task, cohort: Cohort) -> None:
             )
     for feature, column in zip(task.features, cohort.X.T, strict=True):
         if np.isnan(column).all() and not feature.optional:
-            raise InputError(f"{feature.name} is required, but is empty in every row.")
+            raise InputError(
+                f"{feature.name} is required, but fewer than {FEWEST_PATIENTS} patients have it."
+            )
 
 
 def expected_risk(task: Task, X: Floats) -> Floats | None:

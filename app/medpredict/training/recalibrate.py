@@ -12,7 +12,7 @@ from medpredict.cohort.rows import read_cohort
 from medpredict.errors import InputError, as_words, spelt
 from medpredict.ml import folds
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.model.card import History, LineageStep, horizon_of
+from medpredict.model.card import History, LineageStep, OddsRatio, horizon_of
 from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
 from medpredict.model.store import Model, as_predictor
 from medpredict.options import (
@@ -25,9 +25,10 @@ from medpredict.stats import regression
 from medpredict.stats.curves import measure
 from medpredict.stats.evidence import GoodnessOfFit
 from medpredict.stats.figures import auc, figures_of
+from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 from medpredict.training import guards
-from medpredict.training.record import ThresholdRule, describe_rows, rescaled
+from medpredict.training.record import ThresholdRule, describe_rows, rescaled, typical_patients
 from medpredict.training.resampling import FOLDS
 
 
@@ -103,9 +104,19 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
     }
     history.pop("replaces", None)
     if "odds_ratios" in history:
-        history["odds_ratios"] = rescaled(history["odds_ratios"], update.slope)
+        history["odds_ratios"] = rescaled(_of_enough_patients(parent), update.slope)
     profile = parent.profile.recalibrated_on(task, everyone.X, everyone.population(prevalence))
-    return replace(child, threshold=threshold, profile=profile, history=history)
+    # An older file's examples may hold a patient's values, so new ones are invented.
+    examples = {} if task.examples else typical_patients(task, everyone)
+    return replace(child, threshold=threshold, profile=profile, examples=examples, history=history)
+
+
+def _of_enough_patients(model: Predictor) -> list[OddsRatio]:
+    """Its odds ratios, without those that an older file gave for a few patients' values."""
+    ratios, task = model.history["odds_ratios"], model.task
+    histograms = zip(task.names, model.profile.histograms, strict=False)
+    rare = {name for name, each in histograms if each.counts[:-1].sum() < FEWEST_PATIENTS}
+    return [each for each in ratios if each["feature"] not in rare]
 
 
 def _out_of_fold(method: Method, sample: Sample, groups: Ints) -> Floats:

@@ -10,13 +10,14 @@ import numpy as np
 from medpredict.bundled import Provenance
 from medpredict.cohort.rows import Cohort
 from medpredict.ml.additive import Additive
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.folds import group_repeats
 from medpredict.ml.logistic import Logistic
 from medpredict.model.card import OddsRatio, RowsUsed, ThresholdUsed
 from medpredict.options import FitOptions
 from medpredict.stats.figures import Scorecard
 from medpredict.stats.intervals import Figure, Z
+from medpredict.stats.privacy import FEWEST_PATIENTS, middle_of, one_for_each_patient
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Examples, Task
 from medpredict.task.feature import Feature
@@ -42,22 +43,41 @@ def describe_rows(cohort: Cohort, provenance: Provenance | None) -> RowsUsed:
 
 
 def typical_patients(task: Task, cohort: Cohort) -> Examples:
-    """Two invented patients, who have each feature's typical value in each class."""
-    examples = {}
+    """Two invented patients, who have each feature's typical value in each class.
+
+    Where too few of a class have a value, it is the typical one of both classes.
+    """
+    overall, examples = typical_patient(task, cohort.X, cohort.patients), {}
     for title, label in (("Higher risk", 1), ("Lower risk", 0)):
-        pairs = zip(task.features, cohort.X[cohort.y == label].T, strict=True)
-        examples[title] = task.decode(np.array([typical_value(*pair) for pair in pairs]))
+        rows = cohort.y == label
+        typical = typical_patient(task, cohort.X[rows], cohort.patients[rows], overall)
+        examples[title] = task.decode(typical)
     return examples
 
 
-def typical_value(feature: Feature, values: Floats) -> float:
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return math.nan if feature.optional else feature.low
+def typical_patient(
+    task: Task, X: Floats, patients: Ints, otherwise: Floats | None = None
+) -> Floats:
+    """A feature that too few patients have is missing, or if it is required, at its lowest."""
+    if otherwise is None:
+        otherwise = np.array([math.nan if f.optional else f.low for f in task.features], np.float64)
+    row = otherwise.copy()
+    for at, feature in enumerate(task.features):
+        if len(known := one_for_each_patient(X[:, at], patients)):
+            row[at] = _typical_value(feature, known)
+    return row
+
+
+def _typical_value(feature: Feature, known: Floats) -> float:
     if feature.levels:
         return float(np.bincount(known.astype(np.intp)).argmax())
-    median = float(np.quantile(known, 0.5, method="lower"))
-    return min(max(median if feature.whole else float(f"{median:.3g}"), known.min()), known.max())
+    middle = middle_of(known)
+    spread = float(known.std()) or abs(middle) or 1
+    decimals = 1 - math.floor(math.log10(spread))
+    are_whole = not (known % 1).any()
+    return min(
+        max(round(middle, min(decimals, 0) if are_whole else decimals), feature.low), feature.high
+    )
 
 
 class ThresholdRule(NamedTuple):
@@ -106,7 +126,9 @@ def odds_ratios(task: Task, cohort: Cohort, model: Additive | Logistic) -> list[
     contrasts = [
         (at, value, against)
         for at, feature in enumerate(task.features)
-        for value, against in _contrasts(feature, cohort.X[:, at])
+        for value, against in _contrasts(
+            feature, one_for_each_patient(cohort.X[:, at], cohort.patients)
+        )
     ]
     if not contrasts:
         return []
@@ -178,21 +200,28 @@ def rescaled(ratios: list[OddsRatio], slope: float) -> list[OddsRatio]:
     return [{**each, "odds_ratio": rescale(each["odds_ratio"])} for each in ratios]
 
 
-def _contrasts(feature: Feature, values: Floats) -> Iterator[tuple[float, float]]:
-    """Each level against the commonest; or a number's upper quartile against its lower one."""
-    known = values[~np.isnan(values)]
+def _contrasts(feature: Feature, known: Floats) -> Iterator[tuple[float, float]]:
+    """Each level against the commonest; or a number's upper quartile against its lower one.
+
+    `known` has one value for each patient.
+    """
     if not len(known) or known.min() == known.max():
         return
     if feature.levels:
         counts = np.bincount(known.astype(np.intp))
-        usual = float(counts.argmax())
-        yield from ((float(level), usual) for level in counts.nonzero()[0] if level != usual)
+        usual, common = float(counts.argmax()), np.flatnonzero(counts >= FEWEST_PATIENTS)
+        yield from ((float(level), usual) for level in common if level != usual)
     else:
         ends = np.quantile(known, [0.25, 0.75], method="nearest")
-        ends = ends if ends[0] < ends[1] else np.array([known.min(), known.max()])
-        # Rounded, so that neither is one patient's exact value.
-        usual, high = ends.round(1 - math.floor(math.log10(ends[1] - ends[0]))).tolist()
-        yield high, usual
+        if ends[0] == ends[1]:
+            ends = np.sort(known)[[FEWEST_PATIENTS - 1, -FEWEST_PATIENTS]]
+        usual = float(ends[0])
+        if ends[0] < ends[1]:
+            # Rounded, so that neither is one patient's exact value.
+            usual, high = ends.round(1 - math.floor(math.log10(ends[1] - ends[0]))).tolist()
+            yield high, usual
+        elif len(known) < 2 * FEWEST_PATIENTS:
+            return
     if feature.missing_is_informative:
         yield math.nan, usual
 

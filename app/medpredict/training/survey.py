@@ -9,12 +9,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from medpredict.errors import listed, mention, quoted
-from medpredict.ml.arrays import Floats, floats
+from medpredict.ml.arrays import Floats, Ints, floats
+from medpredict.stats.privacy import FEWEST_PATIENTS, one_for_each_patient
 from medpredict.tables.dates import looks_like_dates
 from medpredict.tables.values import is_error, is_limit, is_missing, read_numbers
 from medpredict.task.columns import is_id, names_a_patient
@@ -45,7 +47,7 @@ class Survey:
 
 
 def survey_column(
-    header: str, cells: Sequence[str], marks: set[str], has_codes: bool = False
+    header: str, cells: Sequence[str], patients: Ints, marks: set[str], has_codes: bool = False
 ) -> Survey:
     """`marks` are the file's decimal marks. With `has_codes`, numbers are a category's levels."""
     # With no range known, a doubtful `1.200` is read as the smaller value.
@@ -67,11 +69,13 @@ def survey_column(
         values = np.where(np.isinf(values) | np.isin(values, placeholders), np.nan, values)
         survey = _survey_numbers(header, values, has_codes)
     elif distinct > FEW_VALUES and len(numbers) > unreadable and not has_codes:
-        objection = f"it mixes numbers with words such as {quoted(words.most_common(1)[0][0])}"
-        return Survey("mixed", values, objection=objection)
+        return Survey("mixed", values, commonest(words), objection="it mixes numbers with words")
     else:
-        survey = _survey_words([cell.strip() for cell in cells], codes)
+        survey = _survey_words([cell.strip() for cell in cells], patients, codes)
 
+    if survey.keys and not len(one_for_each_patient(survey.values, patients)):
+        survey.keys, survey.marks = {}, []
+        survey.objection = f"fewer than {FEWEST_PATIENTS} patients have a value"
     if survey.keys and codes:
         survey.keys["missing_codes"] = tuple(codes)
         survey.marks.append(
@@ -84,7 +88,7 @@ def survey_column(
     return survey
 
 
-def _survey_words(cells: list[str], missing_codes: Collection[str]) -> Survey:
+def _survey_words(cells: list[str], patients: Ints, missing_codes: Collection[str]) -> Survey:
     spellings: dict[str, str] = {}  # Levels that differ only in case have their commonest spelling.
     for cell, _ in Counter(cells).most_common():
         is_level = cell.casefold() == "none" or not (is_missing(cell) or is_error(cell))
@@ -94,7 +98,25 @@ def _survey_words(cells: list[str], missing_codes: Collection[str]) -> Survey:
     values = floats([index.get(cell.casefold(), math.nan) for cell in cells])
     if looks_like_dates(cells):
         return Survey("dates", values, objection="it holds dates")
-    return _survey_levels([spellings[key] for key in index], values)
+    survey = _survey_levels([spellings[key] for key in index], values)
+    return _without_personal_levels(survey, patients) if survey.keys else survey
+
+
+def _without_personal_levels(survey: Survey, patients: Ints) -> Survey:
+    """Levels are published with the model, and a word that one patient has may be her name."""
+    levels = survey.keys["levels"]
+    holders = [len(np.unique(patients[survey.values == at])) for at in range(len(levels))]
+    survey.keys["levels"] = tuple(compress(levels, np.greater(holders, 1)))
+    if len(survey.keys["levels"]) < 2:
+        survey.keys, survey.objection = {}, "fewer than two of its values are shared by patients"
+    elif 1 in holders:
+        survey.marks.append("a word that only one patient has is no level: correct it, or add it")
+    if survey.keys and any(1 < count < FEWEST_PATIENTS for count in holders):
+        survey.marks.append(
+            f"fewer than {FEWEST_PATIENTS} patients have one of its levels, which the model will "
+            "publish: recode it if it could identify them"
+        )
+    return survey
 
 
 def _survey_levels(levels: list[str], values: Floats) -> Survey:

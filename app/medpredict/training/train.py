@@ -24,6 +24,7 @@ from medpredict.model.profile import Profile
 from medpredict.model.store import as_predictor
 from medpredict.options import TrainOptions, check_options, listing_options
 from medpredict.stats.curves import Performance, measure
+from medpredict.stats.privacy import FEWEST_PATIENTS, without_rare_features
 from medpredict.stats.sample import Sample, class_weights
 from medpredict.task.definition import Task
 from medpredict.task.toml_file import read_task
@@ -59,6 +60,8 @@ def train(
         guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
         guards.refuse_leaks(task, cohort)
     task, notes = guards.keep_agreed_diagnostics(task, cohort)
+    rows_used = describe_rows(cohort, provenance)
+    cohort = replace(cohort, X=without_rare_features(cohort.X, cohort.patients))
     task, on_gaps = guards.keep_learnable_gaps(task, cohort)
     notes += on_gaps
     # The risks come later: for now, this sample holds only the rows' weights.
@@ -91,7 +94,7 @@ def train(
         "purpose": task.purpose
         or f"Estimates the probability of the label {task.labels[1]}, as used in {rows}.",
         "applies_to": task.applies_to or f"People like those in {rows}, measured in the same way.",
-        "data": describe_rows(cohort, provenance),
+        "data": rows_used,
         "algorithm": {
             "name": estimator.algorithm,
             "settings": asdict(recipe),
@@ -160,7 +163,10 @@ def _notes(
 ) -> Iterator[str]:
     unused = [name for name, x in zip(task.names, cohort.X.T, strict=True) if np.isnan(x).all()]
     if unused:
-        yield f"The model does not use {listed(unused)}, which the training rows lack."
+        yield (
+            f"The model does not use {listed(unused)}, which fewer than {FEWEST_PATIENTS} of the "
+            "training patients have."
+        )
     yield from guards.doubts(judged, guards.count_parameters(task, cohort), performance)
     if len(judged.y) < len(cohort.y):
         yield f"The figures leave out {len(cohort.y) - len(judged.y):,} rows at a diagnostic level."
