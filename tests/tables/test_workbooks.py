@@ -13,6 +13,7 @@ import openpyxl
 import pytest
 
 import medpredict
+from medpredict import build, save
 from medpredict.errors import InputError, LimitError
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.reading import Table
@@ -26,6 +27,7 @@ from tests.helpers import (
     ROW,
     as_csv,
     as_workbook,
+    command,
     from_csv,
     program,
     read,
@@ -331,6 +333,23 @@ def test_a_draft_in_percent_has_the_range_that_training_reads(tmp_path):
     [feature] = tomllib.loads(draft.stdout)["features"].values()
     assert feature["unit"] == "%"
     assert feature["range"][1] >= 79
+
+
+def test_a_percentage_means_the_same_as_text_and_in_a_scored_workbook(tmp_path, capsys):
+    feature = Feature(name="ef", range=(0, 100), unit="%")
+    rule = {"equation": {"risk": "ef / 100"}, "threshold": 0.5, "expected_risks": {"A": "0.5"}}
+    task = Task(
+        name="ef", labels=("no", "yes"), features=(feature,), examples={"A": {"ef": 50}}, **rule
+    )
+    save(build(task), tmp_path / "ef.joblib")
+    book, sheet = sheet_of(["id", "ef"], ["a", 0.633], ["b", 0.5])
+    sheet["B2"].number_format = "0.0%"
+    book.save(tmp_path / "in.xlsx")
+    command(
+        capsys, "score", tmp_path / "ef.joblib", tmp_path / "in.xlsx", "-o", tmp_path / "out.xlsx"
+    )
+    for data in ((tmp_path / "out.xlsx").read_bytes(), "id,ef\na,63.3%\nb,0.5 %\n"):
+        assert read(data, task) == ([[63.3], [0.5]], {})
 
 
 def test_hidden_rows_are_scored_and_counted(client, tmp_path):

@@ -157,3 +157,9 @@ def test_a_category_is_read_alike_from_every_type_of_series():
         np.testing.assert_array_equal(
             read_column(feature, column), [1, np.nan, 0, np.nan, np.inf, 1]
         )
+
+
+def test_empty_text_in_a_category_is_a_missing_value():
+    feature = Feature(name="work", levels=("paid", "unpaid"), optional=True)
+    column = pd.Series(["unpaid", "", None])
+    assert np.array_equal(read_column(feature, column), [1, np.nan, np.nan], equal_nan=True)

@@ -141,6 +141,10 @@ def _typed_numbers(values: Sequence[Any]) -> Floats:
     return floats(values)
 
 
+def in_percent(unit: str | None) -> bool:
+    return "%" in (unit or "") or "percent" in (unit or "").casefold()
+
+
 def as_text(value: object) -> str:
     """A stored value as a text file would write it."""
     match value:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from medpredict.ml.arrays import Bools, Floats, floats
-from medpredict.tables.sheet import Chunk, as_levels, factorise, simple_numbers_in
+from medpredict.tables.sheet import Chunk, as_levels, factorise, in_percent, simple_numbers_in
 from medpredict.task.columns import Placement
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
@@ -169,6 +169,8 @@ class RowParser:
         if feature.levels:
             cells = as_levels(cells, lambda text: math.isfinite(read_level(feature, text)))
             return floats([read_level(feature, cell) for cell in cells])
+        if in_percent(self._placements[index].unit or feature.unit):
+            cells = [cell.strip().removesuffix("%") or cell for cell in cells]
         if feature.missing_codes:
             cells = ["" if feature.is_missing_code(cell) else cell for cell in cells]
         values = read_numbers(cells, self._marks, feature.high / factor)

@@ -207,7 +207,7 @@ def _read_levels(feature: Feature, column: Any) -> Floats:
     """A series finds its distinct values quickly, and only those are looked up."""
 
     def levels(values: Iterable[Any]) -> list[float]:
-        return [math.nan if is_null(value) else feature.level_number(value) for value in values]
+        return [math.nan if _is_blank(value) else feature.level_number(value) for value in values]
 
     if hasattr(column, "factorize"):  # pandas, where a null has the code -1
         with suppress(TypeError):  # A list has no hash.
@@ -219,6 +219,11 @@ def _read_levels(feature: Feature, column: Any) -> Floats:
         if distinct:
             return _to_numpy(column.replace_strict(distinct, list(map(float, levels(distinct)))))
     return np.array(levels(_to_numpy(column).tolist()), np.float64)
+
+
+def _is_blank(value: Any) -> bool:
+    """Empty text is how SPSS, Stata and SAS write a missing word."""
+    return not value if isinstance(value, str) else is_null(value)
 
 
 def is_null(value: Any) -> bool:

@@ -15,7 +15,7 @@ from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.arrays import Floats
 from medpredict.tables.readers.isolation import isolated
 from medpredict.tables.readers.workbook_worker import PERCENT, Piece, as_shown, parse
-from medpredict.tables.sheet import Sheet, Sheets, TypedChunk, as_text
+from medpredict.tables.sheet import Sheet, Sheets, TypedChunk, as_text, in_percent
 
 
 def read_workbook(
@@ -61,8 +61,7 @@ class _Cells(TypedChunk):
     def _meant(self, column: int) -> Sequence[Any]:
         """60% is 60 for a feature that is in percent, and 0.6 for any other use."""
         values = list(self.stored(column))
-        unit = self.units.get(column, "").casefold()
-        if "%" in unit or "percent" in unit:
+        if in_percent(self.units.get(column)):
             for at, code in self._formats.get(column, ()):
                 if code == PERCENT and type(values[at]) in (float, int):
                     values[at] = round(100 * values[at], 12)  # 0.07 is exactly 7

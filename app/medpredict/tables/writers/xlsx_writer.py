@@ -16,7 +16,7 @@ from medpredict.errors import LimitError
 from medpredict.model.results import Predictions
 from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import Writer, scored_header, typed_cells
-from medpredict.tables.sheet import TypedChunk, as_text
+from medpredict.tables.sheet import TypedChunk, as_text, in_percent
 from medpredict.task.columns import is_id
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -31,8 +31,8 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _DAY = datetime.timedelta(days=1)
 _DAY_ZERO = datetime.datetime(1899, 12, 30)
 _FIRST_DAY = 61  # 1 March 1900. Spreadsheets disagree about the days before it.
-_FORMATS = ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss", "hh:mm:ss", "[h]:mm:ss", "0")
-_DATE, _DATE_AND_TIME, _TIME, _DURATION, _ALL_DIGITS = range(1, 6)  # the style of each format
+_FORMATS = ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss", "hh:mm:ss", "[h]:mm:ss", "0", "0.0#%")
+_DATE, _DATE_AND_TIME, _TIME, _DURATION, _ALL_DIGITS, _PERCENT = range(1, 7)  # their styles
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _MAIN = f'xmlns="{_SCHEMAS}/spreadsheetml/2006/main"'
@@ -115,6 +115,15 @@ class XlsxWriter(Writer):
     def _column(self, block: Block, column: int) -> list[str]:
         """In a text file, numbers are numbers unless they are ids."""
         layout, cells = self._table.layout, typed_cells(self._table, block, column)
+        if isinstance(block.chunk, TypedChunk) and in_percent(block.chunk.units.get(column)):
+            # 0.6 that was shown as 60% keeps its format, or it would be read again as 0.6%.
+            pairs = zip(cells, block.texts(column), strict=True)
+            return [
+                _styled(x, _PERCENT)
+                if type(x) in (int, float) and as_text(x) != meant
+                else _typed(x)
+                for x, meant in pairs
+            ]
         has_types = isinstance(block.chunk, TypedChunk) or column in self._table.numeric_features
         if has_types or column == layout.id_column or is_id(layout.header[column]):
             return list(map(_typed, cells))
