@@ -213,7 +213,7 @@ def test_dates_in_any_clear_form_give_the_same_quarters(form):
     assert sizes == {"2026-Q1": 180, "2026-Q2": 182, "2026-Q3": 184, "2026-Q4": 184}
 
 
-@pytest.mark.parametrize(("day", "message"), [("01/02/2026", "ambiguous"), ("46023", "no date")])
+@pytest.mark.parametrize(("day", "message"), [("01/02/2026", "ambiguous"), ("46023", "cannot be read as a date")])
 def test_an_unclear_date_gets_a_message(day, message):
     with pytest.raises(InputError, match=message):
         evaluate(MODEL, cohort(200).assign(seen=day), by="seen:month")

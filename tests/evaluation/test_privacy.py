@@ -102,7 +102,8 @@ def test_the_report_stands_alone():
     used = frame[10:]
     flagged = model.predict(used[list(TASK.names)]).probability >= model.threshold
     is_male = used.sex == "male"
-    low, median, high = used.marker.quantile([0.25, 0.5, 0.75]).round(1)
+    first = used.groupby("patient_id").marker.first()
+    low, median, high = first.quantile([0.25, 0.5, 0.75]).round(1)
     for text in (
         result["date"],
         "the column 'died', with '1' for ill and '0' for well",

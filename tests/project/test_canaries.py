@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from medpredict import load, recalibrate, save, train
+from medpredict import evaluate, evaluate_risks, load, recalibrate, save, train
 from medpredict.bundled.simulate import simulate_csv
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import Profile
@@ -198,3 +198,22 @@ def test_bins_count_every_row_and_none_holds_a_few(seed):
     assert not {*histogram.counts} & {1, 2, 3, 4}
     if len(values) - gaps >= 5 and not 0 < gaps < 5:
         assert (histogram.count(values) == histogram.counts).all()
+
+
+def test_a_patient_with_many_visits_is_in_no_quartile():
+    model, frame = train(Task.from_dict(TASK), patients(), skip_bad_rows=True), patients()
+    frame = frame.loc[[2] * 200 + list(range(9, 400))].rename(columns={"name": "patient_id"})
+    result = evaluate(model, frame, by="platelets")
+    names = [group["group"] for group in result["subgroups"]]
+    shown = " ".join([*names, *(each["cohort"] for each in result["characteristics"])])
+    assert max(map(float, NUMBER.findall(shown))) < 400_000
+
+
+def test_a_class_of_one_patient_gets_no_other_threshold():
+    result = evaluate_risks([*range(60), 77.31], [1] + [0] * 60, threshold=70)
+    assert [row["threshold"] for row in result["thresholds"]] == [70]
+
+
+def test_one_outlier_does_not_coarsen_the_bins():
+    values = np.append(np.arange(500.0), 1e10)
+    assert len(Histogram.of(Task.from_dict(TASK).features[1], values).edges) == 10

@@ -12,6 +12,7 @@ from medpredict.cohort.labels import label_key
 from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.stats.censoring import FEWEST_FOLLOWED, Censoring
+from medpredict.stats.privacy import FEWEST_PATIENTS, middle_of
 from medpredict.tables.sheet import with_labels
 from medpredict.tables.values import read_lone_column
 from medpredict.task.names import words_of
@@ -67,8 +68,9 @@ class FollowUp:
         return censoring
 
     def describe_horizon(self) -> str:
-        longest = float(f"{np.nanmax(self.time):.2g}")
-        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {longest:g}"
+        longest = middle_of(np.sort(self.time[~np.isnan(self.time)])[-FEWEST_PATIENTS:])
+        about = float(f"{longest:.2g}")
+        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {about:g}"
 
     def counts(self, y: Ints) -> FollowUpCounts:
         competing = int((self.has_ended & (self.time <= self.horizon) & (y == 0)).sum())

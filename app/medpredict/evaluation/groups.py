@@ -18,8 +18,10 @@ from medpredict.stats.figures import Scorecard, figures_of, observed_expected
 from medpredict.stats.intervals import Figure
 from medpredict.stats.privacy import (
     FEWEST_PATIENTS,
+    PATIENTS_FOR_QUANTILES,
     can_be_divided,
     differ_by_a_few,
+    one_for_each_patient,
     pool_small_groups,
 )
 from medpredict.stats.sample import Sample
@@ -32,7 +34,6 @@ NOT_RECORDED = "(not recorded)"
 
 _MOST_CODES = 8  # a column with more distinct numbers than this is split at its quartiles
 _MOST_GROUPS = 50
-_PATIENTS_FOR_QUARTILES = 4 * FEWEST_PATIENTS
 
 
 class Group(NamedTuple):
@@ -69,7 +70,7 @@ def asked_groups(column: str, cells: Cells, sample: Sample) -> list[Group]:
     if period:
         names, codes = _by_value(as_periods(header, cells.tolist(), period))
         return [Group(column, *each) for each in split(sample, names, codes).items()]
-    names, codes = _by_quartile(cells.tolist()) or _by_value(cells.tolist())
+    names, codes = _by_quartile(cells.tolist(), sample.patient) or _by_value(cells.tolist())
     sizes = np.bincount(codes)
     is_an_id = len(names) > _MOST_CODES and sizes.max() < FEWEST_PATIENTS
     if is_an_id or np.count_nonzero(sizes >= FEWEST_PATIENTS) > _MOST_GROUPS:
@@ -162,13 +163,16 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
         yield counts, part
 
 
-def _by_quartile(cells: list[str]) -> tuple[list[str], Ints] | None:
+def _by_quartile(cells: list[str], patients: Ints) -> tuple[list[str], Ints] | None:
     values = read_lone_column(cells)
     known = np.isfinite(values)
     distinct = np.unique(values[known])
     if len(distinct) <= _MOST_CODES or np.isinf(values).sum() > known.sum():
         return None
-    quartiles = np.unique(np.quantile(values[known], [0.25, 0.5, 0.75], method="lower"))
+    of_patients = one_for_each_patient(np.where(known, values, np.nan), patients)
+    if not len(of_patients):
+        return ["(recorded)", NOT_RECORDED], (~known).astype(np.intp)
+    quartiles = np.unique(np.quantile(of_patients, [0.25, 0.5, 0.75], method="lower"))
     following = np.append(distinct, np.inf)[distinct.searchsorted(quartiles, "right")]
     edges = list(map(roundest_below, quartiles.tolist(), following.tolist()))
     names = [f"up to {edges[0]:.15g}"]
@@ -222,18 +226,20 @@ def _describe(
         return
 
     is_known = ~np.isnan(values)
-    has_enough = sample.count_patients(is_known) >= _PATIENTS_FOR_QUARTILES
+    of_patients = one_for_each_patient(values, sample.patient)
+    has_enough = len(of_patients) >= PATIENTS_FOR_QUANTILES
     has_reference = histogram is not None and histogram.counts[:-1].any()
     yield (
         f"{feature.label} ({feature.unit})" if feature.unit else feature.label,
-        _quartiles(values[is_known]) if has_enough else "too few to show",
+        _quartiles(of_patients) if has_enough else "too few to show",
         histogram.quartiles(feature.whole) if histogram and has_reference else "",
     )
     if feature.optional:
         fewest = min(sample.count_patients(is_known), sample.count_patients(~is_known))
         gaps = _count(int((~is_known).sum()), len(sample))
         if 0 < fewest < FEWEST_PATIENTS:
-            gaps = "nearly none" if is_known.mean() > 0.5 else "nearly all"
+            is_rare = sample.count_patients(is_known) == fewest
+            gaps = f"{'all but ' * is_rare}under {FEWEST_PATIENTS} patients"
         yield f"{feature.label}: {NOT_RECORDED}", gaps, reference_share(-1)
 
 

@@ -14,7 +14,12 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.stats.privacy import FEWEST_PATIENTS, even_out_small_counts, merge_small_bins
+from medpredict.stats.privacy import (
+    FEWEST_PATIENTS,
+    PATIENTS_FOR_QUANTILES,
+    even_out_small_counts,
+    merge_small_bins,
+)
 from medpredict.task.feature import Feature
 
 NO_DISTRIBUTION = "This model stores no distribution, so it cannot tell if its input has shifted."
@@ -51,8 +56,9 @@ class Histogram:
             edges = np.arange(len(feature.levels) - 1.0)
         elif len(known) and np.ptp(known):
             # Rounded, so that an edge is not one patient's exact value.
-            decimals = 1 - math.floor(math.log10(max(known.std(), 1e-12)))
             deciles = np.quantile(known, np.arange(1, 10) / 10, method="lower")
+            spread = min(known.std(), np.ptp(deciles) or math.inf)  # One outlier cannot widen it.
+            decimals = 1 - math.floor(math.log10(max(spread, 1e-12)))
             edges = np.unique(deciles.round(decimals))
         else:
             edges = known[:1]
@@ -63,12 +69,13 @@ class Histogram:
         """With the same total, but no count that tells of fewer than 5 patients."""
         edges, known = self.edges, self.counts[:-1].copy()
         if known.sum() < FEWEST_PATIENTS:
-            edges = edges if feature.levels else edges[-1:]
-            known = np.zeros(len(edges), np.int64)
+            known[:] = 0
         elif self.counts[-1] < FEWEST_PATIENTS:
             known[known.argmax()] += self.counts[-1]
         if feature.levels:
             known = even_out_small_counts(known)
+        elif known.sum() < PATIENTS_FOR_QUANTILES:
+            edges, known = edges[-1:], known.sum(keepdims=True)
         else:
             edges, known = merge_small_bins(edges, known)
         return Histogram(edges, np.append(known, self.counts.sum() - known.sum()))

@@ -123,9 +123,11 @@ def threshold_table(sample: Sample, own: float, cutoffs: Cutoffs) -> list[Thresh
 
 
 def _round_scores(sample: Sample) -> list[float]:
-    """Each value of a coarse score. Otherwise its deciles, rounded so that none is a patient's."""
-    scores = np.unique(sample.risk)
-    if len(scores) > _MOST_SCORES:
+    """The common values of a coarse score, or else its rounded deciles. None is one patient's."""
+    scores, rows = np.unique(sample.risk, return_counts=True)
+    if len(scores) <= _MOST_SCORES:
+        scores = scores[rows >= FEWEST_PATIENTS]
+    else:
         deciles = np.quantile(sample.risk, _TENTHS, method="lower")
         spread = np.ptp(deciles) or np.ptp(scores)
         scores = deciles.round(1 - math.floor(math.log10(spread)))

@@ -14,6 +14,7 @@ from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.stats.sample import Sample
 
 FEWEST_PATIENTS = 5
+PATIENTS_FOR_QUANTILES = 4 * FEWEST_PATIENTS  # with fewer, quartiles and bins retell the values
 
 _ROWS_LOOKED_AT = 1000  # enough to find 5 patients among repeat visits
 
@@ -33,7 +34,7 @@ def without_rare_features(X: Floats, patients: Ints) -> Floats:
 
 def middle_of(values: Floats) -> float:
     """A median that is nobody's own: the mean of the 5 values in the middle."""
-    start = (len(values) - FEWEST_PATIENTS) // 2
+    start = max(len(values) - FEWEST_PATIENTS, 0) // 2
     return float(np.sort(values)[start : start + FEWEST_PATIENTS].mean())
 
 
@@ -85,6 +86,7 @@ class Cutoffs:
 
     def __init__(self, sample: Sample, threshold: float) -> None:
         order = np.argsort(sample.risk)
+        self._threshold, self._can_be_divided = threshold, can_be_divided(sample)
         self._sample, self._order, self._risks = sample, order, sample.risk[order]
         self._places = sorted({0, int(self._risks.searchsorted(threshold)), len(sample)})
 
@@ -96,16 +98,14 @@ class Cutoffs:
         return np.isin(self._risks.searchsorted(cutoffs), self._places)
 
     def _add(self, cutoff: float) -> bool:
+        if not self._can_be_divided:
+            return cutoff == self._threshold
         place = int(self._risks.searchsorted(cutoff))
         at = bisect_left(self._places, place)
         if self._places[at] == place:
             return True
         before, after = self._places[at - 1 : at + 1]
-        is_safe = (
-            can_be_divided(self._sample)
-            and self._holds_enough(before, place)
-            and self._holds_enough(place, after)
-        )
+        is_safe = self._holds_enough(before, place) and self._holds_enough(place, after)
         if is_safe:
             insort(self._places, place)
         return is_safe

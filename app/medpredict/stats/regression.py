@@ -11,7 +11,7 @@ import numpy as np
 from medpredict.ml import solvers
 from medpredict.ml.arrays import Floats
 from medpredict.stats.intervals import UNKNOWN, Interval, Z, normal
-from medpredict.stats.privacy import FEWEST_PATIENTS
+from medpredict.stats.privacy import FEWEST_PATIENTS, PATIENTS_FOR_QUANTILES, can_be_divided
 from medpredict.stats.sample import Sample
 
 _CURVE_POINTS = 60
@@ -59,7 +59,7 @@ def smooth_curve(sample: Sample) -> SmoothCurve | None:
     It spans the predictions that were made, so it is as detailed at 1% prevalence as at 50%.
     """
     sample = _uncertain(sample)
-    if sample.patients < 4 * FEWEST_PATIENTS:
+    if sample.patients < PATIENTS_FOR_QUANTILES or not can_be_divided(sample):
         return None
     log_odds, rarer = sample.log_odds, min(sample.patients_by_class)
     quantiles = next(places for least, places in _KNOTS.items() if rarer >= least)

@@ -17,7 +17,12 @@ from medpredict.model.card import OddsRatio, RowsUsed, ThresholdUsed
 from medpredict.options import FitOptions
 from medpredict.stats.figures import Scorecard
 from medpredict.stats.intervals import Figure, Z
-from medpredict.stats.privacy import FEWEST_PATIENTS, middle_of, one_for_each_patient
+from medpredict.stats.privacy import (
+    FEWEST_PATIENTS,
+    PATIENTS_FOR_QUANTILES,
+    middle_of,
+    one_for_each_patient,
+)
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Examples, Task
 from medpredict.task.feature import Feature
@@ -211,6 +216,8 @@ def _contrasts(feature: Feature, known: Floats) -> Iterator[tuple[float, float]]
         counts = np.bincount(known.astype(np.intp))
         usual, common = float(counts.argmax()), np.flatnonzero(counts >= FEWEST_PATIENTS)
         yield from ((float(level), usual) for level in common if level != usual)
+    elif len(known) < PATIENTS_FOR_QUANTILES:
+        return
     else:
         ends = np.quantile(known, [0.25, 0.75], method="nearest")
         if ends[0] == ends[1]:
@@ -220,8 +227,6 @@ def _contrasts(feature: Feature, known: Floats) -> Iterator[tuple[float, float]]
             # Rounded, so that neither is one patient's exact value.
             usual, high = ends.round(1 - math.floor(math.log10(ends[1] - ends[0]))).tolist()
             yield high, usual
-        elif len(known) < 2 * FEWEST_PATIENTS:
-            return
     if feature.missing_is_informative:
         yield math.nan, usual
 

@@ -71,11 +71,13 @@ def survey_column(
     elif distinct > FEW_VALUES and len(numbers) > unreadable and not has_codes:
         return Survey("mixed", values, commonest(words), objection="it mixes numbers with words")
     else:
-        survey = _survey_words([cell.strip() for cell in cells], patients, codes)
+        survey = _survey_words([cell.strip() for cell in cells], codes)
 
     if survey.keys and not len(one_for_each_patient(survey.values, patients)):
         survey.keys, survey.marks = {}, []
         survey.objection = f"fewer than {FEWEST_PATIENTS} patients have a value"
+    if "levels" in survey.keys:
+        _drop_personal_levels(survey, patients)
     if survey.keys and codes:
         survey.keys["missing_codes"] = tuple(codes)
         survey.marks.append(
@@ -88,7 +90,7 @@ def survey_column(
     return survey
 
 
-def _survey_words(cells: list[str], patients: Ints, missing_codes: Collection[str]) -> Survey:
+def _survey_words(cells: list[str], missing_codes: Collection[str]) -> Survey:
     spellings: dict[str, str] = {}  # Levels that differ only in case have their commonest spelling.
     for cell, _ in Counter(cells).most_common():
         is_level = cell.casefold() == "none" or not (is_missing(cell) or is_error(cell))
@@ -98,25 +100,23 @@ def _survey_words(cells: list[str], patients: Ints, missing_codes: Collection[st
     values = floats([index.get(cell.casefold(), math.nan) for cell in cells])
     if looks_like_dates(cells):
         return Survey("dates", values, objection="it holds dates")
-    survey = _survey_levels([spellings[key] for key in index], values)
-    return _without_personal_levels(survey, patients) if survey.keys else survey
+    return _survey_levels([spellings[key] for key in index], values)
 
 
-def _without_personal_levels(survey: Survey, patients: Ints) -> Survey:
-    """Levels are published with the model, and a word that one patient has may be her name."""
+def _drop_personal_levels(survey: Survey, patients: Ints) -> None:
+    """Levels are published with the model, and one that a single patient has may identify her."""
     levels = survey.keys["levels"]
     holders = [len(np.unique(patients[survey.values == at])) for at in range(len(levels))]
     survey.keys["levels"] = tuple(compress(levels, np.greater(holders, 1)))
     if len(survey.keys["levels"]) < 2:
         survey.keys, survey.objection = {}, "fewer than two of its values are shared by patients"
     elif 1 in holders:
-        survey.marks.append("a word that only one patient has is no level: correct it, or add it")
+        survey.marks.append("a value that only one patient has is no level: correct it, or add it")
     if survey.keys and any(1 < count < FEWEST_PATIENTS for count in holders):
         survey.marks.append(
             f"fewer than {FEWEST_PATIENTS} patients have one of its levels, which the model will "
             "publish: recode it if it could identify them"
         )
-    return survey
 
 
 def _survey_levels(levels: list[str], values: Floats) -> Survey:
