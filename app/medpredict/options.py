@@ -1,4 +1,4 @@
-"""Every option of reading, `evaluate`, `recalibrate` and `train`, each declared once.
+"""Every option of reading, `evaluate`, `recalibrate`, `train` and `build`, each declared once.
 
 A declaration is a key of a `TypedDict`, so editors and type checkers see it as a keyword. The
 command makes its flags from it, the service its query parameters and OpenAPI, and all three
@@ -78,6 +78,11 @@ _PYTHON = ("python",)
 _LOCAL = "python", "command"  # A request must not name files of the machine that serves it.
 _PROBABILITY = Bounds("a probability from 0 to 1, such as 0.08 for 8%", {"ge": 0, "le": 1})
 _NO_FEATURES = "no measurements are read then"
+_COLUMNS = Option(
+    "Which column is a feature, as FEATURE=HEADER. With no HEADER, none is.",
+    "FEATURE=HEADER",
+    page_field="Measurements",
+)
 
 
 class FileOptions(TypedDict, total=False):
@@ -93,12 +98,7 @@ class FileOptions(TypedDict, total=False):
 class ReadOptions(FileOptions, total=False):
     columns: Annotated[
         Mapping[str, str | None] | None,
-        Option(
-            "Which column is a feature, as FEATURE=HEADER. With no HEADER, none is.",
-            "FEATURE=HEADER",
-            excludes={"risk_column": _NO_FEATURES, "audit": _NO_FEATURES},
-            page_field="Measurements",
-        ),
+        replace(_COLUMNS, excludes={"risk_column": _NO_FEATURES, "audit": _NO_FEATURES}),
     ]
 
 
@@ -350,6 +350,20 @@ class TrainOptions(FitOptions, DesignOptions, ReadOptions, total=False):
     ]
     replaces: Annotated[
         Model | None, Option("A model that the card compares the new one with.", interfaces=_PYTHON)
+    ]
+
+
+class BuildOptions(FileOptions, total=False):
+    columns: Annotated[Mapping[str, str | None] | None, _COLUMNS]
+    risk_column: Annotated[
+        str | None,
+        Option(
+            "The column with the risk that the model's source gave each row, to verify it against.",
+            "COLUMN",
+        ),
+    ]
+    force: Annotated[
+        bool, Option("Go on although the risks differ from that column.", default=False)
     ]
 
 

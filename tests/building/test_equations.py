@@ -59,11 +59,12 @@ def test_a_published_equation_gives_its_published_examples(path):
         assert f"{given:.{len(risk) - 2}f}" == risk
 
 
-def test_a_mistyped_coefficient_is_refused_and_an_unchecked_one_is_named():
+def test_a_mistyped_coefficient_is_refused_and_an_unchecked_one_is_named(caplog):
     text = FRAMINGHAM.read_text()
     with pytest.raises(InputError, match=r"A smoker of 61: the model gives 0\.129.*not 0\.1048"):
         build(parse_task(text.replace("2.32888", "2.38288")))
-    [note] = [note for note in build(FRAMINGHAM).card["notes"] if "No worked example" in note]
+    assert "by eye" not in str(build(FRAMINGHAM).card)
+    [note] = caplog.messages
     assert "2.82263 (women), 0.69154 (women), 1.93303 (men) and 0.65451 (men)." in note
 
 
@@ -153,9 +154,7 @@ def test_a_row_with_no_probability_fails_by_itself(tmp_path):
     save(model, tmp_path / "made-up.joblib")
     usual = {"x": 1, "z": 2, "stage": 5, "kind": "a"}
     rows = [usual, usual | {"z": 0}, usual | {"x": 0}, usual]
-    reasons = [
-        f"The equation gives no probability for this {x} with the other values." for x in "zx"
-    ]
+    reasons = [f"The model gives no probability for this {x} with the other values." for x in "zx"]
     expected = [None, *reasons, None]
     assert model.predict(rows, partial=True).errors == dict(enumerate(reasons, 1))
 

@@ -272,6 +272,12 @@ class ExplanationJson(TypedDict):
     unit: Literal["log_odds", "probability"]
     base: float
     contributions: dict[str, float]
+    reference: NotRequired[
+        Annotated[
+            dict[str, float | str | None],
+            Field(description="For an imported model: the patient whose output is `base`"),
+        ]
+    ]
     note: NotRequired[str]
 
 

@@ -1,5 +1,6 @@
 """Make a predictor of a task that brings its own model."""
 
+import logging
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -9,23 +10,27 @@ from typing import Any, Unpack
 import numpy as np
 
 from medpredict.building import verification
-from medpredict.building.verification import wire_up
+from medpredict.building.wiring import wire_up
 from medpredict.cohort.rows import RawInput, read_cohort
-from medpredict.errors import InputError, listed
+from medpredict.errors import InputError, Options, listed, mention, quoted
 from medpredict.ml.arrays import Floats
 from medpredict.ml.equation import Equation
 from medpredict.ml.onnx_model import OnnxModel
 from medpredict.model.card import History
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import NO_PROFILE, Profile
-from medpredict.options import ReadOptions, check_options, listing_options
+from medpredict.options import BuildOptions, check_options, listing_options
 from medpredict.stats.figures import cautious_auc, looks_reversed
 from medpredict.stats.sample import Sample
 from medpredict.tables.layout import Wanted
+from medpredict.tables.values import read_lone_column
+from medpredict.task.columns import find_column
 from medpredict.task.definition import Task
 from medpredict.task.feature import TaskError
 from medpredict.task.toml_file import read_task
 from medpredict.training.record import typical_value
+
+log = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 20
 _MOST_BAD_ROWS = 0.1
@@ -34,34 +39,56 @@ REFERENCE = "Reference"  # the title of an example that explanations start from
 
 @listing_options
 def build(
-    task: str | os.PathLike[str] | Task, data: Any = None, **given: Unpack[ReadOptions]
+    task: str | os.PathLike[str] | Task, data: Any = None, **given: Unpack[BuildOptions]
 ) -> Predictor:
     """A model from a task file that has an equation or names an ONNX file. Nothing is fitted.
 
     It raises an `InputError` unless the model gives the risks that the task expects. `data` is rows
     of the patients that it will see, which give it ranges and a reference for drift. They need no
-    labels.
+    labels. With `risk_column`, the model must also give the risks that its source gave those rows.
+    What remains to be checked by eye is logged as a warning.
     """
-    reading: ReadOptions = check_options(ReadOptions, given)
-    if data is None and any(reading.values()):
+    predictor, advice = assemble(task, data, given)
+    for text in advice:
+        log.warning("%s", text)
+    return predictor
+
+
+def assemble(
+    task: str | os.PathLike[str] | Task, data: Any, given: Options
+) -> tuple[Predictor, list[str]]:
+    """The model, and advice for whoever builds it. The card's notes are for those who use it."""
+    options: BuildOptions = check_options(BuildOptions, given)
+    if data is None and any(options.values()):
         raise InputError("The options for reading rows need rows. Give them with", data="FILE")
+    if options["force"] and not options["risk_column"]:
+        raise InputError(mention("force") + " has no effect without", risk_column="COLUMN")
     folder = Path() if isinstance(task, Task) else Path(task).parent
     task = task if isinstance(task, Task) else read_task(task)
     if not task.brings_model or task.threshold is None:
         raise InputError("The task has no [equation] and no onnx, so it is for `medpredict train`.")
     estimator: Equation | OnnxModel
     if task.formula:
-        estimator, notes = task.formula, list[str]()
+        estimator, advice = task.formula, list[str]()
     else:
-        estimator, notes = wire_up(task, folder / str(task.onnx))
+        estimator, advice = wire_up(task, folder / str(task.onnx))
     predictor = Predictor(task, estimator, task.threshold)
-    notes += verification.check(predictor)
+    advice += verification.check(predictor)
+    titles = listed(map(quoted, task.expected_risks))
+    notes = [f"It gives the expected risk for {titles}."]
+    if task.onnx and not options["risk_column"]:
+        advice.append(
+            "An export can differ from its source in rows that no example shows. To verify it, "
+            "give " + mention("data") + " with " + mention("risk_column") + "."
+        )
 
     profile, X = NO_PROFILE, None
     if data is not None:
         rows = RawInput.of(data)
-        X, skipped = _read_rows(task, rows, reading)
-        _refuse_reversed(predictor, rows, reading)
+        X, skipped, source = _read_rows(task, rows, options)
+        if source:
+            notes.append(verification.compare(estimator.predict(X), source, options["force"]))
+        _refuse_reversed(predictor, rows, options)
         profile = Profile.of_users(task, X)
         notes.append(
             f"Its ranges and its reference for drift are from {len(X):,} rows of "
@@ -77,26 +104,35 @@ def build(
     )
     history: History = {"origin": f"{origin}. {task.source}".strip(), "notes": notes}
     estimator = replace(estimator, reference=reference)
-    return replace(predictor, estimator=estimator, profile=profile, history=history)
+    return replace(predictor, estimator=estimator, profile=profile, history=history), advice
 
 
-def _read_rows(task: Task, rows: RawInput, reading: ReadOptions) -> tuple[Floats, int]:
-    """The good rows, and the number of the others."""
-    with rows.open(Wanted(task, reading["columns"] or {}), reading) as table:
-        X, _, _, found = table.read_all(())
-    X, errors = np.delete(X, list(found), axis=0), list(found.values())
+def _read_rows(
+    task: Task, rows: RawInput, options: BuildOptions
+) -> tuple[Floats, int, verification.SourceRisks | None]:
+    """The good rows, the number of the others, and the source's risks for the good ones."""
+    risk_column = options["risk_column"]
+    set_aside = [risk_column] if risk_column else []
+    with rows.open(Wanted(task, options["columns"] or {}, set_aside), options) as table:
+        columns = [find_column(table.layout.header, name) for name in set_aside]
+        X, numbers, cells, found = table.read_all(columns)
+    is_good = ~np.isin(np.arange(len(X)), list(found))
+    X, errors = X[is_good], list(found.values())
     if len(X) < _FEWEST_ROWS or len(errors) > _MOST_BAD_ROWS * (len(X) + len(errors)):
         raise InputError(
             f"The data needs {_FEWEST_ROWS} good rows, and at most a tenth of bad ones. It has "
             f"{len(X):,} good and {len(errors):,} bad. {''.join(errors[:1])}".strip()
         )
-    return X, len(errors)
+    if not risk_column:
+        return X, len(errors), None
+    risks = read_lone_column(cells[columns[0]])
+    return X, len(errors), verification.SourceRisks(risk_column, risks[is_good], numbers[is_good])
 
 
-def _refuse_reversed(predictor: Predictor, rows: RawInput, reading: ReadOptions) -> None:
-    cohort = None
+def _refuse_reversed(predictor: Predictor, rows: RawInput, options: BuildOptions) -> None:
+    cohort, set_aside = None, list(filter(None, [options["risk_column"]]))
     with suppress(InputError):  # The rows need no labels.
-        cohort = read_cohort(predictor.task, rows, reading)
+        cohort = read_cohort(predictor.task, rows, options, extra_columns=set_aside)
     if cohort is None:
         return
     sample = Sample.of(predictor.probability(cohort.X), cohort.y, cohort.patients)
@@ -110,16 +146,12 @@ def _refuse_reversed(predictor: Predictor, rows: RawInput, reading: ReadOptions)
 
 
 def _reference(predictor: Predictor, X: Floats | None) -> tuple[Floats, str]:
-    """The first of these patients that has a risk."""
-    task, candidates = predictor.task, []
+    """The patient that explanations start from, and who she is."""
+    task = predictor.task
     if REFERENCE in task.examples:
-        candidates.append((task.example_rows([REFERENCE])[0], f"the example {REFERENCE}"))
+        return task.example_rows([REFERENCE])[0], f"the example {REFERENCE}"
     if X is not None:
         typical = np.array(list(map(typical_value, task.features, X.T)))
-        candidates.append((typical, "a typical one of those rows"))
-    candidates.append((task.middle, "one in the middle of each range"))
-    for row, who in candidates:
-        with suppress(InputError):
-            predictor.predict_matrix(row[None])
-            return row, who
+        if not task.faults(typical[None]).any():
+            return typical, "a typical one of those rows"
     return task.example_rows(task.examples)[0], "the first example"

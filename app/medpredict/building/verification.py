@@ -1,53 +1,91 @@
-"""Check an imported model against its task, and say what the worked examples leave unchecked.
+"""Check an imported model against its task, and say what the worked examples leave unchecked."""
 
-For an ONNX file, the same examples show which output is the disease, and that each input takes the
-right feature.
-"""
-
-import json
-from dataclasses import replace
 from decimal import Decimal
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from medpredict.cohort.labels import known_meanings, label_key
 from medpredict.errors import InputError, listed, quoted
-from medpredict.ml.arrays import Bools, Floats, blocks
-from medpredict.ml.equation import Equation, as_numbers
-from medpredict.ml.onnx_model import DTYPES, Graph, OnnxModel, open_graph
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks
+from medpredict.ml.equation import Equation
 from medpredict.model.predictor import Predictor, what_if
 from medpredict.task.definition import Task
-from medpredict.task.feature import Feature, TaskError
-from medpredict.task.names import Match
+from medpredict.task.feature import TaskError
 
 _SLIP = 1.1  # the size of a typing error that the examples should show
 _SINGLE_PRECISION = 1e-6
 _MOST_EXAMPLES_SWEPT = 5
+_TOLERANCE = 0.001  # between a risk and its source's
+_WORST_ROWS = 5
+
+
+class SourceRisks(NamedTuple):
+    """The risks that a model's source gave some rows."""
+
+    column: str
+    risks: Floats  # NaN for an empty cell
+    row_numbers: Ints
 
 
 def check(predictor: Predictor) -> list[str]:
-    """It raises if the model fails a check, and otherwise gives notes for the card."""
+    """It raises if the model fails a check, and otherwise gives advice for whoever builds it."""
     task = predictor.task
+    risks = predictor.probability(task.example_rows(task.examples))
+    for title, has_risk in zip(task.examples, ~np.isnan(risks), strict=True):
+        if not has_risk:
+            raise TaskError(f"examples.{title}", "the model gives no probability for it.")
     X = task.example_rows(task.expected_risks)
     risk = predictor.probability(X)
-    if not _meets_examples(task, risk).all():
-        raise _mismatch(task, risk)
+    if not meets_examples(task, risk).all():
+        raise mismatch(task, risk)
     _check_missing_values(predictor, X)
     _check_directions(predictor, X[:_MOST_EXAMPLES_SWEPT])
 
-    titles = listed(map(quoted, task.expected_risks))
-    notes = [f"It gives the expected risk for {titles}. That checks the copy, and not the model."]
     if task.formula and (unchecked := _unchecked_numbers(task, task.formula, X)):
-        notes.append(
+        return [
             f"No worked example would show an error of a tenth in {listed(unchecked, 8)}. Check "
             "those by eye, or add examples or digits."
+        ]
+    return []
+
+
+def compare(risks: Floats, source: SourceRisks, force: bool) -> str:
+    """A note for the card. Unless forced, it raises if any risk differs from its source's."""
+    is_given = ~np.isnan(source.risks)
+    expected, numbers = source.risks[is_given], source.row_numbers[is_given]
+    is_probability = (expected >= 0) & (expected <= 1)
+    if not (len(expected) and is_probability.all()):
+        where = f"row {numbers[is_probability.argmin()]} does not" if len(expected) else "is empty"
+        raise InputError(f"{quoted(source.column)} must hold risks from 0 to 1, but {where}.")
+
+    differences = np.nan_to_num(np.abs(risks[is_given] - expected), nan=np.inf, posinf=np.inf)
+    mismatches = int((differences > _TOLERANCE + 1e-12).sum())
+    if not mismatches:
+        return (
+            f"It was verified on {len(expected):,} rows: every risk is within {_TOLERANCE} of its "
+            "source's."
         )
-    return notes
+    finding = (
+        f"In {mismatches:,} of {len(expected):,} rows, the risk differs from its source's by over "
+        f"{_TOLERANCE}."
+    )
+    if force:
+        return f"It failed verification, and was built all the same. {finding}"
+    worst = np.argsort(-differences, kind="stable")[: min(mismatches, _WORST_ROWS)]
+    shown = [_describe_difference(numbers[at], differences[at]) for at in worst]
+    raise InputError(
+        f"{finding} The worst are {listed(shown)}. Check that {quoted(source.column)} is the risk "
+        "of the disease, and that the source got these values, in single precision if the model "
+        "takes that. To accept the difference, give",
+        force=True,
+    )
 
 
-def _meets_examples(task: Task, risk: Floats) -> Bools:
+def _describe_difference(row: int, difference: float) -> str:
+    return f"row {row} (no risk)" if np.isinf(difference) else f"row {row} (by {difference:.4f})"
+
+
+def meets_examples(task: Task, risk: Floats) -> Bools:
     """Which of the examples' risks round to those expected. Its last axis is the examples."""
     expected = list(map(Decimal, task.expected_risks.values()))
     margin = np.array([10.0 ** int(each.as_tuple().exponent) / 2 for each in expected])
@@ -55,8 +93,8 @@ def _meets_examples(task: Task, risk: Floats) -> Bools:
     return np.asarray(np.abs(risk - np.array(expected, np.float64)) <= margin)
 
 
-def _mismatch(task: Task, risk: Floats) -> TaskError:
-    at = int(_meets_examples(task, risk).argmin())
+def mismatch(task: Task, risk: Floats) -> TaskError:
+    at = int(meets_examples(task, risk).argmin())
     title, expected = list(task.expected_risks.items())[at]
     has_missing = task.onnx and np.isnan(task.example_rows([title])).any()
     caution = " An exported model may treat a gap differently from the original."
@@ -89,10 +127,7 @@ def _check_directions(predictor: Predictor, X: Floats) -> None:
     if not any(feature.direction for feature in task.features):
         return
     for row in X:
-        try:
-            curves = what_if(predictor, row)
-        except InputError:
-            continue
+        curves = what_if(predictor, row)
         for feature, column in zip(task.features, task.columns, strict=True):
             steps = column.direction * np.diff(curves[feature.name]["probability"])
             if (steps < -_SINGLE_PRECISION).any():
@@ -110,131 +145,7 @@ def _unchecked_numbers(task: Task, equation: Equation, X: Floats) -> list[str]:
             for at, each in enumerate(literals[block])
         }
         last = equation.program.run(np.tile(X, (len(changed), 1)), changed)
-        is_met = _meets_examples(task, equation.as_risk(last).reshape(-1, len(X))).all(axis=1)
+        is_met = meets_examples(task, equation.as_risk(last).reshape(-1, len(X))).all(axis=1)
         pairs = zip(literals[block], np.ravel(is_met), strict=True)
         unchecked += [f"{each.value:.10g} ({each.step})" for each, met in pairs if met]
     return list(dict.fromkeys(unchecked))
-
-
-_MOST_ONNX_BYTES = 100 * 2**20
-_TRIAL_ROWS = 200
-
-
-def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
-    """An ONNX file's estimator, and a note on the output that was taken."""
-    if not path.is_file() or path.stat().st_size > _MOST_ONNX_BYTES:
-        raise TaskError("onnx", f"{path} must be a file, of at most {_MOST_ONNX_BYTES >> 20} MiB.")
-    content = path.read_bytes()
-    graph = open_graph(content)
-    X = task.example_rows(task.expected_risks)
-    model = OnnxModel(content, _match_inputs(task, graph), "", 0, task.levels, task.fills, X[0])
-
-    kinds = "tensor(float)", "tensor(double)"
-    names = [each.name for each in graph.session.get_outputs() if each.type in kinds]
-    outputs = {name: model.outputs(name, X) for name in names}
-    risks = {
-        (name, column): np.where(task.diagnosed(X), 1, values[:, column])
-        for name, values in outputs.items()
-        if values.shape[1] <= 2
-        for column in range(values.shape[1])
-    }
-    if not risks:
-        raise TaskError("onnx", "no output holds the probabilities of one or two classes.")
-    found = [place for place, risk in risks.items() if _meets_examples(task, risk).all()]
-    if not found:
-        raise _mismatch(task, [*risks.values()][-1])
-    if len({column for _, column in found}) > 1:
-        raise TaskError("expected_risks", "either class fits them. Add one that is far from 0.5.")
-
-    output, column = found[0]
-    note = f"The risk is the graph's output {quoted(output)}"
-    if outputs[output].shape[1] == len(graph.classes) == 2:
-        taken = graph.classes[column]
-        _require_disease(task, taken, graph.classes[1 - column])
-        note += f", for its class {quoted(taken)}"
-    model = replace(model, output=output, column=column)
-    _require_probabilities(task, model)
-    if len(model.inputs) == 1:
-        _require_distinct_values(task, model, X)
-    return model, [f"{note}."]
-
-
-def _match_inputs(task: Task, graph: Graph) -> list[list[int]]:
-    inputs, d = graph.session.get_inputs(), len(task.names)
-    matches = [task.name_table.find(each.name) for each in inputs]
-    if len(inputs) == 1:
-        taken = [list(range(d))]
-    else:
-        for each, match in zip(inputs, matches, strict=True):
-            if match is None or match != Match(match.feature):
-                advice = "Name a feature so, or add it to the spellings of one in that unit."
-                raise TaskError("onnx", f"its input {quoted(each.name)} is no feature. {advice}")
-        taken = [[match.feature] for match in matches if match]
-        if unused := [name for at, name in enumerate(task.names) if [at] not in taken]:
-            raise TaskError("onnx", f"it has no input for {listed(unused)}.")
-
-    for each, features in zip(inputs, taken, strict=True):
-        rows, *width = each.shape or [None]
-        has_width = width == [len(features)] or (not width and len(features) == 1)
-        if isinstance(rows, int) or not has_width or each.type not in DTYPES:
-            raise TaskError(
-                "onnx",
-                f"its input {quoted(each.name)} is a {each.type} of shape {each.shape}. It must "
-                f"take numbers or text, in the shape [None, {len(features)}].",
-            )
-        for at in features:
-            _check_input_type(task.features[at], DTYPES[each.type], graph)
-    return taken
-
-
-def _check_input_type(feature: Feature, dtype: Any, graph: Graph) -> None:
-    if dtype is object:
-        # An encoder may ignore a word that it does not know, which would go unnoticed.
-        unknown = [quoted(level) for level in feature.levels if level not in graph.words]
-        if unknown or not feature.levels:
-            reason = f"the graph does not know {listed(unknown)}" if unknown else "it takes text"
-            raise feature.error("levels", f"{reason}. Give the model's own words, in their case.")
-    elif as_numbers(feature.levels) is None:
-        raise feature.error("levels", "the graph takes a number here, so give the model's codes.")
-    elif np.issubdtype(dtype, np.integer):
-        if not (feature.whole or feature.levels):
-            raise feature.error("whole", "the graph takes whole numbers here, so it must be true.")
-        if feature.optional and feature.if_missing is None:
-            raise feature.error("if_missing", "it is needed, since this input cannot take a gap.")
-
-
-def _require_disease(task: Task, taken: str, other: str) -> None:
-    """Either class's probability would meet an example, so the class's own name must say it."""
-    keys = label_key(taken), label_key(other)
-    meanings = {"0": 0, "1": 1} if task.one_is_disease and {*keys} == {"0", "1"} else {}
-    meanings |= known_meanings(task, keys)
-    if (meanings.get(keys[0]), meanings.get(keys[1])) not in ((1, 0), (1, None), (None, 0)):
-        raise TaskError(
-            "expected_risks",
-            f"they are those of the graph's class {quoted(taken)}, and nothing says that this is "
-            f"{task.labels[1]}. If it is, add label_spellings = {json.dumps([[other], [taken]])}. "
-            f"If not, give the risks of {quoted(other)}.",
-        )
-
-
-def _require_distinct_values(task: Task, model: OnnxModel, X: Floats) -> None:
-    """In a matrix, two features that are equal in every example could be swapped unnoticed."""
-    [matrix] = model.feed(X).values()
-    first_with: dict[str, str] = {}
-    for name, values in zip(task.names, matrix.reshape(len(X), -1).T.tolist(), strict=True):
-        if (duplicate := first_with.setdefault(repr(values), name)) != name:
-            reason = f"nothing shows that {duplicate} and {name} are in the graph's order."
-            raise TaskError("expected_risks", f"{reason} Add an example in which they differ.")
-
-
-def _require_probabilities(task: Task, model: OnnxModel) -> None:
-    low, high = task.ranges.T
-    X = np.where(np.random.default_rng(0).random((_TRIAL_ROWS, len(low))) < 0.5, low, high)
-    try:
-        model.predict(X)
-    except InputError:
-        raise TaskError(
-            "onnx",
-            "for some values that the task accepts, it fails or gives a number outside 0 to 1. It "
-            "must be a classifier that gives probabilities.",
-        ) from None

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from medpredict.building.assembly import build
+from medpredict.building.assembly import assemble
 from medpredict.bundled import BUNDLED, bundled_task
 from medpredict.cli.arguments import (
     add_flag,
@@ -19,13 +19,13 @@ from medpredict.cli.arguments import (
     load_model,
 )
 from medpredict.cli.terminal import paragraph, table
-from medpredict.errors import InputError, ModelFileError, as_flag, listed, quoted
+from medpredict.errors import InputError, ModelFileError, as_flag, as_flags, listed, quoted, spelt
 from medpredict.evaluation import wording
 from medpredict.ml.algorithms import ALGORITHMS
 from medpredict.model.card import Card
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import install, load
-from medpredict.options import Option, ReadOptions, RecalibrateOptions, TrainOptions
+from medpredict.options import BuildOptions, Option, RecalibrateOptions, TrainOptions
 from medpredict.task.definition import Task
 from medpredict.task.toml_file import read_task
 from medpredict.training.guards import refuse_worse
@@ -163,19 +163,21 @@ def configure_build(parser: argparse.ArgumentParser) -> None:
     _add_out(parser)
     about = "rows of your patients, for ranges and drift; they need no labels"
     parser.add_argument("--data", type=Path, metavar="FILE", help=about)
-    add_options(parser, ReadOptions)
+    add_options(parser, BuildOptions)
 
 
 def run_build(arguments: argparse.Namespace) -> int:
-    built = build(arguments.task, arguments.data, **given_options(arguments, ReadOptions))
-    _save([built], arguments.out, _describe_build)
+    options = given_options(arguments, BuildOptions)
+    built, advice = assemble(arguments.task, arguments.data, options)
+    _save([built], arguments.out, partial(_describe_build, advice=advice))
     return 0
 
 
-def _describe_build(predictor: Predictor) -> Iterator[str]:
+def _describe_build(predictor: Predictor, advice: list[str]) -> Iterator[str]:
     card = predictor.card
     yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"
     yield "\n".join(map(paragraph, [card["origin"], *card["notes"], _threshold_line(card)]))
+    yield from (paragraph(spelt(text, as_flags)) for text in advice)
     yield "Nothing is known here of how well it predicts. `medpredict evaluate` measures that."
 
 

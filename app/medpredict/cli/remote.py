@@ -18,6 +18,7 @@ from medpredict.model.card import reference_after
 from medpredict.model.profile import Profile
 from medpredict.model.results import Explanation, Flagger, Predictions
 from medpredict.model.shifts import Histogram
+from medpredict.tables.reading import Block
 from medpredict.task.definition import Task
 
 _ATTEMPTS = 6
@@ -49,14 +50,19 @@ class RemoteModel:
     def close(self) -> None:
         self._client.close()
 
-    def predict_matrix(
-        self, X: Floats, explain: bool, threshold: float | None, ids: Sequence[str] = ()
+    def predict_block(
+        self, block: Block, explain: bool, threshold: float | None, ids: Sequence[str] = ()
     ) -> Predictions:
-        query = {"explain": explain} | ({} if threshold is None else {"threshold": threshold})
+        """Only the service can tell on which rows an ONNX model fails. They become bad rows."""
+        query: dict[str, Any] = {"explain": explain, "partial": True}
+        if threshold is not None:
+            query["threshold"] = threshold
         answers: list[dict[str, Any]] = []
-        while len(answers) < len(X):
+        while len(answers) < len(block.X):
             part = slice(len(answers), len(answers) + self._batch_size)
-            answers += self._answers(X[part], ids[part], query)
+            answers += self._answers(block.X[part], ids[part], query)
+        block.refuse({at: each["error"] for at, each in enumerate(answers) if "error" in each})
+        X, answers = block.X, [each for each in answers if "error" not in each]
         return Predictions(
             self.task,
             X,
@@ -75,7 +81,8 @@ class RemoteModel:
         units, bases = [part["unit"] for part in parts], [part["base"] for part in parts]
         notes = {row: part["note"] for row, part in enumerate(parts) if "note" in part}
         contributions = np.array(values).reshape(-1, len(names))
-        return Explanation(names, units, np.array(bases), contributions, notes)
+        reference = parts[0].get("reference") if parts else None
+        return Explanation(names, units, np.array(bases), contributions, notes, reference)
 
     def _answers(
         self, X: Floats, ids: Sequence[str], query: dict[str, Any]

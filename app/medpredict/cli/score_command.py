@@ -130,10 +130,11 @@ def _model(arguments: argparse.Namespace, stack: ExitStack) -> "Predictor | Remo
 def _predict(
     model: "Predictor | RemoteModel", arguments: argparse.Namespace, table: Table, block: Block
 ) -> Predictions:
-    if isinstance(model, Predictor) or not arguments.send_ids:
+    if isinstance(model, Predictor):
         return model.predict_matrix(block.X, arguments.explain, arguments.threshold)
-    ids = [id for at, id in enumerate(table.patient_ids_of(block) or ()) if at not in block.errors]
-    return model.predict_matrix(block.X, arguments.explain, arguments.threshold, ids)
+    all_ids = table.patient_ids_of(block) if arguments.send_ids else None
+    ids = [id for at, id in enumerate(all_ids or ()) if at not in block.errors]
+    return model.predict_block(block, arguments.explain, arguments.threshold, ids)
 
 
 def _writer(

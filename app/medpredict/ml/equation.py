@@ -19,7 +19,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from medpredict.errors import InputError, Problem, listed, quoted
-from medpredict.ml.arrays import Floats, Ints, blocks, level_values
+from medpredict.ml.arrays import Floats, blocks, level_values
 from medpredict.ml.estimator import Unit, permutation_shapley
 from medpredict.ml.solvers import logit, sigmoid
 
@@ -94,22 +94,6 @@ class Equation:
 
     def as_risk(self, last_step: Floats) -> Floats:
         return sigmoid(last_step) if self.explanation_unit == "log_odds" else last_step
-
-    def undefined(self, X: Floats) -> tuple[Ints, Ints]:
-        """The rows that get no probability, and in each a feature that is to blame.
-
-        It is the one at which the answer is lost on the way from the reference, found by halving.
-        """
-        rows = np.isnan(self._last_step(X)).nonzero()[0]
-        if not len(rows):
-            return rows, rows
-        works, fails = np.zeros_like(rows), np.full_like(rows, X.shape[1])
-        while (fails - works > 1).any():
-            middle = (works + fails) // 2
-            mixed = np.where(np.arange(X.shape[1]) < middle[:, None], X[rows], self.reference)
-            is_lost = np.isnan(self._last_step(mixed))
-            works, fails = np.where(is_lost, works, middle), np.where(is_lost, middle, fails)
-        return rows, works
 
     @cached_property
     def program(self) -> Program:

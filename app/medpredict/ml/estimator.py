@@ -6,7 +6,7 @@ An estimator with no explanation of its own, such as an equation, uses `permutat
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, get_args, runtime_checkable
 
 import numpy as np
 
@@ -59,6 +59,34 @@ class Fitted(Estimator, Protocol):
     @property
     def importances(self) -> Floats:
         """How much each feature matters, [d]."""
+
+
+@runtime_checkable
+class Imported(Protocol):
+    """An equation or an ONNX model. It gives NaN for a row for which it has no probability."""
+
+    @property
+    def reference(self) -> Floats:
+        """The patient that explanations start from, [d]. She has a probability."""
+
+    def predict(self, X: Floats) -> Floats: ...
+
+
+def rows_without_risk(model: Imported, X: Floats) -> tuple[Ints, Ints]:
+    """The rows that get no probability, and in each a feature that is to blame.
+
+    It is the one at which the answer is lost on the way from the reference, found by halving.
+    """
+    rows = np.isnan(model.predict(X)).nonzero()[0]
+    if not len(rows):
+        return rows, rows
+    works, fails = np.zeros_like(rows), np.full_like(rows, X.shape[1])
+    while (fails - works > 1).any():
+        middle = (works + fails) // 2
+        mixed = np.where(np.arange(X.shape[1]) < middle[:, None], X[rows], model.reference)
+        is_lost = np.isnan(model.predict(mixed))
+        works, fails = np.where(is_lost, works, middle), np.where(is_lost, middle, fails)
+    return rows, works
 
 
 class Recipe(Protocol):

@@ -1,9 +1,9 @@
 """A model that was fitted elsewhere, and is run by ONNX Runtime."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,18 +18,31 @@ DTYPES: dict[str, Any] = {
     "tensor(double)": np.float64,
     "tensor(int64)": np.int64,
     "tensor(int32)": np.int32,
+    "tensor(bool)": np.bool_,
     "tensor(string)": object,
 }
 
 _STANDARD_DOMAINS = "", "ai.onnx", "ai.onnx.ml"
-_ROWS_AT_ONCE = 4096
-_ROUNDING = 1e-5  # of single precision, by which a sum of leaves can pass 0 or 1
+_ENCODERS = "OneHotEncoder", "LabelEncoder", "CategoryMapper"
+_TRUTH = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
+_MOST_ROWS_AT_ONCE = 4096
+_BYTES_AT_ONCE = 32 << 20  # of all the values that a graph computes for one batch
+ROUNDING = 1e-5  # of single precision, by which a sum of leaves can pass 0 or 1
+
+
+class Encoder(NamedTuple):
+    """A node that looks categories up."""
+
+    operator: str
+    input: str
+    known: set[str | float]
 
 
 class Graph(NamedTuple):
     session: Any  # of ONNX Runtime
-    classes: list[str]  # a classifier's, in the order of its probabilities, if it names them
     words: set[str]  # all the text that it holds, such as the levels of its categories
+    encoders: list[Encoder]
+    support_vectors: int  # A node keeps a number for each, and for each row, in no tensor.
 
 
 @dataclass(frozen=True)
@@ -46,21 +59,40 @@ class OnnxModel:
     fills: Floats  # [d], the value in place of a missing one, or NaN
     reference: Floats  # [d], the patient that explanations start from
 
+    rows_at_once = 0  # until it is `probed`, it runs each row alone; this is not saved
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A session cannot be pickled, so a copy opens its own."""
-        return OnnxModel, tuple(getattr(self, each.name) for each in fields(self))
+        values = tuple(getattr(self, each.name) for each in fields(self))
+        return OnnxModel, values, {"rows_at_once": self.rows_at_once}
+
+    def probed(self, X: Floats) -> Self:
+        """The model with the largest batches that these rows show to be safe."""
+        if self.rows_at_once:
+            return self
+        alone = self.predict(X)
+        has_risk = ~np.isnan(alone)
+        batched = self.with_rows_at_once(self._rows_that_fit(X[has_risk][:2]))
+        together = batched.predict(X[has_risk])
+        are_independent = np.allclose(together, alone[has_risk], rtol=0, atol=ROUNDING)
+        return batched if are_independent else self.with_rows_at_once(1)
+
+    def with_rows_at_once(self, rows: int) -> Self:
+        model = replace(self)
+        vars(model).update(graph=self.graph, rows_at_once=rows)
+        return model
 
     def predict(self, X: Floats) -> Floats:
-        risk = self._risk(X)
-        if np.isnan(risk).any():
-            raise InputError("The ONNX model gives no probability for these values.", "no_risk")
-        return risk
+        """NaN for a row on which the graph fails, or gives no number from 0 to 1."""
+        risk = self.raw_output(X)
+        risk[np.abs(risk - 0.5) > 0.5 + ROUNDING] = np.nan
+        return np.minimum(np.maximum(risk, 0), 1)
 
     def log_odds(self, X: Floats) -> Floats:
         return logit(self.predict(X), SMALLEST_RISK)
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
-        return permutation_shapley(self._risk, self.reference, X)
+        return permutation_shapley(self.predict, self.reference, X)
 
     def feed(self, X: Floats) -> dict[str, np.ndarray]:
         """The rows as the graph's inputs take them."""
@@ -74,25 +106,57 @@ class OnnxModel:
             feed[input_name] = values.astype(dtype, order="C").reshape(shape)
         return feed
 
-    def outputs(self, name: str, X: Floats) -> Floats:
-        """All columns of one output, for at least one row."""
+    def run(self, name: str, X: Floats) -> np.ndarray | None:
+        """All columns of one output, for at least one row. It is None if the graph fails."""
         feed = self.feed(X)
         try:
-            result: Floats = self.graph.session.run([name], feed)[0].reshape(len(X), -1)
+            result: np.ndarray = self.graph.session.run([name], feed)[0].reshape(len(X), -1)
         except Exception:  # Its message can quote a patient's value.
-            raise InputError("The ONNX model fails on these values.", "no_risk") from None
+            return None
         return result
+
+    def raw_output(self, X: Floats) -> Floats:
+        """The graph's number for each row, or NaN where it fails."""
+        values = np.empty(len(X))
+        for rows in blocks(len(X), self.rows_at_once):
+            values[rows] = self._run_by_halves(X[rows])
+        return values
+
+    def trace(self, batches: Sequence[Floats]) -> list[dict[str, Any]]:
+        """For each batch, all that the graph takes and computes, by name. A failure is empty."""
+        session = open_graph(self.content, shows_all_values=True).session
+        names = [each.name for each in session.get_outputs()]
+        traces = []
+        for feed in map(self.feed, batches):
+            try:
+                traces.append(feed | dict(zip(names, session.run(names, feed), strict=True)))
+            except Exception:
+                traces.append({})
+        return traces
 
     @cached_property
     def graph(self) -> Graph:
         return open_graph(self.content)
 
-    def _risk(self, X: Floats) -> Floats:
-        risk = np.empty(len(X))
-        for rows in blocks(len(X), _ROWS_AT_ONCE):
-            risk[rows] = self.outputs(self.output, X[rows])[:, self.column]
-        risk[np.abs(risk - 0.5) > 0.5 + _ROUNDING] = np.nan
-        return np.minimum(np.maximum(risk, 0), 1)
+    def _run_by_halves(self, X: Floats) -> Floats:
+        """A batch that fails is halved, until the rows that fail are alone."""
+        values = self.run(self.output, X)
+        if values is not None:
+            return values[:, self.column]
+        if len(X) == 1:
+            return np.array([np.nan])
+        halves = [self._run_by_halves(X[half]) for half in blocks(len(X), (len(X) + 1) // 2)]
+        return np.concatenate(halves)
+
+    def _rows_that_fit(self, pair: Floats) -> int:
+        """A row needs the memory that the second of these two adds."""
+        if len(pair) < 2:
+            return 1
+        one, two = map(_bytes_in, self.trace([pair[:1], pair]))
+        if not (one and two):  # such as a graph that takes a fixed batch of one
+            return 1
+        bytes_a_row = max(two - one, 1) + 8 * self.graph.support_vectors
+        return min(max(_BYTES_AT_ONCE // bytes_a_row, 1), _MOST_ROWS_AT_ONCE)
 
     @cached_property
     def _has_fills(self) -> bool:
@@ -104,17 +168,23 @@ class OnnxModel:
         feeds = []
         for each, features in zip(self.graph.session.get_inputs(), self.inputs, strict=True):
             dtype, levels = DTYPES[each.type], [self.levels[feature] for feature in features]
-            tables = {
-                at: np.array([*words, ""], object) if dtype is object else as_numbers(words)
-                for at, words in enumerate(levels)
-                if words
-            }
+            tables = {at: level_table(words, dtype) for at, words in enumerate(levels) if words}
             shape = (-1,) if len(each.shape) == 1 else (-1, len(features))
             feeds.append((each.name, dtype, shape, np.array(features), tables))
         return feeds
 
 
-def open_graph(content: bytes) -> Graph:
+def level_table(levels: Sequence[str], dtype: Any) -> np.ndarray | None:
+    """What an input of this type gets for each level, and then for a missing value, if it can."""
+    if dtype is object:
+        return np.array([*levels, ""], object)
+    if dtype is np.bool_:
+        truths = [_TRUTH.get(level.casefold()) for level in levels]
+        return None if None in truths else np.array([*truths, np.nan])
+    return as_numbers(levels)
+
+
+def open_graph(content: bytes, shows_all_values: bool = False) -> Graph:
     """Load a graph, unless it could reach outside itself or run for ever."""
     require_extra("onnx", "An ONNX model")
     import onnx
@@ -124,7 +194,7 @@ def open_graph(content: bytes) -> Graph:
         model = onnx.load_model_from_string(content)
     except Exception:
         raise InputError("onnx: it is not an ONNX file, or it is damaged.") from None
-    classes, words = list[str](), set[str]()
+    words, support_vectors = set[str](), 0
     for part in _nested_messages(model):
         if isinstance(part, onnx.TensorProto):
             if part.external_data or part.data_location:
@@ -138,14 +208,22 @@ def open_graph(content: bytes) -> Graph:
                 )
         elif isinstance(part, onnx.AttributeProto):
             words.update(map(_decoded, part.strings))
-            if part.name.startswith("classlabels_"):
-                classes = [*map(_decoded, part.strings), *map(str, part.ints)]
+            if part.name == "vectors_per_class":
+                support_vectors += sum(part.ints)
+            elif part.name == "n_supports":
+                support_vectors += part.i
+    encoders = [_encoder(node) for node in model.graph.node if node.op_type in _ENCODERS]
 
     # A classifier's default output is a dict for each row. The matrix behind it is far quicker.
     for node in (node for node in model.graph.node if node.op_type == "ZipMap"):
         for output in (each for each in model.graph.output if each.name in node.output):
             output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, 1, None))
             node.CopyFrom(onnx.helper.make_node("Cast", node.input, node.output, to=1))
+
+    if shows_all_values:
+        computed = {name for node in model.graph.node for name in node.output if name}
+        hidden = computed - {each.name for each in model.graph.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(hidden))
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # The server has its own workers.
@@ -156,7 +234,19 @@ def open_graph(content: bytes) -> Graph:
         )
     except Exception as error:
         raise InputError(f"onnx: ONNX Runtime cannot load it. {str(error)[:300]}") from None
-    return Graph(session, classes, words)
+    return Graph(session, words, encoders, support_vectors)
+
+
+def _encoder(node: Any) -> Encoder:
+    known = set[str | float]()
+    for attribute in node.attribute:
+        if attribute.name.startswith(("cats_", "keys_")):
+            known.update(map(_decoded, attribute.strings), attribute.ints, attribute.floats)
+    return Encoder(node.op_type, node.input[0] if node.input else "", known)
+
+
+def _bytes_in(trace: dict[str, Any]) -> int:
+    return sum(value.nbytes for value in trace.values() if isinstance(value, np.ndarray))
 
 
 def _nested_messages(message: Any) -> Iterator[Any]:

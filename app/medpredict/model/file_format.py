@@ -10,7 +10,7 @@ import json
 import pickle
 import pickletools
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ import numpy as np
 
 from medpredict.errors import InputError, ModelFileError
 from medpredict.ml.algorithms import ESTIMATORS
+from medpredict.ml.arrays import Floats
+from medpredict.ml.onnx_model import OnnxModel
 from medpredict.ml.trees import Trees
 from medpredict.model.card import History, reference_after
 from medpredict.model.predictor import Calibration, Predictor
@@ -103,10 +105,21 @@ def _checked_predictor(content: dict[str, Any], path: Path) -> Predictor:
         raise ModelFileError("its version is damaged")
 
     known = content["known_answer"]
-    answers = predictor.predict_matrix(np.array(known["rows"])).probability
-    if not np.abs(answers - known["probabilities"]).max() < (1e-5 if predictor.task.onnx else 1e-9):
+    if not _gives_known_answer(predictor, np.array(known["rows"]), known["probabilities"]):
         raise ModelFileError("it does not give the answer that it gave when it was saved")
     return predictor
+
+
+def _gives_known_answer(predictor: Predictor, rows: Floats, known: list[float]) -> bool:
+    model = predictor.estimator
+    answers = predictor.predict_matrix(rows).probability
+    if not isinstance(model, OnnxModel):
+        return bool(np.abs(answers - known).max() < 1e-9)
+    if np.abs(answers - known).max() < 1e-5:
+        return True
+    # Earlier releases ran the examples together, even through a graph whose rows affect each other.
+    together = replace(predictor, estimator=model.with_rows_at_once(len(rows)))
+    return bool(np.abs(together.probability(rows) - known).max() < 1e-5)
 
 
 # The names of these classes' fields are part of the file format.

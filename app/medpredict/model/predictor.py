@@ -14,7 +14,8 @@ from typing_extensions import TypedDict
 
 from medpredict.errors import MAX_PROBLEMS, InputError
 from medpredict.ml.arrays import Bools, Floats, blocks, column_blocks
-from medpredict.ml.estimator import Estimator, Unit
+from medpredict.ml.estimator import Estimator, Imported, Unit
+from medpredict.ml.onnx_model import OnnxModel
 from medpredict.ml.solvers import logit, sigmoid
 from medpredict.model.card import Card, History, write_card
 from medpredict.model.profile import NO_PROFILE, Profile
@@ -79,6 +80,10 @@ class Predictor:
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
+        if isinstance(self.estimator, OnnxModel):
+            model = self.estimator.probed(self.task.probe_rows())
+            object.__setattr__(self, "estimator", model)
+            object.__setattr__(self, "task", self.task.with_imported(model))
         examples = {title: self.task.spelt_out(each) for title, each in self.examples.items()}
         object.__setattr__(self, "examples", examples or self.task.example_patients())
 
@@ -152,7 +157,7 @@ class Predictor:
         X = task.mark_missing(X)
         if not np.count_nonzero(task.rules.faults(X)):
             answers = self._answer(X, explain, threshold)
-            if not (task.equation and np.isnan(answers.probability).any()):
+            if not (task.imported and np.isnan(answers.probability).any()):
                 return answers
         raise RowError.of(task, X, task.faults(X))
 
@@ -197,7 +202,7 @@ class Predictor:
         else:
             probability = self.calibration.apply(self.estimator.log_odds(X))
         if self.task.diagnostics:
-            # A row for which an equation gives no probability stays refused.
+            # A row for which an imported model gives no probability stays refused.
             probability[self.task.diagnosed(X) & ~np.isnan(probability)] = 1
         return probability
 
@@ -205,7 +210,12 @@ class Predictor:
         unit = self.estimator.explanation_unit
         base, contributions = self.calibration.explain(unit, *self.estimator.explain(X))
         explanation = Explanation(
-            self.task.names, [unit] * len(X), np.full(len(X), base), contributions, {}
+            self.task.names,
+            [unit] * len(X),
+            np.full(len(X), base),
+            contributions,
+            {},
+            self._reference,
         )
         # A probability of 1 has no log-odds, so a diagnosed row is explained in probability.
         mean_risk = float(sigmoid(np.array(base))) if unit == "log_odds" else base
@@ -218,6 +228,11 @@ class Predictor:
                 explanation.unit[row] = "probability"
                 explanation.notes[row] = diagnostic_note(self.task.features[index])
         return explanation
+
+    @cached_property
+    def _reference(self) -> dict[str, float | str | None] | None:
+        model = self.estimator
+        return self.task.decode(model.reference) if isinstance(model, Imported) else None
 
     @cached_property
     def flagger(self) -> Flagger:
@@ -266,11 +281,10 @@ def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
         moved = np.repeat(used[part], list(map(len, grids)))  # the feature that each row changes
         rows = np.tile(row, (len(moved), 1))
         rows[np.arange(len(rows)), moved] = np.concatenate(grids)
-        if task.equation:  # It may have no risk for some of them.
-            has_risk = ~task.faults(rows).any(axis=1)
-            moved, rows = moved[has_risk], rows[has_risk]
-        risks = predictor.probability(rows).tolist()
-        for at, patient, risk in zip(moved.tolist(), rows, risks, strict=True):
+        risks = predictor.probability(rows)
+        has_risk = ~np.isnan(risks)  # An imported model may have none for some of them.
+        moved, rows, risks = moved[has_risk], rows[has_risk], risks[has_risk]
+        for at, patient, risk in zip(moved.tolist(), rows, risks.tolist(), strict=True):
             curve = curves[task.names[at]]
             curve["values"].append(task.features[at].shown(patient.item(at)))
             curve["probability"].append(risk)

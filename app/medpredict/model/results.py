@@ -138,6 +138,7 @@ class Explanation(NamedTuple):
     base: Floats  # [n]
     contributions: Floats  # [n, features]
     notes: dict[int, str]  # for the rows that a diagnostic level decided, not the estimator
+    reference: dict[str, float | str | None] | None = None  # whose answer `base` is, if anyone's
 
 
 @dataclass(eq=False)
@@ -234,11 +235,13 @@ class Predictions:
             for positive, probability, flags in rows
         ]
         if self.explanation:
-            names, units, bases, contributions, notes = self.explanation
+            names, units, bases, contributions, notes, reference = self.explanation
             parts = zip(records, units, bases.tolist(), contributions.tolist(), strict=True)
             for record, unit, base, values in parts:
                 by_name = dict(zip(names, values, strict=True))
                 record["explanation"] = {"unit": unit, "base": base, "contributions": by_name}
+                if reference:
+                    record["explanation"]["reference"] = reference
             for row, note in notes.items():
                 records[row]["explanation"]["note"] = note
         for row, error in self.errors.items():

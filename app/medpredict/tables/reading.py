@@ -301,6 +301,14 @@ class Block:
         lines = self.chunk.lines(separator)
         return None if lines is None else list(self._of_data(lines))
 
+    def refuse(self, errors: Mapping[int, str]) -> None:
+        """Make bad rows of some good ones. `errors` are by the row's index in `X`."""
+        good_rows = np.delete(np.arange(len(self.rows)), list(self.errors))
+        self.errors |= {int(good_rows[at]): error for at, error in errors.items()}
+        self.X = np.delete(self.X, list(errors), axis=0)
+        if self.limits is not None:
+            self.limits = np.delete(self.limits, list(errors), axis=0)
+
     def X_of_all_rows(self) -> Floats:
         """With NaN for the rows that have an error."""
         if not self.errors:
@@ -494,7 +502,7 @@ class Table(PlainTable):
         reasons = [
             self.parser.refusal(f, cells, values[f]) for f in faulty[:_MOST_FAULTS_DESCRIBED]
         ]
-        if not reasons:  # An equation needs a feature that has no column.
+        if not reasons:  # An imported model needs a feature that has no column.
             return self.task.features[faults.argmax()].refusal(values[faults.argmax()])
         more = len(faulty) - len(reasons)
         return " ".join(reasons) + (f" And {more} more." if more else "")

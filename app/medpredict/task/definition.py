@@ -1,5 +1,6 @@
 """A prediction task: what is predicted, from what, and the checks that its keys agree."""
 
+import copy
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ from medpredict.errors import InputError, Problem, listed
 from medpredict.ml.algorithms import ALGORITHMS, recipe_for
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.ml.equation import Equation
-from medpredict.ml.estimator import Column, Recipe
+from medpredict.ml.estimator import Column, Imported, Recipe, rows_without_risk
 from medpredict.task.feature import Feature, TaskError, ValueRules
 from medpredict.task.names import Names
 
@@ -23,6 +24,7 @@ PROSE = ("purpose", "applies_to", "not_for")  # the keys that only the card repe
 
 _DIRECTIONS = {None: 0, "up": 1, "down": -1}
 MAX_FEATURES = 500
+_PROBE_ROWS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +93,25 @@ class Task(Outcome):
         middle = self.ranges.mean(axis=1)
         return np.asarray(np.where(self.rules.whole[0], np.floor(middle), middle))
 
+    def probe_rows(self) -> Floats:
+        """Invented rows across the ranges and levels, on which to try an imported model.
+
+        They go from the first example to rows that share nothing with it, since most risks are
+        near 0 or 1 when every value is extreme.
+        """
+        rng = np.random.RandomState(0)  # its stream is the same in every release
+        shape = _PROBE_ROWS, len(self.features)
+        low, high = self.ranges.T
+        position = np.clip(rng.uniform(-0.25, 1.25, shape), 0, 1)  # A third are at an end.
+        values = low + position * (high - low)
+        values = np.where(self.rules.whole[0], values.round(), values)
+        is_optional = np.array([feature.optional for feature in self.features])
+        values[is_optional & (rng.random_sample(shape) < 0.1)] = np.nan
+        share_changed = np.linspace(0, 1, _PROBE_ROWS)[:, None]
+        is_changed = rng.random_sample(shape) < share_changed
+        first_example = self.example_rows(self.examples)[0]
+        return np.asarray(np.where(is_changed, values, first_example))
+
     @property
     def brings_model(self) -> bool:
         """Whether it is for `build`, and not for `train`."""
@@ -116,6 +137,17 @@ class Task(Outcome):
         first = self.example_rows(self.examples)[0]
         reference = np.where(np.isinf(first), self.middle, first)  # that example will be refused
         return Equation(*steps, list(self.names), self.levels, self.fills, reference)
+
+    @cached_property
+    def imported(self) -> Imported | None:
+        """The model without whose probability a row is refused, if it is at hand."""
+        return self.formula
+
+    def with_imported(self, model: Imported) -> Self:
+        """A task only names its ONNX file, so its predictor supplies the model."""
+        task = copy.copy(self)
+        vars(task)["imported"] = model
+        return task
 
     def spelt_out(self, patient: Mapping[str, Any]) -> dict[str, float | str | None]:
         """The patient with every feature, and each level as the task spells it."""
@@ -176,9 +208,9 @@ class Task(Outcome):
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
         faults = self.rules.faults(X, training)
-        if self.formula:  # A row also fails if it gets no probability.
+        if self.imported:  # A row also fails if it gets no probability.
             sound = np.flatnonzero(~faults.any(axis=1))
-            rows, features = self.formula.undefined(X[sound])
+            rows, features = rows_without_risk(self.imported, X[sound])
             faults[sound[rows], features] = True
         return faults
 

@@ -190,7 +190,7 @@ class Feature:
     def refusal(self, value: float, declared_unit: str | None = None) -> str:
         """Why a value that `Task.faults` marked is refused. It never repeats the value."""
         if self.admits(value):
-            return f"The equation gives no probability for this {self.name} with the other values."
+            return f"The model gives no probability for this {self.name} with the other values."
         if math.isnan(value):
             codes = listed(map(_exact_word, [0] * self.zero_is_missing + [*self.missing_codes]))
             blank = f" ({codes} counts as not measured)" if codes else ""

@@ -39,7 +39,7 @@ function describe(model) {
     ["Data", data && `${data.origin} ${data.credit ?? ""}`],
     ["Model", `${algorithm.name[0].toUpperCase()}${algorithm.name.slice(1)}${fitted}; version ${card.model_version}.`],
     ["History", lineage(card)],
-    ["Threshold", `Patients are flagged from ${percent(threshold.value)}, ${target ? `which was chosen to catch ${Math.round(target * 100)}% of cases` : "as its maker chose"}.`],
+    ["Threshold", `Patients are flagged from ${percent(threshold.value)}, ${target ? `which was chosen to catch ${Math.round(target * 100)}% of cases` : "which was set for this service"}.`],
     ["Gaps", titled(model, card.missing_values)],
     ["Notes", titled(model, (card.notes ?? []).join(" "))],
   ].filter(([, text]) => text?.length);

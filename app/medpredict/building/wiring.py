@@ -1,0 +1,256 @@
+"""Connect an ONNX graph to its task: which input takes each feature, and which output is the risk.
+
+A graph's attributes can mislead, so each property is established by running it on probe rows.
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medpredict.building.verification import meets_examples, mismatch
+from medpredict.cohort.labels import known_meanings, label_key
+from medpredict.errors import listed, quoted
+from medpredict.ml.arrays import Floats
+from medpredict.ml.onnx_model import (
+    DTYPES,
+    ROUNDING,
+    Encoder,
+    Graph,
+    OnnxModel,
+    level_table,
+    open_graph,
+)
+from medpredict.task.definition import Task
+from medpredict.task.feature import Feature, TaskError
+from medpredict.task.names import Match
+
+_RISK_TYPES = "tensor(float)", "tensor(double)"
+_LABEL_TYPES = "tensor(int64)", "tensor(int32)", "tensor(string)", "tensor(bool)"
+_MOST_ONNX_BYTES = 100 * 2**20
+
+
+def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
+    """An ONNX file's estimator, and advice for whoever builds it."""
+    if not path.is_file() or path.stat().st_size > _MOST_ONNX_BYTES:
+        raise TaskError("onnx", f"{path} must be a file, of at most {_MOST_ONNX_BYTES >> 20} MiB.")
+    content = path.read_bytes()
+    graph = open_graph(content)
+    X = task.example_rows(task.expected_risks)
+    model = OnnxModel(content, _match_inputs(task, graph), "", 0, task.levels, task.fills, X[0])
+
+    model = _choose_output(task, model, X)
+    if len(model.inputs) == 1:
+        _require_distinct_values(task, model, X)
+    _require_known_levels(task, model)
+
+    probes = task.probe_rows()
+    model = model.probed(probes)
+    failures = _require_probabilities(model, probes)
+    advice = [_check_class(task, model, np.concatenate([X, probes]))]
+    if model.rows_at_once == 1:
+        advice.append(
+            "The graph is run a row at a time, which is slower. It takes one row, or needs much "
+            "memory, or its rows affect each other."
+        )
+    if failures:
+        advice.append(
+            f"The graph gives no risk for {failures} of {len(probes)} invented rows that the task "
+            "accepts. Such a row is refused."
+        )
+    return model, advice
+
+
+def _choose_output(task: Task, model: OnnxModel, X: Floats) -> OnnxModel:
+    """The model with the output and the column that give the examples their expected risks."""
+    names = [each.name for each in model.graph.session.get_outputs() if each.type in _RISK_TYPES]
+    risks = {}
+    for name in names:
+        results = [model.run(name, row[None]) for row in X]
+        rows = [result[0] for result in results if result is not None]
+        if len(rows) < len(X):
+            raise TaskError("onnx", "it fails on an example that has an expected risk.")
+        if len(rows[0]) <= 2:
+            for column, values in enumerate(np.transpose(rows)):
+                risks[name, column] = np.where(task.diagnosed(X), 1, values)
+    if not risks:
+        raise TaskError("onnx", "no output holds the probabilities of one or two classes.")
+    found = [place for place, risk in risks.items() if meets_examples(task, risk).all()]
+    if not found:
+        raise mismatch(task, [*risks.values()][-1])
+    if len({column for _, column in found}) > 1:
+        raise TaskError("expected_risks", "either class fits them. Add one that is far from 0.5.")
+    output, column = found[0]
+    return replace(model, output=output, column=column)
+
+
+def _match_inputs(task: Task, graph: Graph) -> list[list[int]]:
+    inputs, d = graph.session.get_inputs(), len(task.names)
+    matches = [task.name_table.find(each.name) for each in inputs]
+    if len(inputs) == 1:
+        taken = [list(range(d))]
+    else:
+        for each, match in zip(inputs, matches, strict=True):
+            if match is None or match != Match(match.feature):
+                advice = "Name a feature so, or add it to the spellings of one in that unit."
+                raise TaskError("onnx", f"its input {quoted(each.name)} is no feature. {advice}")
+        taken = [[match.feature] for match in matches if match]
+        if unused := [name for at, name in enumerate(task.names) if [at] not in taken]:
+            raise TaskError("onnx", f"it has no input for {listed(unused)}.")
+
+    for each, features in zip(inputs, taken, strict=True):
+        rows, *width = each.shape or [None]
+        has_width = width == [len(features)] or (not width and len(features) == 1)
+        is_fixed_batch = isinstance(rows, int) and rows != 1
+        if is_fixed_batch or not has_width or each.type not in DTYPES:
+            raise TaskError(
+                "onnx",
+                f"its input {quoted(each.name)} is a {each.type} of shape {each.shape}. It must "
+                f"take numbers, booleans or text, in the shape [None, {len(features)}].",
+            )
+        for at in features:
+            _check_input_type(task.features[at], DTYPES[each.type], graph)
+    return taken
+
+
+def _check_input_type(feature: Feature, dtype: Any, graph: Graph) -> None:
+    if dtype is object:
+        # An encoder may ignore a word that it does not know, which would go unnoticed.
+        unknown = [quoted(level) for level in feature.levels if level not in graph.words]
+        if unknown or not feature.levels:
+            reason = f"the graph does not know {listed(unknown)}" if unknown else "it takes text"
+            raise feature.error("levels", f"{reason}. Give the model's own words, in their case.")
+    elif dtype is np.bool_ and not _is_yes_or_no(feature):
+        raise feature.error("levels", "the graph takes a boolean here, so give [false, true].")
+    elif level_table(feature.levels, dtype) is None:
+        raise feature.error("levels", "the graph takes a number here, so give the model's codes.")
+    elif not np.issubdtype(dtype, np.floating):
+        if not (feature.whole or feature.levels):
+            raise feature.error("whole", "the graph takes whole numbers here, so it must be true.")
+        if feature.optional and feature.if_missing is None:
+            raise feature.error("if_missing", "it is needed, since this input cannot take a gap.")
+
+
+def _is_yes_or_no(feature: Feature) -> bool:
+    if feature.levels:
+        return level_table(feature.levels, np.bool_) is not None
+    return feature.whole and (feature.low, feature.high) == (0, 1)
+
+
+def _require_known_levels(task: Task, model: OnnxModel) -> None:
+    """Give the graph each level in turn, and see what reaches its encoders."""
+    if not model.graph.encoders:
+        return
+    rows = []
+    for at, feature in enumerate(task.features):
+        for level in range(len(feature.levels)):
+            rows.append(np.where(np.arange(len(task.names)) == at, level, model.reference)[None])
+    traces = iter(model.trace(rows))
+    for feature in (feature for feature in task.features if feature.levels):
+        by_level = {level: next(traces) for level in feature.levels}
+        working = {level: trace for level, trace in by_level.items() if trace}
+        unknown = by_level.keys() - working.keys()  # A strict encoder fails on these.
+        for encoder in model.graph.encoders:
+            unknown |= _unknown_levels(encoder, working)
+        if unknown:
+            reason = f"the graph does not know {listed(map(quoted, sorted(unknown)))}."
+            raise feature.error("levels", f"{reason} Give the levels that it was trained on.")
+
+
+def _unknown_levels(encoder: Encoder, traces: dict[str, dict[str, Any]]) -> set[str]:
+    """Of one feature's levels, those that reach this encoder and are not in its table."""
+    received = [np.ravel(trace.get(encoder.input, [])).tolist() for trace in traces.values()]
+    for values in zip(*received, strict=True):
+        if [label_key(str(value)) for value in values] != list(map(label_key, traces)):
+            continue  # This is another feature's value.
+        pairs = zip(traces, values, strict=True)
+        unknown = {level for level, value in pairs if value not in encoder.known}
+        # An imputer is a lookup too, and its table holds only the missing value.
+        if encoder.operator == "OneHotEncoder" or len(unknown) < len(traces):
+            return unknown
+    return set()
+
+
+def _check_class(task: Task, model: OnnxModel, X: Floats) -> str:
+    """Either class's probability would meet an example, so the graph's own label must say it."""
+    mean_risks = _mean_risk_by_label(model, X)
+    taken = f"The risk is the graph's output {quoted(model.output)}"
+    if len(mean_risks) not in (1, 2):
+        examples = model.predict(task.example_rows(task.expected_risks))
+        in_words = [
+            f"of 100 patients like {quoted(title)}, about {100 * risk:.0f} are "
+            f"{quoted(task.labels[1])} and {100 - round(100 * risk)} are {quoted(task.labels[0])}"
+            for title, risk in zip(task.expected_risks, examples.tolist(), strict=True)
+        ]
+        return (
+            f"{taken}. The graph gives no label, so it cannot show which class that is. Confirm "
+            f"by eye that {'; and that '.join(in_words)}. If not, the model is reversed."
+        )
+
+    by_risk = sorted(mean_risks, key=mean_risks.__getitem__)
+    if len(by_risk) == 2:
+        low, high = by_risk[:1], by_risk[1:]
+    elif mean_risks[by_risk[0]] < 0.5:  # A rare class may be no probe's label.
+        low, high = by_risk, []
+    else:
+        low, high = [], by_risk
+    which = f"the class {quoted(high[0])}" if high else f"the class that is not {quoted(low[0])}"
+    if not _is_disease(task, low, high):
+        raise TaskError(
+            "expected_risks",
+            f"in the graph they are those of {which}, and nothing says that this is "
+            f"{task.labels[1]}. If it is not, give the risks of the other class. If it is, add "
+            f"label_spellings = {json.dumps([low, high])}.",
+        )
+    return f"{taken}, for {which}."
+
+
+def _mean_risk_by_label(model: OnnxModel, X: Floats) -> dict[str, float]:
+    """Each label that the graph gives these rows, and the mean risk of the rows that get it."""
+    names = [each.name for each in model.graph.session.get_outputs() if each.type in _LABEL_TYPES]
+    if not names:
+        return {}
+    risks: dict[str, list[float]] = {}
+    for row, risk in zip(X, model.predict(X).tolist(), strict=True):
+        label = model.run(names[0], row[None])
+        if label is not None and label.size == 1 and not np.isnan(risk):
+            risks.setdefault(str(label.item()), []).append(risk)
+    return {label: float(np.mean(values)) for label, values in risks.items()}
+
+
+def _is_disease(task: Task, low: list[str], high: list[str]) -> bool:
+    """`low` and `high` hold the graph's label at low and at high risks, if it was seen."""
+    keys = [label_key(label) for label in (*low, *high)]
+    # A 1 that is seen alone may be the healthy one of 1 and 2.
+    is_zero_and_one = task.one_is_disease and set(keys) in ({"0"}, {"0", "1"})
+    meanings = {"0": 0, "1": 1} if is_zero_and_one else {}
+    meanings |= known_meanings(task, keys)
+    needed = [0] * len(low) + [1] * len(high)
+    pairs = zip(keys, needed, strict=True)
+    agreements = [meanings[key] == meaning for key, meaning in pairs if key in meanings]
+    return bool(agreements) and all(agreements)
+
+
+def _require_distinct_values(task: Task, model: OnnxModel, X: Floats) -> None:
+    """In a matrix, two features that are equal in every example could be swapped unnoticed."""
+    [matrix] = model.feed(X).values()
+    first_with: dict[str, str] = {}
+    for name, values in zip(task.names, matrix.reshape(len(X), -1).T.tolist(), strict=True):
+        if (duplicate := first_with.setdefault(repr(values), name)) != name:
+            reason = f"nothing shows that {duplicate} and {name} are in the graph's order."
+            raise TaskError("expected_risks", f"{reason} Add an example in which they differ.")
+
+
+def _require_probabilities(model: OnnxModel, probes: Floats) -> int:
+    """It returns the number of rows on which the graph fails."""
+    values = model.raw_output(probes)
+    answers = values[np.isfinite(values)]
+    if len(answers) < len(probes) / 2 or (np.abs(answers - 0.5) > 0.5 + ROUNDING).any():
+        raise TaskError(
+            "onnx",
+            "among the rows that the task accepts, it fails on most, or gives some a number "
+            "outside 0 to 1. It must be a classifier that gives probabilities.",
+        )
+    return len(probes) - len(answers)
