@@ -1,5 +1,6 @@
 """What `build` and loading establish about an imported model by running it."""
 
+import asyncio
 import pickle
 from dataclasses import replace
 from functools import cache
@@ -19,6 +20,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from medpredict import InputError, build, evaluate, load, recalibrate, save, train
+from medpredict.api.batcher import MicroBatcher
+from medpredict.model.predictor import Predictor
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from medpredict.task.toml_file import task_text
@@ -264,6 +267,18 @@ def test_a_row_on_which_the_graph_fails_fails_alone_on_every_route(tmp_path, bod
     cohort, labels = np.vstack([X, [5, 5]]), [*IS_ILL.astype(int), 1]
     assert evaluate(model, cohort, labels=labels)["rows"] == len(X)
     assert recalibrate(model, cohort, labels=labels).predict(rows, partial=True).errors[1] == reason
+
+
+def test_a_row_on_which_the_graph_fails_spares_the_callers_in_its_batch(tmp_path):
+    model, batcher = built(tmp_path, RAISES), MicroBatcher(Predictor.predict_matrix)
+
+    async def ask_together():
+        answers = [batcher.predict(model, row, False, None) for row in ([5, 5], [1, 2])]
+        return await asyncio.gather(*answers, return_exceptions=True)
+
+    refusal, (predictions, index) = asyncio.run(ask_together())
+    assert isinstance(refusal, InputError)
+    assert predictions.probability[index] == pytest.approx(expit(3))
 
 
 def test_the_reference_is_the_example_so_titled_or_the_typical_patient_or_the_first(tmp_path):

@@ -73,8 +73,8 @@ def test_files_of_format_3_open_whole(name, tmp_path):
     for model in (load(path), load(tmp_path / "again.joblib")):
         assert (model.version, model.card) == (then["version"], then["card"])
         records = model.predict(then["rows"], explain=True).records
-    for record in records:  # Explanations have gained this key since.
-        record["explanation"].pop("reference", None)
+        for record in records:  # Explanations have gained this key since.
+            record["explanation"].pop("reference", None)
         assert rounded_json(records) == rounded_json(then["records"])
 
 

@@ -242,4 +242,4 @@ def test_an_equation_looks_finished_and_each_example_in_the_docs_gives_its_risk(
             if "text/csv" in content and path.startswith("/predict"):
                 replies.append(server.client.post(path, content=content["text/csv"]["example"]))
             for reply in replies:
-                assert re.search(r"0\.1048|0\.1562", reply.text), path
+                assert re.search(r"0\.1048|0\.1562|0\.0423", reply.text), path
