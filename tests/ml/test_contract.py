@@ -95,7 +95,7 @@ def test_on_every_accepted_row_the_answer_is_finite_and_its_explanation_adds_up(
 ):
     result = replace(model, calibration=calibration).predict(rows, explain=True)
     assert ((result.probability >= 0) & (result.probability <= 1)).all()
-    _, units, base, contributions, _ = result.explanation
+    _, units, base, contributions, _, _ = result.explanation
     assert np.isfinite(contributions).all()
     total = base + contributions.sum(axis=1)
     total = np.where(np.array(units) == "log_odds", expit(total), total)
