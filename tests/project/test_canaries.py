@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from medpredict import evaluate, evaluate_risks, load, recalibrate, save, train
+from medpredict import build, evaluate, evaluate_risks, load, recalibrate, save, train
+from medpredict.building.writing_out import as_equation
 from medpredict.bundled.simulate import simulate_csv
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import Profile
@@ -217,3 +218,10 @@ def test_a_class_of_one_patient_gets_no_other_threshold():
 def test_one_outlier_does_not_coarsen_the_bins():
     values = np.append(np.arange(500.0), 1e10)
     assert len(Histogram.of(Task.from_dict(TASK).features[1], values).edges) == 10
+
+
+def test_build_counts_patients_and_not_their_visits(tmp_path):
+    model = train(Task.from_dict(TASK), patients(), skip_bad_rows=True)
+    frame = patients().loc[[3] * 9 + list(range(9, 400))].rename(columns={"name": "patient_id"})
+    save(build(as_equation(model), frame), tmp_path / "built.joblib")
+    assert_private(tmp_path / "built.joblib")

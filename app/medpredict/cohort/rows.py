@@ -200,7 +200,7 @@ def read_cohort(
         extras = {name: _find_extra(task, layout, name) for name in extra_columns}
         if key:
             extras[key.names[0]] = key.find(header)
-        ids, is_stated = _id_columns(outcome, layout, group_column, labelled)
+        ids, is_stated = id_columns(outcome, layout, group_column, labelled)
         outcomes = [*labelled, *([extras[time_column]] if time_column else [])]
         others = [column for name, column in extras.items() if name not in time_only]
         _refuse_second_use(header, outcomes, [*others, *ids])
@@ -290,7 +290,7 @@ def _require_both_classes(outcome: Outcome, y: Ints, follow_up: FollowUp | None)
             raise InputError(f"No usable row is labelled {name}{when}: both classes are needed.")
 
 
-def _id_columns(
+def id_columns(
     outcome: Outcome, layout: Layout, name: str | None, labelled: list[int]
 ) -> tuple[list[int], bool]:
     """The columns that may be the patient's id, and whether the user or the task has said so."""

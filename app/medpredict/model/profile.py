@@ -69,9 +69,9 @@ class Profile:
         return cls(ranges, histograms, _filters(X, "trained"))
 
     @classmethod
-    def of_users(cls, task: Task, X: Floats) -> "Profile":
+    def of_users(cls, task: Task, X: Floats, population: Floats) -> "Profile":
         """For a model that was fitted elsewhere, from rows like those that it will see."""
-        own = cls.of(task, X)
+        own = cls.of(task, X, population)
         ranges = np.where(np.isnan(own.ranges), task.ranges, own.ranges)
         return cls(ranges, own.histograms, [], BUILT)
 
