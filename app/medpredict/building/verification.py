@@ -61,13 +61,14 @@ def compare(risks: Floats, source: SourceRisks, force: bool) -> str:
     differences = np.nan_to_num(np.abs(risks[is_given] - expected), nan=np.inf, posinf=np.inf)
     mismatches = int((differences > _TOLERANCE + 1e-12).sum())
     if not mismatches:
+        blank = int((~is_given).sum())
         return (
             f"It was verified on {len(expected):,} rows: every risk is within {_TOLERANCE} of its "
-            "source's."
+            "source's." + f" The other {blank:,} rows had no risk to compare with." * bool(blank)
         )
     finding = (
         f"In {mismatches:,} of {len(expected):,} rows, the risk differs from its source's by over "
-        f"{_TOLERANCE}."
+        f"{_TOLERANCE}, and by up to {min(differences.max(), 1):.3f}."
     )
     if force:
         return f"It failed verification, and was built all the same. {finding}"
@@ -76,7 +77,8 @@ def compare(risks: Floats, source: SourceRisks, force: bool) -> str:
     raise InputError(
         f"{finding} The worst are {listed(shown)}. Check that {quoted(source.column)} is the risk "
         "of the disease, and that the source got these values, in single precision if the model "
-        "takes that. To accept the difference, give",
+        "takes that. In a row with a gap, check that if_missing is what the source fills in. To "
+        "accept the difference, give",
         force=True,
     )
 

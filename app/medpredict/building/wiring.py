@@ -177,16 +177,11 @@ def _check_class(task: Task, model: OnnxModel, X: Floats) -> str:
     """Either class's probability would meet an example, so the graph's own label must say it."""
     mean_risks = _mean_risk_by_label(model, X)
     taken = f"The risk is the graph's output {quoted(model.output)}"
+    by_eye = f"Confirm by eye that {_examples_in_words(task, model)}."
     if len(mean_risks) not in (1, 2):
-        examples = model.predict(task.example_rows(task.expected_risks))
-        in_words = [
-            f"of 100 patients like {quoted(title)}, about {100 * risk:.0f} are "
-            f"{quoted(task.labels[1])} and {100 - round(100 * risk)} are {quoted(task.labels[0])}"
-            for title, risk in zip(task.expected_risks, examples.tolist(), strict=True)
-        ]
         return (
-            f"{taken}. The graph gives no label, so it cannot show which class that is. Confirm "
-            f"by eye that {'; and that '.join(in_words)}. If not, the model is reversed."
+            f"{taken}. The graph gives no label, so it cannot show which class that is. {by_eye} "
+            "If not, the model is reversed."
         )
 
     by_risk = sorted(mean_risks, key=mean_risks.__getitem__)
@@ -198,13 +193,28 @@ def _check_class(task: Task, model: OnnxModel, X: Floats) -> str:
         low, high = [], by_risk
     which = f"the class {quoted(high[0])}" if high else f"the class that is not {quoted(low[0])}"
     if not _is_disease(task, low, high):
+        advice = "Give the risks of the other class."
+        if {*map(label_key, task.labels)}.isdisjoint(map(label_key, [*low, *high])):
+            advice = (
+                "If it is not, give the risks of the other class. If it is, so that "
+                f"{_examples_in_words(task, model)}, add "
+                f"label_spellings = {json.dumps([low, high])}."
+            )
         raise TaskError(
             "expected_risks",
             f"in the graph they are those of {which}, and nothing says that this is "
-            f"{task.labels[1]}. If it is not, give the risks of the other class. If it is, add "
-            f"label_spellings = {json.dumps([low, high])}.",
+            f"{task.labels[1]}. {advice}",
         )
-    return f"{taken}, for {which}."
+    return f"{taken}, for {which}. {by_eye}"
+
+
+def _examples_in_words(task: Task, model: OnnxModel) -> str:
+    risks = model.predict(task.example_rows(task.expected_risks)).tolist()
+    return "; and that ".join(
+        f"of 100 patients like {quoted(title)}, about {100 * risk:.0f} are "
+        f"{quoted(task.labels[1])} and {100 - round(100 * risk)} are {quoted(task.labels[0])}"
+        for title, risk in zip(task.expected_risks, risks, strict=True)
+    )
 
 
 def _mean_risk_by_label(model: OnnxModel, X: Floats) -> dict[str, float]:
