@@ -1,6 +1,7 @@
 """Measure the verdict as a diagnostic test, and the coverage of the intervals, by simulation.
 
-It prints the table of docs/validation.md. Each run checks 8 groups.
+It prints the table of docs/validation.md. Each run checks 8 groups, and the quartiles of an age
+that explains half of the spread in risk, as `--by age` would.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from medpredict.stats.figures import figures_of
 from medpredict.stats.sample import Sample
 
 Design = Literal["cohort", "visits", "case-control", "censored"]
-Fault = Literal["none", "slope", "mean", "group"]
+Fault = Literal["none", "slope", "mean", "group", "blind"]
 
 SIZES = 20, 50, 100, 200, 400, 1000, 5000, 50_000
 PREVALENCES = 0.02, 0.1, 0.3, 0.5
@@ -30,6 +31,7 @@ DESIGNS: tuple[Design, ...] = "cohort", "visits", "case-control", "censored"
 _SPREAD = 1.3  # of the true log-odds, which gives an AUC of about 0.8
 _VISITS = 5  # on average
 _GROUP = 2000
+_CASES = 200  # in a group that the model is blind to
 _CENSORED = 0.4
 
 
@@ -80,6 +82,11 @@ class Study(NamedTuple):
             return sigmoid(z / 0.65 + _shift(self.prevalence, 1 / 0.65, self.prevalence))
         if self.fault == "mean":
             return sigmoid(z + _shift(self.prevalence, 1, self.prevalence / 1.4))
+        if self.fault == "blind":  # The first rows get low risks that say nothing.
+            chance = self.prevalence * np.random.default_rng(abs(hash(z[0]))).uniform(
+                0.2, 0.9, len(z)
+            )
+            return np.where(np.arange(self.rows) < self.rows // 2, chance, sigmoid(z))
         if self.fault == "group":  # The first rows are understated, and the others make up for it.
             too_low = self.prevalence / 1.5
             rest = self.prevalence + (self.prevalence - too_low) * _GROUP / (self.rows - _GROUP)
@@ -93,10 +100,17 @@ class Study(NamedTuple):
         while counts["runs"] < runs:
             sample = self.draw(rng)
             if sample.has_both_classes and sample.can_be_judged:
-                groups = self._groups(sample, rng)
-                found = verdict.Study(sample, self.prevalence, unasked=groups).findings()
+                asked, unasked = self._asked(sample, rng), self._groups(sample, rng)
+                found = verdict.Study(sample, self.prevalence, asked, unasked).findings()
                 counts.update(["runs", verdict.conclude(found)["conclusion"], *found])
         return counts
+
+    def _asked(self, sample: Sample, rng: np.random.Generator) -> list[Group]:
+        if self.fault == "blind":
+            return [Group("", "", rows) for rows in np.array_split(np.arange(self.rows), 2)]
+        age = sample.log_odds + _SPREAD * rng.normal(size=self.rows)[sample.patient]
+        parts = np.array_split(np.argsort(age), 4)
+        return [Group("", "", np.sort(rows)) for rows in parts if sample.count_patients(rows) >= 5]
 
     def _groups(self, sample: Sample, rng: np.random.Generator) -> list[Group]:
         columns = [rng.random(self.rows)[sample.patient] < share for share in (0.5, 0.3, 0.1, 0.05)]
@@ -176,6 +190,9 @@ def table(runs: int, designs: Sequence[Design]) -> Iterator[tuple[str, str]]:
     for p in (0.02, 0.05, 0.1, 0.3, 0.5):
         found = _worst([Study(4000, p, designs[0], "group")], "subgroup_miscalibrated", runs, min)
         yield "Off by 1.5 in a group of 2,000", found
+    for what in ("subgroup_low_sensitivity", "subgroup_poor_ranking"):
+        studies = [Study(round(2 * _CASES / p), p, designs[0], "blind") for p in PREVALENCES]
+        yield f"Chance in a group of {_CASES} cases, none flagged", _worst(studies, what, runs, min)
     for design in designs:
         yield f"Coverage, {design}", _coverage(design, runs)
 

@@ -3,6 +3,8 @@ import sys
 from pathlib import Path
 
 import jsonschema_rs
+import pytest
+from jsonschema import Draft202012Validator
 
 from tests.helpers import BREAST, DIABETES, PATIENT
 
@@ -67,3 +69,23 @@ def test_the_schema_publishes_the_ranges(client):
         assert validator.is_valid(PATIENT | good)
     for bad in ({"glucose": 34}, {"glucose": 1001}, {"insulin": 0.5}, {"pregnancies": 1.5}):
         assert not validator.is_valid(PATIENT | bad)
+
+
+@pytest.mark.parametrize(
+    ("glucose", "is_valid"),
+    [
+        ({"glucose (mmol/L)": 8.6}, True),
+        ({"glucose": 155, "insulin (pmol/L)": 480}, True),
+        ({"glucose (mmol/L)": 155}, False),
+        ({"glucose (mmol/L)": 8.6, "glucose": 155}, False),
+        ({}, False),
+    ],
+)
+def test_the_schema_and_the_service_agree_on_other_units(client, glucose, is_valid):
+    document, body = client.get("/openapi.json").json(), {"pregnancies": 1, "age": 45, **glucose}
+    request = document["paths"]["/predict/diabetes"]["post"]["requestBody"]
+    schema = request["content"]["application/json"]["schema"] | {
+        "components": document["components"]
+    }
+    assert Draft202012Validator(schema).is_valid(body) == is_valid
+    assert client.post("/predict/diabetes", json=body).is_success == is_valid

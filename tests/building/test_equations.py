@@ -149,6 +149,11 @@ def test_damaged_expressions_raise_only_our_errors():
     assert set(fuzz_expressions(0, 300)) == {"read", "refused"}
 
 
+def test_a_division_by_zero_is_not_infinity_even_where_that_would_give_a_risk():
+    row = {"x": 0, "z": 2, "stage": 5, "kind": "a"}
+    assert list(made("min(1 / x, 2)").predict([row], partial=True).errors) == [0]
+
+
 def test_a_row_with_no_probability_fails_by_itself(tmp_path):
     model = made("log(z) / 4 + 1 / x")
     save(model, tmp_path / "made-up.joblib")

@@ -16,7 +16,8 @@ def examples():
     text = "".join((ROOT / page).read_text() for page in ("README.md", "docs/api.md"))
     found = re.findall(r"curl '?localhost:8000([^ ?']+)\S* (?:\\\s+)?-d '(.*?)'", text, re.DOTALL)
     assert len(found) >= 4
-    return [(path, json.loads(body)) for path, body in found]
+    in_mmol = "/predict/diabetes", {"pregnancies": 1, "glucose (mmol/L)": 8.6, "age": 45}
+    return [*((path, json.loads(body)) for path, body in found), in_mmol]
 
 
 @pytest.fixture
@@ -61,6 +62,7 @@ for path, body in json.load(sys.stdin):
         reply = infer.sync(client=client, body=models.InferenceRequest.from_dict(body))
     else:
         kind = models.DiabetesArray if "features" in body else models.DiabetesPatient
+        kind = models.DiabetesPatientWithUnits if "glucose (mmol/L)" in body else kind
         reply = one.sync(client=client, body=kind.from_dict(body))
     print(json.dumps(reply.to_dict()))
 """

@@ -210,3 +210,45 @@ def test_a_cell_that_is_spelt_like_a_header_is_data(year, tmp_path):
     file.write_text(known[:100].to_csv(index=False) + swapped[100:].to_csv(index=False))
     with pytest.raises(InputError, match="Row 102 is a second header"):
         evaluate(MODEL, file, audit=log)
+
+
+def test_patients_whom_another_version_scored_first_are_left_out(year, tmp_path):
+    _, rows, lines = year
+    known, lines = outcomes(rows), lines[:N]
+    well = set(known["Patient ID"][known.outcome == "well"])
+    old, new = lines[: N // 2], lines[N // 2 :]
+    again = [line | {"time": "2027-01-02T00:00:00.000+00:00"} for line in old if line["id"] in well]
+    old = [line | {"model_version": "old"} for line in old]
+    result = evaluate(MODEL, known, audit=write(tmp_path / "audit.log", old + new + again))
+    assert (result["conclusion"], result["rows"]) == ("fits", N // 2)
+    join = result["audit"]
+    assert join["patients_of_another_version"] == len(again)
+    assert join["outcomes_without_prediction"] == N // 2 - len(again)
+    with pytest.raises(InputError, match="scored all these patients first"):
+        evaluate(MODEL, known, audit=write(tmp_path / "audit.log", old + again))
+
+
+@pytest.mark.parametrize(
+    ("size", "lost"), [(500, range(500, 1000)), (0, []), (None, range(1000, 1200))]
+)
+def test_a_dropped_reply_takes_no_other_with_its_request_id(year, tmp_path, size, lost):
+    _, rows, lines = year
+    lines = [line | {"request_id": "same"} for line in lines[:1200]]
+    dropped = {"request_id": "same", "model": "sepsis", "status": 499, "time": lines[-1]["time"]}
+    log = write(tmp_path / "audit.log", [*lines, dropped | {"rows": size}])
+    result = evaluate(MODEL, outcomes(rows), audit=log)
+    assert result["audit"]["predictions_not_received"] == len(lost)
+    assert result["mean_probability"] == pytest.approx(rows.risk[:1200].drop(lost).mean(), abs=1e-6)
+
+
+def test_ids_of_any_length_join_and_rows_at_a_diagnostic_level_stay_out(tmp_path):
+    save(MODEL, tmp_path / "sepsis.joblib")
+    rows = cohort(60).drop(columns=["outcome", "lactate"]).to_dict("records")
+    rows[0]["marker"], ids = 1600, [2**70 + at for at in range(60)]
+    with in_process(model_dir=tmp_path, audit_log=tmp_path / "audit.log") as client:
+        body = [row | {"id": id} for row, id in zip(rows, ids, strict=True)]
+        client.post("/predict/sepsis/batch", json=body).raise_for_status()
+    known = pd.DataFrame({"id": map(str, ids), "outcome": ["ill", "well"] * 30})
+    result = evaluate(MODEL, known, audit=tmp_path / "audit.log")
+    assert (result["audit"]["matched_patients"], result["rows"]) == (60, 59)
+    assert result["diagnostic"]["rows"] == 1

@@ -192,14 +192,23 @@ def test_a_new_log_is_private_from_its_creation(path, monkeypatch):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
-def test_a_pipe_gets_the_lines_and_keeps_its_permissions(path):
+def test_a_pipe_is_refused_at_the_start(path):
     os.mkfifo(path)
-    path.chmod(0o640)
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        with in_process(audit_log=path) as client:
-            client.post(ONE, json=PATIENT | {"id": "a"})
-        assert json.loads(reader.read())["id"] == "a"
-    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+    with pytest.raises(MedpredictError, match="must be an ordinary file"):
+        create_app(Settings(audit_log=path))
+
+
+def test_a_refusal_says_whose_it_was_and_of_which_version(audited, path):
+    bad, long_id = PATIENT | {"glucose": 9999}, 2**70 + 1
+    audited.post(ONE, json=bad | {"id": "a"})
+    audited.post(ONE, json=PATIENT | {"id": long_id, "age": "old"})
+    audited.post(f"{ONE}/batch", json=[{"id": at, "age": "old"} for at in range(30)])
+    audited.post(V2, json={"id": "v", "inputs": tensor([[-1] * 8])})
+    lines = lines_of(path)
+    assert [line["id"] for line in lines] == ["a", long_id, *range(30), "v"]
+    assert {(line["status"], line["model_version"]) for line in lines[:-1]} == {
+        (422, MODEL.version)
+    }
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import combinations, islice
 from operator import itemgetter
 from types import GenericAlias
 from typing import Annotated, Any, NamedTuple, NotRequired
@@ -74,8 +74,8 @@ class InstanceReader:
         rows: Any = Annotated[list[self.types.in_order], FailFast()]  # type: ignore[name-defined]
         return TypeAdapter(tuple[rows, Annotated[list[Id], FailFast()]]).validator.validate_python
 
-    def single(self, body: bytes) -> tuple[FeatureValues, Id]:
-        """One patient, whose values are well typed but may still be out of range."""
+    def single(self, body: bytes) -> tuple[FeatureValues, Id, list[Problem]]:
+        """One patient. With no problems, the values are well typed but may be out of range."""
         content = parse_json(body)
         if type(content) is not dict or "instances" in content:
             raise InputError(
@@ -84,9 +84,7 @@ class InstanceReader:
                 "wrong_shape",
             )
         row, id, problems = self._read(content)
-        if problems:
-            raise InputError(in_body(problems))
-        return row, id
+        return row, id, problems and in_body(problems)
 
     def batch(self, body: bytes, max_rows: int, partial: bool) -> ParsedBatch:
         """Unless `partial`, it stops reading when it has as many problems as a reply can hold."""
@@ -105,6 +103,7 @@ class InstanceReader:
                 if problems:
                     failures[index] = problems[:MAX_PROBLEMS]
                     if len(failures) == most_failures:
+                        ids += map(_id_of, instances[index + 1 :])
                         break
         X = stack_rows(self._task, rows)
         for index, problems in islice(refused_rows(self._task, X), most_failures):
@@ -214,8 +213,8 @@ class InstanceReader:
             yield Problem(("id",), "id must be a string or an integer.", "id_type")
 
 
-def _id_of(instance: dict[str, Any]) -> Id:
-    id = instance.get("id")
+def _id_of(instance: Any) -> Id:
+    id = instance.get("id") if type(instance) is dict else None
     return id if type(id) in (str, int) else None
 
 
@@ -273,6 +272,8 @@ class RequestTypes:
         self.patient = _object_type(f"{prefix}Patient", {**by_name, "id": _ID_TYPE})
         array = _object_type(f"{prefix}Array", {"features": self.in_order, "id": _ID_TYPE})
         self.single = self.patient | array
+        if any(feature.other_units for feature in task.features):
+            self.single |= _in_any_units(task, f"{prefix}PatientWithUnits", by_name)
         instances = Annotated[list[self.single | self.in_order], Field(min_length=1)]  # type: ignore[name-defined]
         self.batch = _object_type(f"{prefix}Batch", {"instances": instances}) | instances
 
@@ -282,8 +283,25 @@ def type_prefix(task: Task) -> str:
     return re.sub(r"-(?=[A-Z])", "", task.name.title())
 
 
-def _object_type(name: str, keys: dict[str, Any]) -> Any:
-    return with_config(extra="forbid")(TypedDict(name, keys))  # type: ignore[operator]
+def _object_type(name: str, keys: dict[str, Any], schema: dict[str, Any] | None = None) -> Any:
+    return with_config(extra="forbid", json_schema_extra=schema)(TypedDict(name, keys))  # type: ignore[operator]
+
+
+def _in_any_units(task: Task, name: str, by_name: dict[str, Any]) -> Any:
+    """A patient whose keys may declare another unit. It is published, and validates nothing."""
+    keys, forbidden = dict(by_name), list[dict[str, Any]]()
+    for feature in (each for each in task.features if each.other_units):
+        spellings = {feature.name: _value_type(feature)}
+        for unit, factor in feature.other_units.items():
+            ends = {"ge": feature.low / factor, "le": feature.high / factor}
+            about = Field(description=f"In place of {feature.name}.", **ends)  # type: ignore[call-overload]
+            spellings[f"{feature.name} ({unit})"] = Annotated[float, about]
+        keys |= {key: NotRequired[value] for key, value in spellings.items()}
+        forbidden += [{"required": list(pair)} for pair in combinations(spellings, 2)]
+        if not feature.optional:
+            forbidden.append({"not": {"anyOf": [{"required": [key]} for key in spellings]}})
+    # Client generators fail on `oneOf` here, and pass over `not`.
+    return _object_type(name, {**keys, "id": _ID_TYPE}, {"not": {"anyOf": forbidden}})
 
 
 def _key_type(feature: Feature, value: Any) -> Any:

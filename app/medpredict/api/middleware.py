@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -29,6 +29,7 @@ class RequestContext:
     model_version: str | None = None
     rows_answered = 0
     reasons: Sequence[str] = ()  # the codes of the problems, if it was refused
+    patients: Iterable[Mapping[str, object]] = ()  # the ids that were read, for a refusal's lines
 
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])

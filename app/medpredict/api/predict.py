@@ -110,6 +110,9 @@ class _JsonEndpoints:
         def answer(content: bytes) -> tuple[Predictions, ParsedBatch]:
             max_rows = state.settings.batch_rows_for(len(predictor.task.names))
             batch = self.reader.batch(content, max_rows, query.partial)
+            state.recorder.concerns(
+                request, predictor, (who for _, who in _audited_patients(batch))
+            )
             self._count_refused(batch.problems)
             if query_problems or (batch.failures and not query.partial):
                 raise InputError([*query_problems, *batch.problems])
@@ -166,9 +169,13 @@ class _JsonEndpoints:
         state = self._state
         content = await Body(request, state.settings.max_single_bytes, state.traffic).read()
         try:
-            row, id = self.reader.single(content)
+            row, id, problems = self.reader.single(content)
         except InputError as error:
             raise self._refusal(query_problems + error.problems) from None
+        if state.recorder.audit:
+            state.recorder.concerns(request, self._predictor, [{"id": _id_as_sent(id)}])
+        if problems:
+            raise self._refusal(query_problems + problems)
         if query_problems:
             self._check_ranges(row, query_problems)  # It raises, with any range problems too.
         return query, row, id

@@ -13,13 +13,13 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from medpredict.api.body import Body
-from medpredict.api.middleware import context_of
+from medpredict.api.middleware import CLIENT_GONE, context_of
 from medpredict.api.responses import BigResponse, Spool
 from medpredict.api.traffic import Checkpoint, WorkQueue
 from medpredict.errors import UnavailableError
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
-from medpredict.monitoring.audit import Appender, Fields, Patient, prediction_lines, refusal_line
+from medpredict.monitoring.audit import Appender, Fields, Patient, prediction_lines, refusal_lines
 from medpredict.monitoring.metrics import Metrics
 from medpredict.settings import Settings
 
@@ -87,9 +87,21 @@ class Recorder:
     async def refused(self, scope: Scope, route: str, status: int) -> None:
         """Log a request for predictions that did not get them. It is refused even if this fails."""
         if self.audit and scope["method"] == "POST" and (to := _PREDICTING_ROUTES.fullmatch(route)):
-            line = refusal_line(_origin(scope), to[1] or to[2], status, context_of(scope).reasons)
+            context = context_of(scope)
+            origin = {**_origin(scope), "model": to[1] or to[2]}
+            patients = [each for each in context.patients if each["id"] is not None]
+            if status == CLIENT_GONE:  # It says which reply was dropped, if any was.
+                origin["rows"], patients = context.rows_answered, []
+            if patients:
+                origin["model_version"] = context.model_version
+            lines = refusal_lines(origin, status, context.reasons, patients)
             with suppress(UnavailableError):
-                await self.audit.write(io.BytesIO(line))
+                await self.audit.write(io.BytesIO(lines))
+
+    def concerns(self, request: Request, predictor: Predictor, patients: Iterable[Fields]) -> None:
+        """Note whom a request is about, in case it is then refused."""
+        context = context_of(request.scope)
+        context.model_version, context.patients = predictor.version, patients
 
     def _lines(
         self, request: Request, predictions: Predictions, patients: Iterable[Patient]

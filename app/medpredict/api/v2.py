@@ -249,6 +249,7 @@ class _InferenceEndpoints:
             inference, X = _decode_request(predictor.task, content, json_length, max_rows)
             if state.recorder.audit and len(inference.id or "") > _LONGEST_AUDITED_ID:
                 raise LimitError(f"The id can have at most {_LONGEST_AUDITED_ID} characters.")
+            state.recorder.concerns(request, predictor, [{"id": inference.id}])
             return inference, X
 
         def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:

@@ -80,6 +80,8 @@ def _as_text(result: Evaluation) -> Iterator[str]:
     yield table(wording.confusion_table(result))
     if result.get("subgroups"):
         yield table(wording.subgroups_table(result["subgroups"]))
+        if note := wording.weights_note(result):
+            yield paragraph(note)
     if "against" in result:
         yield paragraph(wording.comparison_note(result["against"], " (--against-threshold)"))
         yield table(wording.comparison_table(result["against"]))

@@ -153,7 +153,9 @@ def _describe_recalibration(predictor: Predictor, old_notes: int) -> Iterator[st
     yield "\n".join(map(paragraph, facts))
     yield table(wording.before_and_after(step["before"], step["after"]))
     yield paragraph(
-        f"Both are at the threshold {predictor.threshold:g}. After: {card['performance']['method']}"
+        "Recalibration keeps the order of the patients, and so the AUC. The decisions are at the "
+        f"new threshold of {predictor.threshold:g}; `evaluate --against` shows which of them "
+        f"change. After: {card['performance']['method']}"
     )
 
 

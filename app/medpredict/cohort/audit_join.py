@@ -5,6 +5,7 @@ The logs are read as a stream, and only a few numbers are kept of each line.
 
 import bz2
 import gzip
+import json
 import lzma
 import zlib
 from array import array
@@ -37,6 +38,7 @@ _USUAL_NAMES = "id", "patient id", "patient", "patient number", "subject id", "s
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CALLER_LEFT = 499
+_NO_ID = -(2**63)
 _TIME_BYTES = 24  # up to the milliseconds
 
 
@@ -92,46 +94,61 @@ def _find_ids(header: Sequence[str]) -> int:
 
 
 class Logged:
-    """One version's predictions that have a patient's id, as columns of plain numbers."""
+    """A model's predictions, as columns of plain numbers."""
 
     def __init__(self) -> None:
         self.patient = array("q")  # a row of the outcomes, or for a stranger a negative hash
-        self.request = array("q")  # a hash of its id
+        self.version = array("I")
+        self.request = array("q")  # a hash of its id, which a caller may have repeated
+        self.reply = array("I")  # a number that the lines of one reply share
         self.risk = array("d")
         self.time = bytearray()
-        self.thresholds = Counter[float]()
-        self.without_id = 0
-        self.near_misses = 0  # ids that a spreadsheet's changes would turn into a known one
 
     @property
     def times(self) -> np.ndarray:
         return np.frombuffer(self.time, f"S{_TIME_BYTES}")
 
 
+class Dropped(NamedTuple):
+    request: int
+    time: bytes
+    rows: int | None  # that the reply answered; a log of release 0.3.0 does not say
+
+
 class AuditLogs:
     def __init__(self, logs: Sequence[str], model: str, ids: Sequence[str]) -> None:
         """`ids` are those of the patients whose outcomes are known, each once."""
-        self.by_version = defaultdict[str, Logged](Logged)
+        self.lines = Logged()
+        self.versions: dict[str, int] = {}  # the number of each
+        self.thresholds = defaultdict[str, Counter[float]](Counter)
+        self.near_misses = 0  # ids that a spreadsheet's changes would turn into a known one
         self.unreadable = 0
         self._model = model
         self._row_of = {id: row for row, id in enumerate(ids)}
         self._loose_ids = {hash(_loose(id)) for id in ids if _loose(id) != id}
-        self._dropped_at: dict[int, bytes] = {}  # by request
+        self._dropped: list[Dropped] = []
+        self._replies, self._last = 0, (0, 0)  # with the request and the row of the last line
         for path in dict.fromkeys(map(Path, logs)):
             self._read(path)
 
-    def were_received(self, lines: Logged) -> Bools:
-        """False where the caller then dropped the reply. A retry may reuse the request's id."""
-        is_received, times = np.ones(len(lines.risk), np.bool_), lines.times
-        for at in np.flatnonzero(np.isin(lines.request, list(self._dropped_at))).tolist():
-            is_received[at] = times[at] > self._dropped_at[lines.request[at]]
-        return is_received
+    def were_received(self) -> Bools:
+        """False for the reply that each caller dropped: the latest of that request id and size."""
+        request, reply = np.asarray(self.lines.request), np.asarray(self.lines.reply)
+        suspects = np.flatnonzero(np.isin(request, [each.request for each in self._dropped]))
+        _, at, sizes = np.unique(reply[suspects], return_index=True, return_counts=True)
+        first_lines, is_dropped = suspects[at], np.zeros(len(at), np.bool_)
+        requests, times = request[first_lines], self.lines.times[first_lines]
+        for each in self._dropped:
+            fits = (requests == each.request) & (times <= each.time) & ~is_dropped
+            found = np.flatnonzero(fits if each.rows is None else fits & (sizes == each.rows))
+            is_dropped[found[times[found].argsort(kind="stable")[-1:]]] = True
+        return ~np.isin(reply, reply[first_lines[is_dropped]])
 
     def _read(self, path: Path) -> None:
         readable = unreadable = 0
         for text in _lines_of(path):
             try:
-                self._add(orjson.loads(text))
+                self._add(_parse(text))
                 readable += 1
             except (ValueError, LookupError, TypeError, AttributeError):
                 unreadable += bool(text.strip())
@@ -150,22 +167,35 @@ class AuditLogs:
         request = hash(line["request_id"])
         if "probability" not in line:
             if line["status"] == _CALLER_LEFT:
-                self._dropped_at[request] = max(time, self._dropped_at.get(request, time))
+                self._dropped.append(Dropped(request, time, line.get("rows")))
             return
         risk, threshold = float(line["probability"]), float(line["threshold"])
-        lines = self.by_version[str(line["model_version"])]
-        id = "" if line.get("id") is None else str(line["id"]).strip()
-        if not id or "id_is_shared" in line:
-            lines.without_id += 1
-            return
-        if (row := self._row_of.get(id)) is None:
-            row = -1 - (hash(id) & (2**62 - 1))
-            lines.near_misses += _loose(id) in self._row_of or hash(_loose(id)) in self._loose_ids
-        lines.patient.append(row)
+        version, row, lines = str(line["model_version"]), int(line.get("row", 0)), self.lines
+        # A reply's lines are written together, in the order of their rows.
+        self._replies += request != self._last[0] or row <= self._last[1]
+        self._last = request, row
+        lines.patient.append(self._patient_of(line))
+        lines.version.append(self.versions.setdefault(version, len(self.versions)))
         lines.request.append(request)
+        lines.reply.append(self._replies)
         lines.risk.append(risk)
         lines.time += time
-        lines.thresholds[threshold] += 1
+        self.thresholds[version][threshold] += 1
+
+    def _patient_of(self, line: dict[str, Any]) -> int:
+        id = "" if line.get("id") is None else str(line["id"]).strip()
+        if not id or "id_is_shared" in line:
+            return _NO_ID
+        if id in self._row_of:
+            return self._row_of[id]
+        self.near_misses += _loose(id) in self._row_of or hash(_loose(id)) in self._loose_ids
+        return -1 - (hash(id) & (2**62 - 1))
+
+
+def _parse(text: bytes) -> Any:
+    """orjson reads an integer of over 64 bits as a float, which would lose an id's last digits."""
+    line = orjson.loads(text)
+    return json.loads(text) if type(line.get("id")) is float else line
 
 
 def _loose(id: str) -> str:
@@ -188,6 +218,7 @@ class Join(TypedDict):
     matched_patients: int
     patients_without_outcome: int
     outcomes_without_prediction: int
+    patients_of_another_version: int  # which scored them first
     predictions_without_id: int
     predictions_not_received: int  # since the caller dropped the reply
     unreadable_lines: int
@@ -214,7 +245,7 @@ def read_served(
 ) -> Served:
     """`ids` are those of the outcomes, each once. With no `version`, a lone or the own one."""
     log = AuditLogs(logs, model, ids)
-    counts = {name: len(lines.risk) + lines.without_id for name, lines in log.by_version.items()}
+    counts = {name: thresholds.total() for name, thresholds in log.thresholds.items()}
     if not counts:
         raise InputError(f"The audit log has no prediction of the model {model}.")
     version = version or (own_version if len(counts) > 1 else next(iter(counts)))
@@ -222,15 +253,24 @@ def read_served(
         message = f"The log's predictions are of the versions {_counted(counts)}. Choose one with"
         raise InputError(message, audit_version="VERSION")
 
-    lines = log.by_version[version]
+    lines = log.lines
     patient, risk, time = np.asarray(lines.patient), np.asarray(lines.risk), lines.times
-    order = np.lexsort((time, patient))
-    order = order[log.were_received(lines)[order]]
-    starts = np.flatnonzero(np.diff(patient[order], prepend=patient.min(initial=0) - 1))
+    is_own, has_id = np.equal(lines.version, log.versions[version]), patient != _NO_ID
+    is_received = log.were_received()
+    order = np.lexsort((~is_own, time, patient))
+    order = order[(has_id & is_received)[order]]
+    # Whoever is scored again has survived so far, so only a patient's very first version counts.
+    everyone, at = np.unique(patient[order], return_index=True)
+    of_others = everyone[~is_own[order[at]]]
+    order = order[is_own[order]]
+    scored_later = np.intersect1d(patient[order], of_others)
+    order = order[~np.isin(patient[order], of_others)]
+    _, starts = np.unique(patient[order], return_index=True)
     first = order[starts]
     has_outcome = patient[first] >= 0
     patients = int(has_outcome.sum())
-    _require_matches(patients, lines)
+    without_id = int((is_own & ~has_id).sum())
+    _require_matches(log, patients, len(scored_later), counts[version], without_id)
     picked = {"first": first, "last": order[np.roll(starts, -1) - 1], "all": order}[pick]
     matched = picked[patient[picked] >= 0]
 
@@ -239,9 +279,10 @@ def read_served(
         "versions": counts,
         "matched_patients": patients,
         "patients_without_outcome": len(first) - patients,
-        "outcomes_without_prediction": len(ids) - patients,
-        "predictions_without_id": lines.without_id,
-        "predictions_not_received": len(risk) - len(order),
+        "outcomes_without_prediction": len(ids) - patients - int((scored_later >= 0).sum()),
+        "patients_of_another_version": len(scored_later),
+        "predictions_without_id": without_id,
+        "predictions_not_received": int((is_own & has_id & ~is_received).sum()),
         "unreadable_lines": log.unreadable,
         "note": "",
     }
@@ -252,7 +293,7 @@ def read_served(
     day_names, day = np.unique(first_days, return_inverse=True)
     day = day[patient[first].searchsorted(patient[matched])]
     days = day_names.astype(str).astype(object)[day].tolist()
-    [(threshold, _)] = lines.thresholds.most_common(1)
+    [(threshold, _)] = log.thresholds[version].most_common(1)
     return Served(patient[matched], risk[matched], days, version, threshold, join, bias)
 
 
@@ -272,6 +313,8 @@ def _in_words(join: Join, version: str) -> str:
     if len(join["versions"]) > 1:
         versions = f"The log has the versions {_counted(join['versions'])};"
         notes += [versions, "judge another with " + mention("audit_version") + "."]
+    if others := join["patients_of_another_version"]:
+        notes.append(f"Patients whom another version scored first are left out: {others:,}.")
     left_out = {
         "have no patient's id": join["predictions_without_id"],
         "are of replies that the caller dropped": join["predictions_not_received"],
@@ -286,17 +329,24 @@ def _counted(versions: dict[str, int]) -> str:
     return listed(f"{name} ({count:,})" for name, count in versions.items())
 
 
-def _require_matches(patients: int, lines: Logged) -> None:
-    if lines.near_misses > _MOST_NEAR_MISSES * len(lines.risk):
+def _require_matches(
+    log: AuditLogs, patients: int, of_others: int, lines: int, without_id: int
+) -> None:
+    if log.near_misses > _MOST_NEAR_MISSES * np.not_equal(log.lines.patient, _NO_ID).sum():
         raise InputError(
-            f"In {lines.near_misses:,} predictions, the id differs from an outcome's only in "
+            f"In {log.near_misses:,} predictions, the id differs from an outcome's only in "
             "leading zeros, letter case or a final .0, as after a spreadsheet has saved it. Write "
             "the ids as the callers sent them."
         )
+    if of_others and not patients:
+        raise InputError(
+            "Another version scored all these patients first. Judge that one with",
+            audit_version="VERSION",
+        )
     if not patients:
         raise InputError(
-            f"No id of the outcomes is in the log, where {len(lines.risk):,} predictions have an "
-            f"id and {lines.without_id:,} have none. If another column has the ids, name it with",
+            f"No id of the outcomes is in the log, where {lines - without_id:,} predictions have "
+            f"an id and {without_id:,} have none. If another column has the ids, name it with",
             group_column="NAME",
         )
 

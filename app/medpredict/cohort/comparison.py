@@ -10,7 +10,7 @@ from medpredict.cohort.risks import RiskColumn, Risks
 from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.errors import InputError, Options, quoted
 from medpredict.ml.arrays import Bools
-from medpredict.model.card import Rivalry
+from medpredict.model.card import Rivalry, RowsUsed
 from medpredict.model.predictor import Predictor
 from medpredict.stats import figures
 from medpredict.stats.curves import threshold_that_flags
@@ -82,18 +82,27 @@ def overlap_with(predictor: Predictor, cohort: Cohort) -> list[Overlap]:
     found = [(use, share) for use, share in shares if share]
     if "trained" not in dict(found) and is_training_data(predictor, cohort):
         found.append(("trained", Interval(1, 1, 1)))
+    earlier = (step["cohort"] for step in predictor.history.get("lineage", []))
+    if "recalibrated" not in dict(found) and any(_are_the_same(each, cohort) for each in earlier):
+        found.append(("recalibrated", Interval(1, 1, 1)))
     return [{"use": use, "share": share.as_figure()} for use, share in found]
 
 
 def is_training_data(predictor: Predictor, cohort: Cohort) -> bool:
     data = predictor.history.get("data")
-    if data is None:
-        return False
+    return data is not None and _are_the_same(data, cohort)
+
+
+def _are_the_same(data: RowsUsed, cohort: Cohort) -> bool:
     if cohort.sha256 is not None and cohort.sha256 == data["sha256"]:
         return True
     # The hash of the rows is slow, so it is taken only if their number makes a match plausible.
     is_plausible = data["rows"] - data["repeated_rows"] <= len(cohort.y) <= 4 * data["rows"]
-    return is_plausible and cohort.rows_sha256 == data["rows_sha256"]
+    if not is_plausible or cohort.rows_sha256 != data["rows_sha256"]:
+        return False
+    # With a few coarse features, any two large cohorts have the same distinct rows.
+    has_the_counts = (len(cohort.y), cohort.y.sum()) == (data["rows"], data["positive_rows"])
+    return has_the_counts or data["repeated_rows"] < data["rows"] / 2
 
 
 def compare_with_model(

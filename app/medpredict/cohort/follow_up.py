@@ -1,6 +1,5 @@
 """Read how each patient's follow-up ended, as the outcome at a horizon."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,13 +14,6 @@ from medpredict.stats.censoring import FEWEST_FOLLOWED, Censoring
 from medpredict.stats.privacy import FEWEST_PATIENTS, middle_of
 from medpredict.tables.sheet import with_labels
 from medpredict.tables.values import read_lone_column
-from medpredict.task.names import words_of
-
-_FOLLOW_UP = re.compile(
-    r"(\w+ )*(follow ?up|fup?|survival|surv ?(time|t)|os|dfs|pfs|rfs|efs"
-    r"|(len|time|days|months|years) ?(fu|foll?(ow)?)|(fu|foll?(ow)?) ?(len|time|days|months|years))"
-    r"( \w+)*|(time|days|months|years) (to|until|till) .*"
-)
 
 
 class FollowUpCounts(TypedDict):
@@ -82,10 +74,6 @@ class FollowUp:
             "competing_rows": competing,
             "followed_rows": int((y == 0).sum()) - censored - competing,
         }
-
-
-def names_follow_up(header: str) -> bool:
-    return bool(_FOLLOW_UP.fullmatch(" ".join(words_of(header))))
 
 
 def competing_rows(column: str, cells: list[str], competing: Sequence[str]) -> Bools:

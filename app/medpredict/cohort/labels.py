@@ -18,6 +18,7 @@ from medpredict.task.definition import Outcome
 from medpredict.task.names import normalise_name
 
 UNLABELLED = -1
+_MOST_SLIPS = 0.02  # the share of the labels that may mean neither class without a question
 # These mean "missing", except in a column of labels that would otherwise have only one class.
 DENIALS = ("-", "none")
 
@@ -166,9 +167,11 @@ def count_labels(cells: list[str]) -> Counter[str]:
 
 
 def label_key(cell: str) -> str:
-    """One spelling for all the ways to write a label, such as `1` and `1.0`."""
-    number = ungrouped_number(cell)
-    return cell.strip().casefold() if number is None else f"{number:g}"
+    """One spelling for all the ways to write a label, such as `1` and `1.0`. Every digit counts."""
+    number, text = ungrouped_number(cell), cell.strip().casefold()
+    if number is None:
+        return text
+    return f"{number + 0:.15g}" if abs(number) < 1e15 else text.removesuffix(".0")
 
 
 def known_meanings(task: Outcome, keys: Collection[str]) -> dict[str, int]:
@@ -205,21 +208,18 @@ def _meanings(
         chosen |= dict.fromkeys(keys, label)
     if all(stated):
         return chosen
-    if chosen:
-        known |= chosen
-        others = [key for key in [*given, *DENIALS] if key in counts and key not in known]
-        if others and len(set(known.values())) == 1:  # The other class is the commonest of them.
-            known[others[0]] = 0 if stated[1] else 1
-        return known
-
-    if task.one_is_disease:
+    if task.one_is_disease and not chosen:
         known = {key: int(key) for key in ("0", "1") if key in counts} | known
-    unknown = [key for key in given if key not in known]
+    known |= chosen
+    others = [key for key in [*given, *DENIALS] if key in counts and key not in known]
+    if chosen and others and len(set(known.values())) == 1:  # One other value is the other class.
+        known[others[0]] = 0 if stated[1] else 1
+    unknown = sum(counts[key] for key in given if key not in known)
     if len(set(known.values())) == 2:
-        is_clear = sum(counts[key] for key in unknown) < sum(counts[key] for key in known) / 9
-    else:  # Any other value may be the class that is absent.
-        is_clear = bool(known) and not unknown and counts.keys().isdisjoint(DENIALS)
-    if is_clear:
+        if unknown <= max(_MOST_SLIPS * sum(counts[key] for key in given), 1):
+            return known
+        raise _unassigned(task, f"The column {column} holds {seen}.", common)
+    if known and not others:
         return known
     why = ""
     if not task.one_is_disease and all(map(is_number, given)):
@@ -231,3 +231,15 @@ def _meanings(
         other = "If another column holds the outcome, name that one with"
         problems.append(Problem(("body",), other, "no_label", {"label_column": "NAME"}))
     raise InputError(problems)
+
+
+def _unassigned(task: Outcome, holds: str, values: list[str]) -> InputError:
+    healthy, ill = task.labels
+    message = (
+        f"{holds} A row whose value means neither class, such as a result that is pending, will "
+        f"not be used. Say which values mean {ill} and which mean {healthy} with"
+    )
+    options = {"positive_label": "VALUE", "negative_label": "VALUE"}
+    return InputError(
+        [Problem(("body",), message, "unknown_labels", options, {"labels": values[:10]})]
+    )

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from medpredict.cohort.follow_up import names_follow_up
 from medpredict.cohort.labels import may_be_positive
-from medpredict.errors import Options, as_flags, mention, quoted, sentences
+from medpredict.errors import Options, as_flags, mention, sentences
+from medpredict.evaluation.periods import Change
 from medpredict.evaluation.sources import Source
 from medpredict.model.file_format import SUFFIX
 from medpredict.model.predictor import Predictor
@@ -24,16 +24,28 @@ _TRAIN = "a model that is trained on these patients may do better."
 _CHECK_CODING = "Check how the outcome was coded, and correct the file or the options."
 _WERE_THEY_PICKED = sentences(
     "Were the rows picked by their outcome, as in a case-control study? Then evaluate again with",
-    mention("prevalence") + " and the share of the population that has it. If not:",
+    mention("prevalence") + " and the share of the population that has it.",
+)
+_WERE_THEY_FOLLOWED = sentences(
+    "Is follow-up incomplete, so that some patients left or have not yet had time for the outcome?",
+    "Then evaluate again with " + mention("time_column") + " and " + mention("horizon") + ".",
+)
+_IS_THE_DESIGN_RIGHT = (
+    "A correction would be wrong if the rows were picked by their outcome, or if follow-up is "
+    "incomplete, in any way that you have not stated. Otherwise:"
+)
+_DROP_THE_PERIOD = (
+    "If outcomes are still pending for the latest weeks or months, remove every row of that whole "
+    "period, also those whose outcome is already known."
 )
 _IS_THE_HORIZON_RIGHT = sentences(
     "Is the risk for another length of time? Then evaluate again with",
     mention("time_column") + ", and with that time as",
-    mention("horizon") + ", in the column's unit. If not:",
+    mention("horizon") + ", in the column's unit.",
 )
 _IS_IT_A_RISK = sentences(
     "Is the column a measurement in percent, and not a risk? Then evaluate again with",
-    mention("risk_scale", "points") + ". If not:",
+    mention("risk_scale", "points") + ".",
 )
 
 
@@ -43,8 +55,11 @@ class Advice(NamedTuple):
 
 
 class Adviser:
-    def __init__(self, source: Source, fit: GoodnessOfFit, result: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: Source, fit: GoodnessOfFit, change: Change | None, result: Mapping[str, Any]
+    ) -> None:
         self._source, self._fit, self._is_served = source, fit, "audit" in source.keys
+        self._change = change
         self._least_auc = result["figures"]["auc"]["low"] or 0
         self._predictor, self._data = source.predictor, source.cohort.data
         self._codes = {finding["code"] for finding in result["findings"]}
@@ -69,9 +84,13 @@ class Adviser:
                 "Find the outcomes that are lacking or cannot be read. If those of recent months "
                 "are still to come, remove all outcomes of the patients who were first scored then."
             )
+        text = (
+            "Correct the rows that cannot be used, and evaluate again. Remove a single row only if "
+            "the model is not meant for that patient, and never because its outcome is unknown."
+        )
+        rows = self._source.all_rows
         return Advice(
-            "Correct the rows that cannot be used, and evaluate again. Remove a row only if the "
-            "model is not meant for that patient, and never because its outcome is unknown."
+            sentences(text, _DROP_THE_PERIOD * bool(rows.blank_labels or rows.stray_labels))
         )
 
     def check_rows(self) -> Advice:
@@ -81,14 +100,15 @@ class Adviser:
         return Advice(f"Check that each label {what}. If it does, {_TRAIN}")
 
     def correct_risks(self) -> Advice:
+        if self._change:
+            return self._after_change(self._change)
         if self._is_served:  # A log need not hold the measurements that a command needs.
-            question = _IS_THE_HORIZON_RIGHT if "horizon_unclear" in self._codes else ""
             text = (
                 "Find out what has changed: the patients, a measurement, or how outcomes are "
                 "recorded. Then evaluate and recalibrate the model on a file of recent patients' "
                 "measurements."
             )
-            return Advice(sentences(question, text))
+            return Advice(sentences(self._question(), text))
         if self._can_be_corrected:
             return self._correction()
         if self._predictor:
@@ -96,10 +116,12 @@ class Adviser:
         return Advice(f"No correction of all the risks alike can mend this: {_TRAIN}")
 
     def settle_doubt(self) -> Advice:
+        if self._change:
+            return self._after_change(self._change)
         if self._can_be_corrected and not self._is_served:
             return self._correction()
         if "design_unclear" in self._codes:
-            answer = "Give " + mention("prevalence") + " with the share in these rows."
+            answer = "If not, give " + mention("prevalence") + " with the share in these rows."
             return Advice(sentences(_WERE_THEY_PICKED, answer))
         return Advice("Evaluate it again with more patients.")
 
@@ -122,22 +144,36 @@ class Adviser:
 
     def _question(self) -> str:
         """What else would make the risks look wrong. It goes before any advice to correct them."""
-        source, fit = self._source, self._fit
+        source, questions = self._source, []
         if "horizon_unclear" in self._codes:
-            return _IS_THE_HORIZON_RIGHT
+            questions.append(_IS_THE_HORIZON_RIGHT)
         is_percent = source.keys.get("risk_column", {}).get("scale") == "percent"
-        if is_percent and fit.correction[1] > _SLOPE_OF_NO_RISK:
-            return _IS_IT_A_RISK
-        if not fit.mean_is_off or source.options["prevalence"] or source.cohort.follow_up:
-            return ""
-        if times := list(filter(names_follow_up, source.cohort.ignored_columns)):
-            return sentences(
-                f"Is the risk within a set time, and {quoted(times[0])} the length of follow-up?",
-                "Then evaluate again with " + mention("time_column"),
-                "and " + mention("horizon") + ".",
-                _WERE_THEY_PICKED,
+        if is_percent and self._fit.correction[1] > _SLOPE_OF_NO_RISK:
+            questions.append(_IS_IT_A_RISK)
+        if source.options["prevalence"] or source.cohort.follow_up:
+            return sentences(*questions, _IS_THE_DESIGN_RIGHT)
+        return sentences(*questions, _WERE_THEY_PICKED, _WERE_THEY_FOLLOWED, "If not:")
+
+    def _after_change(self, change: Change) -> Advice:
+        found = (
+            f"The risks are not off alike in all periods: observed/expected is {change.ratio:.2f} "
+            f"{change.when}, and {change.other_ratio:.2f} in the others. No single correction "
+            "suits both. Find out what changed: the patients, a measurement, or how outcomes are "
+            "recorded."
+        )
+        pending = (
+            _DROP_THE_PERIOD if change.is_current and change.ratio < change.other_ratio else ""
+        )
+        rows = change.when if change.is_current else "since then"
+        return Advice(
+            sentences(
+                found,
+                pending,
+                f"Otherwise, evaluate the rows {rows} by themselves."
+                if pending
+                else f"Then evaluate the rows {rows} by themselves.",
             )
-        return _WERE_THEY_PICKED
+        )
 
     def _ask_the_maker(self) -> Advice:
         intercept, slope = self._fit.correction
@@ -165,7 +201,8 @@ class Adviser:
         return Advice(text, command)
 
     def _what_would_remain(self) -> str:
-        would_remain = "subgroup_miscalibrated" in self._codes or self._fit.is_bent
+        of_groups = {"subgroup_miscalibrated", "subgroup_poor_ranking"}
+        would_remain = self._codes & of_groups or self._fit.is_bent
         return f"That will not mend all that was found, so {_TRAIN}" if would_remain else ""
 
     def _command(self, predictor: Predictor, name: str, options: Options) -> str:

@@ -143,26 +143,33 @@ def _judge(source: Source) -> dict[str, Any]:
     asked, unasked = [], []
     for name in by:
         column, _ = split_period(name)
-        asked += groups.asked_groups(name, cohort.extras[column], sample)
+        asked += groups.asked_groups(name, cohort.extras[column], sample, _levels(source, column))
     if source.predictor:
         unasked = groups.unasked_groups(source.predictor.task, cohort.X, sample, asked)
-    study = Study(sample, source.threshold, asked, unasked, source)
-
     threshold = _default_threshold(sample) if source.threshold is None else source.threshold
+    study = Study(sample, threshold, asked, unasked, source)
+
     result: dict[str, Any] = {}
     if cohort.follow_up:
         result["follow_up"] = cohort.follow_up.counts(cohort.y)
-    result |= conclude(study.findings())
+    result |= conclude(study.findings(), result.get("follow_up"), len(sample))
     result |= assess(sample, threshold, sentences(*_method(sample), source.caveat))
     result["threshold_is_default"] = source.threshold is None
     result["checked_groups"] = groups.describe_unasked(unasked, sample)
     if by:
         result["subgroups"] = groups.describe_asked(asked, sample, threshold)
-    result["advice"], result["next_command"] = advise(source, study.fit, result)
+    result["advice"], result["next_command"] = advise(source, study, result)
     result |= _describe(source)
     if comparison := _compare(source, threshold):
         result["against"] = comparison
     return result
+
+
+def _levels(source: Source, column: str) -> tuple[str, ...]:
+    """Those of the model's category that this column holds, if it holds one."""
+    task = source.predictor.task if source.predictor else None
+    match = task.name_table.find(column) if task else None
+    return task.features[match.feature].levels if task and match else ()
 
 
 def _describe(source: Source) -> dict[str, Any]:

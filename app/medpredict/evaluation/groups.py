@@ -1,6 +1,7 @@
 """Who was studied: the groups, asked for or not, and the table of patients."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, NotRequired
@@ -34,6 +35,7 @@ NOT_RECORDED = "(not recorded)"
 
 _MOST_CODES = 8  # a column with more distinct numbers than this is split at its quartiles
 _MOST_GROUPS = 50
+_NUMBER = re.compile(r"(?:^-)?\d+(?:\.\d+)?")
 
 
 class Group(NamedTuple):
@@ -57,6 +59,7 @@ class GroupCounts(TypedDict):
 
 
 class Subgroup(GroupCounts):
+    share_positive: float  # the share of its rows that are flagged
     figures: Scorecard
 
 
@@ -64,13 +67,18 @@ class CheckedGroup(GroupCounts):
     observed_expected: Figure
 
 
-def asked_groups(column: str, cells: Cells, sample: Sample) -> list[Group]:
-    """One for each value of a column, or for each quartile of a number, or for each period."""
+def asked_groups(
+    column: str, cells: Cells, sample: Sample, levels: Sequence[str] = ()
+) -> list[Group]:
+    """One for each value of a column, or for each quartile of a number, or for each period.
+
+    If the column is a category of the task, its `levels` give the order.
+    """
     header, period = split_period(column)
     if period:
         names, codes = _by_value(as_periods(header, cells.tolist(), period))
         return [Group(column, *each) for each in split(sample, names, codes).items()]
-    names, codes = _by_quartile(cells.tolist(), sample.patient) or _by_value(cells.tolist())
+    names, codes = _by_quartile(cells.tolist(), sample.patient) or _by_value(cells.tolist(), levels)
     sizes = np.bincount(codes)
     is_an_id = len(names) > _MOST_CODES and sizes.max() < FEWEST_PATIENTS
     if is_an_id or np.count_nonzero(sizes >= FEWEST_PATIENTS) > _MOST_GROUPS:
@@ -133,7 +141,11 @@ def split(sample: Sample, names: Sequence[str], codes: Ints) -> dict[str, Ints]:
 
 def describe_asked(groups: Sequence[Group], sample: Sample, threshold: float) -> list[Subgroup]:
     return [
-        {**counts, "figures": figures_of([part], threshold)}
+        {
+            **counts,
+            "share_positive": round(part.at_entry.average(part.risk >= threshold), 4),
+            "figures": figures_of([part], threshold),
+        }
         for counts, part in _counted(groups, sample)
     ]
 
@@ -181,16 +193,33 @@ def _by_quartile(cells: list[str], patients: Ints) -> tuple[list[str], Ints] | N
     return names, np.where(known, np.searchsorted(edges, values), len(names) - 1)
 
 
-def _by_value(cells: list[str]) -> tuple[list[str], Ints]:
+def _by_value(cells: list[str], levels: Sequence[str] = ()) -> tuple[list[str], Ints]:
     """Values that differ only in case are one group, under their first spelling."""
     spellings: dict[str, str] = {}
     name_of = {}
     for cell in dict.fromkeys(cells):
         spelling = spellings.setdefault(cell.strip().casefold(), cell.strip())
         name_of[cell] = NOT_RECORDED if is_missing(cell) else spelling
-    names = sorted(set(name_of.values()), key=lambda name: (name == NOT_RECORDED, name))
+    place = {level.casefold(): at for at, level in enumerate(levels)}
+    names = _in_natural_order(set(name_of.values()))
+    names.sort(key=lambda name: (name == NOT_RECORDED, place.get(name.casefold(), len(place))))
     code_of = {name: code for code, name in enumerate(names)}
     return names, np.array([code_of[name_of[cell]] for cell in cells], np.intp)
+
+
+def _in_natural_order(names: set[str]) -> list[str]:
+    """By their numbers, as in `under 40`, `40-69`, `70+`. If a word recurs, by the word first."""
+    stems = {name: _NUMBER.split(name)[0].casefold() for name in names}
+    words = [stem for stem in stems.values() if any(map(str.isalpha, stem))]
+    a_word_recurs = len(set(words)) < len(words)
+
+    def key(name: str) -> tuple[str, list[float], bool, str]:
+        stem, numbers = stems[name], list(map(float, _NUMBER.findall(name)))
+        is_word = not numbers or (a_word_recurs and stem in words)
+        # Of `<40`, `40` and `>40`, which have the same number, the first is the lowest.
+        return stem if is_word else "", numbers, not stem or stem[0] in ">≥", name
+
+    return sorted(names, key=key)
 
 
 class Characteristic(TypedDict):
@@ -248,8 +277,10 @@ def _count(rows: int, of: int) -> str:
 
 
 def _quartiles(values: Floats) -> str:
-    """Rounded to two digits of their spread, so that none is one patient's exact value."""
+    """Rounded to three digits, or to two of their spread if they lie closer than those show."""
     quartiles = np.quantile(values, [0.5, 0.25, 0.75])
     spread = quartiles[2] - quartiles[1] or values.std() or 1
-    median, low, high = quartiles.round(1 - math.floor(math.log10(spread))).tolist()
+    sizes = np.minimum(np.abs(quartiles) / 10, spread).clip(spread / 1000)
+    decimals = 1 - np.floor(np.log10(sizes)).astype(int)
+    median, low, high = map(round, quartiles.tolist(), decimals.tolist())
     return f"{median:.12g} ({low:.12g} to {high:.12g})"

@@ -36,7 +36,9 @@ _METHODS = (
     "prevalence, they come from each figure's influence values, summed by patient. The intercept "
     "is fitted with the slope held at 1. The calibration curve is a logistic regression on a "
     "restricted cubic spline of the log-odds, or on a line with under 30 cases. With censored "
-    "follow-up, rows are weighted by the inverse of the Kaplan-Meier chance of staying.",
+    "follow-up, rows are weighted by the inverse of the Kaplan-Meier chance of staying. The "
+    "slope and the net benefit then use those weights too, so they are not the Cox slope and the "
+    "Kaplan-Meier net benefit that many papers report.",
 )
 _METHODS_FOR_POINTS = (
     "Intervals are Wilson's for proportions and DeLong's for the AUC. With repeat visits or a "
@@ -95,16 +97,21 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     if not in_points:
         yield from _groups(result)
     elif result.get("subgroups"):
-        yield "<h2>Subgroups</h2>" + _table(wording.subgroups_table(result["subgroups"]))
+        yield "<h2>Subgroups</h2>" + _weights(result)
+        yield _table(wording.subgroups_table(result["subgroups"]))
     if "against" in result:
         yield f"<h2>Against another {'score' if 'column' in result['against'] else 'model'}</h2>"
         yield _paragraph(wording.comparison_note(result["against"]))
         yield _table(wording.comparison_table(result["against"]))
     yield from _participants(result, card)
     yield "<h2>Decisions at the threshold</h2>" + _table(wording.confusion_table(result))
-    yield "<h2>Other thresholds</h2>" + _table(wording.thresholds_table(result))
+    yield "<h2>Other thresholds</h2>" + _weights(result) + _table(wording.thresholds_table(result))
     if result.get("calibration"):
-        yield "<h2>Calibration by band of risk</h2>" + _table(wording.calibration_table(result))
+        yield (
+            "<h2>Calibration by band of risk</h2>"
+            + _weights(result)
+            + _table(wording.calibration_table(result))
+        )
     if card:
         yield f"<h2>The model</h2>{_about(card)}"
     if card and card.get("odds_ratios"):
@@ -144,12 +151,12 @@ def _groups(result: Evaluation) -> Iterator[str]:
     asked, checked = result.get("subgroups", []), result["checked_groups"]
     if not (asked or checked):
         return
-    yield "<h2>Subgroups</h2>"
+    yield "<h2>Subgroups</h2>" + _weights(result)
     if len(checked) > _MOST_GROUPS:
         note = f"Of the {len(checked):,} groups that were checked, these are the most surely off."
         yield _paragraph(note)
         checked = sorted(checked, key=_sure_distance, reverse=True)[:_MOST_GROUPS]
-    ratios = [("All patients", result["figures"]["observed_expected"])]
+    ratios = [(f"All {wording.unit_of(result)}", result["figures"]["observed_expected"])]
     ratios += [(wording.group_title(g), g["figures"]["observed_expected"]) for g in asked]
     ratios += [(wording.group_title(g), g["observed_expected"]) for g in checked]
     caption = (
@@ -229,6 +236,10 @@ def _about(card: Card) -> str:
         )
     items = (f"<dt>{escape(name)}</dt><dd>{escape(text)}</dd>" for name, text in facts.items())
     return f"<dl>{''.join(items)}</dl>"
+
+
+def _weights(result: Evaluation) -> str:
+    return _paragraph(note) if (note := wording.weights_note(result)) else ""
 
 
 def _paragraph(text: str) -> str:

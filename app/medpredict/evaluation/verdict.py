@@ -12,15 +12,18 @@ the finding is `imprecise`.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.cohort import doubts
-from medpredict.errors import listed, percent, sentences
+from medpredict.cohort.follow_up import FollowUpCounts
+from medpredict.errors import listed, mention, percent, quoted, sentences
 from medpredict.evaluation.advice import Advice, Adviser
 from medpredict.evaluation.groups import Group
+from medpredict.evaluation.periods import Change, find_change
 from medpredict.evaluation.sources import Source
 from medpredict.ml.arrays import Ints
 from medpredict.stats import figures
@@ -33,6 +36,7 @@ from medpredict.stats.evidence import (
     GoodnessOfFit,
     gap,
     is_shown_within,
+    is_surely_under_half,
     patients_to_fit,
     patients_to_settle,
     sure_among,
@@ -49,6 +53,7 @@ _DOES_NOT_FIT = "The model does not fit these patients"
 _CANNOT_TELL = "These rows cannot show whether the model fits"
 _FITS = "The model fits these patients"
 _GROUP_FALSE_ALARMS = 0.015
+_MISSED_FALSE_ALARMS = 0.05  # in both directions, of which only one is a finding
 _MOST_NAMED = 3  # groups or features in one finding
 
 
@@ -86,12 +91,11 @@ class Study:
     def __init__(
         self,
         sample: Sample,
-        threshold: float | None,
+        threshold: float,
         asked: Sequence[Group] = (),
         unasked: Sequence[Group] = (),
         source: Source | None = None,
     ) -> None:
-        """With no `threshold`, nobody has said that they act on one, so no harm is looked for."""
         self.sample, self.threshold, self.source = sample, threshold, source
         self.asked, self.groups = asked, [*asked, *unasked]
         self.fit = GoodnessOfFit(sample)
@@ -119,16 +123,48 @@ class Study:
 
     @property
     def shows_a_fault(self) -> bool:
-        return self.shows(poor_ranking, miscalibrated, subgroup_miscalibrated, no_net_benefit)
+        of_groups = subgroup_poor_ranking, subgroup_miscalibrated
+        return self.shows(poor_ranking, miscalibrated, *of_groups, no_net_benefit)
 
     @property
     def outcomes_as_sampled(self) -> Ints | None:
         """All the rows' outcomes, unless it is known how the rows were sampled."""
         if not self.has_probabilities or self.sample.quotas or self.sample.censoring:
             return None
+        if self.change:  # Sampling by outcome would move every period alike.
+            return None
         if self.source and self.source.predictor:  # Rows at a diagnostic level were sampled too.
             return self.source.all_rows.y
         return self.sample.outcome
+
+    @cached_property
+    def change(self) -> Change | None:
+        """The periods of `--by` that are off unlike the others, if there are any."""
+        return find_change(self.fit, self.asked) if self.has_probabilities else None
+
+    @cached_property
+    def groups_missed(self) -> list[tuple[Group, str]]:
+        """Each group that was asked for whose sensitivity is surely under half that of the rest."""
+        sample, found = self.sample, []
+        sure = sure_among(len(self.asked), _MISSED_FALSE_ALARMS)
+        for group in [] if self.is_reversed else self.asked:
+            part = sample.where(group.rows)
+            rest = sample.where(np.delete(np.arange(len(sample)), group.rows))
+            if not all(each.is_case.any() and each.can_be_judged for each in (part, rest)):
+                continue
+            own, others = (
+                figures.proportion(each, each.risk >= self.threshold, each.is_case)
+                for each in (part, rest)
+            )
+            if is_surely_under_half(own, others, sure):
+                weighted = " (weighted)" if sample.censoring else ""
+                message = (
+                    f"Where {group.column} is {group.name}, it flags {percent(own.value)}"
+                    f"{weighted} of the {int(part.outcome.sum()):,} cases, against "
+                    f"{percent(others.value)} of the other {int(rest.outcome.sum()):,}."
+                )
+                found.append((own.value, group, message))
+        return [(group, message) for _, group, message in sorted(found, key=itemgetter(0))]
 
     @cached_property
     def group_significance(self) -> float:
@@ -151,7 +187,7 @@ class Study:
                 had = "had" if part.can_be_judged else "have already had"
                 message = (
                     f"Where {column} is {name}, it predicts {percent(own.expected)}, and "
-                    f"{percent(own.observed)} of {part.patients:,} patients {had} the outcome."
+                    f"{part.describe_share(own.observed)} {had} the outcome."
                 )
                 found.append((abs(own.z), message))
         return sorted(found, reverse=True)
@@ -207,20 +243,38 @@ def miscalibrated(study: Study) -> Iterator[str]:
     # What the mean and the slope explain is left to their own tolerances.
     ranges = sorted(fit.ranges_off(study.sample), key=lambda each: -abs(each.z))
     if ranges and fit.is_bent:
+        weighted = " (weighted)" if study.sample.quotas or study.sample.censoring else ""
         too_low = [each for each in ranges if each.z > 0]
         too_high = [each for each in ranges if each.z < 0]
         for observed, expected, _ in too_low[:1] + too_high[:1]:
             yield f"Where it predicts about {percent(expected)},"
-            yield f"{percent(observed)} had the outcome."
+            yield f"{percent(observed)}{weighted} of the rows had the outcome."
+
+
+@finding(
+    "does_not_fit",
+    f"{_DOES_NOT_FIT}: it misses the cases of a group, and can hardly tell them apart.",
+    "Do not use the model for that group: neither recalibration nor another threshold can mend "
+    "its ranking there. Check that the group's measurements and outcomes are recorded as the "
+    "others' are. If they are, the group needs another model.",
+)
+def subgroup_poor_ranking(study: Study) -> Iterator[str]:
+    found = []
+    for (column, name, rows), _ in study.groups_missed:
+        part = study.sample.where(rows)
+        if part.has_both_classes and (auc := figures.cautious_auc(part)).high < LEAST_AUC:
+            found.append(
+                f"Where {column} is {name}, the AUC is {auc.value:.2f}, and surely below "
+                f"{LEAST_AUC}, where chance gives 0.5."
+            )
+    yield from _first_few(found, "groups rank so poorly")
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: it is wrong for a group.", Adviser.correct_risks)
 def subgroup_miscalibrated(study: Study) -> Iterator[str]:
     if study.has_probabilities:
         off = [message for z, message in study.groups_off if z > study.group_significance]
-        yield from off[:_MOST_NAMED]
-        if len(off) > _MOST_NAMED:
-            yield f"In all, {len(off)} groups are off."
+        yield from _first_few(off, "groups are off")
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: its diagnostic rule fails.", Adviser.correct_risks)
@@ -238,7 +292,8 @@ def no_net_benefit(study: Study) -> Iterator[str]:
     And sparing the others does harm if theirs is above it.
     """
     sample, threshold = study.sample, study.threshold
-    if not study.has_probabilities or threshold is None or not 0 < threshold < 1:
+    is_default = study.source and study.source.threshold is None  # Nobody acts on that one.
+    if not study.has_probabilities or is_default or not 0 < threshold < 1:
         return
     flagged = sample.risk >= threshold
     at_threshold = sample.with_risk(np.full(len(sample), threshold))
@@ -339,6 +394,18 @@ def few_events(study: Study) -> Iterator[str]:
         )
 
 
+@finding(
+    "fits",
+    f"{_FITS} as a whole, but at this threshold it misses far more of one group's cases.",
+    "A group with a lower risk is flagged less often even by a model that is right. Decide whether "
+    "missing its cases is acceptable, and evaluate again with a lower "
+    + mention("threshold")
+    + " to see what finding them would cost.",
+)
+def subgroup_low_sensitivity(study: Study) -> Iterator[str]:
+    yield from _first_few([text for _, text in study.groups_missed], "groups are missed so")
+
+
 @finding("fits", f"{_FITS} as a whole, but may be wrong for a group.")
 def subgroup_doubtful(study: Study) -> Iterator[str]:
     if study.has_probabilities and not study.shows_a_fault and study.groups_off:
@@ -362,17 +429,21 @@ def slightly_miscalibrated(study: Study) -> Iterator[str]:
 @finding("fits", f"{_FITS}, although they differ from those that it was made for.")
 def shifted(study: Study) -> Iterator[str]:
     if study.source and (shifts := study.source.keys.get("shifted")):
-        yield from (shift["message"] for shift in shifts[:_MOST_NAMED])
-        if len(shifts) > _MOST_NAMED:
-            yield f"In all, {len(shifts)} features have shifted."
+        yield from _first_few([shift["message"] for shift in shifts], "features have shifted")
+
+
+def _first_few(messages: list[str], what: str) -> Iterator[str]:
+    yield from messages[:_MOST_NAMED]
+    if len(messages) > _MOST_NAMED:
+        yield f"In all, {len(messages)} {what}."
 
 
 def _describe_mean(fit: GoodnessOfFit) -> str:
     observed, expected, z = fit.mean
     return (
         f"The model {'understates' if z > 0 else 'overstates'} the risk: it predicts "
-        f"{percent(expected)} on average, and {percent(observed)} had the outcome "
-        f"(observed/expected {fit.ratio})."
+        f"{percent(expected)} on average, and {fit.sample.describe_share(observed)} had the "
+        f"outcome (observed/expected {fit.ratio})."
     )
 
 
@@ -398,7 +469,9 @@ class Finding(TypedDict):
     message: str
 
 
-def conclude(found: Mapping[str, str]) -> dict[str, Any]:
+def conclude(
+    found: Mapping[str, str], follow_up: FollowUpCounts | None = None, rows: int = 0
+) -> dict[str, Any]:
     """The `conclusion`, the `verdict` and the `findings` that are shown, the gravest first."""
     rules = [rule for code, rule in _RULE_OF.items() if code in found]
     if "rows_excluded" in found:  # The rows that are left may make a good model look bad.
@@ -415,12 +488,20 @@ def conclude(found: Mapping[str, str]) -> dict[str, Any]:
         verdict = f"{_DOES_NOT_FIT}, unless the rows were picked by their outcome."
     if conclusion == "does_not_fit" and "horizon_unclear" in found:
         verdict = f"{_DOES_NOT_FIT}, unless its risk is for another length of time."
+    if follow_up:
+        verdict += (
+            f" The outcome is the event by {follow_up['horizon']:g} in "
+            f"{quoted(follow_up['time_column'])}, and {percent(follow_up['censored_rows'] / rows)} "
+            "of the rows were censored before then."
+        )
     findings = [{"code": code, "message": found[code]} for code in codes]
     return {"conclusion": conclusion, "verdict": verdict, "findings": findings}
 
 
-def advise(source: Source, fit: GoodnessOfFit, result: Mapping[str, Any]) -> Advice:
+def advise(source: Source, study: Study, result: Mapping[str, Any]) -> Advice:
     """That of the gravest finding."""
     codes = {each["code"] for each in result["findings"]}
     advice = next((rule.advice for rule in RULES if rule.code in codes), "")
-    return Advice(advice) if isinstance(advice, str) else advice(Adviser(source, fit, result))
+    if isinstance(advice, str):
+        return Advice(advice)
+    return advice(Adviser(source, study.fit, study.change, result))

@@ -26,12 +26,13 @@ FIGURES = {
     "log_loss": ("Log loss", "A penalty that is heavy for confident mistakes. Lower is better."),
     "sensitivity": ("Sensitivity", "The share of cases that are flagged."),
     "specificity": ("Specificity", "The share of non-cases that are not flagged."),
-    "ppv": ("PPV", "The share of flagged patients who are cases."),
-    "npv": ("NPV", "The share of unflagged patients who are not cases."),
-    "net_benefit": ("Net benefit", "Cases found per patient, less the weighted false alarms."),
+    "ppv": ("PPV", "The share of flagged rows that are cases."),
+    "npv": ("NPV", "The share of unflagged rows that are not cases."),
+    "net_benefit": ("Net benefit", "Cases found per row, less the weighted false alarms."),
     "accuracy": ("Accuracy", "The share of decisions that are right."),
     "accuracy_at_half": ("Accuracy at 0.5", "The same, if the threshold were 0.5."),
 }
+_OF_DECISIONS = "sensitivity", "specificity", "ppv", "npv", "net_benefit", "accuracy"
 
 
 def number(value: float | None, decimals: int = 3) -> str:
@@ -60,9 +61,11 @@ def with_interval(figure: Figure, decimals: int = 2) -> str:
 
 
 def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
+    """The old risks were not meant for the new threshold, so their decisions are not shown."""
     rows = [["", "Before (95% interval)", "After (95% interval)"]]
     for name, (title, _) in FIGURES.items():
-        rows.append([title, *(with_interval(by_name(each)[name], 3) for each in (before, after))])
+        old, new = (with_interval(by_name(each)[name], 3) for each in (before, after))
+        rows.append([title, "" if name in _OF_DECISIONS else old, new])
     return rows
 
 
@@ -81,15 +84,51 @@ def flow_table(result: Evaluation) -> Grid:
 
 
 def characteristics_table(result: Evaluation) -> Grid:
-    rows = [["Median (quartiles), or rows", "These patients", f"In {result['reference']}"]]
+    of_first = " of first visits" if unit_of(result) == "rows" else ""
+    rows = [
+        [
+            f"Rounded median (quartiles){of_first}, or count",
+            f"These {unit_of(result)}",
+            f"In {result['reference']}",
+        ]
+    ]
     rows += [[c["title"], c["cohort"], c["reference"]] for c in result["characteristics"]]
     return rows if result["reference"] else [row[:2] for row in rows]
+
+
+def unit_of(result: Evaluation) -> str:
+    """Rows are called patients only if they are."""
+    return "patients" if result["patients"] == result["rows"] else "rows"
+
+
+def weighting_of(result: Evaluation) -> str:
+    """What the rates and figures are weighted for, if they are."""
+    if result["prevalence"] is not None:
+        return f"weighted to a prevalence of {100 * result['prevalence']:g}%"
+    is_censored = "follow_up" in result and result["follow_up"]["censored_rows"]
+    return "weighted for censoring" if is_censored else ""
+
+
+def weights_note(result: Evaluation) -> str:
+    """The caption of a table that has both counts and figures."""
+    if not (weighting := weighting_of(result)):
+        return ""
+    flagged = (
+        "" if result["prevalence"] else " The share that is flagged is of all rows, unweighted."
+    )
+    return f"The counts are of rows as they are. The rates and figures are {weighting}.{flagged}"
+
+
+def _counted_rows(result: Evaluation) -> str:
+    if not weighting_of(result):
+        return unit_of(result).capitalize()
+    return "Rows, unweighted" if result["prevalence"] else "Uncensored rows, unweighted"
 
 
 def confusion_table(result: Evaluation) -> Grid:
     counts, (healthy, ill) = result["confusion_matrix"], result["labels"]
     return [
-        ["", f"Predicted {healthy}", f"Predicted {ill}"],
+        [_counted_rows(result), f"Predicted {healthy}", f"Predicted {ill}"],
         [f"Labelled {healthy}", f"{counts['true_negative']:,}", f"{counts['false_positive']:,}"],
         [f"Labelled {ill}", f"{counts['false_negative']:,}", f"{counts['true_positive']:,}"],
     ]
@@ -118,12 +157,16 @@ def group_title(group: GroupCounts) -> str:
 
 
 def subgroups_table(subgroups: list[Subgroup]) -> Grid:
-    wanted = "auc", "observed_expected", "sensitivity", "specificity"
+    wanted = "auc", "observed_expected", "sensitivity", "specificity", "ppv"
     names = [name for name in wanted if name in subgroups[0]["figures"]]
-    rows = [["", "Rows", "Cases", *(FIGURES[name][0] for name in names)]]
+    rows = [["", "Rows", "Cases", "Flagged", *(FIGURES[name][0] for name in names)]]
     for group in subgroups:
         figures = [with_interval(by_name(group["figures"])[name]) for name in names]
-        counts = f"{group['rows']:,}", f"{group['positive_rows']:,}"
+        counts = (
+            f"{group['rows']:,}",
+            f"{group['positive_rows']:,}",
+            percent(group["share_positive"]),
+        )
         rows.append([group_title(group), *counts, *figures])
     return rows
 
@@ -213,14 +256,21 @@ def usefulness_note(result: Evaluation) -> str:
     """What acting on the model would do, beside treating everyone."""
     threshold, rate = result["threshold"], result["observed_rate"]
     [row] = [row for row in result["thresholds"] if row["threshold"] == threshold]
+    rows, cases = (
+        f"the {result['rows']:,} {unit_of(result)}",
+        f"the {result['positive_rows']:,} cases",
+    )
+    if weighting := weighting_of(result):
+        rows = f"the {unit_of(result)}" if result["prevalence"] else rows
+        cases = f"the cases ({'both' if result['prevalence'] else 'these'} {weighting})"
     note = (
-        f"At the threshold of {threshold:g}, it flags {percent(row['share_positive'])} of the "
-        f"patients and {percent(row['sensitivity'] or 0)} of the cases."
+        f"At the threshold of {threshold:g}, it flags {percent(row['share_positive'])} of "
+        f"{rows} and {percent(row['sensitivity'] or 0)} of {cases}."
     )
     if result["threshold_is_default"]:
         default = "the observed rate, and no harm is concluded from it"
         if in_points(result):
-            default = "the score that flags about as many patients as had the outcome"
+            default = "the score that flags about as many rows as had the outcome"
         note = f"No threshold was given, so the default is {default}. {note}"
     if row.get("net_benefit") is None:
         return note
@@ -234,7 +284,8 @@ def usefulness_note(result: Evaluation) -> str:
 def rows_note(result: Evaluation) -> str:
     """What was measured, and what was not."""
     ill, apart = result["labels"][1], result["diagnostic"]
-    rates = f"The observed rate is {percent(result['observed_rate'])}"
+    weighted = f", {weighting}," if (weighting := weighting_of(result)) else ""
+    rates = f"The observed rate{weighted} is {percent(result['observed_rate'])}"
     if not in_points(result):
         rates += f", and the mean predicted risk {percent(result['mean_probability'])}"
     sentences = [result["method"], f"{result['positive_rows']:,} rows are labelled {ill}. {rates}."]

@@ -66,10 +66,15 @@ def prediction_lines(
         yield _encode_line(line)
 
 
-def refusal_line(origin: Fields, model: str, status: int, reasons: Iterable[str]) -> bytes:
-    """`reasons` are the codes of the problems. Their messages could quote the request."""
-    fields = {"model": model, "status": status, "reasons": sorted(set(reasons))}
-    return _encode_line({"time": _now(), **origin, **fields})
+def refusal_lines(
+    origin: Fields, status: int, reasons: Iterable[str], patients: Iterable[Fields]
+) -> bytes:
+    """One for each patient, or else one for the request.
+
+    `reasons` are the codes of the problems. Their messages could quote the request.
+    """
+    shared = {"time": _now(), **origin, "status": status, "reasons": sorted(set(reasons))}
+    return b"".join(_encode_line({**shared, **each}) for each in patients) or _encode_line(shared)
 
 
 def _now() -> str:
@@ -92,6 +97,11 @@ class _Entry:
 class Appender:
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self._timeout = path, timeout
+        if path.exists() and not path.is_file():
+            raise MedpredictError(
+                f"The audit log {path} must be an ordinary file. A pipe or a device cannot take "
+                "back the lines of a reply that was not sent. Have your collector follow a file."
+            )
         try:
             LogFile(path).close()
         except OSError as error:
@@ -195,7 +205,7 @@ class Appender:
                     file.write(piece)
                     self._progress_at = monotonic()
                 with self._changed:
-                    if not (file.is_regular and any(entry.outcome for entry in entries)):
+                    if not any(entry.outcome for entry in entries):
                         self._settle(entries, "written")
                         return
                 file.undo()  # One was withdrawn meanwhile, so write the others again.
@@ -230,7 +240,6 @@ class LogFile:
         self._path = path
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, _PRIVATE_MODE)
         self._opened = os.fstat(self._descriptor)
-        self.is_regular = stat.S_ISREG(self._opened.st_mode)  # and not, say, a pipe
         self._start = 0  # the size of the file when it was last locked
         self._end = 0  # its size after our last write
         self._is_synced = True
@@ -238,7 +247,7 @@ class LogFile:
     def close(self) -> None:
         """Wait until the lines are on the disk."""
         try:
-            if self.is_regular and not self._is_synced:
+            if not self._is_synced:
                 os.fsync(self._descriptor)
         finally:
             os.close(self._descriptor)
@@ -256,8 +265,7 @@ class LogFile:
 
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
         try:
-            if self.is_regular:
-                self._prepare()
+            self._prepare()
             try:
                 yield
             except OSError:
@@ -274,10 +282,9 @@ class LogFile:
         self._end += len(text)
 
     def undo(self) -> None:
-        """Remove what was written under this lock. A pipe cannot take anything back."""
-        if self.is_regular:
-            os.ftruncate(self._descriptor, self._start)
-            self._end = self._start
+        """Remove what was written under this lock."""
+        os.ftruncate(self._descriptor, self._start)
+        self._end = self._start
 
     def _prepare(self) -> None:
         now = os.fstat(self._descriptor)

@@ -178,10 +178,8 @@ class GoodnessOfFit:
     @cached_property
     def correction(self) -> tuple[float, float]:
         """The intercept that puts the mean risk right, and the slope if that is surely off."""
-        if self.slope_is_off:
-            intercept, slope = regression.line(self.sample)
-            return intercept.value, slope.value
-        return float(np.nan_to_num(regression.intercept(self.sample).value)), 1
+        intercept, slope = regression.update(self.sample, self.slope_is_off)
+        return float(np.nan_to_num(intercept)), slope
 
     @cached_property
     def recalibrated(self) -> Sample:
@@ -225,6 +223,12 @@ def is_shown_within(figure: Interval, closest: float) -> bool:
     """Whether its interval lies within the tolerance, and its value within this factor of 1."""
     is_within = figure.low >= 1 / TOLERANCE and figure.high <= TOLERANCE
     return is_within and _factor(figure.value) <= closest
+
+
+def is_surely_under_half(share: Interval, other: Interval, sure: float) -> bool:
+    """For two independent shares, from their own intervals (Zou and Donner, 2008)."""
+    margin = math.hypot(share.high - share.value, (other.value - other.low) / 2)
+    return share.value + margin * sure / Z < other.value / 2
 
 
 def patients_to_fit(sample: Sample, ratio: Interval, slope: Interval) -> int:

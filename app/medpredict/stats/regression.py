@@ -53,6 +53,16 @@ def line(sample: Sample) -> tuple[Interval, Interval]:
     return (fit.interval(0), fit.interval(1)) if fit else (UNKNOWN, UNKNOWN)
 
 
+def update(sample: Sample, with_slope: bool) -> tuple[float, float]:
+    """The intercept and the slope that make the mean risk right, and the spread too if asked."""
+    if not with_slope:
+        return intercept(sample).value, 1
+    shift, slope = (each.value for each in line(sample))
+    if sample.censoring and slope > 0:  # The line has weighed only the patients who stayed.
+        shift = intercept(sample.with_risk(solvers.sigmoid(slope * sample.log_odds))).value
+    return shift, slope
+
+
 def smooth_curve(sample: Sample) -> SmoothCurve | None:
     """The observed risk against the predicted one, with its band, by a restricted cubic spline.
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from medpredict.errors import percent
 from medpredict.ml.arrays import Bools, Floats, Ints, stop_if_cancelled
 from medpredict.ml.solvers import logit
 from medpredict.stats.censoring import Censoring
@@ -138,6 +139,12 @@ class Sample:
     def describe(self) -> str:
         repeats = f" of {self.patients:,} patients" if self.patients < len(self) else ""
         return f"{len(self):,} rows{repeats}"
+
+    def describe_share(self, share: float) -> str:
+        """A share of these rows, with what it is a share of."""
+        whole = self.describe() if self.patients < len(self) else f"{len(self):,} patients"
+        weighted = " (weighted)" if self.quotas or self.censoring else ""
+        return f"{percent(share)}{weighted} of {whole}"
 
     def count_patients(self, rows: Bools | Ints | slice) -> int:
         patient = self.patient[rows]

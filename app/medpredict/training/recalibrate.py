@@ -71,6 +71,8 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
     held_out = sample.with_risk(_out_of_fold(method, sample, cohort.groups))
     how = f"{FOLDS}-fold cross-validation of the update on {sample.describe()}"
     performance = measure([held_out], threshold, f"{how}, with 95% intervals.{rule.caveat}")
+    # Each fold has its own update, so pooled risks would rank worse than the new model's do.
+    performance["figures"]["auc"] = auc(sample).as_figure()
 
     notes += guards.doubts(cohort, 1, performance)
     fit = GoodnessOfFit(sample)
@@ -132,10 +134,7 @@ def _out_of_fold(method: Method, sample: Sample, groups: Ints) -> Floats:
 def _fit_update(method: Method, sample: Sample) -> Calibration:
     if method == "none":
         return UNCHANGED
-    if method == "intercept":
-        update = Calibration(regression.intercept(sample).value)
-    else:
-        update = Calibration(*(each.value for each in regression.line(sample)))
+    update = Calibration(*map(float, regression.update(sample, method == "slope")))
     if not (np.isfinite(update).all() and update.slope > 0):
         raise InputError(
             f"These rows are too few, or too unlike the model's risks, to fit its {method} to."

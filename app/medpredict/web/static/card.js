@@ -55,7 +55,7 @@ function describe(model) {
     steps.length > 0 && details("The equation", el("pre", {}, steps.join("\n"))),
     odds_ratios?.length > 0 && details("Odds ratios", oddsRatios(card)),
     details("Ranges and settings", [
-      ranges(features, card.origin ? "In the reference rows" : "Seen in training"),
+      ranges(features, `${card.origin ? "In the reference rows" : "Seen in training"}, rounded outwards`),
       data && el("p", { class: "hint" }, `Settings: ${settings(algorithm)}.`, data.sha256 && ` Data SHA-256: ${data.sha256}.`),
     ]),
   ];
