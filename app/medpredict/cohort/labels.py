@@ -18,7 +18,9 @@ from medpredict.task.definition import Outcome
 from medpredict.task.names import normalise_name
 
 UNLABELLED = -1
-_MOST_SLIPS = 0.02  # the share of the labels that may mean neither class without a question
+# The shares of the labels that may mean neither class without a question. Their rows are bad rows.
+_MOST_SLIPS = 0.02  # where a class is known only by being the other value
+_MOST_STRAYS = 0.1  # where both classes are known by name
 # These mean "missing", except in a column of labels that would otherwise have only one class.
 DENIALS = ("-", "none")
 
@@ -212,11 +214,12 @@ def _meanings(
         known = {key: int(key) for key in ("0", "1") if key in counts} | known
     known |= chosen
     others = [key for key in [*given, *DENIALS] if key in counts and key not in known]
+    tolerated = _MOST_STRAYS
     if chosen and others and len(set(known.values())) == 1:  # One other value is the other class.
-        known[others[0]] = 0 if stated[1] else 1
+        known[others[0]], tolerated = 0 if stated[1] else 1, _MOST_SLIPS
     unknown = sum(counts[key] for key in given if key not in known)
     if len(set(known.values())) == 2:
-        if unknown <= max(_MOST_SLIPS * sum(counts[key] for key in given), 1):
+        if unknown <= max(tolerated * sum(counts[key] for key in given), 1):
             return known
         raise _unassigned(task, f"The column {column} holds {seen}.", common)
     if known and not others:

@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 def find_change(fit: GoodnessOfFit, asked: Sequence[Group]) -> Change | None:
     for column, groups in groupby(asked, attrgetter("column")):
-        periods = [group for group in groups if group.name[0].isdigit()]
+        periods = [group for group in groups if group.name[:1].isdigit()]
         periods = sorted(periods, key=attrgetter("name")) if split_period(column)[1] else []
         if len(periods) > 1 and (change := _change_in(fit, periods)):
             return change

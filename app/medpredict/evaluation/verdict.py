@@ -139,7 +139,7 @@ class Study:
 
     @cached_property
     def change(self) -> Change | None:
-        """The periods of `--by` that are off unlike the others, if there are any."""
+        """The periods that are off unlike the others, if there are any."""
         return find_change(self.fit, self.asked) if self.has_probabilities else None
 
     @cached_property

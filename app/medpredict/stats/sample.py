@@ -143,7 +143,7 @@ class Sample:
     def describe_share(self, share: float) -> str:
         """A share of these rows, with what it is a share of."""
         whole = self.describe() if self.patients < len(self) else f"{len(self):,} patients"
-        weighted = " (weighted)" if self.quotas or self.censoring else ""
+        weighted = " (weighted)" if self.quotas or (self.censoring and self.can_be_judged) else ""
         return f"{percent(share)}{weighted} of {whole}"
 
     def count_patients(self, rows: Bools | Ints | slice) -> int:
