@@ -105,7 +105,7 @@ def folder(frame, tmp_path_factory):
     rows = [list(frame), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
     (folder / "two.xlsx").write_bytes(as_workbook(first=rows[:300], second=rows))
     with (folder / "audit.log").open("w") as log:
-        for day, version, column in ((1, "one", "risk"), (2, "one", "other"), (3, "two", "other")):
+        for day, version, column in ((1, "one", "risk"), (2, "one", "other"), (1, "two", "other")):
             for id, risk in zip(frame.id, frame[column], strict=True):
                 line = {"time": f"2026-01-0{day}T00:00:00.000Z", "request_id": id, "id": id}
                 line |= {"model": "diabetes", "model_version": version}

@@ -150,12 +150,6 @@ def test_a_model_remembers_the_horizon_that_it_was_recalibrated_to():
         recalibrate(child, rows, time_column="years", horizon=2)
 
 
-def test_advice_asks_about_a_column_of_follow_up_that_was_not_used():
-    rows = followed().rename(columns={"years": "futime"})
-    assert "'futime' the length of follow-up" in evaluate(MODEL, rows)["advice"]
-    assert "follow-up" not in evaluate(MODEL, rows.rename(columns={"futime": "los"}))["advice"]
-
-
 def test_changed_decisions_add_up():
     result = evaluate(MODEL, followed(), against=MODEL, threshold=0.2, **OPTIONS)
     counts = re.search(

@@ -74,8 +74,8 @@ def test_the_tolerances(rows, truth, codes):
 
 def test_the_messages_give_the_figures_and_their_direction():
     assert found(exact(4000, scaled(1.16)))["miscalibrated"] == (
-        "The model understates the risk: it predicts 31.8% on average, and 37.0% had the outcome "
-        "(observed/expected 1.16, 95% interval 1.12 to 1.20)."
+        "The model understates the risk: it predicts 31.8% on average, and 37.0% of 4,000 "
+        "patients had the outcome (observed/expected 1.16, 95% interval 1.12 to 1.20)."
     )
     assert "overstates" in found(exact(4000, scaled(0.85)))["miscalibrated"]
     assert (
@@ -136,8 +136,8 @@ def test_a_bent_curve():
 
     high, low = expit(LOG_ODDS[[12, 8]])
     assert found(bent(1.3, 0.6))["miscalibrated"] == (
-        f"Where it predicts about {high:.1%}, {1.3 * high:.1%} had the outcome. "
-        f"Where it predicts about {low:.1%}, {0.6 * low:.1%} had the outcome."
+        f"Where it predicts about {high:.1%}, {1.3 * high:.1%} of the rows had the outcome. "
+        f"Where it predicts about {low:.1%}, {0.6 * low:.1%} of the rows had the outcome."
     )
     assert found(bent(1.2, 0.85)) == {}
     assert "miscalibrated" not in found(bent(1, 0.05, at=(12, 0)))  # It is under 3 points.
@@ -267,7 +267,7 @@ def test_a_group_whose_gap_is_tiny_beside_the_prevalence_is_no_fault(flip):
     y = np.concatenate([np.arange(40_000) < 400, np.arange(40_000) % 2])
     sample = Sample.of(1 - risk, 1 - y) if flip else Sample.of(risk, y)
     groups = [Group("ward", "a", np.arange(20_000))]
-    assert "subgroup_miscalibrated" not in found(sample, None, groups)
+    assert "subgroup_miscalibrated" not in found(sample, 0, groups)
 
 
 def test_groups_of_five_patients_are_the_smallest_that_are_kept():

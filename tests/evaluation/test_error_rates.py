@@ -22,7 +22,7 @@ def test_a_perfect_model_is_seldom_condemned(design):
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_perfect_model_fits_5000_patients(design):
-    assert Study(25_000 if design == "visits" else 5000, 0.3, design).judge(10)["fits"] >= 9
+    assert Study(25_000 if design == "visits" else 5000, 0.3, design).judge(40)["fits"] >= 37
 
 
 @pytest.mark.parametrize("fault", ["slope", "mean"])
@@ -33,6 +33,10 @@ def test_a_wrong_model_does_not_pass(fault):
 
 def test_a_group_that_is_off_is_found():
     assert Study(4000, 0.1, fault="group").judge(30)["subgroup_miscalibrated"] >= 27
+
+
+def test_a_group_that_the_model_is_blind_to_is_found():
+    assert Study(4000, 0.1, fault="blind").judge(30)["subgroup_poor_ranking"] >= 29
 
 
 @pytest.mark.parametrize(

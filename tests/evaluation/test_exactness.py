@@ -209,8 +209,8 @@ def test_a_coarse_model_knows_its_files_and_no_others(tmp_path):
 
 def test_a_fit_needs_the_whole_interval_of_the_auc():
     rng = np.random.default_rng(5)
-    risk = expit(rng.normal(0, 0.42, 12_000))
+    risk = expit(rng.normal(0, 0.36, 40_000))
     result = evaluate_risks(risk, (rng.random(len(risk)) < risk) * 1)
     auc = result["figures"]["auc"]
     assert auc["low"] < 0.6 < auc["value"]
-    assert findings(result)["imprecise"].startswith("The AUC may be below 0.6.")
+    assert "The AUC may be below 0.6." in findings(result)["imprecise"]

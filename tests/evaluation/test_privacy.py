@@ -103,7 +103,7 @@ def test_the_report_stands_alone():
     flagged = model.predict(used[list(TASK.names)]).probability >= model.threshold
     is_male = used.sex == "male"
     first = used.groupby("patient_id").marker.first()
-    low, median, high = first.quantile([0.25, 0.5, 0.75]).round(1)
+    low, median, high = first.quantile([0.25, 0.5, 0.75])
     for text in (
         result["date"],
         "the column 'died', with '1' for ill and '0' for well",
@@ -112,7 +112,7 @@ def test_the_report_stands_alone():
         "sex must be one of female, male.</th><td>10<",
         "Rows in the figures</th><td>990<",
         "Patients in the figures</th><td>495<",
-        f"Marker</th><td>{median:g} ({low:g} to {high:g})</td><td>about -1.",
+        f"Marker</th><td>{median:.3g} ({low:.3g} to {high:.3g})</td><td>about -1.",
         f"Sex: male</th><td>{is_male.sum()} ({is_male.mean():.0%})</td><td>",
         f"(not recorded)</th><td>{used.lactate.isna().sum()} (",
         f"it flags {flagged.mean():.1%} of",

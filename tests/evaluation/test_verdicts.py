@@ -144,7 +144,7 @@ def test_the_findings_give_the_real_numbers():
             f"{rows.outcome.mean():.1%} of {len(rows):,} patients"
         ) in said("wrong by sex")
     frame = CASES["too high"][0]
-    shares = f"{expit(frame.marker).mean():.1%} on average, and {frame.outcome.mean():.1%} had"
+    shares = f"{expit(frame.marker).mean():.1%} on average, and {frame.outcome.mean():.1%} of"
     assert f"overstates the risk: it predicts {shares}" in said("too high")
     assert "understates" in said("too low")
     assert "too extreme (calibration slope 0.6" in said("too extreme")
@@ -156,7 +156,7 @@ def test_the_findings_give_the_real_numbers():
     assert f"In {males:,}: sex must be one of female, male" in said("a new level")
     assert "of those labelled ill" in said("refused cases")
     assert "'T2DM'" in said("another spelling")
-    low, high = re.findall(r"predicts about ([\d.]+)%, ([\d.]+)% had", said("wavy"))
+    low, high = re.findall(r"predicts about ([\d.]+)%, ([\d.]+)% of the rows had", said("wavy"))
     assert float(low[1]) > 1.25 * float(low[0]) or float(low[0]) > 50
     assert float(high[1]) < float(high[0])
 
@@ -223,8 +223,10 @@ def test_risks_of_exactly_0_or_1_are_counted_apart():
 
 def test_several_spellings_of_each_label():
     frame = CASES["another spelling"][0]
-    for options in ({"positive_label": "T2DM", "negative_label": 0}, {"positive_label": ["T2DM"]}):
-        assert evaluate(MODEL, frame, **options)["outcome"]["positive"] == ["T2DM"]
+    coding = evaluate(MODEL, frame, positive_label="T2DM", negative_label=0)["outcome"]
+    assert coding["positive"] == ["T2DM"]
+    with pytest.raises(InputError, match="which mean well"):
+        evaluate(MODEL, frame, positive_label="T2DM")
     result = evaluate(MODEL, frame, positive_label=["T2DM", 1])
     assert result["figures"] == evaluate(MODEL, FIT)["figures"]
     assert result["outcome"] == {"column": "outcome", "positive": ["1", "T2DM"], "negative": ["0"]}

@@ -133,7 +133,8 @@ def test_a_batch_records_which_rows_were_answered(audited, path):
     assert audited.post(f"{ONE}/batch", json=batch).status_code == 422
     audited.post(f"{ONE}/batch?partial=true&threshold=0.6", json=batch)
     assert lines_of(path) == [
-        refusal(422, "wrong_shape"),
+        refusal(422, "wrong_shape", model_version=MODEL.version, id="a", row=1),
+        refusal(422, "wrong_shape", model_version=MODEL.version, id=10**30, row=3),
         bad_row(None, 0),
         line_for(PATIENTS[7], 0.6, id="a", row=1),
         bad_row(None, 2),

@@ -20,7 +20,7 @@ from medpredict.task.names import normalise_name
 UNLABELLED = -1
 # The shares of the labels that may mean neither class without a question. Their rows are bad rows.
 _MOST_SLIPS = 0.02  # where a class is known only by being the other value
-_MOST_STRAYS = 0.1  # where both classes are known by name
+_MOST_STRAYS = 0.1  # where the user has named no label
 # These mean "missing", except in a column of labels that would otherwise have only one class.
 DENIALS = ("-", "none")
 
@@ -210,11 +210,11 @@ def _meanings(
         chosen |= dict.fromkeys(keys, label)
     if all(stated):
         return chosen
-    if task.one_is_disease and not chosen:
+    if task.one_is_disease and chosen in ({}, {"1": 1}, {"0": 0}):
         known = {key: int(key) for key in ("0", "1") if key in counts} | known
     known |= chosen
     others = [key for key in [*given, *DENIALS] if key in counts and key not in known]
-    tolerated = _MOST_STRAYS
+    tolerated = 1 if chosen else _MOST_STRAYS
     if chosen and others and len(set(known.values())) == 1:  # One other value is the other class.
         known[others[0]], tolerated = 0 if stated[1] else 1, _MOST_SLIPS
     unknown = sum(counts[key] for key in given if key not in known)
