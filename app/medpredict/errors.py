@@ -174,9 +174,9 @@ class UnavailableError(MedpredictError):
         self.type = type
 
 
-def quoted(text: str) -> str:
-    """Quote a key or column name from the user, cut to 40 characters and escaped."""
-    return repr(text if len(text) <= 40 else text[:40] + "...")
+def quoted(text: str, longest: int = 40) -> str:
+    """Quote a key or column name from the user, cut short and escaped."""
+    return repr(text if len(text) <= longest else text[:longest] + "...")
 
 
 def listed(words: Iterable[str], most: int = 12) -> str:

@@ -1,5 +1,7 @@
 """The words around the figures: groups, denominators, labels, and where the advice leads."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,6 +164,26 @@ def test_periods_that_are_off_are_named_and_get_no_single_correction(shifts, whe
     assert "case-control" not in result["advice"]
     # By themselves, those periods are off alike, and one correction suits them.
     assert "Recalibrate" in evaluate(MODEL, off, by="seen:quarter")["advice"]
+
+
+def test_a_ranking_that_decays_is_dated_and_no_pooled_correction_hides_it():
+    frame = over_a_year((0, 0, 0, 0))
+    frame.loc[6000:, "marker"] = frame.marker[6000:].to_numpy()[::-1]
+    result = evaluate(MODEL, frame, by="seen:quarter")
+    assert re.search(r"slope is -?0.0\d from 2026-Q3 on, and (0.9|1.0)\d in", result["advice"])
+    corrected = recalibrate(MODEL, frame, method="slope").predict(frame.drop(columns="seen"))
+    result = evaluate_risks(corrected.probability, frame.outcome, by=frame.seen)
+    assert "the calibration slope is" in findings(result)["subgroup_miscalibrated"]
+
+
+def test_a_period_without_cases_may_be_pending():
+    frame = over_a_year((0, 0, 0, -99))
+    advice = evaluate(MODEL, frame, by="seen:quarter")["advice"]
+    assert ("is 0.00 from 2026-Q4 on" in advice, "that whole period" in advice) == (True, True)
+
+
+def test_a_group_that_is_all_flagged_and_cannot_be_ranked_is_named():
+    assert "b, the AUC is 0.50" in findings(judge(with_a_group([0.31] * 2000)))["subgroup_doubtful"]
 
 
 def test_pending_outcomes_are_mended_by_dropping_their_whole_period():

@@ -134,7 +134,7 @@ def _coding(column: str, of_cell: dict[str, int]) -> LabelCoding:
 def why_unlabelled(task: Outcome, cell: str, is_common: bool, has_follow_up: bool) -> str:
     if is_missing(cell):
         return "The label is empty."
-    label = f"The label {quoted(cell.strip())}" if is_common else "The label"
+    label = f"The label {quoted_label(cell.strip())}" if is_common else "The label"
     positive, negative = mention("positive_label"), mention("negative_label")
     if has_follow_up:
         return sentences(
@@ -168,6 +168,11 @@ def count_labels(cells: list[str]) -> Counter[str]:
     return counts
 
 
+def quoted_label(value: str) -> str:
+    """Two diagnoses may differ only in their last word."""
+    return quoted(value, longest=200)
+
+
 def label_key(cell: str) -> str:
     """One spelling for all the ways to write a label, such as `1` and `1.0`. Every digit counts."""
     number, text = ungrouped_number(cell), cell.strip().casefold()
@@ -195,13 +200,18 @@ def _meanings(
     known = known_meanings(task, counts)
     given = [key for key, _ in counts.most_common() if not is_missing(key)]
     common = common_values({key: counts[key] for key in given})
-    seen = ", ".join([*map(quoted, common[:4]), *["rarer values"] * (common != given)]) or "nothing"
+    seen = (
+        ", ".join([*map(quoted_label, common[:4]), *["rarer values"] * (common != given)])
+        or "nothing"
+    )
 
     chosen: dict[str, int] = {}
     for label, values in enumerate(stated):
         keys = [key for key in map(label_key, values) if key in counts]
         if values and not keys:
-            raise InputError(f"No row has the label {quoted(values[0])}: {column} holds {seen}.")
+            raise InputError(
+                f"No row has the label {quoted_label(values[0])}: {column} holds {seen}."
+            )
         if any((known | chosen).get(key, label) != label for key in keys):
             raise InputError(
                 f"The {('negative', 'positive')[label]} label must be the value that means "

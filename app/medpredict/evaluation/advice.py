@@ -156,24 +156,14 @@ class Adviser:
 
     def _after_change(self, change: Change) -> Advice:
         found = (
-            f"The risks are not off alike in all periods: observed/expected is {change.ratio:.2f} "
-            f"{change.when}, and {change.other_ratio:.2f} in the others. No single correction "
+            f"The risks are not off alike in all periods: {change.figure} is {change.value:.2f} "
+            f"{change.when}, and {change.other_value:.2f} in the others. No single correction "
             "suits both. Find out what changed: the patients, a measurement, or how outcomes are "
             "recorded."
         )
-        pending = (
-            _DROP_THE_PERIOD if change.is_current and change.ratio < change.other_ratio else ""
-        )
-        rows = change.when if change.is_current else "since then"
-        return Advice(
-            sentences(
-                found,
-                pending,
-                f"Otherwise, evaluate the rows {rows} by themselves."
-                if pending
-                else f"Then evaluate the rows {rows} by themselves.",
-            )
-        )
+        pending = _DROP_THE_PERIOD * change.may_be_pending
+        step = f"{'Otherwise,' if pending else 'Then'} evaluate the rows {change.latest} alone."
+        return Advice(sentences(found, pending, step))
 
     def _ask_the_maker(self) -> Advice:
         intercept, slope = self._fit.correction

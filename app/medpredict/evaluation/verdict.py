@@ -158,9 +158,10 @@ class Study:
             )
             if is_surely_under_half(own, others, sure):
                 weighted = " (weighted)" if sample.censoring else ""
+                cases = "rows with the outcome" if sample.has_repeats else "cases"
                 message = (
                     f"Where {group.column} is {group.name}, it flags {percent(own.value)}"
-                    f"{weighted} of the {int(part.outcome.sum()):,} cases, against "
+                    f"{weighted} of the {int(part.outcome.sum()):,} {cases}, against "
                     f"{percent(others.value)} of the other {int(rest.outcome.sum()):,}."
                 )
                 found.append((own.value, group, message))
@@ -259,10 +260,15 @@ def miscalibrated(study: Study) -> Iterator[str]:
     "others' are. If they are, the group needs another model.",
 )
 def subgroup_poor_ranking(study: Study) -> Iterator[str]:
+    yield from _ranking_poorly(study.sample, [group for group, _ in study.groups_missed])
+
+
+def _ranking_poorly(sample: Sample, groups: Iterable[Group]) -> Iterator[str]:
     found = []
-    for (column, name, rows), _ in study.groups_missed:
-        part = study.sample.where(rows)
-        if part.has_both_classes and (auc := figures.cautious_auc(part)).high < LEAST_AUC:
+    for column, name, rows in groups:
+        part = sample.where(rows)
+        can_be_ranked = part.has_both_classes and part.can_be_judged
+        if can_be_ranked and (auc := figures.cautious_auc(part)).high < LEAST_AUC:
             found.append(
                 f"Where {column} is {name}, the AUC is {auc.value:.2f}, and surely below "
                 f"{LEAST_AUC}, where chance gives 0.5."
@@ -275,6 +281,15 @@ def subgroup_miscalibrated(study: Study) -> Iterator[str]:
     if study.has_probabilities:
         off = [message for z, message in study.groups_off if z > study.group_significance]
         yield from _first_few(off, "groups are off")
+        yield from _first_few([*_wrong_slopes(study)], "groups have a wrong slope")
+
+
+def _wrong_slopes(study: Study) -> Iterator[str]:
+    for column, name, rows in study.asked:
+        if study.fit.slope_stays_wrong(rows, study.group_significance):
+            part = GoodnessOfFit(study.sample.where(rows))
+            if part.slope_is_wrong:
+                yield f"Where {column} is {name}, the calibration slope is {part.slope}."
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: its diagnostic rule fails.", Adviser.correct_risks)
@@ -411,6 +426,8 @@ def subgroup_doubtful(study: Study) -> Iterator[str]:
     if study.has_probabilities and not study.shows_a_fault and study.groups_off:
         _, worst = study.groups_off[0]
         yield f"{worst} Among {len(study.groups):,} groups, that could be chance."
+    if not study.shows(labels_reversed, poor_ranking, subgroup_poor_ranking):
+        yield from _ranking_poorly(study.sample, study.asked)
     brief = [group for group in study.asked if not group.can_be_judged(study.sample)]
     if brief:
         names = listed(f"{group.column} {group.name}" for group in brief)

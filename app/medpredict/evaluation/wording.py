@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from medpredict.cohort.comparison import ColumnRivalry
 from medpredict.cohort.follow_up import follow_up_note
+from medpredict.cohort.labels import quoted_label
 from medpredict.errors import listed, percent, quoted
 from medpredict.evaluation.evaluate import Evaluation
 from medpredict.evaluation.groups import CheckedGroup, GroupCounts, Subgroup
@@ -242,8 +243,8 @@ def in_points(result: Evaluation) -> bool:
 def outcome_note(result: Evaluation) -> str:
     """Which columns were taken for the outcome and the patient."""
     coding, (healthy, ill) = result["outcome"], result["labels"]
-    positive = " or ".join(map(quoted, coding["positive"]))
-    negative = " or ".join(map(quoted, coding["negative"]))
+    positive = " or ".join(map(quoted_label, coding["positive"]))
+    negative = " or ".join(map(quoted_label, coding["negative"]))
     column = f"the column {quoted(coding['column'])}" if coding["column"] else "the given labels"
     patients = "No column was taken for the patient's id."
     if result["patient_column"]:
@@ -260,6 +261,8 @@ def usefulness_note(result: Evaluation) -> str:
         f"the {result['rows']:,} {unit_of(result)}",
         f"the {result['positive_rows']:,} cases",
     )
+    if unit_of(result) == "rows":
+        cases = cases.replace("cases", "rows with the outcome")
     if weighting := weighting_of(result):
         rows = f"the {unit_of(result)}" if result["prevalence"] else rows
         cases = f"the cases ({'both' if result['prevalence'] else 'these'} {weighting})"

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Floats
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import sigmoid
 from medpredict.stats import figures, regression
 from medpredict.stats.curves import tenth_of
@@ -185,6 +185,13 @@ class GoodnessOfFit:
     def recalibrated(self) -> Sample:
         intercept, slope = self.correction
         return self.sample.with_risk(sigmoid(intercept + slope * self.sample.log_odds))
+
+    def slope_stays_wrong(self, rows: Ints, sure: float) -> bool:
+        """Whether these rows' slope would be wrong even if all rows were recalibrated."""
+        part = GoodnessOfFit(self.recalibrated.where(rows))
+        if part.events < _EVENTS_TO_MEASURE or not part.sample.can_be_judged:
+            return False
+        return part.slope_is_wrong and abs(part.slope.value - 1) > sure * part.slope.standard_error
 
     def ranges_off(self, sample: Sample) -> list[Gap]:
         """Checks each tenth of the rows, and each tenth of the scale."""
