@@ -223,6 +223,9 @@ def test_patients_whom_another_version_scored_first_are_left_out(year, tmp_path)
     assert (result["conclusion"], result["rows"]) == ("fits", N // 2)
     join = result["audit"]
     assert join["patients_of_another_version"] == len(again)
+    assert join["versions"] == {"old": N // 2, MODEL.version: N // 2 + len(again)}
+    assert "Each one's first prediction was taken" in join["note"]
+    assert ("judge another" in join["note"], "still there" in join["note"]) == (True, False)
     assert join["outcomes_without_prediction"] == N // 2 - len(again)
     with pytest.raises(InputError, match="scored all these patients first"):
         evaluate(MODEL, known, audit=write(tmp_path / "audit.log", old + again))
@@ -252,3 +255,36 @@ def test_ids_of_any_length_join_and_rows_at_a_diagnostic_level_stay_out(tmp_path
     result = evaluate(MODEL, known, audit=tmp_path / "audit.log")
     assert (result["audit"]["matched_patients"], result["rows"]) == (60, 59)
     assert result["diagnostic"]["rows"] == 1
+
+
+def test_single_replies_with_one_request_id_are_told_apart(year, tmp_path):
+    _, rows, lines = year
+    singles = [line | {"request_id": "same", "row": 0} for line in lines[:300]]
+    dropped = {"request_id": "same", "model": "sepsis", "status": 499, "rows": 1}
+    log = write(tmp_path / "audit.log", [*singles, dropped | {"time": lines[99]["time"]}])
+    result = evaluate(MODEL, outcomes(rows), audit=log)
+    assert result["mean_probability"] == pytest.approx(rows.risk[:300].drop(99).mean(), abs=1e-6)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_bias_of_one_quarter_is_found_in_either_direction(year, tmp_path, side):
+    _, rows, lines = year
+    is_lacking = (rows.quarter == 2) & ((side * rows.risk).rank(pct=True) > 0.93)
+    result = evaluate(MODEL, outcomes(rows)[~is_lacking], audit=write(tmp_path / "log", lines))
+    share = is_lacking[rows.quarter == 2].mean()
+    assert findings(result)["rows_excluded"].startswith(f"{share:.1%} of the patients in 2026-Q2")
+
+
+def test_a_logs_only_version_is_judged_though_the_model_has_moved_on(year, tmp_path):
+    _, rows, lines = year
+    log = write(tmp_path / "log", [line | {"model_version": "old"} for line in lines[:500]])
+    assert evaluate(MODEL, outcomes(rows), audit=log)["model_version"] == "old"
+
+
+
+def test_rows_of_one_patient_must_agree_in_outcome_and_in_follow_up(year, tmp_path):
+    _, rows, lines = year
+    known, log = outcomes(rows)[:900].assign(days=30), write(tmp_path / "log", lines[:900])
+    other = known[2:3].replace({"ill": "well", "well": "ill"})
+    twice = pd.concat([known, known[:1], known[1:2].assign(days=40), other])
+    assert evaluate(MODEL, twice, audit=log, time_column="days", horizon=30)["rows"] == 898

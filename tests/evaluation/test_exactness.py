@@ -96,6 +96,7 @@ def test_the_verdict_states_the_horizon_and_weights_are_captioned():
     result = evaluate(MODEL, frame, by="sex", **FOLLOWED)
     share = ((frame.t < 5) & (frame.outcome == 0)).mean()
     assert f"by 5 in 't', and {share:.1%} of the rows were censored" in result["verdict"]
+    assert result["verdict"].startswith("The model fits")
     assert wording.confusion_table(result)[0][0] == "Uncensored rows, unweighted"
     assert report(result).count("are weighted for censoring") == 3
     rows, prevalence = cases_and_controls(300, 700)
@@ -236,3 +237,14 @@ def test_a_fit_needs_the_whole_interval_of_the_auc():
     auc = result["figures"]["auc"]
     assert auc["low"] < 0.6 < auc["value"]
     assert "The AUC may be below 0.6." in findings(result)["imprecise"]
+
+
+def test_every_group_is_looked_at_and_the_worst_comes_first():
+    frame = with_a_group([0.3] * 2000)  # A risk at the threshold is flagged.
+    parts = {"0 no cases": (0.001, 0), "c": (0.2, 0.4), "d": (0.2, 0.6)}
+    for name, (risk, rate) in parts.items():
+        part = pd.DataFrame({"risk": risk, "y": (np.arange(500) < 500 * rate) * 1, "group": name})
+        frame = pd.concat([frame, part], ignore_index=True)
+    found = findings(judge(frame))
+    assert re.findall(r"group is (\w+)", found["subgroup_low_sensitivity"]) == ["c", "d"]
+    assert re.findall(r"group is (\w+)", found["subgroup_miscalibrated"])[:2] == ["d", "c"]

@@ -54,6 +54,7 @@ _CANNOT_TELL = "These rows cannot show whether the model fits"
 _FITS = "The model fits these patients"
 _GROUP_FALSE_ALARMS = 0.015
 _MISSED_FALSE_ALARMS = 0.05  # in both directions, of which only one is a finding
+_ONE_SIDED = 1.645  # standard errors, at 5%: a group has fewer rows than the whole
 _MOST_NAMED = 3  # groups or features in one finding
 
 
@@ -267,8 +268,10 @@ def _ranking_poorly(sample: Sample, groups: Iterable[Group]) -> Iterator[str]:
     found = []
     for column, name, rows in groups:
         part = sample.where(rows)
-        can_be_ranked = part.has_both_classes and part.can_be_judged
-        if can_be_ranked and (auc := figures.cautious_auc(part)).high < LEAST_AUC:
+        if not (part.has_both_classes and part.can_be_judged):
+            continue
+        auc = figures.cautious_auc(part)
+        if auc.value + (auc.high - auc.value) * _ONE_SIDED / Z < LEAST_AUC:
             found.append(
                 f"Where {column} is {name}, the AUC is {auc.value:.2f}, and surely below "
                 f"{LEAST_AUC}, where chance gives 0.5."
