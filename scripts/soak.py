@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ import numpy as np
 import orjson
 
 from medpredict.bundled.simulate import simulate, simulate_csv
+from medpredict.errors import ModelFileError
+from medpredict.model.shadows import promote
 from medpredict.model.store import BUNDLED_MODELS, load, save
 from medpredict.training.train import train
 from scripts.launch import medpredict
@@ -80,7 +83,14 @@ def soak(seconds: float, swaps: int, connections: int) -> Outcome:
             for left in range(swaps, 0, -1):
                 time.sleep(max(deadline - time.monotonic(), 0) / (left + 1))
                 megabytes.append(round(server.megabytes()))
-                if left % 4 == 0:  # half a file, written in place
+                if left % 5 == 2:  # A shadow is added or replaced, and every other one goes live.
+                    (folder / "shadow").mkdir(exist_ok=True)
+                    save(models[left % len(models)], folder / "shadow" / path.name)
+                    if left % 10 == 2:
+                        time.sleep(0.7)
+                        with suppress(ModelFileError):  # The live file may be the damaged one.
+                            promote(TASK.name, folder)
+                elif left % 4 == 0:  # half a file, written in place
                     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
                 else:
                     save(models[left % len(models)], path)

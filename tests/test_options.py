@@ -55,6 +55,7 @@ EVALUATING = {
     "against_scale": ("points", {"against_column": "other"}),
     "against_threshold": (0.6, {"against_column": "other"}),
     "audit": (["audit.log"], {"audit_version": "one"}),
+    "against_shadow": (True, SERVED),
     "audit_pick": ("last", SERVED),
     "audit_version": ("two", SERVED),
     "strict": (True, {"prevalence": 0.02}),
@@ -109,6 +110,7 @@ def folder(frame, tmp_path_factory):
             for id, risk in zip(frame.id, frame[column], strict=True):
                 line = {"time": f"2026-01-0{day}T00:00:00.000Z", "request_id": id, "id": id}
                 line |= {"model": "diabetes", "model_version": version}
+                line["shadow"] = {"model_version": "s", "probability": risk / 2, "threshold": 0.3}
                 print(json.dumps(line | {"probability": risk, "threshold": 0.3}), file=log)
     return folder
 

@@ -295,6 +295,16 @@ class EvaluateOptions(CohortOptions, total=False):
             interfaces=_LOCAL,
         ),
     ]
+    against_shadow: Annotated[
+        bool,
+        Option(
+            "Compare the served risks with those that the shadow gave in the same lines.",
+            default=False,
+            needs="audit",
+            excludes={"against_column": "compare with one of them at a time"},
+            interfaces=_LOCAL,
+        ),
+    ]
     strict: Annotated[
         bool,
         Option(

@@ -27,6 +27,7 @@ from scripts.bench.workloads import save_peer_models
 GROUPS = {
     "single": serving.single,
     "brought": brought.single,
+    "shadow": serving.shadowed,
     "batch": serving.batch,
     "v2": serving.v2,
     "scoring": algorithms.scoring,

@@ -1,8 +1,10 @@
 """Predictions over HTTP. Every body is first sent once, and its reply checked."""
 
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ import numpy as np
 import orjson
 
 from medpredict.ml.arrays import Floats
-from medpredict.model.store import load
+from medpredict.model import shadows
+from medpredict.model.store import BUNDLED_MODELS, load
 from scripts.bench.measure import Load, Result, require, under_load
 from scripts.bench.workloads import ROOT, peer_model, records, rows
 from scripts.launch import Server, free_port, launch, medpredict
@@ -41,6 +44,24 @@ def single(folder: Path) -> Iterator[Result]:
                 yield Result.of_rates(work, a, ONNX, b)
                 if connections > 1:
                     yield Result("… its 99th percentile", "s", a.p99, ONNX, b.p99)
+
+
+def shadowed(folder: Path) -> Iterator[Result]:
+    """The shadow is the live model with another threshold. The peer has no shadow."""
+    models = shutil.copytree(BUNDLED_MODELS, folder / "shadowed")
+    shadows.install([replace(load(name), threshold=0.5) for name in TASKS], models)
+    with medpredict(model_dir=models) as ours, medpredict() as plain, peer_service(folder) as peer:
+        for name in TASKS:
+            bodies = list(map(orjson.dumps, records(name, rows(name, 2000)[0])))
+            loads = [
+                Load.of(each, f"/predict/{name}", bodies, folder) for each in (ours, plain, peer)
+            ]
+            shadowed, alone, theirs = under_load(loads)
+            report = ours.client.get(f"/models/{name}/shadow").json()
+            require(report["rows"] > 0 == report["skipped"], "that the shadow scored every row")
+            work = f"One prediction with a shadow, {name}, 16 connections"
+            yield Result.of_rates(work, shadowed, "medpredict with none", alone)
+            yield Result.of_rates(work, shadowed, ONNX, theirs)
 
 
 def batch(folder: Path) -> Iterator[Result]:

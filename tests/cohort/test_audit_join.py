@@ -281,7 +281,6 @@ def test_a_logs_only_version_is_judged_though_the_model_has_moved_on(year, tmp_p
     assert evaluate(MODEL, outcomes(rows), audit=log)["model_version"] == "old"
 
 
-
 def test_rows_of_one_patient_must_agree_in_outcome_and_in_follow_up(year, tmp_path):
     _, rows, lines = year
     known, log = outcomes(rows)[:900].assign(days=30), write(tmp_path / "log", lines[:900])

@@ -12,6 +12,7 @@ from medpredict.api.openapi import name_schemas, serve_document
 from medpredict.api.responses import handle_http_exception
 from medpredict.api.routing import ApiKeys, RouterBuilder
 from medpredict.api.state import AppState
+from medpredict.api.versions import VersionedRoutes
 from medpredict.settings import Settings, read_settings
 
 _MODEL_ROUTES = predict, score_file, pages, validate, status, v2
@@ -85,10 +86,11 @@ def _follow_models(router: APIRouter, state: AppState, keys: ApiKeys) -> None:
         router.routes = [route for route in router.routes if id(route) not in outdated]
         start = len(router.routes)
         for predictor in state.predictors.values():
-            for module in _MODEL_ROUTES:
-                module.add_model_routes(
-                    RouterBuilder(router, keys, predictor.name), state, predictor
-                )
+            routes = VersionedRoutes(router, keys, predictor.name)
+            for each in filter(None, [state.shadows.get(predictor.name), predictor]):
+                routes.version, routes.is_live = each.version, each is predictor
+                for module in _MODEL_ROUTES:
+                    module.add_model_routes(routes, state, each)
         added[:] = router.routes[start:]
 
     rebuild()

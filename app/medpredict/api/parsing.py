@@ -55,7 +55,13 @@ class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class ThresholdQuery(Query):
+class VersionQuery(Query):
+    version: str | None = Field(
+        default=None, description="The live version or the shadow's. Any other gets 404."
+    )
+
+
+class ThresholdQuery(VersionQuery):
     threshold: Probability | None = Field(
         default=None,
         description="Predict the disease from this probability on (default: the model's own).",

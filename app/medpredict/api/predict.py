@@ -20,7 +20,7 @@ from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
 from medpredict.api.body import Body, run_for
 from medpredict.api.instances import Id, InstanceReader, ParsedBatch, in_body, type_prefix
 from medpredict.api.openapi import Json, describe_post, json_content
-from medpredict.api.parsing import BatchQuery, PredictQuery, Q, Query, parse_query
+from medpredict.api.parsing import BatchQuery, PredictQuery, Q, VersionQuery, parse_query
 from medpredict.api.recording import AddAnswers
 from medpredict.api.responses import BigResponse, JsonReply, json_reply, spooled_reply
 from medpredict.api.routing import RouterBuilder
@@ -55,7 +55,9 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
 
     def describe_what_if() -> Json:
         reply = reply_type(task, "WhatIf", probability=float, curves=dict[str, Curve])
-        return describe_post(json_content(types.single, patients), json_content(reply))
+        return describe_post(
+            json_content(types.single, patients), json_content(reply), VersionQuery
+        )
 
     def describe_batch() -> Json:
         request = json_content(types.batch, {"Two patients": {"instances": instances}})
@@ -140,7 +142,7 @@ class _JsonEndpoints:
         return json_reply(reply.getvalue(), state.traffic)
 
     async def what_if(self, request: Request) -> Response:
-        _, row, _ = await self._read_patient(request, Query)
+        _, row, _ = await self._read_patient(request, VersionQuery)
 
         def work(_: Checkpoint) -> bytes:
             X = self._check_ranges(row, [])

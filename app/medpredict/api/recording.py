@@ -1,12 +1,15 @@
 """What answers and refusals leave in the metrics and the audit log."""
 
+import asyncio
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import IO
+from weakref import WeakKeyDictionary
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -21,6 +24,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring.audit import Appender, Fields, Patient, prediction_lines, refusal_lines
 from medpredict.monitoring.metrics import Metrics
+from medpredict.monitoring.shadow import Shadow, Trial
 from medpredict.settings import Settings
 
 # A job calls this with each block of its answers. The patients are read only for the audit log.
@@ -35,14 +39,24 @@ class Recorder:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
         path = settings.audit_log
+        # Single requests share their predictions, and so one trial of the shadow.
+        self._trials = WeakKeyDictionary[Predictions, asyncio.Future[Sequence[Fields]] | None]()
         self.audit = Appender(path, settings.audit_timeout) if path else None
 
     async def answered(
         self, request: Request, predictions: Predictions, rows: int, patients: Iterable[Patient]
     ) -> None:
         """Record a few answers, as the last step before they are sent."""
+        if (shadow := self._shadow_of(predictions)) and predictions not in self._trials:
+            trial = shadow.submit(replace(predictions, explanation=None), bool(self.audit))
+            shadow.count(trial)
+            self._trials[predictions] = (
+                asyncio.create_task(_briefly(shadow, trial)) if self.audit else None
+            )
         if self.audit:
-            lines = b"".join(self._lines(request, predictions, patients))
+            waiting = self._trials.get(predictions)
+            answers = await asyncio.shield(waiting) if waiting else ()
+            lines = b"".join(self._lines(request, predictions, patients, answers))
             await self.audit.write(io.BytesIO(lines), partial(_require_caller, request))
         context = context_of(request.scope)
         context.model_version = predictions.model_version
@@ -57,18 +71,28 @@ class Recorder:
 
         def work(lines: IO[bytes], content: bytes, checkpoint: Checkpoint) -> tuple[Response, int]:
             blocks: list[Predictions] = []
+            trials: list[tuple[Shadow, Trial]] = []
             lines.seek(0)  # a trial that was stopped may have left some
             lines.truncate()
 
             def add(predictions: Predictions, patients: Iterable[Patient]) -> None:
                 blocks.append(replace(predictions, explanation=None))  # a copy with arrays only
+                answers: Sequence[Fields] = ()
+                if shadow := self._shadow_of(predictions):
+                    trial = shadow.submit(blocks[-1], bool(self.audit))
+                    trials.append((shadow, trial))
+                    if self.audit:
+                        wait([trial.risks], shadow.patience)
+                        answers = shadow.answers(trial)
                 if self.audit:
-                    for line in self._lines(request, predictions, patients):
+                    for line in self._lines(request, predictions, patients, answers):
                         lines.write(line)
 
             response = job(content, checkpoint, add)
             for predictions in blocks:
                 self._metrics.count_predictions(predictor, predictions)
+            for shadow, trial in trials:
+                shadow.count(trial)
             return response, sum(map(len, blocks))
 
         limit = self._settings.max_reply_bytes
@@ -104,10 +128,23 @@ class Recorder:
         context.model_version, context.patients = predictor.version, patients
 
     def _lines(
-        self, request: Request, predictions: Predictions, patients: Iterable[Patient]
+        self,
+        request: Request,
+        predictions: Predictions,
+        patients: Iterable[Patient],
+        shadow: Sequence[Fields],
     ) -> Iterable[bytes]:
         origin = _origin(request.scope)
-        return prediction_lines(origin, predictions, patients, self._settings.audit_inputs)
+        return prediction_lines(origin, predictions, patients, self._settings.audit_inputs, shadow)
+
+    def _shadow_of(self, predictions: Predictions) -> Shadow | None:
+        shadow = self._metrics.shadows.get(predictions.task.name)
+        return shadow if shadow and shadow.live.version == predictions.model_version else None
+
+
+async def _briefly(shadow: Shadow, trial: Trial) -> Sequence[Fields]:
+    await asyncio.wait([asyncio.wrap_future(trial.risks)], timeout=shadow.patience)
+    return shadow.answers(trial)
 
 
 def _origin(scope: Scope) -> Fields:

@@ -16,7 +16,7 @@ from medpredict.api.recording import Recorder
 from medpredict.api.traffic import TrafficLimiter, WorkQueue
 from medpredict.errors import LimitError, ModelFileError
 from medpredict.ml.arrays import Floats
-from medpredict.model import store
+from medpredict.model import shadows, store
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring.metrics import Metrics
@@ -34,6 +34,7 @@ class AppState:
     def __init__(self, settings: Settings, metrics_folder: Path | None = None) -> None:
         self.settings = settings
         self.registry = Registry(settings.model_dir)
+        self._shadow_registry = Registry(self.registry.folder / shadows.FOLDER, is_optional=True)
         self.metrics = Metrics(metrics_folder)
         self.recorder = Recorder(settings, self.metrics)
         self.batcher = MicroBatcher(self.predict)
@@ -43,9 +44,10 @@ class AppState:
         limits = settings.max_big_requests, settings.queue_timeout, settings.work_timeout
         self.batch_queue, self.file_queue = WorkQueue(*limits), WorkQueue(*limits)
 
-        self.predictors = self.registry.predictors  # the models that have routes
         self.on_reload: list[Callable[[], object]] = []
-        self.metrics.set_in_service(self.predictors)
+        for name in self._shadow_registry.refresh():
+            self.metrics.count_failed_shadow(name, "unreadable")
+        self._put_in_service()
         self._stale_at = monotonic() + _WATCH_SECONDS
 
     def predict(
@@ -79,13 +81,32 @@ class AppState:
         try:
             for name in await asyncio.to_thread(self.registry.refresh):
                 self.metrics.count_failed_reload(name)
-            if self.predictors is not self.registry.predictors:
-                self.predictors = self.registry.predictors
-                for listener in self.on_reload:
-                    listener()
-                self.metrics.set_in_service(self.predictors)
+            for name in await asyncio.to_thread(self._shadow_registry.refresh):
+                self.metrics.count_failed_shadow(name, "unreadable")
+            is_same = self.predictors is self.registry.predictors
+            if not is_same or self._candidates is not self._shadow_registry.predictors:
+                self._put_in_service()
         except Exception:  # a failed check must not fail a request or stop later checks
             log.exception("reload failed")
+
+    def _put_in_service(self) -> None:
+        self.predictors = self.registry.predictors  # the models that have routes
+        self._candidates = self._shadow_registry.predictors
+        self.shadows = {
+            name: each for name, each in self._candidates.items() if self._can_shadow(each)
+        }
+        for listener in self.on_reload:
+            listener()
+        self.metrics.set_in_service(self.predictors, self.shadows)
+
+    def _can_shadow(self, shadow: Predictor) -> bool:
+        live = self.predictors.get(shadow.name)
+        if live and live.version == shadow.version:  # as just after its promotion
+            return False
+        if reason := shadows.difference(shadow, live) if live else "no_live_model":
+            log.error("shadow not loaded", extra={"model": shadow.name, "reason": reason})
+            self.metrics.count_failed_shadow(shadow.name, reason)
+        return not reason
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
@@ -116,12 +137,15 @@ class AppState:
 class Registry:
     """The models that have been loaded from the folder."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder or store.BUNDLED_MODELS
+    def __init__(self, folder: Path | None, is_optional: bool = False) -> None:
+        """An optional folder may be empty or absent, and is first read by `refresh`."""
+        self.folder, self._is_optional = folder or store.BUNDLED_MODELS, is_optional
         self.predictors: dict[str, Predictor] = {}
         self._signatures: dict[str, tuple[int, ...]] = {}
         self._retry_at: dict[str, float] = {}
         self._absent_since: dict[str, float] = {}
+        if is_optional:
+            return
         for name, path in store.model_files(self.folder).items():
             self._signatures[name] = _file_signature(path)
             self._load(path)
@@ -172,11 +196,11 @@ class Registry:
     def _retire_all_but(self, present: set[str]) -> None:
         now = monotonic()
         absent = self.predictors.keys() - present
-        if absent == self.predictors.keys():  # if every file is gone, the volume was probably lost
-            absent = set()
+        if absent == self.predictors.keys() and not self._is_optional:
+            absent = set()  # If every file is gone, the volume was probably lost.
         self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
         for name, since in self._absent_since.items():
-            if now - since >= _SECONDS_TO_RETIRE:
+            if self._is_optional or now - since >= _SECONDS_TO_RETIRE:  # No shadow is missed.
                 self.predictors = {n: p for n, p in self.predictors.items() if n != name}
                 del self._signatures[name]
                 log.info("retired", extra={"model": name})

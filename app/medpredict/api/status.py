@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 from typing_extensions import TypedDict
 
 from medpredict.api.openapi import describe_get
-from medpredict.api.responses import JsonReply
+from medpredict.api.responses import HttpError, JsonReply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import SHARE_SECONDS, AppState
 from medpredict.errors import listed
@@ -54,6 +54,22 @@ class DriftReport(TypedDict):
     rows: int
     shifted: list[Shift] | None
     message: str
+
+
+@with_config(title="Shadow")
+class ShadowReport(TypedDict):
+    """Covers the rows since this pair of versions began. A difference is shadow minus live."""
+
+    model: str
+    model_version: str
+    live_version: str
+    rows: int
+    refused: int
+    skipped: int
+    newly_flagged: int
+    no_longer_flagged: int
+    mean_difference: float | None
+    mean_absolute_difference: float | None
 
 
 def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
@@ -99,7 +115,14 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
             "message": _drift_message(rows, shifts),
         }
 
+    async def shadow() -> Response:
+        if (pair := state.metrics.shadows.get(predictor.name)) is None:
+            raise HttpError(404, "not_found", f"The model {predictor.name} has no shadow.")
+        return JsonReply(orjson.dumps(pair.compare(await _totals(state))))
+
     path = f"/models/{predictor.name}"
+    summary, describe = "How the shadow's answers differ", partial(describe_get, ShadowReport)
+    routes.add("GET", f"{path}/shadow", shadow, summary, describe, {404: "There is no shadow"})
     routes.add("GET", path, card, "The model card", partial(describe_get, Card))
     routes.add("GET", f"{path}/task", task, "The model's task, in the shape of a task file")
     summary = "The features that have shifted since training"

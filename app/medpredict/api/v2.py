@@ -36,7 +36,7 @@ from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, describe_post, json_content, shared_content
 from medpredict.api.parsing import Probability, parse_tensors, problems_of
 from medpredict.api.recording import AddAnswers
-from medpredict.api.responses import BigResponse, HttpError, json_reply
+from medpredict.api.responses import BigResponse, json_reply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.status import NOT_READY
@@ -203,15 +203,14 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
 
     for path in (base, f"{base}/versions/{{version}}"):
         parameters = [] if path == base else [version | {"example": predictor.version}]
-        refusals = {} if path == base else {404: "That version is not in service"}
-        options: Json = {"refusals": refusals, "describe": partial(dict, parameters=parameters)}
+        options: Json = {"describe": partial(dict, parameters=parameters)}
         routes.add("GET", path, endpoints.metadata, "Model metadata", **options)
-        options["refusals"] = refusals | NOT_READY
+        options["refusals"] = NOT_READY
         routes.add(
             "GET", f"{path}/ready", endpoints.ready, "Model readiness", needs_key=False, **options
         )
         describe = partial(describe_inference, parameters)
-        routes.add("POST", f"{path}/infer", endpoints.infer, "Inference", describe, refusals)
+        routes.add("POST", f"{path}/infer", endpoints.infer, "Inference", describe)
 
 
 class _InferenceEndpoints:
@@ -219,7 +218,6 @@ class _InferenceEndpoints:
         self._state, self._predictor = state, predictor
 
     async def metadata(self, request: Request) -> ModelMetadata:
-        self._check_version(request)
         features = self._predictor.task.features
         return {
             "name": self._predictor.name,
@@ -233,12 +231,10 @@ class _InferenceEndpoints:
         }
 
     async def ready(self, request: Request) -> ModelReadiness:
-        self._check_version(request)
         await self._state.check_ready()
         return {"name": self._predictor.name, "ready": True}
 
     async def infer(self, request: Request) -> Response:
-        self._check_version(request)
         if request.scope["query_string"]:
             raise InputError("This route takes no query string: a threshold goes in parameters.")
         state, predictor = self._state, self._predictor
@@ -287,11 +283,6 @@ class _InferenceEndpoints:
         except RowError as error:
             self._state.metrics.count_refused(self._predictor.name, error.counts)
             raise
-
-    def _check_version(self, request: Request) -> None:
-        if request.path_params.get("version") not in (None, self._predictor.version):
-            message = "That version is not in service: the model's metadata names the one that is."
-            raise HttpError(404, "not_found", message)
 
 
 def _datatype(feature: Feature) -> str:

@@ -31,6 +31,7 @@ _COMMANDS = {
         "model_commands",
         "Adapt a model's risks and threshold to your own labelled rows.",
     ),
+    "promote": ("model_commands", "Make a model's shadow live, or restore a previous version."),
 }
 
 

@@ -1,6 +1,7 @@
-"""The commands that make a model and save it: `train`, `recalibrate` and `build`."""
+"""The commands that save a model: `train`, `recalibrate`, `build` and `promote`."""
 
 import argparse
+import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
@@ -22,6 +23,7 @@ from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError, ModelFileError, as_flag, as_flags, listed, quoted, spelt
 from medpredict.evaluation import wording
 from medpredict.ml.algorithms import ALGORITHMS
+from medpredict.model import shadows
 from medpredict.model.card import Card
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import install, load
@@ -70,7 +72,7 @@ def run_train(arguments: argparse.Namespace) -> int:
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
     trained = [_train(task, arguments) for task in tasks]
-    _save(trained, arguments.out, _describe_training)
+    _save(trained, arguments, _describe_training)
     return 0
 
 
@@ -86,7 +88,7 @@ def _train(task: Task, arguments: argparse.Namespace) -> Predictor:
         replaces=replaced if arguments.data else None,
         **given_options(arguments, TrainOptions),
     )
-    if overwritten and not arguments.force:
+    if overwritten and not (arguments.force or arguments.shadow):
         refuse_worse(trained, overwritten)
     return trained
 
@@ -136,7 +138,7 @@ def run_recalibrate(arguments: argparse.Namespace) -> int:
     parent = load_model(arguments)
     child = recalibrate(parent, arguments.file, **given_options(arguments, RecalibrateOptions))
     old_notes = len(parent.card.get("notes", []))
-    _save([child], arguments.out, partial(_describe_recalibration, old_notes=old_notes))
+    _save([child], arguments, partial(_describe_recalibration, old_notes=old_notes))
     return 0
 
 
@@ -171,7 +173,7 @@ def configure_build(parser: argparse.ArgumentParser) -> None:
 def run_build(arguments: argparse.Namespace) -> int:
     options = given_options(arguments, BuildOptions)
     built, advice = assemble(arguments.task, arguments.data, options)
-    _save([built], arguments.out, partial(_describe_build, advice=advice))
+    _save([built], arguments, partial(_describe_build, advice=advice))
     return 0
 
 
@@ -183,10 +185,39 @@ def _describe_build(predictor: Predictor, advice: list[str]) -> Iterator[str]:
     yield "Nothing is known here of how well it predicts. `medpredict evaluate` measures that."
 
 
+def configure_promote(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="the model's name")
+    about = "folder of model files (default: MEDPREDICT_MODEL_DIR)"
+    parser.add_argument(
+        "--model-dir",
+        type=Path,
+        metavar="DIR",
+        default=os.environ.get("MEDPREDICT_MODEL_DIR") or None,
+        help=about,
+    )
+    parser.add_argument("--version", help="restore this previous version, and not the shadow")
+
+
+def run_promote(arguments: argparse.Namespace) -> int:
+    name, folder = arguments.model, arguments.model_dir
+    if folder is None:
+        raise InputError("Say which folder holds the model with", model_dir="DIR")
+    if arguments.version is None:
+        installed = shadows.promote(name, folder)
+    else:
+        installed = shadows.restore(name, folder, arguments.version)
+    print(f"Version {load(name, folder).version} of {name} is live.")
+    if name in installed.kept:
+        print(f"Kept the model that it replaces as {installed.kept[name]}")
+    return 0
+
+
 def _add_out(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=_folder, metavar="DIR", required=True, help="folder to save in"
     )
+    about = "save it as the shadow of the folder's live model, to try it on live traffic"
+    parser.add_argument("--shadow", action="store_true", help=about)
 
 
 def _folder(name: str) -> Path:
@@ -203,10 +234,13 @@ def _model_in(folder: Path, name: str) -> Predictor | None:
 
 
 def _save(
-    predictors: list[Predictor], folder: Path, summary: Callable[[Predictor], Iterable[str]]
+    predictors: list[Predictor],
+    arguments: argparse.Namespace,
+    summary: Callable[[Predictor], Iterable[str]],
 ) -> None:
     """It saves before it prints, so that a closed pipe cannot lose the models."""
-    installed = install(predictors, folder)
+    folder = arguments.out
+    installed = (shadows.install if arguments.shadow else install)(predictors, folder)
     for predictor in predictors:
         print(*summary(predictor), f"Saved {installed.saved[predictor.name]}", sep="\n\n")
         if predictor.name in installed.kept:

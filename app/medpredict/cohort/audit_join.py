@@ -101,6 +101,7 @@ class Logged:
         self.version = array("I")
         self.request = array("q")  # a hash of its id, which a caller may have repeated
         self.reply = array("I")  # a number that the lines of one reply share
+        self.is_shadow = array("b")  # A shadow's answer follows the live one of its line.
         self.risk = array("d")
         self.time = bytearray()
 
@@ -134,7 +135,8 @@ class AuditLogs:
     def were_received(self) -> Bools:
         """False for the reply that each caller dropped: the latest of that request id and size."""
         request, reply = np.asarray(self.lines.request), np.asarray(self.lines.reply)
-        suspects = np.flatnonzero(np.isin(request, [each.request for each in self._dropped]))
+        is_suspect = np.isin(request, [each.request for each in self._dropped])
+        suspects = np.flatnonzero(is_suspect & np.equal(self.lines.is_shadow, 0))
         _, at, sizes = np.unique(reply[suspects], return_index=True, return_counts=True)
         first_lines, is_dropped = suspects[at], np.zeros(len(at), np.bool_)
         requests, times = request[first_lines], self.lines.times[first_lines]
@@ -169,12 +171,22 @@ class AuditLogs:
             if line["status"] == _CALLER_LEFT:
                 self._dropped.append(Dropped(request, time, line.get("rows")))
             return
-        risk, threshold = float(line["probability"]), float(line["threshold"])
-        version, row, lines = str(line["model_version"]), int(line.get("row", 0)), self.lines
+        row = int(line.get("row", 0))
         # A reply's lines are written together, in the order of their rows.
         self._replies += request != self._last[0] or row <= self._last[1]
         self._last = request, row
-        lines.patient.append(self._patient_of(line))
+        patient = self._patient_of(line)
+        self._append(line, patient, request, time, is_shadow=False)
+        if "probability" in line.get("shadow", ()):
+            self._append(line["shadow"], patient, request, time, is_shadow=True)
+
+    def _append(
+        self, answer: dict[str, Any], patient: int, request: int, time: bytes, is_shadow: bool
+    ) -> None:
+        risk, threshold = float(answer["probability"]), float(answer["threshold"])
+        version, lines = str(answer["model_version"]), self.lines
+        lines.patient.append(patient)
+        lines.is_shadow.append(is_shadow)
         lines.version.append(self.versions.setdefault(version, len(self.versions)))
         lines.request.append(request)
         lines.reply.append(self._replies)
@@ -225,6 +237,14 @@ class Join(TypedDict):
     note: str  # the same in words
 
 
+class Shadowed(NamedTuple):
+    """The latest shadow of the predictions that were picked."""
+
+    version: str
+    threshold: float
+    risk: Floats  # NaN where that shadow gave none
+
+
 class Served(NamedTuple):
     rows: Ints  # of the outcomes, one for each prediction that was picked
     risk: Floats
@@ -233,6 +253,7 @@ class Served(NamedTuple):
     threshold: float
     join: Join
     bias: str | None  # why the matched patients may be unlike the others
+    shadow: Shadowed | None
 
 
 def read_served(
@@ -294,7 +315,25 @@ def read_served(
     day = day[patient[first].searchsorted(patient[matched])]
     days = day_names.astype(str).astype(object)[day].tolist()
     [(threshold, _)] = log.thresholds[version].most_common(1)
-    return Served(patient[matched], risk[matched], days, version, threshold, join, bias)
+    if np.asarray(lines.is_shadow)[matched].any():
+        join["note"] += " That version was a shadow, so some or all of its risks reached no caller."
+    shadow = _shadow_of(log, matched)
+    return Served(patient[matched], risk[matched], days, version, threshold, join, bias, shadow)
+
+
+def _shadow_of(log: AuditLogs, picked: Ints) -> Shadowed | None:
+    lines, following = log.lines, picked + 1
+    has_shadow = np.append(lines.is_shadow, 0)[following] == 1
+    if not has_shadow.any():
+        return None
+    answers = following[has_shadow]
+    versions = np.asarray(lines.version)[answers]
+    latest = versions[lines.times[answers].argmax()]
+    risk = np.full(len(picked), np.nan)
+    risk[has_shadow] = np.where(versions == latest, np.asarray(lines.risk)[answers], np.nan)
+    version = list(log.versions)[latest]
+    [(threshold, _)] = log.thresholds[version].most_common(1)
+    return Shadowed(version, threshold, risk)
 
 
 def _in_words(join: Join, version: str) -> str:

@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 from typing_extensions import TypedDict
 
+from medpredict.cohort.audit_join import Shadowed
 from medpredict.cohort.risks import RiskColumn, Risks
 from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.errors import InputError, Options, quoted
 from medpredict.ml.arrays import Bools
-from medpredict.model.card import Rivalry, RowsUsed
+from medpredict.model.card import Rivalry, RowsUsed, ShadowRivalry
 from medpredict.model.predictor import Predictor
 from medpredict.stats import figures
 from medpredict.stats.curves import threshold_that_flags
+from medpredict.stats.evidence import FEWEST_EVENTS
 from medpredict.stats.figures import Comparison, compare
 from medpredict.stats.intervals import Figure, Interval
 from medpredict.stats.sample import Sample
@@ -131,4 +133,38 @@ def compare_with_model(
         "model_version": other.version,
         "has_seen_rows": bool(overlap_with(other, theirs)),
         **compare(ours, threshold, others, other.threshold, other.task.labels),
+    }
+
+
+def compare_with_shadow(
+    sample: Sample, threshold: float, shadow: Shadowed | None, labels: Sequence[str]
+) -> ShadowRivalry:
+    """The served risks less the shadow's, on the rows that it answered too."""
+    if shadow is None:
+        raise InputError(
+            "None of these predictions has a shadow's answer in the log. If the shadow has since "
+            "gone live, name the version that was live before with",
+            audit_version="VERSION",
+        )
+    has_both = ~np.isnan(shadow.risk)
+    ours = sample.where(has_both)
+    if not ours.has_both_classes:
+        raise InputError("The patients whom the shadow scored do not yet hold both classes.")
+    comparison = compare(
+        ours, threshold, ours.with_risk(shadow.risk[has_both]), shadow.threshold, labels
+    )
+    loss = comparison["log_loss_difference"]  # It rewards both ranking and calibration.
+    verdict = "These outcomes cannot yet tell whether the shadow or the live version is better."
+    if min(ours.patients_by_class) >= FEWEST_EVENTS:
+        if (loss["low"] or 0) > 0:
+            verdict = (
+                "The shadow's risks are better than the live ones: its log loss is surely lower."
+            )
+        elif (loss["high"] or 0) < 0:
+            verdict = "The live risks are better than the shadow's: their log loss is surely lower."
+    return {
+        "model_version": shadow.version,
+        "has_seen_rows": False,
+        "verdict": verdict,
+        **comparison,
     }

@@ -15,6 +15,7 @@ from medpredict.cohort.comparison import (
     Overlap,
     compare_with_column,
     compare_with_model,
+    compare_with_shadow,
 )
 from medpredict.cohort.doubts import Exclusion, exclusions
 from medpredict.cohort.follow_up import FollowUpCounts
@@ -34,7 +35,7 @@ from medpredict.evaluation import groups
 from medpredict.evaluation.groups import Characteristic, CheckedGroup, Subgroup
 from medpredict.evaluation.sources import DiagnosticRows, Source, read_source
 from medpredict.evaluation.verdict import Conclusion, Finding, Study, advise, conclude
-from medpredict.model.card import Rivalry
+from medpredict.model.card import Rivalry, ShadowRivalry
 from medpredict.model.shifts import Shift
 from medpredict.model.store import Model, as_predictor, load
 from medpredict.options import EvaluateOptions, Scale, check_options, listing_options
@@ -106,7 +107,7 @@ class Evaluation(TypedDict):
     overlap: list[Overlap]
     reference: str | None  # the rows that `shifted` and `characteristics` compare with
     shifted: list[Shift] | None  # null if the model stores no distribution
-    against: NotRequired[Rivalry | ColumnRivalry]
+    against: NotRequired[Rivalry | ShadowRivalry | ColumnRivalry]
     skipped: list[SkippedRow]
     left_out: list[LeftOut]
 
@@ -203,6 +204,8 @@ def _compare(source: Source, threshold: float) -> Rivalry | ColumnRivalry | None
         return compare_with_column(
             sample, threshold, risks, options["against_threshold"], source.labels
         )
+    if options["against_shadow"]:
+        return compare_with_shadow(sample, threshold, source.shadow, source.labels)
     if (other := options["against"]) is None:
         return None
     if isinstance(other, str | os.PathLike) and Path(other).is_dir():

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.cohort.audit_join import read_outcomes, read_served
+from medpredict.cohort.audit_join import Shadowed, read_outcomes, read_served
 from medpredict.cohort.comparison import is_training_data, overlap_with
 from medpredict.cohort.risks import ANY_OUTCOME, read_risks
 from medpredict.cohort.rows import Cohort, read_cohort
@@ -57,6 +57,7 @@ class Source:
     predictor: Predictor | None = None  # if it has scored these rows here
     horizon: Horizon | None = None  # that the model was recalibrated to
     bias: str | None = None  # why the patients with an outcome may be unlike the others
+    shadow: Shadowed | None = None  # with a risk for each row of the sample
 
 
 def read_source(model: Model | None, data: Any, options: EvaluateOptions) -> Source:
@@ -142,6 +143,7 @@ def _from_audit_log(predictor: Predictor, data: Any, options: EvaluateOptions) -
         keys,
         horizon=horizon_of(predictor.history) if served.version == predictor.version else None,
         bias=served.bias if prevalence is None else None,
+        shadow=served.shadow and served.shadow._replace(risk=served.shadow.risk[~is_diagnosed]),
     )
 
 

@@ -211,6 +211,8 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
     note = f"Against version {comparison['model_version']}, {changes}"
     if comparison["has_seen_rows"]:
         note += " That version has seen these rows, so its figures are too good."
+    if verdict := comparison.get("verdict"):
+        note += f" {verdict} A log cannot show whether either was fitted to these patients."
     return note
 
 

@@ -82,6 +82,10 @@ class Rivalry(Comparison):
     has_seen_rows: bool  # whether the other was fitted or tuned on some of them
 
 
+class ShadowRivalry(Rivalry):
+    verdict: str  # which of the two is better
+
+
 class Horizon(TypedDict):
     time_column: str
     horizon: float

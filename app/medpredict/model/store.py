@@ -22,7 +22,7 @@ BUNDLED_MODELS = _PACKAGE / "models"
 if not BUNDLED_MODELS.is_dir():
     BUNDLED_MODELS = _PACKAGE.parents[1] / "models"
 
-_PREVIOUS = "previous"  # the subfolder that keeps replaced files
+PREVIOUS = "previous"  # the subfolder that keeps replaced files
 
 
 def model_files(folder: Path) -> dict[str, Path]:
@@ -80,31 +80,35 @@ class Installed:
 
 
 def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
-    """Save the models. A new folder for a bundled task also gets the other bundled models.
-
-    Every file is written before any is replaced, so a full disk leaves the models as they were.
-    """
+    """Save the models. A new folder for a bundled task also gets the other bundled models."""
     contents = {predictor.name: to_bytes(predictor) for predictor in predictors}
+    return put(contents, folder, model_files(BUNDLED_MODELS))
+
+
+def put(
+    contents: dict[str, bytes], folder: Path, bundled_files: dict[str, Path] | None = None
+) -> Installed:
+    """Every file is written before any is replaced, so a full disk changes no model."""
+    bundled_files = bundled_files or {}
     saved = {name: folder / f"{name}{SUFFIX}" for name in contents}
     kept: dict[str, Path] = {}
     copied: dict[str, Path] = {}
     drafts: list[PendingFile] = []
     folder.mkdir(parents=True, exist_ok=True)
 
-    with _locked(folder), ExitStack() as stack:
+    with locked(folder), ExitStack() as stack:
 
         def write(path: Path, content: bytes, like: Path | None = None) -> None:
             drafts.append(draft := stack.enter_context(closing(PendingFile(path))))
             draft.file.write(content)
             draft.seal(like)
 
-        stack.callback(_remove_if_empty, folder / _PREVIOUS)
+        stack.callback(_remove_if_empty, folder / PREVIOUS)
         for name, path in saved.items():
             if path.is_file() and (old := path.read_bytes()) != contents[name]:
-                kept[name] = folder / _PREVIOUS / f"{name}-{_version_of_file(path, old)}{SUFFIX}"
+                kept[name] = folder / PREVIOUS / f"{name}-{_version_of_file(path, old)}{SUFFIX}"
                 kept[name].parent.mkdir(exist_ok=True)
                 write(kept[name], old, like=path)
-        bundled_files = model_files(BUNDLED_MODELS)
         is_new = not model_files(folder) and saved.keys() <= bundled_files.keys()
         for name, path in saved.items():
             write(path, contents[name])
@@ -118,7 +122,7 @@ def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """The lock is on the folder itself, so it needs no file and ends with its process."""
     if os.name != "posix":
         yield

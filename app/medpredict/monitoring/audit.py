@@ -10,7 +10,7 @@ import logging
 import os
 import stat
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -38,7 +38,11 @@ _FAILED = "The audit log cannot be written, and no answer is given without it."
 
 
 def prediction_lines(
-    origin: Fields, predictions: Predictions, patients: Iterable[Patient], with_inputs: bool
+    origin: Fields,
+    predictions: Predictions,
+    patients: Iterable[Patient],
+    with_inputs: bool,
+    shadow: Sequence[Fields] = (),
 ) -> Iterator[bytes]:
     task = predictions.task
     shared = {
@@ -61,6 +65,8 @@ def prediction_lines(
             "missing": answer["missing"],
             "warnings": [f"{each.code}:{each.feature}" for each in answer["warnings"]],
         }
+        if shadow:
+            line["shadow"] = shadow[index]
         if with_inputs:
             line["inputs"] = task.decode(predictions.X[index])
         yield _encode_line(line)

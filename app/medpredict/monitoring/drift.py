@@ -74,7 +74,9 @@ class DriftCounter:
 
 
 def is_outdated(series: Series, versions: Container[str]) -> bool:
-    """Whether it is a drift count of a version that is not one of these."""
+    """Whether it is a drift or shadow count of a version that is not one of these."""
+    if series[0] in ("shadow_rows", "shadow_difference_ppb"):
+        return series[2] not in versions or series[3] not in versions
     return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
 
 

@@ -29,6 +29,7 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring import Counts, Series
 from medpredict.monitoring.drift import DriftCounter, is_outdated
+from medpredict.monitoring.shadow import Shadow
 from medpredict.stats.curves import tenth_of
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ _BLOCK_ROWS = 256  # NumPy counts this many rows in little more time than one
 # Each metric has its help text, and then the names of its labels.
 _VERSION = "model", "version"
 _BIN = *_VERSION, "feature", "bin"
+_PAIR = *_VERSION, "live_version"
 _COUNTERS = {
     "requests": ("Requests answered", "route", "status"),
     "predictions": ("Rows scored", "model", "label"),
@@ -51,6 +53,10 @@ _COUNTERS = {
     "reload_failures": ("Model files refused", "model"),
     "drift_rows": ("Rows counted for drift, in steps of at least 50", *_VERSION),
     "drift_values": ("Rows counted for drift, by the bin of each value", *_BIN),
+    "shadow_rows": ("Rows of the live model, by what its shadow made of them", *_PAIR, "result"),
+    "shadow_difference_ppb": ("The shadow's risks less the live ones, summed", *_PAIR, "direction"),
+    "shadow_predictions": ("Rows that a shadow answered by request", *_VERSION, "label"),
+    "shadow_failures": ("Shadows that were not loaded", "model", "reason"),
 }
 _GAUGES = {
     "model_info": ("Workers that serve this version", *_VERSION),
@@ -69,6 +75,7 @@ class Metrics:
         self._counters = Counts()
         self._gauges = Counts()
         self.drift: dict[str, DriftCounter] = {}  # by model
+        self.shadows: dict[str, Shadow] = {}
         # These need no lock, so a single prediction does not wait while a file's rows are counted.
         self._requests: dict[tuple[str, int, int], int] = defaultdict(int)
         self._seconds: dict[tuple[str, int], float] = defaultdict(float)
@@ -95,7 +102,13 @@ class Metrics:
         with self._lock:
             self._counters["reload_failures", model] += 1
 
-    def set_in_service(self, predictors: Mapping[str, Predictor]) -> None:
+    def count_failed_shadow(self, model: str, reason: str) -> None:
+        with self._lock:
+            self._counters["shadow_failures", model, reason] += 1
+
+    def set_in_service(
+        self, predictors: Mapping[str, Predictor], shadows: Mapping[str, Predictor]
+    ) -> None:
         self._count_pending()  # pending rows would keep a replaced model in memory
         with self._lock:
             self._gauges = Counts(dict.fromkeys(self._gauges, 0))
@@ -103,13 +116,20 @@ class Metrics:
             self.drift = {
                 name: old.get(p.version) or DriftCounter(p) for name, p in predictors.items()
             }
+            pairs = {(s.predictor.version, s.live.version): s for s in self.shadows.values()}
+            self.shadows = {
+                name: pairs.get((p.version, predictors[name].version))
+                or Shadow(p, predictors[name])
+                for name, p in shadows.items()
+            }
             for name, predictor in predictors.items():
                 self._gauges["model_info", name, predictor.version] = 1
                 self._counters["reload_failures", name] += 0  # so that an alert sees the first
         if self.shared:
             # A dead worker cannot restart its own drift counts, and a rollback would revive them.
-            versions = {predictor.version for predictor in predictors.values()}
-            continuing = versions & old.keys() if old else versions
+            versions = {each.version for each in (*predictors.values(), *shadows.values())}
+            before = {*old, *(version for version, _ in pairs)}
+            continuing = versions & before if before else versions
             self.shared.drop_from_dead(lambda series: is_outdated(series, continuing))
 
     def share(self) -> None:
@@ -135,6 +155,8 @@ class Metrics:
             counters.update(self._counters)
             for counter in self.drift.values():
                 counters.update(counter.counters())
+            for shadow in self.shadows.values():
+                counters.update(shadow.counters())
             return counters, self._gauges.copy()
 
     def _count_pending(self) -> None:
@@ -149,6 +171,13 @@ class Metrics:
 
     def _count_rows(self, predictor: Predictor, parts: list[Predictions]) -> None:
         task, model = predictor.task, predictor.name
+        if model in self.shadows and self.shadows[model].predictor.version == predictor.version:
+            for part in parts:  # A canary's answers stay out of the live model's counts.
+                for label, rows in zip(
+                    task.labels, np.bincount(part.positive, minlength=2).tolist(), strict=True
+                ):
+                    self._counters["shadow_predictions", model, predictor.version, label] += rows
+            return
         if model in self.drift and self.drift[model].predictor.version == predictor.version:
             self.drift[model].add(np.concatenate([part.X for part in parts]))
         positive = np.concatenate([part.positive for part in parts])

@@ -27,6 +27,17 @@ watch(() => [state.model, state.drift], (model, drift) => {
   draw("drift", el("h3", {}, "Its input since this version went into service"), el("p", {}, titled(model, drift.message)), shifts);
 });
 
+watch(() => [state.model, state.shadow], (model, shadow) => {
+  const isCurrent = model && shadow?.live_version === model.version;
+  draw("shadow", isCurrent && el("p", {}, describeShadow(shadow)));
+});
+
+function describeShadow({ model_version, rows, newly_flagged, no_longer_flagged }) {
+  const trial = `Version ${model_version} is on trial beside this one, and gives none of the answers here`;
+  if (!rows) return `${trial}.`;
+  return `${trial}: of ${rowCount(rows)}, it would newly flag ${count(newly_flagged)} and no longer flag ${count(no_longer_flagged)}.`;
+}
+
 function describe(model) {
   const { card, features, equation } = model;
   const { data, algorithm, threshold, performance, importances, odds_ratios } = card;

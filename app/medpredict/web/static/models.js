@@ -61,4 +61,6 @@ export function refresh() {
 async function refreshDrift() {
   const drift = await get(`models/${state.model.name}/drift`, { quietly: true }).catch(() => null);
   if (drift?.model_version === state.model.version) update({ drift });
+  const shadow = await get(`models/${state.model.name}/shadow`, { quietly: true }).catch(() => null);
+  update({ shadow });
 }

@@ -11,6 +11,7 @@ export const state = {
   upload: null, // the last file, with its choices, its results and the name of its model
   progress: 0, // the share of that file that has been sent
   drift: null,
+  shadow: null,
 };
 
 const EMPTY_FORM = { cells: {}, units: {} };

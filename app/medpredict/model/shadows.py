@@ -1,0 +1,86 @@
+"""A shadow is a version on trial beside the live one: where it is kept, and how it goes live."""
+
+from pathlib import Path
+
+from medpredict.errors import InputError, listed
+from medpredict.model import store
+from medpredict.model.file_format import SUFFIX, to_bytes
+from medpredict.model.predictor import Predictor
+from medpredict.model.store import Installed
+
+FOLDER = "shadow"  # inside the folder of the live models
+
+
+def difference(shadow: Predictor, live: Predictor) -> str | None:
+    """What would make a caller's row, or its answer, mean something else to the shadow."""
+    for what, ours, theirs in zip(_SHARED, _shared(shadow), _shared(live), strict=True):
+        if ours != theirs:
+            return what
+    return None
+
+
+_SHARED = "labels", "features", "units", "levels"
+
+
+def _shared(predictor: Predictor) -> tuple[object, ...]:
+    task = predictor.task
+    return task.labels, task.names, [feature.unit for feature in task.features], task.levels
+
+
+def install(shadows: list[Predictor], folder: Path) -> Installed:
+    """Save the shadows. In a new folder, the bundled models become the live ones."""
+    live_folder = folder if store.model_files(folder) else store.BUNDLED_MODELS
+    for shadow in shadows:
+        if shadow.name not in store.model_files(live_folder):
+            raise InputError(f"Nothing was saved: {folder} has no live {shadow.name} model.")
+        live = store.load(shadow.name, live_folder)
+        if shadow.version == live.version:
+            raise InputError(f"Nothing was saved: version {live.version} is live already.")
+        _require_alike(shadow, live)
+    bundled = {} if live_folder == folder else store.model_files(live_folder)
+    copied = store.put({name: path.read_bytes() for name, path in bundled.items()}, folder)
+    saved = store.put({shadow.name: to_bytes(shadow) for shadow in shadows}, folder / FOLDER)
+    return Installed(saved.saved, saved.kept, copied.saved)
+
+
+def promote(name: str, folder: Path) -> Installed:
+    """The shadow's file is removed last, so a run that is killed loses no model."""
+    if name not in store.model_files(folder / FOLDER):
+        raise InputError(f"There is no shadow of {name} in {folder}. {_choices(name, folder)}")
+    with store.locked(folder / FOLDER):
+        path = folder / FOLDER / f"{name}{SUFFIX}"
+        content, shadow = path.read_bytes(), store.load(name, path.parent)
+        _require_alike(shadow, store.load(name, folder))
+        installed = store.put({name: content}, folder)
+        path.unlink()
+    return installed
+
+
+def restore(name: str, folder: Path, version: str) -> Installed:
+    path = _previous(name, folder).get(version)
+    if path is None:
+        raise InputError(f"{name} has no previous version {version}. {_choices(name, folder)}")
+    if store.read(path).name != name:
+        raise InputError(f"{path} holds another model than {name}.")
+    return store.put({name: path.read_bytes()}, folder)
+
+
+def _previous(name: str, folder: Path) -> dict[str, Path]:
+    """The files that were replaced, by version."""
+    parts = {
+        path: stem.rpartition("-")
+        for stem, path in store.model_files(folder / store.PREVIOUS).items()
+    }
+    return {version: path for path, (model, _, version) in parts.items() if model == name}
+
+
+def _choices(name: str, folder: Path) -> str:
+    return f"Its previous versions: {listed(_previous(name, folder), 50) or 'none'}."
+
+
+def _require_alike(shadow: Predictor, live: Predictor) -> None:
+    if what := difference(shadow, live):
+        raise InputError(
+            f"Nothing was changed: a shadow must have the {what} of the live {live.name} model, "
+            "in the same order, and this one does not."
+        )
