@@ -235,3 +235,24 @@ def test_a_promotion_that_stops_at_any_step_loses_no_model(folder, monkeypatch):
     shadows.promote("sepsis", folder)
     kinds.append({load(path).version for path in folder.rglob("*.joblib")})
     assert kinds == [{MODEL.version, LOWER.version}] * 3
+
+
+def test_the_latest_shadow_is_judged_and_what_it_refused_is_counted(folder, tmp_path):
+    rows, log = patients(900), tmp_path / "audit.log"
+    narrow = replace(
+        LOWER,
+        task=TASK.with_feature("marker", range=(-2000, 0), diagnostic_from=None),
+        examples={"A": PATIENT | {"marker": -1}},
+    )
+    for shadow, part in ((LOWER, rows[:400]), (narrow, rows)):
+        shadows.install([shadow], folder)
+        with in_process(model_dir=folder, audit_log=log) as client:
+            body = part.drop(columns="outcome").to_dict("records")
+            client.post(f"{ONE}/batch?threshold={MODEL.threshold}", json=body).raise_for_status()
+    against = evaluate(MODEL, rows[["id", "outcome"]], audit=log, against_shadow=True)["against"]
+    lacking = rows[(rows.index < 400) | (rows.marker > 0)]
+    assert against["model_version"] == narrow.version
+    assert f"{len(lacking)} rows with {lacking.outcome.sum()} cases" in against["verdict"]
+    assert json.loads(log.read_text().splitlines()[0])["shadow"]["threshold"] == MODEL.threshold
+    with pytest.raises(InputError, match=f"latest shadow, {narrow.version}, scored too few"):
+        evaluate(MODEL, rows[["id", "outcome"]][:400], audit=log, against_shadow=True)

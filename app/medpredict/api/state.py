@@ -140,6 +140,7 @@ class Registry:
     def __init__(self, folder: Path | None, is_optional: bool = False) -> None:
         """An optional folder may be empty or absent, and is first read by `refresh`."""
         self.folder, self._is_optional = folder or store.BUNDLED_MODELS, is_optional
+        self._prefix = "shadow " * is_optional  # of its events in the log
         self.predictors: dict[str, Predictor] = {}
         self._signatures: dict[str, tuple[int, ...]] = {}
         self._retry_at: dict[str, float] = {}
@@ -177,10 +178,16 @@ class Registry:
             if error.__cause__:  # an operating system error, which may pass
                 self._retry_at[name] = monotonic() + _SECONDS_TO_RETRY
             kept = self.versions.get(name)
-            log.error("reload failed", extra={"model": name, "error": str(error), "kept": kept})
+            log.error(
+                self._prefix + "reload failed",
+                extra={"model": name, "error": str(error), "kept": kept},
+            )
             return False
         if name in self.predictors:
-            log.info("reloaded", extra={"model": name, "version": self.predictors[name].version})
+            log.info(
+                self._prefix + "reloaded",
+                extra={"model": name, "version": self.predictors[name].version},
+            )
         return True
 
     def _load(self, path: Path) -> None:
@@ -203,7 +210,7 @@ class Registry:
             if self._is_optional or now - since >= _SECONDS_TO_RETIRE:  # No shadow is missed.
                 self.predictors = {n: p for n, p in self.predictors.items() if n != name}
                 del self._signatures[name]
-                log.info("retired", extra={"model": name})
+                log.info(self._prefix + "retired", extra={"model": name})
 
 
 def _file_signature(path: Path) -> tuple[int, ...]:

@@ -238,7 +238,7 @@ class Join(TypedDict):
 
 
 class Shadowed(NamedTuple):
-    """The latest shadow of the predictions that were picked."""
+    """The log's latest shadow, beside the predictions that were picked."""
 
     version: str
     threshold: float
@@ -323,14 +323,13 @@ def read_served(
 
 def _shadow_of(log: AuditLogs, picked: Ints) -> Shadowed | None:
     lines, following = log.lines, picked + 1
-    has_shadow = np.append(lines.is_shadow, 0)[following] == 1
-    if not has_shadow.any():
+    is_shadow, versions = np.equal(lines.is_shadow, 1), np.asarray(lines.version)
+    if not is_shadow.any():
         return None
-    answers = following[has_shadow]
-    versions = np.asarray(lines.version)[answers]
-    latest = versions[lines.times[answers].argmax()]
+    latest = versions[is_shadow][lines.times[is_shadow].argmax()]
+    has_answer = np.append(is_shadow & (versions == latest), False)[following]
     risk = np.full(len(picked), np.nan)
-    risk[has_shadow] = np.where(versions == latest, np.asarray(lines.risk)[answers], np.nan)
+    risk[has_answer] = np.asarray(lines.risk)[following[has_answer]]
     version = list(log.versions)[latest]
     [(threshold, _)] = log.thresholds[version].most_common(1)
     return Shadowed(version, threshold, risk)
@@ -379,7 +378,8 @@ def _require_matches(
         )
     if of_others and not patients:
         raise InputError(
-            "Another version scored all these patients first. Judge that one with",
+            "Another version scored all these patients first, so this one needs new patients. The "
+            f"log has {listed(log.versions)}. Judge the earliest with",
             audit_version="VERSION",
         )
     if not patients:

@@ -141,15 +141,16 @@ def compare_with_shadow(
 ) -> ShadowRivalry:
     """The served risks less the shadow's, on the rows that it answered too."""
     if shadow is None:
-        raise InputError(
-            "None of these predictions has a shadow's answer in the log. If the shadow has since "
-            "gone live, name the version that was live before with",
-            audit_version="VERSION",
-        )
+        raise InputError("The log has no answer of a shadow.")
     has_both = ~np.isnan(shadow.risk)
     ours = sample.where(has_both)
     if not ours.has_both_classes:
-        raise InputError("The patients whom the shadow scored do not yet hold both classes.")
+        raise InputError(
+            f"The latest shadow, {shadow.version}, scored too few of these predictions: they do "
+            "not hold both classes. Wait for new patients. If it has since gone live, name the "
+            "version that was live before with",
+            audit_version="VERSION",
+        )
     comparison = compare(
         ours, threshold, ours.with_risk(shadow.risk[has_both]), shadow.threshold, labels
     )
@@ -162,6 +163,11 @@ def compare_with_shadow(
             )
         elif (loss["high"] or 0) < 0:
             verdict = "The live risks are better than the shadow's: their log loss is surely lower."
+    if lacking := int((~has_both).sum()):
+        verdict += (
+            f" That leaves out {lacking:,} rows with {int(sample.outcome[~has_both].sum()):,} "
+            "cases, which came before this shadow, or which it refused or skipped."
+        )
     return {
         "model_version": shadow.version,
         "has_seen_rows": False,

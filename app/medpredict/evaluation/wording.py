@@ -182,7 +182,8 @@ def checked_groups_table(groups: list[CheckedGroup]) -> Grid:
 
 
 def comparison_table(comparison: Comparison) -> Grid:
-    rows = [["This model minus the other", "Difference", "95% interval"]]
+    heading = "Live minus shadow" if "verdict" in comparison else "This model minus the other"
+    rows = [[heading, "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
         if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
             # Net benefit weighs errors by the threshold, so two thresholds cannot be compared.
@@ -198,9 +199,12 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
         parts = listed(f"{rows:,} labelled {label}" for label, rows in by_label.items() if rows)
         return parts or "none"
 
+    only_ours, only_theirs = "Newly flagged", "No longer flagged"
+    if "verdict" in comparison:  # Here the other is the newer one.
+        only_ours, only_theirs = "Flagged only by the live version", "Flagged only by the shadow"
     changes = (
         f"on {comparison['rows']:,} rows, {comparison['changed_decisions']:,} decisions change. "
-        f"Newly flagged: {counted(comparison['newly_positive'])}. No longer flagged: "
+        f"{only_ours}: {counted(comparison['newly_positive'])}. {only_theirs}: "
         f"{counted(comparison['newly_negative'])}."
     )
     labelled = sum([*comparison["newly_positive"].values(), *comparison["newly_negative"].values()])

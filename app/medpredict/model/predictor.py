@@ -162,6 +162,7 @@ class Predictor:
         raise RowError.of(task, X, task.faults(X))
 
     def _answer(self, X: Floats, explain: bool, threshold: float | None) -> Predictions:
+        is_given = threshold is not None
         threshold = self.threshold if threshold is None else threshold
         probability, flags = self._score(X)
         positive = probability >= threshold
@@ -176,6 +177,7 @@ class Predictor:
             flags,
             self.flagger,
             explanation,
+            is_threshold_given=is_given,
         )
 
     def _score(self, X: Floats) -> tuple[Floats, Bools]:

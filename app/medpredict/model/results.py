@@ -155,6 +155,7 @@ class Predictions:
     flagger: Flagger = field(repr=False)
     explanation: Explanation | None = field(default=None, repr=False)
     errors: dict[int, str] = field(default_factory=dict)  # by row; only with `partial`
+    is_threshold_given: bool = field(default=False, repr=False)  # by the caller
 
     def with_limits(self, limits: Bools | None) -> "Predictions":
         """With the warning `at_limit` for these values, [n, d]."""

@@ -128,8 +128,7 @@ class Shadow:
 
     def _threshold(self, live: Predictions) -> float:
         """Its own, unless the caller gave one."""
-        is_given = live.threshold != self.live.threshold
-        return live.threshold if is_given else self.predictor.threshold
+        return live.threshold if live.is_threshold_given else self.predictor.threshold
 
     def _run(self) -> None:
         while True:
