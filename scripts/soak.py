@@ -17,7 +17,7 @@ import orjson
 
 from medpredict.bundled.simulate import simulate, simulate_csv
 from medpredict.errors import ModelFileError
-from medpredict.model.shadows import promote
+from medpredict.model.promotion import promote
 from medpredict.model.store import BUNDLED_MODELS, load, save
 from medpredict.training.train import train
 from scripts.launch import medpredict

@@ -443,7 +443,7 @@ def check_options(declaration: type, given: Options) -> Any:
     for name, value in given.items():
         if value is not None:
             values[name] = _checked(name, options[name], value)
-    used = [name for name, value in values.items() if not _is_empty_collection(value)]
+    used = [name for name, value in values.items() if _has_an_effect(options[name], value)]
     for name in used:
         option = options[name]
         if option.needs and option.needs not in used:
@@ -483,8 +483,9 @@ def _is_finite_number(value: float) -> bool:
     return math.isfinite(value) and not isinstance(value, bool)
 
 
-def _is_empty_collection(value: Any) -> bool:
-    return isinstance(value, list | Mapping) and not value
+def _has_an_effect(option: Option, value: Any) -> bool:
+    is_switched_off = value is False and option.default is False
+    return not (is_switched_off or (isinstance(value, list | Mapping) and not value))
 
 
 def _refusal(name: str, reason: str) -> InputError:

@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from medpredict.ml.arrays import Floats
-from medpredict.model import shadows
+from medpredict.model import promotion
 from medpredict.model.store import BUNDLED_MODELS, load
 from scripts.bench.measure import Load, Result, require, under_load
 from scripts.bench.workloads import ROOT, peer_model, records, rows
@@ -49,7 +49,7 @@ def single(folder: Path) -> Iterator[Result]:
 def shadowed(folder: Path) -> Iterator[Result]:
     """The shadow is the live model with another threshold. The peer has no shadow."""
     models = shutil.copytree(BUNDLED_MODELS, folder / "shadowed")
-    shadows.install([replace(load(name), threshold=0.5) for name in TASKS], models)
+    promotion.save_shadows([replace(load(name), threshold=0.5) for name in TASKS], models)
     with medpredict(model_dir=models) as ours, medpredict() as plain, peer_service(folder) as peer:
         for name in TASKS:
             bodies = list(map(orjson.dumps, records(name, rows(name, 2000)[0])))

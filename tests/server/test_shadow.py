@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from medpredict import InputError, evaluate, load, save
-from medpredict.model import shadows
+from medpredict.model import promotion
 from medpredict.model.predictor import Calibration, Predictor
 from scripts.launch import medpredict
 from tests.evaluation.cohorts import MODEL, TASK, cohort, line
@@ -131,7 +131,7 @@ def test_no_shadow_changes_a_reply(kind, is_audited, folder, tmp_path, monkeypat
         if kind == "narrow"
         else LOWER
     )
-    shadows.install([shadow], folder)
+    promotion.save_shadows([shadow], folder)
     log = tmp_path / "audit.log" if is_audited else None
     with in_process(model_dir=folder, audit_log=log) as client:
         if kind in ("raises", "slow"):
@@ -147,7 +147,7 @@ def test_no_shadow_changes_a_reply(kind, is_audited, folder, tmp_path, monkeypat
 
 
 def test_a_caller_can_pin_a_version_and_a_canary_is_counted_apart(folder, tmp_path):
-    shadows.install([LOWER], folder)
+    promotion.save_shadows([LOWER], folder)
     file = patients(300).to_csv(index=False)
     with in_process(model_dir=folder, audit_log=tmp_path / "audit.log") as client:
         for model in (LOWER, MODEL):
@@ -181,7 +181,7 @@ def test_a_caller_can_pin_a_version_and_a_canary_is_counted_apart(folder, tmp_pa
 
 
 def test_the_comparison_moves_in_steps(folder):
-    shadows.install([LOWER], folder)
+    promotion.save_shadows([LOWER], folder)
     with in_process(model_dir=folder, audit_log=folder / "audit.log") as client:
         client.post(f"{ONE}/batch", json=[PATIENT] * 49)
         assert client.get(REPORT).json()["mean_difference"] is None
@@ -204,11 +204,11 @@ def test_the_comparison_moves_in_steps(folder):
 def test_a_shadow_that_would_read_rows_otherwise_is_refused(what, task, folder):
     other = Predictor(task, MODEL.estimator, 0.3)
     with pytest.raises(InputError, match=f"must have the {what}"):
-        shadows.install([other], folder)
+        promotion.save_shadows([other], folder)
     (folder / "shadow").mkdir()
     save(other, folder / "shadow/sepsis.joblib")
     with pytest.raises(InputError, match=f"must have the {what}"):
-        shadows.promote("sepsis", folder)
+        promotion.promote("sepsis", folder)
     with in_process(model_dir=folder) as client:
         assert client.get(REPORT).status_code == 404
         assert metric(client, "shadow_failures_total", reason=what) == 1
@@ -224,7 +224,7 @@ def test_a_damaged_shadow_neither_stops_the_start_nor_goes_live(folder, capsys):
 
 
 def test_a_promotion_that_stops_at_any_step_loses_no_model(folder, monkeypatch):
-    shadows.install([LOWER], folder)
+    promotion.save_shadows([LOWER], folder)
     kinds, rename = [], Path.replace
 
     def look_then_rename(self, target):
@@ -232,7 +232,7 @@ def test_a_promotion_that_stops_at_any_step_loses_no_model(folder, monkeypatch):
         return rename(self, target)
 
     monkeypatch.setattr(Path, "replace", look_then_rename)
-    shadows.promote("sepsis", folder)
+    promotion.promote("sepsis", folder)
     kinds.append({load(path).version for path in folder.rglob("*.joblib")})
     assert kinds == [{MODEL.version, LOWER.version}] * 3
 
@@ -245,7 +245,7 @@ def test_the_latest_shadow_is_judged_and_what_it_refused_is_counted(folder, tmp_
         examples={"A": PATIENT | {"marker": -1}},
     )
     for shadow, part in ((LOWER, rows[:400]), (narrow, rows)):
-        shadows.install([shadow], folder)
+        promotion.save_shadows([shadow], folder)
         with in_process(model_dir=folder, audit_log=log) as client:
             body = part.drop(columns="outcome").to_dict("records")
             client.post(f"{ONE}/batch?threshold={MODEL.threshold}", json=body).raise_for_status()

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from medpredict import load, recalibrate, save
 from medpredict.bundled.simulate import simulate_csv
-from medpredict.model import shadows
+from medpredict.model import promotion
 from scripts.launch import medpredict
 from tests.clients.nginx import behind_nginx
 from tests.helpers import LINE, eventually
@@ -162,7 +162,7 @@ def test_the_end_of_an_outage_and_a_slow_switch(page, server):
 
 def test_the_card_says_that_a_shadow_is_on_trial(page, model_dir):
     shadow = replace(load("diabetes"), threshold=0.5)
-    shadows.install([shadow], model_dir)
+    promotion.save_shadows([shadow], model_dir)
     with medpredict(model_dir=model_dir) as server:
         visit(page, server.url, "diabetes")
         expect(page.locator("#shadow")).to_contain_text(f"Version {shadow.version} is on trial")

@@ -16,7 +16,7 @@ from medpredict.api.recording import Recorder
 from medpredict.api.traffic import TrafficLimiter, WorkQueue
 from medpredict.errors import LimitError, ModelFileError
 from medpredict.ml.arrays import Floats
-from medpredict.model import shadows, store
+from medpredict.model import promotion, store
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring.metrics import Metrics
@@ -34,7 +34,7 @@ class AppState:
     def __init__(self, settings: Settings, metrics_folder: Path | None = None) -> None:
         self.settings = settings
         self.registry = Registry(settings.model_dir)
-        self._shadow_registry = Registry(self.registry.folder / shadows.FOLDER, is_optional=True)
+        self._shadow_registry = Registry(self.registry.folder / promotion.FOLDER, is_optional=True)
         self.metrics = Metrics(metrics_folder)
         self.recorder = Recorder(settings, self.metrics)
         self.batcher = MicroBatcher(self.predict)
@@ -103,7 +103,7 @@ class AppState:
         live = self.predictors.get(shadow.name)
         if live and live.version == shadow.version:  # as just after its promotion
             return False
-        if reason := shadows.difference(shadow, live) if live else "no_live_model":
+        if reason := promotion.difference(shadow, live) if live else "no_live_model":
             log.error("shadow not loaded", extra={"model": shadow.name, "reason": reason})
             self.metrics.count_failed_shadow(shadow.name, reason)
         return not reason

@@ -23,7 +23,7 @@ from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError, ModelFileError, as_flag, as_flags, listed, quoted, spelt
 from medpredict.evaluation import wording
 from medpredict.ml.algorithms import ALGORITHMS
-from medpredict.model import shadows
+from medpredict.model import promotion
 from medpredict.model.card import Card
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import install, load
@@ -203,9 +203,9 @@ def run_promote(arguments: argparse.Namespace) -> int:
     if folder is None:
         raise InputError("Say which folder holds the model with", model_dir="DIR")
     if arguments.version is None:
-        installed = shadows.promote(name, folder)
+        installed = promotion.promote(name, folder)
     else:
-        installed = shadows.restore(name, folder, arguments.version)
+        installed = promotion.restore(name, folder, arguments.version)
     print(f"Version {load(name, folder).version} of {name} is live.")
     if name in installed.kept:
         print(f"Kept the model that it replaces as {installed.kept[name]}")
@@ -240,7 +240,7 @@ def _save(
 ) -> None:
     """It saves before it prints, so that a closed pipe cannot lose the models."""
     folder = arguments.out
-    installed = (shadows.install if arguments.shadow else install)(predictors, folder)
+    installed = (promotion.save_shadows if arguments.shadow else install)(predictors, folder)
     for predictor in predictors:
         print(*summary(predictor), f"Saved {installed.saved[predictor.name]}", sep="\n\n")
         if predictor.name in installed.kept:

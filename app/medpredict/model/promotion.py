@@ -27,7 +27,7 @@ def _shared(predictor: Predictor) -> tuple[object, ...]:
     return task.labels, task.names, [feature.unit for feature in task.features], task.levels
 
 
-def install(shadows: list[Predictor], folder: Path) -> Installed:
+def save_shadows(shadows: list[Predictor], folder: Path) -> Installed:
     """Save the shadows. In a new folder, the bundled models become the live ones."""
     live_folder = folder if store.model_files(folder) else store.BUNDLED_MODELS
     for shadow in shadows:
