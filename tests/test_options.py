@@ -212,6 +212,7 @@ def test_an_option_is_refused_without_the_one_that_it_needs(job, name, capsys, t
 def test_two_options_that_exclude_each_other_are_both_named(job, name, other, capsys, tmp_path):
     options = {each: CASES[job][each][0] for each in (name, other)}
     options |= {"horizon": 4} if other == "time_column" else {}
+    options |= SERVED if name == "against_shadow" else {}
     status, error = from_command(capsys, job, "rows.csv", options, tmp_path)
     first, second = re.search(r"(--\S+) cannot go with (--\S+):", error).groups()
     assert (status, first, second) == (2, as_flags({name: ...}), as_flags({other: ...}))
@@ -359,7 +360,7 @@ def test_openapi_lists_the_options_of_a_request(client):
     routes = [paths[path]["post"]["parameters"] for path in ("/evaluate", "/evaluate/diabetes")]
     listed = {parameter["name"] for parameters in routes for parameter in parameters}
     options = dict.fromkeys(declared(EvaluateOptions, "http"))
-    assert listed == {name for name, _ in as_pairs(options)} | {"filename"}
+    assert listed == {name for name, _ in as_pairs(options)} | {"filename", "version"}
 
 
 def test_a_flag_that_is_given_twice_is_refused(capsys):

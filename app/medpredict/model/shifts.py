@@ -142,7 +142,7 @@ def chance_distance(histogram: Histogram, rows: int, d: int) -> float:
     return math.sqrt(chi_square * (1 / histogram.counts.sum() + 1 / rows)) / 2
 
 
-class _Change(NamedTuple):
+class _Departure(NamedTuple):
     kind: Kind
     effect: float
     how: str
@@ -151,7 +151,7 @@ class _Change(NamedTuple):
 
 def _change_in_values(
     feature: Feature, histogram: Histogram, counts: Ints, d: int
-) -> _Change | None:
+) -> _Departure | None:
     old, new = histogram.counts[:-1], counts[:-1]
     if new.sum() < _LEAST_ROWS:
         return None
@@ -168,20 +168,20 @@ def _change_in_values(
     if abs(move) >= _LEAST_MOVE and p_of_move <= _MOVE_ALPHA / d:
         return _moved(feature, histogram, counts, move)
     if effect >= _LEAST_RESHAPING and p <= _OTHER_ALPHA / d:
-        return _Change("spread", effect, "has a different spread")
+        return _Departure("spread", effect, "has a different spread")
     return None
 
 
-def _moved(feature: Feature, histogram: Histogram, counts: Ints, move: float) -> _Change:
+def _moved(feature: Feature, histogram: Histogram, counts: Ints, move: float) -> _Departure:
     kind: Kind = "higher" if move > 0 else "lower"
     now, then = (histogram.quantile(c, 0.5, feature.whole) for c in (counts, histogram.counts))
     medians = f": median {now}, against {then.removeprefix('about ')}" if now != then else ""
-    return _Change(kind, abs(move), f"is {kind}", medians)
+    return _Departure(kind, abs(move), f"is {kind}", medians)
 
 
 def _change_in_missing(
     feature: Feature, histogram: Histogram, counts: Ints, d: int
-) -> _Change | None:
+) -> _Departure | None:
     old, new = (np.array([each[:-1].sum(), each[-1]]) for each in (histogram.counts, counts))
     if not feature.optional or new.sum() < _LEAST_ROWS:
         return None
@@ -193,10 +193,10 @@ def _change_in_missing(
     return None
 
 
-def _share_change(kind: Kind, effect: float, what: str, now: float, then: float) -> _Change:
+def _share_change(kind: Kind, effect: float, what: str, now: float, then: float) -> _Departure:
     shares = (f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}" for share in (now, then))
     how = f"is {what} {'more' if now > then else 'less'} often"
-    return _Change(kind, effect, how, ": {} of rows, against {}".format(*shares))
+    return _Departure(kind, effect, how, ": {} of rows, against {}".format(*shares))
 
 
 def _compare_ranks(old: Ints, new: Ints) -> tuple[float, float]:
