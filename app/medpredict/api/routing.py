@@ -52,17 +52,15 @@ class RouterBuilder:
         refusals: Mapping[int, str] | None = None,
         *,
         needs_key: bool = True,
-        statuses: Mapping[int, str] | None = None,
         **options: Any,
     ) -> None:
         """Add a route. `options` are those of FastAPI's `add_api_route`.
 
         `describe` returns the part of its OpenAPI operation that FastAPI cannot infer, and
-        `refusals` gives the reason for each error status that only this route has, and `statuses`
-        for those of its whole kind.
+        `refusals` gives the reason for each error status that only this route has.
         """
         dependencies = self.keys.dependencies if needs_key else []
-        reasons = {**(refusals or {}), **(statuses or {})}
+        reasons = dict(refusals or {})
         if method == "POST":
             reasons |= {400 if is_v2(path) else 422: "The content is refused", **_BODY_REFUSALS}
         if dependencies:

@@ -1,12 +1,13 @@
 """`?version=` and V2's `/versions/{version}`: the live version answers, or its shadow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
 
 from fastapi import Request
 
+from medpredict.api.openapi import Json
 from medpredict.api.responses import HttpError
 from medpredict.api.routing import RouterBuilder
 from medpredict.errors import listed
@@ -22,14 +23,23 @@ class VersionedRoutes(RouterBuilder):
     is_live: bool = True
     _endpoints: dict[str, dict[str, Endpoint]] = field(default_factory=dict)  # by path and version
 
-    def add(self, method: str, path: str, endpoint: Endpoint, *args: Any, **options: Any) -> None:
+    def add(
+        self,
+        method: str,
+        path: str,
+        endpoint: Endpoint,
+        summary: str = "",
+        describe: Callable[[], Json] = dict,
+        refusals: Mapping[int, str] | None = None,
+        **options: Any,
+    ) -> None:
         if path.startswith(("/predict/", "/evaluate/")) or "{version}" in path:
             endpoints = self._endpoints.setdefault(path, {})
             endpoints[self.version] = endpoint
             endpoint = _by_version(endpoints, self.version)
-            options["statuses"] = {404: "That version is neither live nor the shadow"}
+            refusals = {**(refusals or {}), 404: "That version is neither live nor the shadow"}
         if self.is_live:
-            super().add(method, path, endpoint, *args, **options)
+            super().add(method, path, endpoint, summary, describe, refusals, **options)
 
 
 def _by_version(endpoints: dict[str, Endpoint], live: str) -> Endpoint:

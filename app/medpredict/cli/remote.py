@@ -63,16 +63,19 @@ class RemoteModel:
             answers += self._answers(block.X[part], ids[part], query)
         block.refuse({at: each["error"] for at, each in enumerate(answers) if "error" in each})
         X, answers = block.X, [each for each in answers if "error" not in each]
+        risks = [answer["probability"] for answer in answers]
+        is_flagged = [answer["prediction"] == self.task.labels[1] for answer in answers]
+        explanation = self._explanation([a["explanation"] for a in answers]) if explain else None
         return Predictions(
             self.task,
             X,
             self._version,
             self._threshold if threshold is None else threshold,
-            np.array([answer["probability"] for answer in answers], np.float64),
-            np.array([answer["prediction"] == self.task.labels[1] for answer in answers], np.bool_),
+            np.array(risks, np.float64),
+            np.array(is_flagged, np.bool_),
             self._flagger.flag(X),
             self._flagger,
-            self._explanation([answer["explanation"] for answer in answers]) if explain else None,
+            explanation,
         )
 
     def _explanation(self, parts: list[dict[str, Any]]) -> Explanation:

@@ -240,19 +240,23 @@ def read_cohort(
     patient_ids = None if patient is None else kept[patient].tolist()
     used = {*labelled, *extras.values(), patient}
     blank_labels = sum(map(is_missing, unlabelled.values()))
+    headers = {name: layout.title_of(column) or name for name, column in extras.items()}
+    ignored = [address(header, column) for column in layout.other_columns if column not in used]
+    skipped = {int(rows.numbers[at]): errors[at] for at in sorted(errors)}
+    skipped_by_class = [int((labels_of_bad_rows == label).sum()) for label in (0, 1)]
     return Cohort(
         X=X,
         y=y[keep],
         row_numbers=rows.numbers[keep],
         patients=number_patients(patient_ids, X, y[keep]),
         extras={name: kept[column] for name, column in extras.items()},
-        extra_headers={name: layout.title_of(column) or name for name, column in extras.items()},
+        extra_headers=headers,
         data=data,
         coding=coding,
         patient_column=None if patient is None else address(header, patient),
-        ignored_columns=[address(header, c) for c in layout.other_columns if c not in used],
-        skipped={int(rows.numbers[at]): errors[at] for at in sorted(errors)},
-        skipped_by_class=[int((labels_of_bad_rows == label).sum()) for label in (0, 1)],
+        ignored_columns=ignored,
+        skipped=skipped,
+        skipped_by_class=skipped_by_class,
         stray_labels=len(unlabelled) - blank_labels,
         blank_labels=blank_labels,
         left_out=table.left_out,

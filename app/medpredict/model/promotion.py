@@ -13,18 +13,14 @@ FOLDER = "shadow"  # inside the folder of the live models
 
 def difference(shadow: Predictor, live: Predictor) -> str | None:
     """What would make a caller's row, or its answer, mean something else to the shadow."""
-    for what, ours, theirs in zip(_SHARED, _shared(shadow), _shared(live), strict=True):
-        if ours != theirs:
-            return what
-    return None
+    ours, theirs = _shared(shadow), _shared(live)
+    return next((what for what in ours if ours[what] != theirs[what]), None)
 
 
-_SHARED = "labels", "features", "units", "levels"
-
-
-def _shared(predictor: Predictor) -> tuple[object, ...]:
+def _shared(predictor: Predictor) -> dict[str, object]:
     task = predictor.task
-    return task.labels, task.names, [feature.unit for feature in task.features], task.levels
+    units = [feature.unit for feature in task.features]
+    return {"labels": task.labels, "features": task.names, "units": units, "levels": task.levels}
 
 
 def save_shadows(shadows: list[Predictor], folder: Path) -> Installed:
@@ -67,11 +63,12 @@ def restore(name: str, folder: Path, version: str) -> Installed:
 
 def _previous(name: str, folder: Path) -> dict[str, Path]:
     """The files that were replaced, by version."""
-    parts = {
-        path: stem.rpartition("-")
-        for stem, path in store.model_files(folder / store.PREVIOUS).items()
-    }
-    return {version: path for path, (model, _, version) in parts.items() if model == name}
+    files = {}
+    for stem, path in store.model_files(folder / store.PREVIOUS).items():
+        model, _, version = stem.rpartition("-")
+        if model == name:
+            files[version] = path
+    return files
 
 
 def _choices(name: str, folder: Path) -> str:

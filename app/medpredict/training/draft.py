@@ -359,9 +359,8 @@ def _feature_name(stem: str, taken: Collection[str]) -> str:
     text = "".join(_SIGNS.get(c, c) for c in text) + ending
     # A lone capital inside a word, as in HbA1c, starts no new word.
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
-    name = "_".join(
-        "".join(c if f"a{c}".isidentifier() and c != "_" else " " for c in spaced).split()
-    )
+    words = "".join(c if f"a{c}".isidentifier() else " " for c in spaced.replace("_", " ")).split()
+    name = "_".join(words)
     if not name.isidentifier() or name in RESERVED_NAMES:
         name = f"value_{name}"
     return name[:64] if name[:64] not in taken else f"{name[:58]}_{len(taken) + 1}"
