@@ -103,8 +103,8 @@ def program(*names):
 
 
 def node_program(name):
-    """A program from tests/clients/package.json, which `npm install` there provides."""
-    return program(ROOT / "tests/clients/node_modules/.bin" / name)
+    """A program from tests/package.json, which `npm install` there provides."""
+    return program(ROOT / "tests/node_modules/.bin" / name)
 
 
 def read(data, task=DIABETES, **options):

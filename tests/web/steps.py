@@ -44,7 +44,7 @@ def download(page, text):
 def faults(page):
     """What axe finds, and whether the page is wider than its window."""
     node_program("tsc")  # axe is installed with it
-    page.evaluate((ROOT / "tests/clients/node_modules/axe-core/axe.min.js").read_text())
+    page.evaluate((ROOT / "tests/node_modules/axe-core/axe.min.js").read_text())
     violations = page.evaluate("axe.run({ preload: false })")["violations"]
     is_too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
     return [(v["id"], v["nodes"][0]["html"]) for v in violations] + ["too wide"] * is_too_wide

@@ -2,12 +2,11 @@
 
 Their files are in the package, and nothing loads from another host. Under `/models/{model}`:
 
-- `/form` gives the units and ranges of the form's fields;
+- `/form` gives the card, and the fields of the form and of the panel for a file;
 - `/read` parses what was typed or pasted into the form;
 - `/outline` tells what a file holds, and how it would be read.
 """
 
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,18 +18,23 @@ from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from medpredict.api.body import Body
-from medpredict.api.parsing import options_in, parse_json, parse_query, problems_of
+from medpredict.api.parsing import (
+    VersionQuery,
+    parse_json,
+    parse_query,
+    problems_of,
+    with_options,
+)
 from medpredict.api.responses import JsonReply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.traffic import Checkpoint
-from medpredict.api.uploads import ReadQuery, read_upload
+from medpredict.api.uploads import UploadQuery, read_upload
 from medpredict.cohort.outline import outline_of
 from medpredict.errors import InputError
 from medpredict.model.predictor import Predictor
-from medpredict.options import ReadOptions
+from medpredict.options import EvaluateOptions, ReadOptions, declared
 from medpredict.tables.one_row import accepted_in, read_typed, split_pasted
-from medpredict.tables.readers.formats import read_file
 
 _WEB = Path(__file__).parents[1] / "web"
 _POLICY = (
@@ -39,6 +43,13 @@ _POLICY = (
 )
 # Swagger UI styles some elements inline.
 _DOCS_POLICY = _POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
+
+
+class VersionedUpload(UploadQuery, VersionQuery):
+    pass
+
+
+OutlineQuery = with_options(VersionedUpload, ReadOptions)
 
 
 def add_service_routes(routes: RouterBuilder) -> None:
@@ -119,33 +130,50 @@ def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         body = Body(request, state.settings.max_single_bytes, state.traffic)
         return JsonReply(await body.process(state.batch_queue, parse_form))
 
-    async def form() -> Response:
-        features = {}
+    async def form(request: Request) -> Response:
+        features = []
         for feature in task.features:
             ranges = {unit: accepted_in(feature, unit) for unit in ("", *feature.other_units)}
-            features[feature.name] = {"otherUnits": feature.other_units, "ranges": ranges}
-        return JsonReply(orjson.dumps({"features": features, "equation": task.equation}))
+            features.append({"otherUnits": feature.other_units, "ranges": ranges})
+        description = {
+            "card": predictor.card,
+            "features": features,
+            "equation": task.equation,
+            "fields": _page_fields(),
+            "maxFileBytes": state.settings.max_file_bytes,
+        }
+        return JsonReply(orjson.dumps(description))
 
     routes.add("GET", f"/models/{task.name}/form", form, include_in_schema=False)
     routes.add("POST", f"/models/{task.name}/read", read, include_in_schema=False)
 
 
-def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
-    settings = state.settings
+def _page_fields() -> dict[str, Any]:
+    """The declared options that the page has a field for."""
+    fields = {}
+    for name, option in declared(EvaluateOptions).items():
+        if option.page_field:
+            fields[name] = {
+                "label": option.page_field,
+                "choices": option.choices,
+                "needs": option.needs,
+                "excludes": list(option.excludes),
+                "limits": option.bounds.limits if option.bounds else {},
+            }
+    return fields
 
+
+def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
     async def outline(request: Request) -> Response:
-        query = parse_query(request, ReadQuery)
-        options = options_in(query, ReadOptions)
+        query = parse_query(request, OutlineQuery)
 
         def work(body: bytes, checkpoint: Checkpoint) -> bytes:
-            limit = settings.file_limits(checkpoint.is_trial)["max_unpacked_bytes"]
-            file = io.BytesIO(read_upload(request, body, query).content)
-            sheets = read_file(
-                file, None, options.get("encoding"), limit, True, cancelled=checkpoint
-            )
-            return orjson.dumps(outline_of(sheets, predictor.task, options.get("sheet")))
+            upload = read_upload(request, body, query)
+            limits = state.settings.file_limits(checkpoint.is_trial) | {"cancelled": checkpoint}
+            options = upload.options(query)
+            return orjson.dumps(outline_of(upload.content, predictor.task, options, limits))
 
-        body = Body(request, settings.max_file_bytes, state.traffic)
+        body = Body(request, state.settings.max_file_bytes, state.traffic)
         return JsonReply(await body.process(state.file_queue, work))
 
     routes.add("POST", f"/models/{predictor.name}/outline", outline, include_in_schema=False)

@@ -49,7 +49,8 @@ class Recorder:
         """Record a few answers, as the last step before they are sent."""
         if (shadow := self._shadow_of(predictions)) and predictions not in self._trials:
             trial = shadow.submit(replace(predictions, explanation=None), bool(self.audit))
-            shadow.count(trial)
+            if not is_exploring(request):
+                shadow.count(trial)
             self._trials[predictions] = (
                 asyncio.create_task(_briefly(shadow, trial)) if self.audit else None
             )
@@ -89,10 +90,11 @@ class Recorder:
                         lines.write(line)
 
             response = job(content, checkpoint, add)
-            for predictions in blocks:
-                self._metrics.count_predictions(predictor, predictions)
-            for shadow, trial in trials:
-                shadow.count(trial)
+            if not is_exploring(request):
+                for predictions in blocks:
+                    self._metrics.count_predictions(predictor, predictions)
+                for shadow, trial in trials:
+                    shadow.count(trial)
             return response, sum(map(len, blocks))
 
         limit = self._settings.max_reply_bytes
@@ -140,6 +142,11 @@ class Recorder:
     def _shadow_of(self, predictions: Predictions) -> Shadow | None:
         shadow = self._metrics.shadows.get(predictions.task.name)
         return shadow if shadow and shadow.live.version == predictions.model_version else None
+
+
+def is_exploring(request: Request) -> bool:
+    """Whether the page is trying values, or scoring a file again. That is logged, not counted."""
+    return b"x-exploring" in context_of(request.scope).headers
 
 
 async def _briefly(shadow: Shadow, trial: Trial) -> Sequence[Fields]:

@@ -11,7 +11,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
 from medpredict.api.openapi import Json
-from medpredict.api.parsing import Query, options_in, with_options
+from medpredict.api.parsing import Query, options_in
 from medpredict.errors import InputError
 from medpredict.options import ReadOptions
 from medpredict.tables.readers.formats import may_be_text
@@ -21,9 +21,6 @@ class UploadQuery(Query):
     filename: str | None = Field(
         default=None, description="For the report and its advice (default: the multipart field's)."
     )
-
-
-ReadQuery = with_options(UploadQuery, ReadOptions)
 
 
 class Upload(NamedTuple):

@@ -1,5 +1,6 @@
 """`?version=` and V2's `/versions/{version}`: the live version answers, or its shadow."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
@@ -13,6 +14,8 @@ from medpredict.api.routing import RouterBuilder
 from medpredict.errors import listed
 
 Endpoint = Callable[..., Any]
+
+_VERSIONED = re.compile(r"/predict/|/evaluate/|.*\{version}|/models/[^/]+/(form|read|outline)")
 
 
 @dataclass
@@ -33,7 +36,7 @@ class VersionedRoutes(RouterBuilder):
         refusals: Mapping[int, str] | None = None,
         **options: Any,
     ) -> None:
-        if path.startswith(("/predict/", "/evaluate/")) or "{version}" in path:
+        if _VERSIONED.match(path):
             endpoints = self._endpoints.setdefault(path, {})
             endpoints[self.version] = endpoint
             endpoint = _by_version(endpoints, self.version)

@@ -2,51 +2,66 @@
 import { askForKey, keyHeader } from "./key.js";
 
 const SECONDS = 15; // without any sign of life
-const FROM_THE_PAGE = { "X-Requested-With": "medpredict-page" }; // so that advice names its fields
-const STRANGE = "Something other than the service answered, such as a proxy or a login page.";
+const UNREACHABLE = "The service cannot be reached, or its answer was cut off. Try again.";
+const STRANGE =
+  "Something other than the service answered, such as a proxy or a login page. " +
+  "Reload the page, or ask whoever runs the service.";
 const BY_STATUS = {
+  401: "The service needs an API key, or the key has changed. Try again to give one.",
+  404: "The service has changed or removed this model. Try again.",
   413: "This is too large for the service, or for a proxy in front of it. Split the file.",
   429: "Too many requests have been made. Wait a moment and try again.",
 };
 
 export class Refusal extends Error {
-  constructor(problems) {
-    // `cause` leaves out advice that is meant for programs. The page asks the user instead.
-    const causes = problems.map(({ cause, msg }) => cause ?? msg).filter(Boolean);
-    const messages = causes.length ? causes : problems.map(({ msg }) => msg);
-    super(messages.join(" "));
-    Object.assign(this, { problems, messages });
+  constructor(message, { status = null, problems = [], isOutage = false } = {}) {
+    super(message);
+    Object.assign(this, { status, problems, isOutage });
   }
 }
 
-export const refusal = (msg) => new Refusal([{ msg }]);
+/** A path at which only this version of the model answers. `query` holds pairs. */
+export function pinned(path, { version }, query = []) {
+  return `${path}?${new URLSearchParams([...query, ["version", version]])}`;
+}
+
+function headersFor({ accept = "application/json", isExploring = false }) {
+  const headers = { Accept: accept, "X-Requested-With": "medpredict-page", ...keyHeader() };
+  if (isExploring) headers["X-Exploring"] = "true"; // so that it does not count as traffic
+  return Object.entries(headers);
+}
 
 /** It uses XMLHttpRequest because fetch cannot report the progress of an upload. */
-function send(path, { body, accept = "application/json", seconds = SECONDS, signal, onProgress }) {
+function send(path, options) {
+  const { body, seconds = SECONDS, signal, onProgress } = options;
   return new Promise((resolve, reject) => {
     const xhr = new XMLHttpRequest();
     let timer;
-    const stop = (message) => {
-      reject(Object.assign(refusal(message), { isOutage: true }));
+
+    function stop(message) {
+      reject(new Refusal(message, { isOutage: true }));
       xhr.abort();
-    };
-    const wait = () => {
+    }
+    function keepWaiting() {
+      const silence = `The service gave no answer for ${seconds} seconds. Try again.`;
       clearTimeout(timer);
-      timer = setTimeout(stop, seconds * 1000, `The service gave no answer for ${seconds} seconds. Try again.`);
-    };
+      timer = setTimeout(stop, seconds * 1000, silence);
+    }
+
+    if (signal?.aborted) return stop("Cancelled.");
+    signal?.addEventListener("abort", () => stop("Cancelled."));
     xhr.open(body === undefined ? "GET" : "POST", path);
     xhr.responseType = "blob";
-    for (const header of Object.entries({ Accept: accept, ...FROM_THE_PAGE, ...keyHeader() })) xhr.setRequestHeader(...header);
+    for (const [name, value] of headersFor(options)) xhr.setRequestHeader(name, value);
     xhr.upload.onprogress = ({ loaded, total }) => {
-      wait();
+      keepWaiting();
       onProgress?.(loaded / total);
     };
-    xhr.onprogress = wait;
+    xhr.onprogress = keepWaiting;
     xhr.onload = () => resolve(xhr);
-    xhr.onerror = () => stop("The service cannot be reached, or its answer was cut off. Try again.");
+    xhr.onerror = () => stop(UNREACHABLE);
     xhr.onloadend = () => clearTimeout(timer);
-    signal?.addEventListener("abort", () => stop("Cancelled."));
-    wait();
+    keepWaiting();
     xhr.send(body);
   });
 }
@@ -55,23 +70,33 @@ export async function parse(blob) {
   try {
     return JSON.parse(await blob.text());
   } catch {
-    throw refusal(`${STRANGE} Reload the page, or ask whoever runs the service.`);
+    throw new Refusal(STRANGE);
   }
+}
+
+async function refusalOf({ status, response }) {
+  const content = await parse(response).catch(() => null);
+  const problems = content?.detail;
+  const isOurs = Array.isArray(problems);
+  if (isOurs && status !== 401 && status !== 404) {
+    const message = problems.map(({ msg }) => msg).join(" ");
+    return new Refusal(message, { status, problems });
+  }
+  if (status in BY_STATUS) return new Refusal(BY_STATUS[status], { status });
+  const message = `The service is not answering (status ${status}). Try again shortly.`;
+  return new Refusal(message, { status, isOutage: true });
 }
 
 /** The reply's body, and a function that gives its headers. */
 export async function request(path, options = {}) {
   const xhr = await send(path, options);
-  if (xhr.status === 401 && !options.quietly) {
-    if (!(await askForKey())) throw refusal("The service needs an API key. Try again to give one.");
-    return request(path, options);
-  }
-  if (xhr.status === 200) return { blob: xhr.response, header: (name) => xhr.getResponseHeader(name) };
-  const problems = (await parse(xhr.response).catch(() => null))?.detail;
-  if (Array.isArray(problems)) throw Object.assign(new Refusal(problems), { status: xhr.status });
-  if (xhr.status in BY_STATUS) throw refusal(BY_STATUS[xhr.status]);
-  throw Object.assign(refusal(`The service is not answering (status ${xhr.status}). Try again shortly.`), { isOutage: true });
+  const mayAskForKey = xhr.status === 401 && !options.inBackground;
+  if (mayAskForKey && (await askForKey())) return request(path, options);
+  if (xhr.status !== 200) throw await refusalOf(xhr);
+  return { blob: xhr.response, header: (name) => xhr.getResponseHeader(name) };
 }
 
-export const get = async (path, options) => parse((await request(path, options)).blob);
-export const post = (path, content) => get(path, { body: JSON.stringify(content) });
+export async function requestJson(path, options) {
+  const { blob } = await request(path, options);
+  return parse(blob);
+}

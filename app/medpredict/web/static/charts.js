@@ -1,9 +1,17 @@
 // Three small charts. Each gives its values as text too, so colour carries nothing alone.
-import { el, percent, short, svg } from "./dom.js";
+import { el, svg } from "./dom.js";
+import { percent, short } from "./wording.js";
 
 const share = (fraction) => `${fraction * 100}%`;
 const SHARES = { low: 0, high: 1, tick: (value) => `${short(value * 100)}%`, exact: percent };
-const KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, Home: -Infinity, End: Infinity };
+const KEYS = {
+  ArrowLeft: -1,
+  ArrowDown: -1,
+  ArrowRight: 1,
+  ArrowUp: 1,
+  Home: -Infinity,
+  End: Infinity,
+};
 
 export function gauge(probability, threshold, shownThreshold) {
   const label = el("span", { class: threshold > 0.6 && "flipped" }, `threshold ${shownThreshold}`);
@@ -27,7 +35,13 @@ export function bars(rows, format, { signed = true, top = 0, guide } = {}) {
       "li",
       { class: signed && (value < 0 ? "down" : "up") },
       el("span", {}, title, detail && el("span", { class: "unit" }, ` ${detail}`)),
-      el("span", { class: "track" }, el("span", { class: "bar", style }), line("zero", 0), guide !== undefined && line("zero guide", guide)),
+      el(
+        "span",
+        { class: "track" },
+        el("span", { class: "bar", style }),
+        line("zero", 0),
+        guide !== undefined && line("zero guide", guide),
+      ),
       el("span", { class: "amount" }, format(value)),
     );
   };
@@ -37,18 +51,41 @@ export function bars(rows, format, { signed = true, top = 0, guide } = {}) {
 /** At most six multiples of 1, 2 or 5 times a power of ten. */
 export function ticks({ low, high, whole }) {
   const unit = 10 ** Math.floor(Math.log10((high - low || 1) / 5));
-  const step = Math.max([1, 2, 5, 10].map((size) => size * unit).find((size) => (high - low) / size <= 5.01), whole ? 1 : 0);
+  const step = Math.max(
+    [1, 2, 5, 10].map((size) => size * unit).find((size) => (high - low) / size <= 5.01),
+    whole ? 1 : 0,
+  );
   const first = Math.ceil(low / step - 1e-9);
-  return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) => Number(((first + at) * step).toPrecision(12)));
+  return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) =>
+    Number(((first + at) * step).toPrecision(12)),
+  );
 }
 
 /** A line, some dots and a dashed guide. The pointer or the arrow keys read out each point of the line. */
-export function plot({ title, x, y, line, dots, guide = [[0, 0], [1, 1]] }) {
-  [x, y] = [{ ...SHARES, ...x }, { ...SHARES, ...y }];
+export function plot({
+  title,
+  x,
+  y,
+  line,
+  dots,
+  guide = [
+    [0, 0],
+    [1, 1],
+  ],
+}) {
+  [x, y] = [
+    { ...SHARES, ...x },
+    { ...SHARES, ...y },
+  ];
   const across = (value) => 54 + (226 * (value - x.low)) / (x.high - x.low || 1);
   const down = (value) => 178 - (168 * value) / y.high;
-  const path = (kind, points) => svg("polyline", { class: kind, points: points.map(([a, b]) => `${across(a)},${down(b)}`).join(" ") });
-  const nearest = (distance) => line.reduce((best, point, at) => (distance(point) < distance(line[best]) ? at : best), 0);
+  const path = (kind, points) =>
+    svg("polyline", {
+      class: kind,
+      points: points.map(([a, b]) => `${across(a)},${down(b)}`).join(" "),
+    });
+  const nearest = (distance) =>
+    line.reduce((best, point, at) => (distance(point) < distance(line[best]) ? at : best), 0);
   const cursor = svg("circle", { class: "cursor", r: 6 });
   const readout = el("p", { class: "hint readout", "aria-hidden": "true" });
   let current;
@@ -71,12 +108,30 @@ export function plot({ title, x, y, line, dots, guide = [[0, 0], [1, 1]] }) {
     show(nearest(([a]) => Math.abs(across(a) - (300 * (clientX - left)) / width)));
   }
 
-  const slider = { role: "slider", tabindex: 0, "aria-label": `${y.title} against ${title ?? x.title}`, "aria-valuemin": 0, "aria-valuemax": line.length - 1 };
+  const slider = {
+    role: "slider",
+    tabindex: 0,
+    "aria-label": `${y.title} against ${title ?? x.title}`,
+    "aria-valuemin": 0,
+    "aria-valuemax": line.length - 1,
+  };
   const chart = svg(
     "svg",
     { class: "plot", viewBox: "0 0 300 216", ...slider, onkeydown, onpointermove },
-    ticks(x).map((at) => [path("rule", [[at, 0], [at, y.high]]), svg("text", { x: across(at), y: 194, class: "tick" }, x.tick(at))]),
-    ticks(y).map((at) => [path("rule", [[x.low, at], [x.high, at]]), svg("text", { x: 49, y: down(at) + 4, class: "end" }, y.tick(at))]),
+    ticks(x).map((at) => [
+      path("rule", [
+        [at, 0],
+        [at, y.high],
+      ]),
+      svg("text", { x: across(at), y: 194, class: "tick" }, x.tick(at)),
+    ]),
+    ticks(y).map((at) => [
+      path("rule", [
+        [x.low, at],
+        [x.high, at],
+      ]),
+      svg("text", { x: 49, y: down(at) + 4, class: "end" }, y.tick(at)),
+    ]),
     path("guide", guide),
     path("curve", line),
     dots.map(([a, b]) => svg("circle", { cx: across(a), cy: down(b), r: 4.5 })),

@@ -2,10 +2,13 @@
 // A column is kept by its place, so that a choice outlasts a change of encoding.
 
 /** The choice in force: the user's, or else the service's. */
-export const chosen = ({ choices, outline }, name) => (name in choices ? choices[name] : outline?.[name] ?? null);
+export const chosen = ({ choices, outline }, name) =>
+  name in choices ? choices[name] : (outline?.[name] ?? null);
 
 export function placement({ choices, outline }, name) {
-  return choices.features?.[name] ?? outline.features[name] ?? { column: null, unit: null, isOpen: true };
+  return (
+    choices.features?.[name] ?? outline.features[name] ?? { column: null, unit: null, isOpen: true }
+  );
 }
 
 /** What each value of the outcome's column means: positive, negative, competing or nothing. */
@@ -19,11 +22,18 @@ export const isOfRisks = (upload) => chosen(upload, "risk_column") !== null;
 
 export function fileQuery({ file, choices, outline }) {
   const sheet = choices.sheet ?? (outline?.sheets.length > 1 ? outline.sheet : null);
-  return given([["filename", file.name], ["sheet", sheet], ["encoding", choices.encoding]]);
+  return given([
+    ["filename", file.name],
+    ["sheet", sheet],
+    ["encoding", choices.encoding],
+  ]);
 }
 
 export function scoringQuery(upload) {
-  const pair = ([name, { column, unit }]) => ["column", `${unit ? `${name} (${unit})` : name}=${nameOf(upload, column) ?? ""}`];
+  const pair = ([name, { column, unit }]) => [
+    "column",
+    `${unit ? `${name} (${unit})` : name}=${nameOf(upload, column) ?? ""}`,
+  ];
   return [...fileQuery(upload), ...Object.entries(upload.choices.features ?? {}).map(pair)];
 }
 
@@ -32,9 +42,14 @@ export function validationQuery(upload) {
   const column = (name) => [name, nameOf(upload, chosen(upload, name))];
   const value = (name) => [name, chosen(upload, name)];
   const hasTime = chosen(upload, "time_column") !== null;
-  const labels = Object.entries(meanings(upload)).filter(([, meaning]) => meaning && (hasTime || meaning !== "competing"));
+  const labels = Object.entries(meanings(upload)).filter(
+    ([, meaning]) => meaning && (hasTime || meaning !== "competing"),
+  );
   if (!labels.some(([, meaning]) => meaning === "positive")) return null;
-  const share = (name) => [name, chosen(upload, name) === null ? null : Number((chosen(upload, name) / 100).toPrecision(12))];
+  const share = (name) => [
+    name,
+    chosen(upload, name) === null ? null : Number((chosen(upload, name) / 100).toPrecision(12)),
+  ];
   const by = Object.entries(upload.choices.by ?? {}).filter(([, period]) => period !== null);
   const isPoints = isOfRisks(upload) && chosen(upload, "risk_scale") === "points";
   return [

@@ -21,14 +21,33 @@ Object.assign($("patient"), {
   },
 });
 
-watch(() => [state.model], (model) => model && build(model));
-watch(() => [state.model, currentForm(), state.outcome], (model, form, outcome) => model && fill(model, form, outcome));
-watch(() => [currentOutcome()], (outcome) => outcome?.problems && focusFirstProblem());
+watch(
+  () => [state.model],
+  (model) => model && build(model),
+);
+watch(
+  () => [state.model, currentForm(), state.outcome],
+  (model, form, outcome) => model && fill(model, form, outcome),
+);
+watch(
+  () => [currentOutcome()],
+  (outcome) => outcome?.problems && focusFirstProblem(),
+);
 
 function build({ card, features }) {
-  draw("fields", features.every((feature) => feature.grid) ? grid(features) : el("div", { class: "list" }, features.map(field)));
-  const button = ([title, values]) => el("button", { type: "button", onclick: () => fillExample(values) }, title);
-  draw("examples", el("span", { class: "hint" }, "Examples"), Object.entries(card.examples).map(button));
+  draw(
+    "fields",
+    features.every((feature) => feature.grid)
+      ? grid(features)
+      : el("div", { class: "list" }, features.map(field)),
+  );
+  const button = ([title, values]) =>
+    el("button", { type: "button", onclick: () => fillExample(values) }, title);
+  draw(
+    "examples",
+    el("span", { class: "hint" }, "Examples"),
+    Object.entries(card.examples).map(button),
+  );
 }
 
 function fill(model, form, outcome) {
@@ -42,7 +61,8 @@ function fill(model, form, outcome) {
 
     // A field keeps its message until that field is changed.
     const judged = outcome?.model === model ? outcome.form : null;
-    const isUnchanged = judged && judged.cells[name] === form.cells[name] && judged.units[name] === form.units[name];
+    const isUnchanged =
+      judged && judged.cells[name] === form.cells[name] && judged.units[name] === form.units[name];
     const message = (isUnchanged && outcome.problems?.[name]) || "";
     say($(`error-${name}`), message);
     control.setAttribute("aria-invalid", Boolean(message));
@@ -65,9 +85,15 @@ function control({ name, title, meaning, optional, levels, grid, accepted_range 
     oninput: ({ target }) => edit("cells", name, target.value),
   };
   const inputmode = accepted_range[0] >= 0 && "decimal"; // that keypad may have no minus sign
-  if (!levels.length) return el("input", { ...attributes, inputmode, placeholder: optional && "not measured" });
+  if (!levels.length)
+    return el("input", { ...attributes, inputmode, placeholder: optional && "not measured" });
   const none = el("option", { value: "" }, optional ? "not known" : "Choose…");
-  return el("select", attributes, none, levels.map((level) => el("option", { value: level }, level)));
+  return el(
+    "select",
+    attributes,
+    none,
+    levels.map((level) => el("option", { value: level }, level)),
+  );
 }
 
 function unitOf({ name, title, unit, otherUnits }) {
@@ -75,7 +101,11 @@ function unitOf({ name, title, unit, otherUnits }) {
   if (!others.length) return unit && el("span", { class: "unit" }, unit);
   return el(
     "select",
-    { id: `unit-${name}`, "aria-label": `Unit of ${title}`, oninput: ({ target }) => edit("units", name, target.value) },
+    {
+      id: `unit-${name}`,
+      "aria-label": `Unit of ${title}`,
+      oninput: ({ target }) => edit("units", name, target.value),
+    },
     el("option", { value: "" }, unit),
     others.map((other) => el("option", { value: other }, other)),
   );
@@ -86,9 +116,19 @@ function field(feature) {
   return el(
     "div",
     { class: "field" },
-    el("label", { for: `field-${name}` }, grid ? grid[1] : title, optional && el("span", { class: "unit" }, " optional")),
+    el(
+      "label",
+      { for: `field-${name}` },
+      grid ? grid[1] : title,
+      optional && el("span", { class: "unit" }, " optional"),
+    ),
     el("div", { class: "entry" }, control(feature), unitOf(feature)),
-    el("span", { id: `hint-${name}`, class: "hint" }, !grid && meaning && `${meaning}. `, el("span", { id: `range-${name}` })),
+    el(
+      "span",
+      { id: `hint-${name}`, class: "hint" },
+      !grid && meaning && `${meaning}. `,
+      el("span", { id: `range-${name}` }),
+    ),
     !grid && errorOf(feature),
   );
 }
@@ -99,7 +139,17 @@ function grid(features) {
   const row = (name) => {
     const members = features.filter((feature) => feature.grid[0] === name);
     const cells = el("div", { class: "cells" }, members.map(field));
-    return el("div", { class: "row", role: "group", "aria-label": name }, el("span", { class: "row-name" }, name), cells, members.map(errorOf));
+    return el(
+      "div",
+      { class: "row", role: "group", "aria-label": name },
+      el("span", { class: "row-name" }, name),
+      cells,
+      members.map(errorOf),
+    );
   };
-  return el("div", { class: "grid" }, [...new Set(features.map((feature) => feature.grid[0]))].map(row));
+  return el(
+    "div",
+    { class: "grid" },
+    [...new Set(features.map((feature) => feature.grid[0]))].map(row),
+  );
 }

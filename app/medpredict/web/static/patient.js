@@ -28,7 +28,10 @@ async function answer(entry, triesLeft = 2) {
   let pending = state.outcome;
   const isWanted = () => currentOutcome() === pending;
   try {
-    const { cells, units, values, problems, model_version } = await post(`models/${model.name}/read`, { units: currentForm().units, ...entry });
+    const { cells, units, values, problems, model_version } = await post(
+      `models/${model.name}/read`,
+      { units: currentForm().units, ...entry },
+    );
     if (!isWanted()) return;
     const path = `predict/${model.name}`;
     const isReadable = !Object.keys(problems).length;
@@ -36,7 +39,9 @@ async function answer(entry, triesLeft = 2) {
     show({ isPending: true });
     pending = state.outcome;
 
-    const replies = isReadable ? await Promise.all([post(`${path}?explain=true`, values), post(`${path}/what-if`, values)]) : [];
+    const replies = isReadable
+      ? await Promise.all([post(`${path}?explain=true`, values), post(`${path}/what-if`, values)])
+      : [];
     if (!isWanted()) return;
     if ([{ model_version }, ...replies].some((reply) => reply.model_version !== model.version)) {
       await choose(model.name);

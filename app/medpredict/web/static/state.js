@@ -2,32 +2,21 @@
 
 export const state = {
   models: [],
-  model: null, // the card and the task of the model that is shown
-  loading: false, // whether another is on its way
-  trouble: null, // why a model could not be loaded, and which
+  model: null, // the version that is shown: its card, and what its form and panel need
+  isLoading: false, // whether another model is on its way
+  trouble: null, // why the service could not be asked, and for which model
   notice: "",
-  forms: {}, // for each model's name: the text of each field, and the units that were chosen
-  outcome: null, // of the last prediction, with the model and the form that it is for
-  upload: null, // the last file, with its choices, its results and the name of its model
-  progress: 0, // the share of that file that has been sent
   drift: null,
   shadow: null,
+  forms: {}, // what has been typed for one patient, by the model's name
+  outcome: null, // the last answer for one patient, with the model and the form that it is for
+  upload: null, // the last file, with its outline and the choices about it
+  result: null, // what became of a file, with the inputs that it is for
+  transfer: null, // the request with a file that is under way
+  downloadError: null,
 };
 
-const EMPTY_FORM = { cells: {}, units: {} };
 const views = [];
-
-export const currentForm = () => state.forms[state.model?.name] ?? EMPTY_FORM;
-
-/** An answer is shown only beside the very values and model that it was given for. */
-export function currentOutcome() {
-  const { outcome, model } = state;
-  return outcome && outcome.model === model && outcome.form === currentForm() ? outcome : null;
-}
-
-export const currentUpload = () => (state.upload?.modelName === state.model?.name ? state.upload : null);
-
-export const withForm = (form = EMPTY_FORM) => ({ forms: { ...state.forms, [state.model.name]: form } });
 
 /** Call `draw` with what `select` gives, whenever any part of that has been replaced. */
 export function watch(select, draw) {
@@ -38,7 +27,8 @@ export function update(changes) {
   Object.assign(state, changes);
   for (const view of views) {
     const parts = view.select();
-    if (view.drawn?.every((part, at) => part === parts[at])) continue;
+    const isDrawn = view.drawn?.every((part, at) => part === parts[at]);
+    if (isDrawn) continue;
     view.drawn = parts;
     view.draw(...parts);
   }
