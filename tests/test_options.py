@@ -340,12 +340,6 @@ def test_no_message_outside_the_command_holds_a_flag():
             assert not flags & set(re.findall(r"--[-a-z]+", path.read_text())), path
 
 
-def test_the_page_has_each_field_that_advice_may_name():
-    panel = (ROOT / "app/medpredict/web/static/reading.js").read_text()
-    labels = [option.page_field for option in declared(EvaluateOptions).values()]
-    assert [label for label in labels if label and label.removesuffix("…") not in panel] == []
-
-
 @pytest.mark.parametrize("job", DECLARATIONS)
 def test_signatures_and_docs_list_every_option(job):
     parameters = inspect.signature(getattr(medpredict, job)).parameters

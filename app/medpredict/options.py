@@ -87,7 +87,7 @@ _COLUMNS = Option(
 
 class FileOptions(TypedDict, total=False):
     encoding: Annotated[
-        str | None, Option("The encoding of a text file (default: a guess).", page_field="Alphabet")
+        str | None, Option("The encoding of a text file (default: a guess).", page_field="Encoding")
     ]
     sheet: Annotated[
         str | None,
@@ -118,7 +118,7 @@ class LabelOptions(TypedDict, total=False):
             "V",
             repeats=True,
             may_be_empty=True,
-            page_field="Had …",
+            page_field="Had the outcome",
         ),
     ]
     negative_label: Annotated[
@@ -128,7 +128,7 @@ class LabelOptions(TypedDict, total=False):
             "V",
             repeats=True,
             may_be_empty=True,
-            page_field="Did not",
+            page_field="Did not have it",
         ),
     ]
     label_column: Annotated[
@@ -173,7 +173,7 @@ class FollowUpOptions(TypedDict, total=False):
             "H",
             bounds=Bounds("a time above 0", {"gt": 0}),
             needs="time_column",
-            page_field="The risk is within",
+            page_field="Time horizon",
         ),
     ]
     competing_label: Annotated[
@@ -184,7 +184,7 @@ class FollowUpOptions(TypedDict, total=False):
             repeats=True,
             may_be_empty=True,
             needs="time_column",
-            page_field="Had another event",
+            page_field="Had a competing event",
         ),
     ]
 
@@ -207,7 +207,7 @@ class EvaluateOptions(CohortOptions, total=False):
         Option(
             "How the column of risks is written (default: as its header and cells show).",
             needs="risk_column",
-            page_field="Their scale",
+            page_field="Scale of the risks",
         ),
     ]
     threshold: Annotated[
@@ -216,7 +216,7 @@ class EvaluateOptions(CohortOptions, total=False):
             "Predict the disease from this probability on, or from these points of a score "
             "(default: the model's own, or for a column one that follows from the observed rate).",
             "T",
-            page_field="Another threshold",
+            page_field="Threshold",
         ),
     ]
     by: Annotated[
@@ -264,6 +264,7 @@ class EvaluateOptions(CohortOptions, total=False):
             "That column's threshold (default: the same, or beside points one that flags as many).",
             "T",
             needs="against_column",
+            page_field="That score’s threshold",
         ),
     ]
     audit: Annotated[

@@ -27,12 +27,25 @@ def upload(page, data, name="rows.csv"):
 
 
 def choose(page, label, option):
-    page.get_by_label(label).select_option(label=option)
+    page.locator("#reading").get_by_label(label).select_option(label=option)
 
 
 def apply(page):
     press(page, "Apply")
-    expect(page.locator("#apply")).to_be_enabled()
+    settle(page)
+
+
+def settle(page):
+    """Wait until no file is on its way."""
+    expect(page.locator("#files progress")).to_have_count(0, timeout=30_000)
+
+
+def look_again(page):
+    page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+def shown(page, label):
+    return page.get_by_label(label).locator("option:checked")
 
 
 def download(page, text):

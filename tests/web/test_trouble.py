@@ -13,9 +13,9 @@ from medpredict.model import promotion
 from scripts.launch import medpredict
 from tests.clients.nginx import behind_nginx
 from tests.helpers import LINE, eventually
-from tests.web.steps import faults, press, upload, visit
+from tests.web.steps import faults, look_again, press, upload, visit
 
-PREDICT = "**/predict/diabetes?*"
+PREDICT = "**/models/diabetes/read?*"
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,9 @@ PREDICT = "**/predict/diabetes?*"
 )
 def test_a_proxys_html(page, server, status, words):
     visit(page, server.url, "diabetes")
-    page.route("**/predict/**", lambda route: route.fulfill(status=status, body="<html>No</html>"))
+    page.route(
+        "**/{read,file}?*", lambda route: route.fulfill(status=status, body="<html>No</html>")
+    )
     press(page, "Higher risk")
     upload(page, LINE)
     for part in ("#result", "#file-result"):
@@ -62,11 +64,11 @@ def test_a_reply_that_is_cut(page, server):
 
 def test_a_switch_that_fails_goes_back_and_can_be_tried_again(page, server):
     visit(page, server.url, "breast-cancer")
-    page.route("**/models/diabetes", lambda route: route.abort())
+    page.route("**/models/diabetes/form?*", lambda route: route.abort())
     page.get_by_text("Diabetes", exact=True).click()
     expect(page.locator("#page-error")).to_contain_text("cannot be reached")
     expect(page.get_by_label("Breast cancer")).to_be_checked()
-    page.unroute("**/models/diabetes")
+    page.unroute_all()
     press(page, "Try again")
     expect(page.get_by_label("Diabetes", exact=True)).to_be_checked()
     expect(page.locator("#field-age")).to_be_visible()
@@ -111,10 +113,6 @@ def test_keys_behind_a_path_prefix(page, tmp_path):
         expect(page.get_by_role("button", name="Authorize", exact=True)).to_be_visible()
 
 
-def look_again(page):
-    page.evaluate("dispatchEvent(new Event('focus'))")
-
-
 def test_it_follows_a_corrected_a_changed_and_a_removed_model(page, model_dir):
     model, file = load("diabetes"), model_dir / "diabetes.joblib"
     with medpredict(model_dir=model_dir) as server:
@@ -154,7 +152,7 @@ def test_the_end_of_an_outage_and_a_slow_switch(page, server):
     look_again(page)
     expect(page.locator("#result")).to_contain_text("Fill in the measurements")
 
-    page.route("**/models/breast-cancer", lambda route: None)
+    page.route("**/models/breast-cancer/form?*", lambda route: None)
     page.get_by_text("Breast cancer", exact=True).click()
     expect(page.locator("#notice")).to_contain_text("Loading")
     expect(page.get_by_label("Diabetes", exact=True)).to_be_checked()
@@ -166,3 +164,38 @@ def test_the_card_says_that_a_shadow_is_on_trial(page, model_dir):
     with medpredict(model_dir=model_dir) as server:
         visit(page, server.url, "diabetes")
         expect(page.locator("#shadow")).to_contain_text(f"Version {shadow.version} is on trial")
+
+
+def test_an_idle_page_shows_an_outage_and_a_click_made_offline_is_not_replayed(page, server):
+    visit(page, server.url, "diabetes")
+    page.route("**/models", lambda route: route.fulfill(status=401))
+    look_again(page)
+    expect(page.locator("#page-error")).to_contain_text("the key has changed")
+    page.route("**/models", lambda route: route.abort())
+    page.get_by_text("Breast cancer", exact=True).click()
+    expect(page.locator("#page-error")).to_contain_text("cannot be reached")
+    page.locator("#card").scroll_into_view_if_needed()
+    expect(page.locator("#page-error")).to_be_in_viewport()
+    page.unroute_all()
+    look_again(page)
+    expect(page.locator("#page-error")).to_be_empty()
+    expect(page.get_by_label("Diabetes", exact=True)).to_be_checked()
+
+
+def test_a_new_version_ends_a_files_result_and_a_new_unit_is_asked_about(page, model_dir):
+    model = load("diabetes")
+    new = replace(model, task=model.task.with_feature("insulin", unit="pmol/L", other_units={}))
+    with medpredict(model_dir=model_dir) as server:
+        visit(page, server.url, "diabetes")
+        upload(page, LINE)
+        expect(page.locator("#file-result")).to_contain_text(model.version)
+        save(new, model_dir / "diabetes.joblib")
+        eventually(lambda: new.version in server.client.get("/models").text)
+        press(page, "Apply")  # The page has not noticed yet.
+        press(page, "Read it again")
+        expect(page.locator("#reading")).to_contain_text("other measurements or units")
+        expect(page.locator(".tiles")).to_have_count(0)
+        press(page, "Apply")
+        expect(page.locator("#file-result")).to_contain_text(f"scored by version {new.version}")
+        press(page, "Dismiss")
+        expect(page.locator("#notice")).to_be_empty()

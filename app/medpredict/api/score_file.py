@@ -312,7 +312,6 @@ class Summary:
             **self._heading,
             **{name: getattr(totals, name) for name in ("scored", "positive", "warned", "failed")},
             "kind": "csv" if table.source.encoding else "xlsx",
-            "encoding": table.source.encoding,
             "preview": self._preview,
             "failures": self._failures,
             "warnings": [{"message": m, "rows": n} for m, n in self._warnings.most_common() if n],

@@ -193,6 +193,13 @@ def known_meanings(task: Outcome, keys: Collection[str]) -> dict[str, int]:
     return known | {key: exact[key] for key in keys if key in exact}
 
 
+def fixed_meanings(task: Outcome, keys: Collection[str]) -> dict[str, int]:
+    """The class of each value that names one. What `no` or `0` means depends on the column."""
+    usual = {*WORDS[0], *WORDS[1]}
+    words = [key for key in keys if key not in usual and not is_number(key)]
+    return known_meanings(task, words)
+
+
 def _meanings(
     task: Outcome, column: str, counts: Counter[str], stated: tuple[list[str], list[str]]
 ) -> dict[str, int]:
@@ -206,17 +213,15 @@ def _meanings(
     )
 
     chosen: dict[str, int] = {}
+    binding = fixed_meanings(task, counts) if all(stated) else known
     for label, values in enumerate(stated):
         keys = [key for key in map(label_key, values) if key in counts]
         if values and not keys:
             raise InputError(
                 f"No row has the label {quoted_label(values[0])}: {column} holds {seen}."
             )
-        if any((known | chosen).get(key, label) != label for key in keys):
-            raise InputError(
-                f"The {('negative', 'positive')[label]} label must be the value that means "
-                f"{task.labels[label]}."
-            )
+        if any((binding | chosen).get(key, label) != label for key in keys):
+            raise _contradiction(task, label, is_open=not fixed_meanings(task, keys))
         chosen |= dict.fromkeys(keys, label)
     if all(stated):
         return chosen
@@ -244,6 +249,15 @@ def _meanings(
         other = "If another column holds the outcome, name that one with"
         problems.append(Problem(("body",), other, "no_label", {"label_column": "NAME"}))
     raise InputError(problems)
+
+
+def _contradiction(task: Outcome, label: int, is_open: bool) -> InputError:
+    kind = ("negative", "positive")[label]
+    message = f"The {kind} label must be the value that means {task.labels[label]}."
+    if not is_open:
+        return InputError(message)
+    advice = "If it is, give the values of both classes, none of them twice, with"
+    return InputError(f"{message} {advice}", positive_label="VALUE", negative_label="VALUE")
 
 
 def _unassigned(task: Outcome, holds: str, values: list[str]) -> InputError:

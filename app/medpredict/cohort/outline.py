@@ -1,121 +1,133 @@
-"""What a file holds and how it would be read, for a page on which each choice can be changed."""
+"""How a file is read, over all its rows, for a page on which each choice can be changed."""
 
+import io
 from collections import Counter
-from contextlib import closing, suppress
-from itertools import chain
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from typing_extensions import TypedDict
 
-from medpredict.cohort.labels import label_columns, label_key, read_labels
-from medpredict.cohort.patients import choose_patient_column, may_be_a_patient
-from medpredict.errors import InputError
-from medpredict.tables.dates import looks_like_dates
-from medpredict.tables.layout import Layout, Vocabulary, Wanted, evidence, find_header, find_layout
-from medpredict.tables.sheet import Row, Sheet, Sheets, as_category, column_of
-from medpredict.tables.values import is_missing
+from medpredict.cohort.labels import (
+    count_labels,
+    fixed_meanings,
+    label_columns,
+    label_key,
+    read_labels,
+)
+from medpredict.cohort.patients import choose_patient_column
+from medpredict.cohort.rows import id_columns
+from medpredict.errors import InputError, LimitError, Options
+from medpredict.tables.layout import KeyColumn, Layout, Wanted
+from medpredict.tables.reading import PlainTable, Table
 from medpredict.task.columns import LABEL_NAMES, Placement, address
 from medpredict.task.definition import Task
 
-_MOST_VALUES = 12
-_MOST_ROWS = 50_000  # that are looked at
+_MOST_VALUES = 30  # in a column that may be the outcome
 
 
 class ColumnOutline(TypedDict):
     name: str  # by which an option names it
     title: str
     values: list[tuple[str, int]] | None  # with their counts, if they are few
-    is_date: bool
 
 
 class Outline(TypedDict):
-    """Columns are given by their place. What is unclear is null, or absent."""
+    """Columns are given by their place. What is unclear is null."""
 
-    sheets: list[str]
+    is_readable: bool  # whether the task can read the file with these options
     sheet: str | None
-    encoding: str | None
+    other_sheets: list[str]
+    encoding: str | None  # if the format lets the user choose one
     columns: list[ColumnOutline]
-    features: dict[str, dict[str, Any]]  # the column and the unit
+    features: list[tuple[int, str | None] | None]  # the column, and any other unit
     label_column: int | None
-    meanings: dict[str, str]  # `positive` or `negative`, for the values of that column
+    positive_label: list[str]
+    negative_label: list[str]
+    fixed_meanings: list[tuple[str, int]]  # the values that can mean only this class
     group_column: int | None
 
 
-def outline_of(sheets: Sheets, task: Task, wanted_sheet: str | None) -> Outline:
-    """Of the sheet that is wanted, or else of the one that is most like the task's."""
-    vocabulary = Wanted(task).vocabulary
-    names: list[str] = []
-    best: tuple[object, Outline] | None = None
-    with closing(sheets):
-        for sheet, *rivals in sheets:
-            sheet = max([sheet, *rivals], key=lambda each: evidence(vocabulary, each.preview))
-            head, _ = sheet.read_head()
-            if head:
-                names += filter(None, [sheet.name])
-                merit = sheet.name == wanted_sheet, evidence(vocabulary, head)
-                if best is None or merit > best[0]:  # type: ignore[operator]
-                    best = merit, _describe(sheet, head, task, vocabulary)
-    if best is None:
-        raise InputError("The file is empty.")
-    return {**best[1], "sheets": names}
+def outline_of(content: bytes, task: Task, options: Options, limits: Mapping[str, Any]) -> Outline:
+    """As the task reads it. If it cannot, the user still needs the columns to choose among."""
+    try:
+        with Table(task, io.BytesIO(content), **options, **limits) as table:
+            return _describe(table, table.layout, task)
+    except InputError as error:
+        if isinstance(error, LimitError) or error.problems[0].type == "several_sheets":
+            raise
+    usual_names = [*LABEL_NAMES, *task.name_table.spellings]
+    wanted = Wanted(None, key=KeyColumn(usual_names, lambda header: 0))
+    reading = {"sheet": options.get("sheet"), "encoding": options.get("encoding"), **limits}
+    with PlainTable(wanted, io.BytesIO(content), **reading) as plain:
+        placements = _clear_placements(task, plain.layout.header)
+        layout = replace(plain.layout, placements=placements, key_column=None)
+        return _describe(plain, layout, task)
 
 
-def _describe(sheet: Sheet, head: list[Row], task: Task, vocabulary: Vocabulary) -> Outline:
-    layout = _layout(sheet, head, task, vocabulary)
-    header, rows = layout.header, list[Row]()
-    for chunk in sheet.chunks:
-        if len(rows) * len(header) >= 10 * _MOST_ROWS:
-            break
-        rows += [row for row in chunk.filled_rows() if row[0] >= layout.first_rows[0][0]]
-    cells = [column_of(rows, column) for column in range(len(header))]
+def _clear_placements(task: Task, header: list[str]) -> dict[int, Placement]:
+    """Those of the features that exactly one header names."""
+    found: dict[int, list[Placement]] = {}
+    for column, name in enumerate(header):
+        if match := task.name_table.find(name):
+            found.setdefault(match.feature, []).append(Placement(column, match.unit))
+    return {feature: each[0] for feature, each in found.items() if len(each) == 1}
 
-    label, meanings = None, dict[str, str]()
+
+def _describe(table: PlainTable, layout: Layout, task: Task) -> Outline:
+    labelled: list[int] = []
     with suppress(InputError):
-        label = label_columns(layout, task, None)[0]
-        coding = read_labels(task, [(header[label], cells[label])], ([], []))[1]
-        meanings = dict.fromkeys(map(label_key, coding["positive"]), "positive")
-        meanings |= dict.fromkeys(map(label_key, coding["negative"]), "negative")
-    ids = {c: cells[c] for c in layout.other_columns if c != label and may_be_a_patient(header[c])}
+        labelled = label_columns(layout, task, None)
+    ids, is_stated = id_columns(task, layout, None, labelled)
+    values, cells = _read_columns(table, [*labelled, *ids])
+
+    label = labelled[0] if len(labelled) == 1 else None
+    positive, negative = list[str](), list[str]()
+    if labelled:
+        candidates = [(layout.header[column], cells[column]) for column in labelled]
+        with suppress(InputError):
+            _, coding = read_labels(task, candidates, ([], []))
+            label = layout.header.index(coding["column"] or "")
+            positive, negative = coding["positive"], coding["negative"]
+    id_cells = {column: cells[column] for column in ids}
+    places = {feature: (each.column, each.unit) for feature, each in layout.placements.items()}
+    all_values = set[str]().union(*values.values())
     return {
-        "sheets": [],
-        "sheet": sheet.name,
-        "encoding": sheet.encoding,
-        "columns": [_column(header, column, each) for column, each in enumerate(cells)],
-        "features": {
-            task.names[index]: {"column": column, "unit": unit}
-            for index, (column, unit, _) in layout.placements.items()
-        },
-        "label_column": label,
-        "meanings": meanings,
-        "group_column": choose_patient_column(header, ids),
+        "is_readable": isinstance(table, Table),
+        "sheet": table.source.name,
+        "other_sheets": [each["sheet"] for each in table.left_out if "sheet" in each],
+        "encoding": table.source.encoding if table.source.header is None else None,
+        "columns": [_column(layout, at, values.get(at)) for at in range(len(layout.header))],
+        "features": [places.get(at) for at in range(len(task.features))],
+        "label_column": label if label in values else None,
+        "positive_label": list(map(label_key, positive)),
+        "negative_label": list(map(label_key, negative)),
+        "fixed_meanings": list(fixed_meanings(task, all_values).items()),
+        "group_column": ids[0] if is_stated else choose_patient_column(layout.header, id_cells),
     }
 
 
-def _layout(sheet: Sheet, head: list[Row], task: Task, vocabulary: Vocabulary) -> Layout:
-    """If the task cannot read the file as it is, it has the features whose names are clear."""
-    found = find_header(vocabulary, sheet, head)
-    with suppress(InputError):
-        return find_layout(Wanted(task), sheet, head, found)
-    if found is None:  # A narrow file, such as one of risks, shows its header by the outcome.
-        usual = Vocabulary(dict.fromkeys(chain(LABEL_NAMES, vocabulary.spellings), 0))
-        found = find_header(usual, sheet, head)
-    layout = find_layout(Wanted(None), sheet, head, found)
-    matches = {c: m for c, name in enumerate(layout.header) if (m := task.name_table.find(name))}
-    times = Counter(match.feature for match in matches.values())
-    clear = {m.feature: Placement(c, m.unit) for c, m in matches.items() if times[m.feature] == 1}
-    return Layout(layout.header, layout.has_header, clear, layout.first_rows, [])
+def _read_columns(
+    table: PlainTable, kept: list[int]
+) -> tuple[dict[int, Counter[str]], dict[int, list[str]]]:
+    """The counts of the values in each column that has few, and all cells of the `kept` columns."""
+    values = {column: Counter[str]() for column in range(len(table.layout.header))}
+    cells = {column: list[str]() for column in kept}
+    for block in table.blocks():
+        for column in kept:
+            cells[column] += block.texts(column)
+        for column in list(values):
+            values[column] += count_labels(block.texts(column))
+            if len(values[column]) > _MOST_VALUES:
+                del values[column]
+    return values, cells
 
 
-def _column(header: list[str], column: int, cells: list[str]) -> ColumnOutline:
-    counts = Counter(as_category(cells))
-    values = Counter[str]()
-    if len(counts) <= 3 * _MOST_VALUES:
-        for cell, count in counts.items():
-            if not is_missing(cell):
-                values[label_key(cell)] += count
+def _column(layout: Layout, column: int, counts: Counter[str] | None) -> ColumnOutline:
+    title = layout.title_of(column)[:200] if layout.has_header else ""
     return {
-        "name": address(header, column),
-        "title": header[column].strip()[:80] or f"Column {column + 1}",
-        "values": sorted(values.items()) if 0 < len(values) <= _MOST_VALUES else None,
-        "is_date": looks_like_dates(cells),
+        "name": address(layout.header, column),
+        "title": title or f"Column {column + 1}",
+        "values": sorted(counts.items()) if counts and len(counts) > 1 else None,
     }

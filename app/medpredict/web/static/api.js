@@ -22,7 +22,8 @@ export class Refusal extends Error {
 
 /** A path at which only this version of the model answers. `query` holds pairs. */
 export function pinned(path, { version }, query = []) {
-  return `${path}?${new URLSearchParams([...query, ["version", version]])}`;
+  const pairs = version ? [...query, ["version", version]] : query;
+  return `${path}?${new URLSearchParams(pairs)}`;
 }
 
 function headersFor({ accept = "application/json", isExploring = false }) {

@@ -23,20 +23,12 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const draw = (id, ...children) => $(id).replaceChildren(...present(children));
 
 export function table(headings, rows) {
-  const head = el(
-    "tr",
-    {},
-    headings.map((text) => el("th", { scope: "col" }, text)),
-  );
-  const body = rows.map((row) =>
-    el(
-      "tr",
-      {},
-      row.map((cell) => el("td", {}, cell)),
-    ),
-  );
-  const whole = el("table", {}, el("thead", {}, head), el("tbody", {}, body));
-  return el("div", { class: "scroll", tabindex: 0 }, whole);
+  const heading = (text) => el("th", { scope: "col" }, text);
+  const cell = (content) => el("td", {}, content);
+  const row = (cells) => el("tr", {}, cells.map(cell));
+  const head = el("thead", {}, el("tr", {}, headings.map(heading)));
+  const body = el("tbody", {}, rows.map(row));
+  return el("div", { class: "scroll", tabindex: 0 }, el("table", {}, head, body));
 }
 
 /** Show a message in an element, or hide the element if there is none. */

@@ -1,266 +1,274 @@
-// The panel that shows how a file was read, and lets each choice be changed.
-import { chosen, isOfRisks, meanings, placement } from "./choices.js";
-import { $, draw, el } from "./dom.js";
-import { outcomeOf, rowCount } from "./wording.js";
-import { currentUpload, state, watch } from "./state.js";
-import { apply, choose } from "./upload.js";
+// The panel that shows how a file is read, and lets each choice be changed. The service declares
+// the fields' labels, and which of them go together.
+import * as choice from "./choices.js";
+import { $, button, draw, el } from "./dom.js";
+import { state, watch } from "./state.js";
+import { apply, choose, currentResult, currentUpload, isOutdated } from "./upload.js";
+import { readAgain, type } from "./upload.js";
+import { percent, rowCount } from "./wording.js";
 
-const ENCODINGS = {
-  "utf-8": "Unicode (UTF-8)",
-  cp1252: "Western European",
-  cp1250: "Central European",
-  cp1251: "Cyrillic",
-  cp1253: "Greek",
-  cp1254: "Turkish",
-  cp1255: "Hebrew",
-  cp1256: "Arabic",
-  cp1257: "Baltic",
-  cp874: "Thai",
-  cp932: "Japanese",
-  gb18030: "Chinese",
-  cp949: "Korean",
+const ENCODINGS = new Map([
+  ["utf-8", "Unicode (UTF-8)"],
+  ["cp1252", "Western European"],
+  ["cp1250", "Central European"],
+  ["cp1251", "Cyrillic"],
+  ["cp1253", "Greek"],
+  ["cp1254", "Turkish"],
+  ["cp1255", "Hebrew"],
+  ["cp1256", "Arabic"],
+  ["cp1257", "Baltic"],
+  ["cp874", "Thai"],
+  ["cp932", "Japanese"],
+  ["gb18030", "Chinese"],
+  ["cp949", "Korean"],
+]);
+const SCALES = { probability: "Probability, 0 to 1", percent: "Percent", points: "Points" };
+const PERIODS = ["month", "quarter", "year"].map((period) => [period, `By ${period}`]);
+const CLASSES = ["negative_label", "positive_label"];
+const HINTS = {
+  risk_column: "The model’s own, or risks from elsewhere that the file holds.",
+  threshold: "Patients are flagged from this value on.",
+  group_column: "So that a patient with several rows counts once.",
+  time_column: "If some patients were not followed for the whole time.",
+  horizon: "The time within which the risk is, in the unit of the follow-up.",
+  prevalence: "Only for a case-control study: the share of the population with the outcome.",
 };
-const SCALES = [
-  [null, "As the column shows"],
-  ["probability", "0 to 1"],
-  ["percent", "Percent"],
-  ["points", "Points"],
-];
-const PERIODS = [
-  [null, "No"],
-  ...["month", "quarter", "year"].map((period) => [period, `By ${period}`]),
-];
+
+function drawPanel() {
+  const upload = currentUpload();
+  const focused = $("reading").contains(document.activeElement) && document.activeElement.id;
+  const isShown = upload?.bytes && !isOutdated(upload);
+  draw("reading", isShown && panel(upload));
+  if (focused) $(focused)?.focus({ preventScroll: true });
+}
+
+function panel(upload) {
+  const isOutlined = upload.outlinedFor === upload.model;
+  const source = [sheetField(upload), encodingField(upload), isOutlined && riskFields(upload)];
+  const details = isOutlined && [measurements(upload), outcome(upload), study(upload)];
+  const submit = el("button", { id: "apply", class: "primary" }, "Apply");
+  return [
+    el("h3", {}, `How ${upload.file.name} is read`),
+    upload.note && el("p", { class: "note warn" }, upload.note),
+    list(source),
+    details,
+    el("div", { class: "actions" }, submit),
+  ];
+}
+
+// Kinds of field.
+
+const list = (fields) => el("div", { class: "list" }, fields);
+const group = (title, fields) => el("fieldset", {}, el("legend", {}, title), list(fields));
+const labelOf = (upload, name) => upload.model.fields[name].label;
+
+function field(label, control) {
+  const { id } = control;
+  control.setAttribute("aria-describedby", `${id}-hint ${id}-error`);
+  return el(
+    "div",
+    { class: "field" },
+    el("label", { for: id }, label),
+    control,
+    el("span", { id: `${id}-hint`, class: "hint" }, HINTS[id]),
+    el("span", { id: `${id}-error`, class: "error" }),
+  );
+}
+
+/** `options` are pairs of a value of any kind and its text. Until one is current, it asks. */
+function select(id, label, options, current, onChange) {
+  const isOpen = !options.some(([value]) => value === current);
+  const all = isOpen ? [[current, "Choose…"], ...options] : options;
+  const items = all.map(([value, text]) => el("option", { selected: value === current }, text));
+  const onchange = ({ target }) => onChange(all[target.selectedIndex][0]);
+  return field(label, el("select", { id, onchange }, items));
+}
+
+function optionField(upload, name, options, label = labelOf(upload, name)) {
+  if (!choice.isOffered(upload, name)) return null;
+  const onChange = (value) => choose({ [name]: value });
+  return select(name, label, options, choice.chosen(upload, name), onChange);
+}
+
+function freeColumns(upload, name) {
+  const taken = choice.takenColumns(upload, name);
+  const own = choice.chosen(upload, name);
+  const columns = upload.outline.columns.map(({ title }, at) => [at, title]);
+  return columns.filter(([at]) => at === own || !taken.has(at));
+}
+
+function columnField(upload, name, none = "None", label = undefined) {
+  return optionField(upload, name, [[null, none], ...freeColumns(upload, name)], label);
+}
+
+function scaleField(upload, name) {
+  const scales = upload.model.fields[name].choices.map((scale) => [scale, SCALES[scale]]);
+  return optionField(upload, name, scales);
+}
+
+function numberField(upload, name, placeholder = false) {
+  if (!choice.isOffered(upload, name)) return null;
+  const unit = choice.unitOf(upload, name);
+  const title = labelOf(upload, name);
+  const label = title.endsWith(unit) ? title : `${title} in ${unit}`;
+  const oninput = ({ target }) => type(choice.typedKey(upload, name), target.value);
+  const value = choice.typedText(upload, name);
+  const inputmode = unit !== "points" && "decimal"; // that keypad may have no minus sign
+  return field(label, el("input", { id: name, inputmode, value, placeholder, oninput }));
+}
+
+// The file and its risks.
+
+function sheetField(upload) {
+  if (upload.sheets.length < 2) return null;
+  const sheets = upload.sheets.map((name) => [name, name]);
+  const current = choice.chosen(upload, "sheet");
+  const onChange = (sheet) => readAgain({ sheet });
+  return select("sheet", labelOf(upload, "sheet"), sheets, current, onChange);
+}
+
+function encodingField(upload) {
+  const { outline, choices } = upload;
+  const hasNone = outline ? !outline.encoding : upload.sheets.length > 0;
+  if (hasNone) return null;
+  const found = !choices.encoding && ENCODINGS.get(outline?.encoding);
+  const automatic = [null, found ? `Automatic: ${found}` : "Automatic"];
+  const onChange = (encoding) => readAgain({ encoding });
+  const label = labelOf(upload, "encoding");
+  return select("encoding", label, [automatic, ...ENCODINGS], choices.encoding ?? null, onChange);
+}
+
+function riskFields(upload) {
+  const own = percent(upload.model.card.threshold.value).replace("%", ", the model’s own");
+  const usual = choice.isOfRisks(upload) ? "from the outcome’s rate" : own;
+  return [
+    columnField(upload, "risk_column", "The model’s"),
+    scaleField(upload, "risk_scale"),
+    numberField(upload, "threshold", usual),
+  ];
+}
+
+// The measurements.
+
+function measurements(upload) {
+  if (!choice.isOffered(upload, "columns")) return null;
+  const { features } = upload.model;
+  const columns = features.map((feature) => choice.placement(upload, feature).column);
+  const placed = columns.filter(Number.isInteger).length;
+  const open = Boolean($("columns")?.open || placed < features.length);
+  const title = labelOf(upload, "columns");
+  const summary = el("summary", {}, `${title}: ${placed} of ${features.length} have a column`);
+  const free = freeColumns(upload, "columns");
+  const fields = features.map((feature) => featureFields(upload, feature, free));
+  return el("details", { id: "columns", open }, summary, list(fields));
+}
+
+function featureFields(upload, feature, free) {
+  const { name, title, optional, otherUnits } = feature;
+  const { column, unit } = choice.placement(upload, feature);
+  const columns = optional ? [[null, "None: it was not measured"], ...free] : free;
+  const units = [feature.unit, ...Object.keys(otherUnits)].map((each) => [each, each]);
+  const setColumn = (picked) => place(upload, feature, { column: picked, unit });
+  const setUnit = (picked) => place(upload, feature, { column, unit: picked });
+  const hasOneUnit = feature.unit && units.length === 1;
+  const label = hasOneUnit ? `Column of ${title} (${feature.unit})` : `Column of ${title}`;
+  const asksUnit = units.length > 1 && Number.isInteger(column);
+  return [
+    select(`column-${name}`, label, columns, column, setColumn),
+    asksUnit && select(`file-unit-${name}`, `${title} is in`, units, unit, setUnit),
+  ];
+}
+
+/** A column holds one feature, so any other that had it is open again. */
+function place(upload, feature, wanted) {
+  const features = new Map(upload.choices.features);
+  for (const other of upload.model.features) {
+    const { column, unit } = choice.placement(upload, other);
+    const isTaken = column !== null && column === wanted.column;
+    if (isTaken) features.set(other.name, { column: undefined, unit });
+  }
+  features.set(feature.name, wanted);
+  choose({ features });
+}
+
+// The validation.
+
+function outcome(upload) {
+  const hasFewValues = ([at]) => upload.outline.columns[at].values;
+  const columns = [[null, "None"], ...freeColumns(upload, "label_column").filter(hasFewValues)];
+  const current = choice.chosen(upload, "label_column");
+  const onChange = (column) => choose({ label_column: column, meanings: new Map() });
+  const label = labelOf(upload, "label_column");
+  const meanings = choice.valuesOfOutcome(upload).map((each, at) => meaningField(upload, each, at));
+  return group("The true outcome", [
+    select("label_column", label, columns, current, onChange),
+    meanings,
+  ]);
+}
+
+function meaningField(upload, [value, rows], at) {
+  const fixed = new Map(choice.isOfRisks(upload) ? [] : upload.outline.fixed_meanings);
+  const opposite = CLASSES[1 - fixed.get(value)];
+  const isPossible = (name) => name !== opposite && choice.isOffered(upload, name);
+  const names = ["positive_label", "negative_label", "competing_label"].filter(isPossible);
+  const options = names.map((name) => [name, labelOf(upload, name)]);
+  const onChange = (name) => {
+    choose({ meanings: new Map([...upload.choices.meanings, [value, name]]) });
+  };
+  const shown = value ? `“${value}”` : "An empty cell";
+  const label = `${shown} (${rowCount(rows)}) means`;
+  const current = choice.meaningOf(upload, value);
+  return select(`meaning-${at}`, label, [[null, "Not known"], ...options], current, onChange);
+}
+
+function study(upload) {
+  if (choice.chosen(upload, "label_column") === null) return null;
+  const hasDates = choice.chosen(upload, "date_column") !== null;
+  const setPeriod = (period) => choose({ period });
+  return group("The validation (optional)", [
+    columnField(upload, "group_column"),
+    columnField(upload, "time_column"),
+    numberField(upload, "horizon"),
+    numberField(upload, "prevalence"),
+    subgroupFields(upload),
+    columnField(upload, "date_column", "None", "Over time, by the dates in"),
+    hasDates && select("period", "Periods", PERIODS, choice.periodOf(upload), setPeriod),
+    columnField(upload, "against_column"),
+    scaleField(upload, "against_scale"),
+    numberField(upload, "against_threshold", "automatic"),
+  ]);
+}
+
+function subgroupFields(upload) {
+  const { by } = upload.choices;
+  const free = freeColumns(upload, "by").filter(([at]) => !by.includes(at));
+  const add = (column) => choose({ by: [...by, column] });
+  const remover = (column) => {
+    const remove = () => choose({ by: by.filter((other) => other !== column) });
+    return button(`Remove the subgroups of ${upload.outline.columns[column].title}`, remove);
+  };
+  const control = select("add-by", labelOf(upload, "by"), free, null, add);
+  control.append(...by.map(remover));
+  return control;
+}
+
+function markProblems(result) {
+  for (const control of $("reading").querySelectorAll("input, select")) {
+    const message = result?.problems?.get(control.id) ?? "";
+    $(`${control.id}-error`).textContent = message;
+    control.setAttribute("aria-invalid", Boolean(message));
+  }
+  $("reading").querySelector('[aria-invalid="true"]')?.focus();
+}
 
 $("reading").onsubmit = (event) => {
   event.preventDefault();
   apply();
 };
 
-watch(
-  () => [currentUpload(), state.model],
-  (upload, model) => {
-    const focused = $("reading").contains(document.activeElement) && document.activeElement.id;
-    const isOpen = $("columns")?.open;
-    draw(
-      "reading",
-      (upload?.outline || upload?.error) && upload.file.size > 0 && panel(upload, model, isOpen),
-    );
-    if (focused) $(focused)?.focus();
-  },
-);
-
-function panel(upload, model, isOpen) {
-  const { outline, controller, isEdited } = upload;
-  return [
-    el("h3", {}, "How the file is read"),
-    el("div", { class: "list" }, source(upload)),
-    outline && [
-      !isOfRisks(upload) && measurements(upload, model, isOpen),
-      outcome(upload, model),
-      study(upload),
-    ],
-    el(
-      "div",
-      { class: "actions" },
-      el("button", { id: "apply", class: "primary", disabled: Boolean(controller) }, "Apply"),
-      isEdited && el("span", { class: "hint" }, "The results do not have your changes yet."),
-    ),
-  ];
-}
-
-/** `options` are pairs of a value of any kind and its text. */
-function select(id, label, options, current, onChange) {
-  const choices = options.map(([value, text]) =>
-    el("option", { selected: value === current }, text),
-  );
-  const onchange = ({ target }) => onChange(options[target.selectedIndex][0]);
-  return field(id, label, el("select", { id, onchange }, choices));
-}
-
-const field = (id, label, control) =>
-  el("div", { class: "field" }, el("label", { for: id }, label), control);
-const option = (upload, name, label, options) =>
-  select(name, label, options, chosen(upload, name), (value) => choose({ [name]: value }));
-const columns = ({ outline }, none, keep = () => true) => [
-  [null, none],
-  ...outline.columns.flatMap((column, at) => (keep(column, at) ? [[at, column.title]] : [])),
-];
-
-/** Its value is taken without drawing the panel again, which would swallow a click on Apply. */
-function number(upload, name, label) {
-  const oninput = ({ target }) =>
-    (state.upload.choices = {
-      ...state.upload.choices,
-      [name]: target.value === "" ? null : target.valueAsNumber,
-    });
-  return field(
-    name,
-    label,
-    el("input", {
-      id: name,
-      type: "number",
-      step: "any",
-      required: name === "horizon",
-      value: chosen(upload, name) ?? "",
-      oninput,
-    }),
-  );
-}
-
-function source(upload) {
-  const { sheets = [], encoding = "unknown" } = upload.outline ?? {};
-  const found =
-    { ascii: "Plain text", "utf-8-sig": ENCODINGS["utf-8"], unknown: "Found by itself" }[
-      encoding
-    ] ??
-    ENCODINGS[encoding] ??
-    encoding;
-  const first = [null, upload.choices.encoding ? "Found by itself" : found];
-  return [
-    sheets.length > 0 &&
-      option(
-        upload,
-        "sheet",
-        "Sheet",
-        sheets.map((name) => [name, name]),
-      ),
-    encoding &&
-      select(
-        "encoding",
-        "Alphabet",
-        [first, ...Object.entries(ENCODINGS)],
-        upload.choices.encoding ?? null,
-        (value) => choose({ encoding: value }),
-      ),
-    upload.outline &&
-      option(
-        upload,
-        "risk_column",
-        "Risks to judge",
-        columns(upload, "The model’s").map(([at, title]) => [
-          at,
-          at === null ? title : `The column ${title}`,
-        ]),
-      ),
-    upload.outline && isOfRisks(upload) && option(upload, "risk_scale", "Their scale", SCALES),
-  ];
-}
-
-function measurements(upload, { features }, isOpen) {
-  const lacking = features.filter(({ name }) => placement(upload, name).column === null);
-  const controls = features.map(({ name, title, unit, otherUnits }) => {
-    const place = placement(upload, name);
-    const change = (changes) =>
-      choose({
-        features: {
-          ...upload.choices.features,
-          [name]: { column: place.column, unit: place.unit, ...changes },
-        },
-      });
-    const options = [
-      ...(place.isOpen ? [[undefined, "Choose…"]] : []),
-      ...columns(upload, "None: it was not measured"),
-    ];
-    const units = [[null, unit], ...Object.keys(otherUnits).map((other) => [other, other])];
-    return [
-      select(
-        `column-${name}`,
-        `Column of ${title}`,
-        options,
-        place.isOpen ? undefined : place.column,
-        (column) => change({ column: column ?? null }),
-      ),
-      units.length > 1 &&
-        place.column !== null &&
-        select(`file-unit-${name}`, `${title} is in`, units, place.unit, (value) =>
-          change({ unit: value }),
-        ),
-    ];
-  });
-  const summary = `Measurements: ${features.length - lacking.length} of ${features.length} have a column`;
-  const open = Boolean(isOpen || lacking.length || (upload.error && !upload.scoring));
-  return el(
-    "details",
-    { id: "columns", open },
-    el("summary", {}, summary),
-    el("div", { class: "list" }, controls),
-  );
-}
-
-function outcome(upload, model) {
-  const column = chosen(upload, "label_column");
-  const known = meanings(upload);
-  const what = isOfRisks(upload) ? "the outcome" : outcomeOf(model);
-  const options = [
-    [null, "Not known"],
-    ["positive", `Had ${what}`],
-    ["negative", "Did not"],
-  ];
-  if (chosen(upload, "time_column") !== null)
-    options.push(["competing", "Had another event that rules it out"]);
-  const meaning = ([value, rows], at) =>
-    select(
-      `meaning-${at}`,
-      `“${value}” (${rowCount(rows)}) means`,
-      options,
-      known[value] ?? null,
-      (picked) =>
-        choose({
-          meanings: { ...upload.choices.meanings, [column]: { ...known, [value]: picked } },
-        }),
-    );
-  return group("The true outcome", [
-    option(
-      upload,
-      "label_column",
-      "Column of the outcome",
-      columns(upload, "None", ({ values }, at) => values || at === column),
-    ),
-    upload.outline.columns[column]?.values?.map(meaning),
-    option(upload, "group_column", "Patient’s id", columns(upload, "None")),
-  ]);
-}
-
-function study(upload) {
-  if (chosen(upload, "label_column") === null) return null;
-  const by = upload.choices.by ?? {};
-  const setBy = (at, period) => choose({ by: { ...by, [at]: period } });
-  const isFree = ({ is_date }, at) => !is_date && (by[at] ?? null) === null;
-  const remove = (at) =>
-    el(
-      "button",
-      { type: "button", onclick: () => setBy(at, null) },
-      `Remove the subgroups of ${upload.outline.columns[at].title}`,
-    );
-  const isPoints = isOfRisks(upload) && chosen(upload, "risk_scale") === "points";
-  return group("The validation (optional)", [
-    select(
-      "add-by",
-      "Add subgroups by",
-      columns(upload, "Choose…", isFree),
-      null,
-      (at) => at !== null && setBy(at, ""),
-    ),
-    Object.keys(by)
-      .filter((at) => by[at] === "")
-      .map(remove),
-    upload.outline.columns.map(
-      ({ title, is_date }, at) =>
-        is_date &&
-        select(`by-${at}`, `Over time, by ${title}`, PERIODS, by[at] ?? null, (period) =>
-          setBy(at, period),
-        ),
-    ),
-    option(upload, "time_column", "Length of follow-up", columns(upload, "None")),
-    chosen(upload, "time_column") !== null &&
-      number(upload, "horizon", "The risk is within (in that column’s unit)"),
-    option(upload, "against_column", "Compare with the score in", columns(upload, "None")),
-    chosen(upload, "against_column") !== null &&
-      option(upload, "against_scale", "That score’s scale", SCALES),
-    number(upload, "prevalence", "Prevalence in %, if rows were picked by outcome"),
-    number(upload, "threshold", isPoints ? "Threshold in points" : "Another threshold, in %"),
-  ]);
-}
-
-const group = (title, controls) =>
-  el("fieldset", {}, el("legend", {}, title), el("div", { class: "list" }, controls));
+// Typing changes none of these, so it does not redraw the field that is being typed in.
+watch(() => {
+  const { file, bytes, outline, choices, sheets, note } = currentUpload() ?? {};
+  return [state.model, file, bytes, outline, choices, sheets, note];
+}, drawPanel);
+watch(() => [currentResult(), state.model], markProblems);

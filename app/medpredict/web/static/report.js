@@ -1,18 +1,24 @@
 // The service's report, inside the page. Unlike a frame, it flows with the page and prints whole.
 import { el } from "./dom.js";
 
-/** Its verdict and the rest. Each is in a shadow tree, so that the report keeps its own style. */
+/** A shadow tree lets the report keep its own style. */
+function paper(id, nodes, style) {
+  const host = el("div", { id, class: "paper" });
+  const root = host.attachShadow({ mode: "open" });
+  root.append(...nodes);
+  root.adoptedStyleSheets = [style];
+  return host;
+}
+
+/** Its heading with the verdict, and the rest. */
 export function embedReport(html) {
   const report = new DOMParser().parseFromString(html, "text/html");
   const style = new CSSStyleSheet();
   style.replaceSync(report.querySelector("style").textContent);
-  const sheetOf = (id, nodes) => {
-    const host = el("div", { id, class: "paper" });
-    host.attachShadow({ mode: "open" }).append(...nodes);
-    host.shadowRoot.adoptedStyleSheets = [style];
-    return host;
+  const [title, subtitle, verdict, ...rest] = report.querySelector("main").children;
+  const heading = el("h2", {}, title.textContent);
+  return {
+    verdict: paper("verdict", [heading, subtitle, verdict], style),
+    rest: paper("report", rest, style),
   };
-  report.querySelector("h1").remove();
-  const verdict = sheetOf("verdict", [report.querySelector(".verdict")]);
-  return { verdict, rest: sheetOf("report", [...report.querySelector("main").children]) };
 }

@@ -13,7 +13,7 @@ export const state = {
   upload: null, // the last file, with its outline and the choices about it
   result: null, // what became of a file, with the inputs that it is for
   transfer: null, // the request with a file that is under way
-  downloadError: null,
+  download: null, // the scored file that is being made in a second format, or why that failed
 };
 
 const views = [];
