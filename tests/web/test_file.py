@@ -274,17 +274,17 @@ def test_choices_carry_over_only_to_the_same_headers_and_never_a_prevalence(page
     def sheet(*names):
         return [[*names, *DIABETES.names[2:], "outcome"], [*ROW, 1], [1, 90, *ROW[2:], 0]]
 
-    book = as_workbook(A=sheet("роды", "сахар"), B=sheet("сахар", "роды"))
+    book = as_workbook(A=sheet("роды", "глюкоза"), B=sheet("глюкоза", "роды"))
     visit(page, server.url, "diabetes")
     upload(page, book, "rows.xlsx")
     choose(page, "Sheet", "A")
     choose(page, "Column of Pregnancies", "роды")
-    choose(page, "Column of Glucose", "сахар")
+    choose(page, "Column of Glucose", "глюкоза")
     page.get_by_label("Prevalence").fill("10")
     apply(page)
     expect(page.locator(".tiles")).to_contain_text("2 scored")
 
-    upload(page, as_workbook(Other=sheet("роды", "сахар")), "rows.xlsx")
+    upload(page, as_workbook(Other=sheet("роды", "глюкоза")), "rows.xlsx")
     expect(page.locator("#reading")).to_contain_text("your choices were kept")
     expect(page.locator(".tiles")).to_contain_text("2 scored")
     expect(page.get_by_label("Prevalence")).to_have_value("")

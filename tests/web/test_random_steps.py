@@ -16,7 +16,7 @@ from medpredict.bundled.simulate import simulate_csv
 from medpredict.model.predictor import Calibration
 from scripts.launch import free_port, medpredict
 from tests.helpers import as_workbook, eventually, in_process
-from tests.web.steps import download, look_again, press, settle, upload, visit
+from tests.web.steps import download, look_again, settle, upload, visit
 
 STEPS = 60
 OLD = load("diabetes")
@@ -109,10 +109,11 @@ class Walk:
         self.server = self.service.enter_context(medpredict(port=self.port, model_dir=self.folder))
 
     def stop_or_start(self):
-        if not self.server:
-            return self.start()
-        self.service.close()
-        self.server = None
+        if self.server:
+            self.service.close()
+            self.server = None
+        else:
+            self.start()
 
     def swap_the_model(self):
         self.model = NEW if self.model is OLD else OLD
@@ -140,9 +141,8 @@ class Walk:
             self.random.choice(inputs).fill(self.random.choice(["", "10", "25"]))
 
     def apply(self):
-        for name in ("Read it again", "Apply"):
-            if self.page.get_by_role("button", name=name, exact=True).count():
-                return press(self.page, name)
+        for button in self.page.locator("#apply, #file-status .primary").all():
+            button.click()
 
     def download(self):
         heading = "".join(self.page.locator("#file-result > h3").all_text_contents())
