@@ -3,7 +3,7 @@
 Their files are in the package, and nothing loads from another host. Under `/models/{model}`:
 
 - `/form` gives the card, and the fields of the form and of the panel for a file;
-- `/read` parses what was typed or pasted into the form;
+- `/read` reads what was typed or pasted into the form, and answers with the risk and its curves;
 - `/outline` tells what a file holds, and how it would be read.
 """
 
@@ -25,6 +25,8 @@ from medpredict.api.parsing import (
     problems_of,
     with_options,
 )
+from medpredict.api.predict import heading
+from medpredict.api.recording import AddAnswers
 from medpredict.api.responses import JsonReply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
@@ -32,7 +34,7 @@ from medpredict.api.traffic import Checkpoint
 from medpredict.api.uploads import UploadQuery, read_upload
 from medpredict.cohort.outline import outline_of
 from medpredict.errors import InputError
-from medpredict.model.predictor import Predictor
+from medpredict.model.predictor import Predictor, what_if
 from medpredict.options import EvaluateOptions, ReadOptions, declared
 from medpredict.tables.one_row import accepted_in, read_typed, split_pasted
 
@@ -114,7 +116,7 @@ class FormInput(BaseModel):
 def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
     task = predictor.task
 
-    def parse_form(content: bytes, _: Checkpoint) -> bytes:
+    def answer(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
         try:
             entry = FormInput.model_validate(parse_json(content))
         except ValidationError as error:
@@ -122,19 +124,26 @@ def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         cells, stated = split_pasted(task, entry.text) if entry.text else (entry.cells, {})
         units = entry.units | stated
         example = next(iter(predictor.examples.values()))
-        values, problems = read_typed(task, cells, units, example)
-        read = {"cells": cells, "units": units, "values": values, "problems": problems}
-        return orjson.dumps({"model_version": predictor.version, **read})
+        X, limits, problems = read_typed(task, cells, units, example)
+        reply: dict[str, Any] = {"cells": cells, "units": units, "problems": problems}
+        if not problems:
+            predictions = predictor.predict_matrix(X, explain=True).with_limits(limits)
+            reply["values"] = task.decode(X[0])
+            reply["answer"] = heading(predictions) | predictions.records[0]
+            reply["curves"] = what_if(predictor, X[0], units)
+            add(predictions, [(0, {"id": None})])
+        return JsonReply(orjson.dumps(reply))
 
     async def read(request: Request) -> Response:
         body = Body(request, state.settings.max_single_bytes, state.traffic)
-        return JsonReply(await body.process(state.batch_queue, parse_form))
+        return await state.recorder.run(request, predictor, body, state.batch_queue, answer)
 
     async def form(request: Request) -> Response:
         features = []
         for feature in task.features:
             ranges = {unit: accepted_in(feature, unit) for unit in ("", *feature.other_units)}
-            features.append({"otherUnits": feature.other_units, "ranges": ranges})
+            units = {"otherUnits": feature.other_units, "ranges": ranges}
+            features.append({**units, "diagnosticFrom": feature.diagnostic_from})
         description = {
             "card": predictor.card,
             "features": features,

@@ -262,6 +262,7 @@ def _version_bytes(part: Any) -> Iterator[bytes]:
 
 
 _CURVE_POINTS = 41
+_ROUND_STEPS = np.array([1, 2, 5, 10])
 _CURVES_AT_ONCE = 50
 
 
@@ -270,16 +271,19 @@ class Curve(TypedDict):
     probability: list[float]
 
 
-def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
+def what_if(
+    predictor: Predictor, row: Floats, units: Mapping[str, str] | None = None
+) -> dict[str, Curve]:
     """How one patient's risk moves with each feature, while the others are held still.
 
     The row [d] must have been checked. A feature that the model does not use has no curve.
+    The steps are round numbers in a feature's own unit, or in the one that `units` names for it.
     """
     task, ranges = predictor.task, predictor.known_ranges
     used = np.flatnonzero(~np.isnan(ranges[:, 0]))
     curves = {task.names[at]: Curve(values=[], probability=[]) for at in used}
     for part in blocks(len(used), _CURVES_AT_ONCE):
-        grids = [_curve_values(task.features[at], *ranges[at]) for at in used[part]]
+        grids = [_curve_values(task.features[at], ranges[at], units or {}) for at in used[part]]
         moved = np.repeat(used[part], list(map(len, grids)))  # the feature that each row changes
         rows = np.tile(row, (len(moved), 1))
         rows[np.arange(len(rows)), moved] = np.concatenate(grids)
@@ -293,9 +297,17 @@ def what_if(predictor: Predictor, row: Floats) -> dict[str, Curve]:
     return curves
 
 
-def _curve_values(feature: Feature, low: float, high: float) -> Floats:
+def _curve_values(feature: Feature, ends: Floats, units: Mapping[str, str]) -> Floats:
+    """The two ends, and the multiples of a round step between them."""
     if feature.levels:
         return np.arange(float(len(feature.levels)))
-    values = np.linspace(low, high, _CURVE_POINTS)
-    rounded = values.round() if feature.whole else round_significant(values, 6)
-    return np.unique(np.clip(rounded, low, high))
+    factor = feature.other_units.get(units.get(feature.name, ""), 1)
+    low, high = ends / factor
+    least_step = (high - low) / (_CURVE_POINTS - 2) or 1
+    steps = _ROUND_STEPS * 10 ** np.floor(np.log10(least_step))
+    step = steps[steps >= least_step][0]
+    multiples = np.arange(np.ceil(low / step), high / step) * step
+    values = round_significant(multiples * factor, 12)
+    if feature.whole:
+        values = values.round()
+    return np.union1d(values.clip(*ends), ends)

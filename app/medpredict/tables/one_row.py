@@ -1,14 +1,15 @@
 """One patient as typed or pasted into the form, read by the rules for files."""
 
-import decimal
 import io
 import math
 import re
 from collections.abc import Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
 from medpredict.errors import InputError, listed
+from medpredict.ml.arrays import Bools, Floats
 from medpredict.tables.reading import Table
 from medpredict.tables.sheet import RowChunk
 from medpredict.tables.values import RowParser, decimal_marks, is_number, read_level
@@ -29,25 +30,26 @@ def split_pasted(task: Task, text: str) -> tuple[dict[str, str], dict[str, str]]
     cells, units = {}, {}
     for index, (column, unit, _) in placements.items():
         feature = task.features[index]
-        cells[feature.name] = row[column].strip()
-        states_own = feature.unit and normalise_name(header[column]).endswith(
-            normalise_name(feature.unit)
-        )
-        if unit or states_own:
+        cells[feature.name] = _as_in_form(feature, row[column])
+        heading = normalise_name(header[column])
+        if unit or (feature.unit and heading.endswith(normalise_name(feature.unit))):
             units[feature.name] = unit or ""
-        if feature.levels:  # it is spelt as in the form's list of choices
-            level = read_level(feature, row[column])
-            if level == math.inf and feature.optional:  # Left empty, it would pass as not known.
-                raise InputError(f"{feature.label} must be {feature.accepted}.")
-            level = math.nan if level == math.inf else level
-            cells[feature.name] = str(feature.shown(level) or "")
     return cells, units
 
 
+def _as_in_form(feature: Feature, cell: str) -> str:
+    """A level is spelt as in the form's choices. Other text stays, to be judged at its field."""
+    level = read_level(feature, cell) if feature.levels else math.inf
+    return cell.strip() if level == math.inf else str(feature.shown(level) or "")
+
+
 def _find_row(task: Task, text: str) -> tuple[list[str], list[str], Placements]:
-    d, cells = len(task.names), text.strip("\r\n").split("\t")
-    is_one_row = len(cells) == d and "\n" not in text.strip()
-    if is_one_row and not any(map(task.name_table.find, cells)):  # It may be in the chosen units.
+    d, line = len(task.names), text.strip("\r\n")
+    separator = next((mark for mark in "\t;," if mark in line), None)
+    cells = line.split(separator)
+    is_plain_line = not re.search('["\r\n]', line)
+    # One cell for each field needs no search, so its values may be bad, or in the chosen units.
+    if is_plain_line and len(cells) == d and not any(map(task.name_table.find, cells)):
         return [""] * d, cells, {index: Placement(index) for index in range(d)}
     try:
         with Table(task, io.BytesIO(text.encode()), encoding="utf-8") as table:
@@ -73,42 +75,48 @@ def accepted_in(feature: Feature, unit: str | None) -> str:
     if not unit:
         return f"{feature.low:.12g} to {feature.high:.12g}"
     low, high = (end / feature.other_units[unit] for end in (feature.low, feature.high))
-    up, down = (decimal.Context(3, way) for way in (decimal.ROUND_CEILING, decimal.ROUND_FLOOR))
-    return f"{up.create_decimal(f'{low:.12g}'):f} to {down.create_decimal(f'{high:.12g}'):f}"
+    first = Context(3, ROUND_CEILING).create_decimal(f"{low:.12g}")
+    last = Context(3, ROUND_FLOOR).create_decimal(f"{high:.12g}")
+    return f"{first:f} to {last:f}"
 
 
 def read_typed(
     task: Task, cells: Mapping[str, str], units: Mapping[str, str], example: Mapping[str, object]
-) -> tuple[dict[str, float | str | None], dict[str, str]]:
-    """Each feature's value in its own unit, and for those that are refused, why."""
+) -> tuple[Floats, Bools, dict[str, str]]:
+    """The row [1, d] in the features' own units, which values were limits, and why any is bad."""
     placements, row = {}, []
     for index, feature in enumerate(task.features):
         unit = units.get(feature.name) or None
         if unit and unit not in feature.other_units:
             raise InputError(f"{feature.label} cannot be given in that unit. Reload the page.")
-        placements[index] = Placement(index, unit, feature.other_units[unit] if unit else 1)
-        row.append(_as_meant(cells.get(feature.name, ""), feature, placements[index].factor))
+        factor = feature.other_units.get(unit or "", 1)
+        placements[index] = Placement(index, unit, factor)
+        row.append(_as_meant(cells.get(feature.name, ""), feature, factor))
     parser = RowParser(task, placements, decimal_marks(row))
-    X, _ = parser.parse(RowChunk([(1, row)]))
+    X, limits = parser.parse(RowChunk([(1, row)]))
 
     problems = {}
     for at in np.flatnonzero(task.faults(X)).tolist():
-        feature, (_, unit, factor), value = task.features[at], placements[at], float(X[0, at])
-        if feature.levels or feature.admits(value) or (math.isinf(value) and is_number(row[at])):
-            problems[feature.name] = parser.refusal(at, row, value).replace(
-                feature.name, feature.label, 1
-            )
-            continue
-        kind = "a whole number" if feature.whole and not unit else "a number"
-        accepted = f"{kind} from {accepted_in(feature, unit)} {unit or feature.unit or ''}".strip()
-        message = f"{feature.label} {'is needed:' if math.isnan(value) else 'must be'} {accepted}."
-        usual = example.get(feature.name)
-        if likely := _likely_unit(feature, value / factor, unit):
-            message += f" If it is in {likely}, choose that unit."
-        elif isinstance(usual, int | float):
-            message += f" For example, {usual / factor:.4g}."
+        feature, value = task.features[at], X.item(at)
+        is_unclear = math.isinf(value) and is_number(row[at])
+        if feature.admits(value) or (is_unclear and not feature.levels):
+            message = parser.refusal(at, row, value).replace(feature.name, feature.label, 1)
+        else:
+            message = _what_to_type(feature, value, placements[at], example.get(feature.name))
         problems[feature.name] = message
-    return ({} if problems else task.decode(X[0])), problems
+    return X, limits, problems
+
+
+def _what_to_type(feature: Feature, value: float, placement: Placement, usual: object) -> str:
+    _, unit, factor = placement
+    accepted = f"a number from {accepted_in(feature, unit)} {unit}" if unit else feature.accepted
+    verb = "is needed:" if math.isnan(value) else "must be"
+    message = f"{feature.label} {verb} {accepted}."
+    if likely := _likely_unit(feature, value / factor, unit):
+        return f"{message} If it is in {likely}, choose that unit."
+    if isinstance(usual, int | float):
+        return f"{message} For example, {usual / factor:.4g}."
+    return message
 
 
 def _as_meant(cell: str, feature: Feature, factor: float) -> str:

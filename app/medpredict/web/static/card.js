@@ -1,247 +1,276 @@
 // The model card: what the model is for, where it came from, how well it does, and its drift.
-import { bars, plot } from "./charts.js";
+import { bars, plot, shareAxis } from "./charts.js";
 import { draw, el, table } from "./dom.js";
-import { count, percent, rowCount, short, span, titled, words } from "./wording.js";
 import { state, watch } from "./state.js";
+import { count, percent, rowCount, short, titled, words } from "./wording.js";
 
-// Each figure in lay words, its usual name, and whether it is a share.
+const decimal = (number) => number.toFixed(3);
+
+// Each figure in lay words, its usual name, and how its number is written.
 const FIGURES = {
-  sensitivity: ["Of the patients with the outcome, it flags", "sensitivity", true],
-  specificity: ["Of those without it, it clears", "specificity", true],
-  ppv: ["When it flags, it is right in", "positive predictive value", true],
-  npv: ["When it does not flag, it is right in", "negative predictive value", true],
+  sensitivity: ["Of the patients with the outcome, it flags", "sensitivity", percent],
+  specificity: ["Of those without it, it clears", "specificity", percent],
+  ppv: ["When it flags, it is right in", "positive predictive value", percent],
+  npv: ["When it does not flag, it is right in", "negative predictive value", percent],
   auc: [
     "It gives a patient with the outcome a higher risk than one without in",
     "area under the ROC curve; chance is 50%",
-    true,
+    percent,
   ],
-  observed_expected: ["Cases found for each one that it expects", "1 is right"],
-  brier: ["The typical squared error of a risk", "Brier score; lower is better"],
+  observed_expected: ["Cases found for each one that it expects", "1 is right", decimal],
+  brier: ["The typical squared error of a risk", "Brier score; lower is better", decimal],
 };
-const UNMEASURED =
-  "How well it predicts has not been measured here. To find out, send a file of your own patients with their outcomes.";
+const SETTING_TITLES = {
+  trees: "Trees",
+  max_depth: "Greatest depth of a tree",
+  max_features: "Measurements tried at a split",
+  min_leaf: "Fewest rows in a leaf",
+  criterion: "Measure of a split",
+  features_per: "Measurements are drawn for each",
+  bags: "Samples of the rows",
+  vote: "How the trees vote",
+  monotone: "Keeps to known directions",
+  blank_share: "Share of values hidden in training",
+  sharpness: "Sharpness of the risks",
+  solver: "Method of fitting",
+  c: "Inverse strength of the penalty",
+  iterations: "Most steps in fitting",
+  step: "Size of a gradient step",
+  transform: "Transformation of the values",
+  knots: "Allows curved effects",
+  seed: "Random seed",
+};
+const AUTOMATIC_AT_ZERO = ["max_features", "min_leaf", "bags"];
 const UPDATES = {
   intercept: "Its risks were moved",
   slope: "Its risks were moved and spread",
   none: "Its threshold was set",
 };
-const AUTOMATIC_AT_ZERO = ["max_features", "min_leaf", "bags"];
+const UNMEASURED =
+  "How well it predicts has not been measured here. " +
+  "To find out, send a file of your own patients with their outcomes.";
+const DIAGONAL = [
+  [0, 0],
+  [1, 1],
+];
+const QUOTED_TEXT_OR_NAME = /'[^']*'|"[^"]*"|[\p{L}\p{N}_]+/gu;
 const MOST_BARS = 10;
 const FEWEST_ROWS = 5;
 
-watch(
-  () => [state.model],
-  (model) => model && draw("card", describe(model)),
-);
+const hint = (text) => el("p", { class: "hint" }, text);
+const unbroken = (text) => el("span", { class: "number" }, text);
+const details = (title, content) => el("details", {}, el("summary", {}, title), content);
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
-watch(
-  () => [state.model, state.drift],
-  (model, drift) => {
-    if (!model || drift?.model_version !== model.version || !model.features[0].distribution)
-      return draw("drift");
-    const shifts = (drift.shifted ?? []).map(({ message }) =>
-      el("p", { class: "note warn" }, titled(model, message)),
-    );
-    draw(
-      "drift",
-      el("h3", {}, "Its input since this version went into service"),
-      el("p", {}, titled(model, drift.message)),
-      shifts,
-    );
-  },
-);
+/** A range may break between its numbers, but not within one. */
+const range = (low, high) => [unbroken(`${low} to`), " ", unbroken(String(high))];
 
-watch(
-  () => [state.model, state.shadow],
-  (model, shadow) => {
-    const isCurrent = model && shadow?.live_version === model.version;
-    draw("shadow", isCurrent && el("p", {}, describeShadow(shadow)));
-  },
-);
+// The facts.
 
-function describeShadow({ model_version, rows, newly_flagged, no_longer_flagged }) {
-  const trial = `Version ${model_version} is on trial beside this one, and gives none of the answers here`;
-  if (!rows) return `${trial}.`;
-  return `${trial}: of ${rowCount(rows)}, it would newly flag ${count(newly_flagged)} and no longer flag ${count(no_longer_flagged)}.`;
+function algorithmFact({ algorithm, data, model_version }) {
+  const fitted = data ? `, fitted to ${rowCount(data.rows)}` : "";
+  return `${capitalised(algorithm.name)}${fitted}; version ${model_version}.`;
 }
 
-function describe(model) {
-  const { card, features, equation } = model;
-  const { data, algorithm, threshold, performance, importances, odds_ratios } = card;
-  const target = threshold.target_sensitivity;
-  const fitted = data ? `, fitted to ${rowCount(data.rows)}` : "";
-  const facts = [
+function recalibration({ parent, method, cohort }) {
+  const change = `${UPDATES[method]} to fit ${rowCount(cohort.rows)}`;
+  return el("p", {}, `Recalibrated from version ${parent}. ${change}. ${cohort.origin}`);
+}
+
+function historyFact({ lineage, replaces, data }) {
+  if (lineage?.length) return lineage.map(recalibration);
+  if (!data) return "";
+  if (replaces) return `Trained to replace version ${replaces.model_version}.`;
+  return "Trained on the data above, and not recalibrated.";
+}
+
+function thresholdFact({ value, target_sensitivity: target }) {
+  const why = target ? `chosen to catch ${short(target * 100)}% of cases` : "set for this service";
+  return `Patients are flagged from ${percent(value)}, which was ${why}.`;
+}
+
+function facts(model) {
+  const { card } = model;
+  const notes = card.notes ?? [];
+  const all = [
     ["Applies to", card.applies_to],
     ["Not for", card.not_for],
     ["Origin", card.origin],
-    ["Data", data && `${data.origin} ${data.credit ?? ""}`],
-    [
-      "Model",
-      `${algorithm.name[0].toUpperCase()}${algorithm.name.slice(1)}${fitted}; version ${card.model_version}.`,
-    ],
-    ["History", lineage(card)],
-    [
-      "Threshold",
-      `Patients are flagged from ${percent(threshold.value)}, ${target ? `which was chosen to catch ${Math.round(target * 100)}% of cases` : "which was set for this service"}.`,
-    ],
+    ["Data", card.data && `${card.data.origin} ${card.data.credit ?? ""}`],
+    ["Model", algorithmFact(card)],
+    ["History", historyFact(card)],
+    ["Threshold", thresholdFact(card.threshold)],
     ["Gaps", titled(model, card.missing_values)],
-    ["Notes", titled(model, (card.notes ?? []).join(" "))],
-  ].filter(([, text]) => text?.length);
-  const steps = Object.entries(equation).map(([name, text]) => `${name} = ${text}`);
-  return [
-    el(
-      "div",
-      { class: "halves" },
-      el(
-        "dl",
-        {},
-        facts.map(([term, text]) => [el("dt", {}, term), el("dd", {}, text)]),
-      ),
-      el(
-        "div",
-        {},
-        performance ? figures(performance) : el("p", { class: "note warn" }, UNMEASURED),
-      ),
-    ),
-    (performance || importances) &&
-      el(
-        "div",
-        { class: "plots" },
-        performance && [roc(card), calibration(card)],
-        importances && importance(card),
-      ),
-    steps.length > 0 && details("The equation", el("pre", {}, steps.join("\n"))),
-    odds_ratios?.length > 0 && details("Odds ratios", oddsRatios(card)),
-    details("Ranges and settings", [
-      ranges(
-        features,
-        `${card.origin ? "In the reference rows" : "Seen in training"}, rounded outwards`,
-      ),
-      data &&
-        el(
-          "p",
-          { class: "hint" },
-          `Settings: ${settings(algorithm)}.`,
-          data.sha256 && ` Data SHA-256: ${data.sha256}.`,
-        ),
-    ]),
+    ["Notes", titled(model, notes.join(" "))],
   ];
+  const known = all.filter(([, text]) => text);
+  const entries = known.map(([term, text]) => [el("dt", {}, term), el("dd", {}, text)]);
+  return el("dl", {}, entries);
 }
 
-const details = (title, content) => el("details", {}, el("summary", {}, title), content);
+// How well it does.
 
-function ranges(features, heading) {
-  const width = features.some((feature) => "training_range" in feature) ? 3 : 2;
-  const cells = ({ title, unit, levels, accepted_range, training_range }) => [
-    unit ? `${title} (${unit})` : title,
-    levels.length ? levels.join(", ") : accepted_range.join(" to "),
-    training_range === null ? "not used" : levels.length ? "" : (training_range ?? []).join(" to "),
-  ];
-  return table(
-    ["Measurement", "Accepted", heading].slice(0, width),
-    features.map((feature) => cells(feature).slice(0, width)),
+function figureRow(name, { value, low, high }) {
+  const [plain, term, format] = FIGURES[name];
+  const label = [plain, el("span", { class: "unit" }, ` (${term})`)];
+  return [label, unbroken(format(value)), range(format(low), format(high))];
+}
+
+function figureTable(performance) {
+  if (!performance) return el("p", { class: "note warn" }, UNMEASURED);
+  const { figures, method } = performance;
+  const measured = Object.keys(FIGURES).filter((name) => typeof figures[name]?.low === "number");
+  const rows = measured.map((name) => figureRow(name, figures[name]));
+  const headings = ["How well it does", "Value", "Likely range"];
+  return el(
+    "div",
+    {},
+    table(headings, rows),
+    hint(`The likely range is the 95% interval. ${method}`),
   );
 }
 
-function figures({ figures, method }) {
-  const row = ([name, [words, term, isShare]]) => {
-    const [value, low, high] = ["value", "low", "high"].map((key) =>
-      isShare ? percent(figures[name][key]) : figures[name][key].toFixed(3),
-    );
-    return [[words, el("span", { class: "unit" }, ` (${term})`)], value, span(low, high)];
-  };
-  const rows = Object.entries(FIGURES).filter(([name]) => typeof figures[name]?.low === "number");
-  return [
-    table(["How well it does", "Value", "Likely range"], rows.map(row)),
-    el("p", { class: "hint" }, `The likely range is the 95% interval. ${method}`),
-  ];
+function figure(title, chart, caption) {
+  return el("figure", {}, el("h3", {}, title), chart, el("figcaption", { class: "hint" }, caption));
 }
 
-function oddsRatios({ features, odds_ratios }) {
-  const row = ({ feature, value, against, odds_ratio: ratio }) => {
-    const { title, unit } = features.find(({ name }) => name === feature);
-    return [
-      title,
-      `${value ?? "not measured"} against ${against} ${unit ?? ""}`,
-      short(ratio.value),
-      span(short(ratio.low), short(ratio.high)),
-    ];
-  };
-  return table(
-    ["Measurement", "Compared", "Multiplies the odds by", "Likely range"],
-    odds_ratios.map(row),
-  );
+function rocFigure({ performance, threshold }) {
+  const x = shareAxis("False alarms", (share) => `${percent(share)} false alarms`);
+  const y = shareAxis("Cases caught");
+  const points = performance.roc.map((each) => [each.false_positive_rate, each.true_positive_rate]);
+  const mark = [1 - threshold.specificity, threshold.sensitivity];
+  const caption = "Each threshold trades cases caught for false alarms. The dot is this model’s.";
+  return figure("ROC curve", plot({ x, y, points, mark, guide: DIAGONAL }), caption);
 }
 
-function lineage({ lineage = [], replaces, data }) {
-  const steps = lineage.map(
-    ({ parent, method, cohort }) =>
-      `Recalibrated from version ${parent}. ${UPDATES[method]} to fit ${count(cohort.rows)} rows. ${cohort.origin}`,
-  );
-  const trained = replaces
-    ? `Trained to replace version ${replaces.model_version}.`
-    : "Trained on the data above, and not recalibrated.";
-  return steps.length ? steps.map((step) => el("p", {}, step)) : data && trained;
+function calibrationFigure({ performance }) {
+  const x = shareAxis("Predicted risk", (share) => `a predicted ${percent(share)}`);
+  const y = shareAxis("Share that were cases");
+  const groups = performance.calibration.filter((group) => group.rows >= FEWEST_ROWS);
+  const points = groups.map((group) => [group.predicted, group.observed]);
+  const chart = plot({ x, y, points, guide: DIAGONAL, isDotted: true });
+  const size = `Each dot is ${FEWEST_ROWS} rows or more.`;
+  return figure("Calibration", chart, `Near the diagonal, a risk means what it says. ${size}`);
 }
 
-function settings({ settings, seed }) {
-  const shown = Object.entries(settings).filter(
-    ([name, value]) => value !== 0 || !AUTOMATIC_AT_ZERO.includes(name),
-  );
-  return [...shown, ["seed", seed]]
-    .map(([name, value]) => `${words(name)} ${{ true: "yes", false: "no" }[value] ?? value}`)
-    .join(", ");
+function importanceFigure({ features, importances }) {
+  const { values, kind } = importances;
+  const rows = features.map(({ name, title }) => ({ title, value: Math.abs(values[name]) }));
+  rows.sort((a, b) => b.value - a.value);
+  const chart = bars(rows.slice(0, MOST_BARS), (value) => value.toFixed(2));
+  const isCut = rows.length > MOST_BARS;
+  const which = isCut ? `The ${MOST_BARS} largest of ${rows.length}` : "All measurements";
+  return figure("Importance", chart, `${which}. A longer bar moves the risk more (${kind}).`);
 }
 
-const figure = (title, chart, caption) =>
-  el("figure", {}, el("h3", {}, title), chart, el("figcaption", { class: "hint" }, caption));
+function charts(card) {
+  const figures = [];
+  if (card.performance) figures.push(rocFigure(card), calibrationFigure(card));
+  if (card.importances) figures.push(importanceFigure(card));
+  return figures.length > 0 && el("div", { class: "plots" }, figures);
+}
 
-function roc({ performance, threshold }) {
-  const line = performance.roc.map((point) => [
-    point.false_positive_rate,
-    point.true_positive_rate,
-  ]);
-  const dots = [[1 - threshold.specificity, threshold.sensitivity]];
-  const chart = plot({
-    x: { title: "False alarms", exact: (share) => `${percent(share)} false alarms` },
-    y: { title: "Cases caught" },
-    line,
-    dots,
+// The details.
+
+function equationDetails({ equation, features }) {
+  const titles = new Map(features.map(({ name, title }) => [name, `[${title}]`]));
+  const spelt = (word) => titles.get(word) ?? words(word);
+  const steps = Object.entries(equation).map(([name, formula]) => {
+    const oneLine = `${name} = ${formula}`.replace(/\s+/g, " ");
+    return el("p", { class: "formula" }, oneLine.replace(QUOTED_TEXT_OR_NAME, spelt));
   });
-  return figure(
-    "ROC curve",
-    chart,
-    "Each threshold trades cases caught for false alarms. The dot is this model’s.",
-  );
+  return steps.length > 0 && details("The equation", steps);
 }
 
-function calibration({ performance }) {
-  const dots = performance.calibration
-    .filter((point) => point.rows >= FEWEST_ROWS)
-    .map((point) => [point.predicted, point.observed]);
-  const chart = plot({
-    x: { title: "Predicted risk", exact: (share) => `a predicted ${percent(share)}` },
-    y: { title: "Share that were cases" },
-    line: dots,
-    dots,
-  });
-  return figure(
-    "Calibration",
-    chart,
-    `Near the diagonal, a risk means what it says. Each dot is ${FEWEST_ROWS} rows or more.`,
-  );
+function comparedValue(value) {
+  if (value === null) return "not measured";
+  return typeof value === "number" ? unbroken(String(value)) : words(value);
 }
 
-function importance({ features, importances }) {
-  const rows = features
-    .map(({ name, title }) => ({ title, value: Math.abs(importances.values[name]) }))
-    .sort((a, b) => b.value - a.value);
-  const which =
-    rows.length > MOST_BARS ? `The ${MOST_BARS} largest of ${rows.length}` : "All measurements";
-  const chart = bars(rows.slice(0, MOST_BARS), (value) => value.toFixed(2), { signed: false });
-  return figure(
-    "Importance",
-    chart,
-    `${which}. A longer bar moves the risk more (${importances.kind}).`,
-  );
+function oddsRatioRow(features, { feature, value, against, odds_ratio: ratio }) {
+  const { title, unit } = features.find(({ name }) => name === feature);
+  const compared = [comparedValue(value), " against ", comparedValue(against), ` ${unit ?? ""}`];
+  return [
+    title,
+    compared,
+    unbroken(short(ratio.value)),
+    range(short(ratio.low), short(ratio.high)),
+  ];
 }
+
+function oddsRatioDetails({ features, odds_ratios: ratios = [] }) {
+  const headings = ["Measurement", "Compared", "Multiplies the odds by", "Likely range"];
+  const rows = ratios.map((ratio) => oddsRatioRow(features, ratio));
+  return rows.length > 0 && details("Odds ratios", table(headings, rows));
+}
+
+function seenRange({ levels, training_range: seen }) {
+  if (seen === null) return "not used";
+  return seen && !levels.length ? range(...seen) : "";
+}
+
+function rangeRow(feature) {
+  const { title, unit, levels, accepted_range } = feature;
+  const accepted = levels.length ? levels.map(words).join(", ") : range(...accepted_range);
+  return [unit ? `${title} (${unit})` : title, accepted, seenRange(feature)];
+}
+
+function rangeTable({ features, origin }) {
+  const headings = ["Measurement", "Accepted"];
+  const seenIn = origin ? "In the reference rows" : "Seen in training";
+  const hasSeenRows = features.some((feature) => "training_range" in feature);
+  if (hasSeenRows) headings.push(`${seenIn}, rounded outwards`);
+  const rows = features.map((feature) => rangeRow(feature).slice(0, headings.length));
+  return table(headings, rows);
+}
+
+function settingRow([name, value]) {
+  const title = SETTING_TITLES[name] ?? capitalised(words(name));
+  if (value === 0 && AUTOMATIC_AT_ZERO.includes(name)) return [title, "automatic"];
+  if (typeof value === "boolean") return [title, value ? "yes" : "no"];
+  return [title, unbroken(words(String(value)))];
+}
+
+function trainingSettings({ algorithm, data }) {
+  if (!algorithm.settings) return null;
+  const settings = Object.entries({ ...algorithm.settings, seed: algorithm.seed });
+  const fingerprint = data?.sha256 && hint(`The data’s fingerprint (SHA-256) is ${data.sha256}.`);
+  return [table(["Setting in training", "Value"], settings.map(settingRow)), fingerprint];
+}
+
+function drawCard(model) {
+  if (!model) return;
+  const { card } = model;
+  const overview = el("div", { class: "halves" }, facts(model), figureTable(card.performance));
+  const ranges = details("Ranges and settings", [rangeTable(card), trainingSettings(card)]);
+  draw("card", overview, charts(card), equationDetails(model), oddsRatioDetails(card), ranges);
+}
+
+// What has happened in service.
+
+function drawDrift(model, drift) {
+  const isCurrent = model && drift?.model_version === model.version;
+  if (!isCurrent || !model.features[0].distribution) return draw("drift");
+  const heading = el("h3", {}, "Its input since this version went into service");
+  const summary = el("p", {}, titled(model, drift.message));
+  const shifts = (drift.shifted ?? []).map(({ message }) => titled(model, message));
+  const notes = shifts.map((text) => el("p", { class: "note warn" }, text));
+  draw("drift", heading, summary, notes);
+}
+
+function shadowText({ model_version, rows, newly_flagged, no_longer_flagged }) {
+  const trial = `Version ${model_version} is on trial beside this one`;
+  const role = `${trial}, and gives none of the answers here`;
+  if (!rows) return `${role}.`;
+  const changes = `newly flag ${count(newly_flagged)} and no longer flag ${count(no_longer_flagged)}`;
+  return `${role}: of ${rowCount(rows)}, it would ${changes}.`;
+}
+
+function drawShadow(model, shadow) {
+  const isCurrent = model && shadow?.live_version === model.version;
+  draw("shadow", isCurrent && el("p", {}, shadowText(shadow)));
+}
+
+watch(() => [state.model], drawCard);
+watch(() => [state.model, state.drift], drawDrift);
+watch(() => [state.model, state.shadow], drawShadow);

@@ -2,143 +2,176 @@
 import { el, svg } from "./dom.js";
 import { percent, short } from "./wording.js";
 
-const share = (fraction) => `${fraction * 100}%`;
-const SHARES = { low: 0, high: 1, tick: (value) => `${short(value * 100)}%`, exact: percent };
-const KEYS = {
-  ArrowLeft: -1,
-  ArrowDown: -1,
-  ArrowRight: 1,
-  ArrowUp: 1,
-  Home: -Infinity,
-  End: Infinity,
-};
+// A plot's size, and the edges of the area within its axes.
+const WIDTH = 300;
+const HEIGHT = 216;
+const AREA = { left: 54, right: 280, top: 10, bottom: 178 };
+const MOST_TICK_STEPS = 5;
+const ROUNDING_ERROR = 1e-9;
+const STEP_BY_KEY = new Map([
+  ["ArrowLeft", -1],
+  ["ArrowDown", -1],
+  ["ArrowRight", 1],
+  ["ArrowUp", 1],
+  ["Home", -Infinity],
+  ["End", Infinity],
+]);
+
+const cssShare = (fraction) => `${fraction * 100}%`;
+
+/** How far a value lies from `low` towards `high`, from 0 to 1. */
+const along = ({ low, high }, value) => (value - low) / (high - low || 1);
 
 export function gauge(probability, threshold, shownThreshold) {
+  const level = el("div", { class: "level", style: { width: cssShare(probability) } });
   const label = el("span", { class: threshold > 0.6 && "flipped" }, `threshold ${shownThreshold}`);
-  return el(
-    "div",
-    { class: "gauge" },
-    el("div", { class: "level", style: { width: share(probability) } }),
-    el("div", { class: "threshold", style: { left: share(threshold) } }, label),
-  );
+  const marker = el("div", { class: "threshold", style: { left: cssShare(threshold) } }, label);
+  return el("div", { class: "gauge" }, level, marker);
 }
 
-/** Bars from a common zero. `rows` hold a title, a value, and perhaps a detail. */
-export function bars(rows, format, { signed = true, top = 0, guide } = {}) {
+function track(value, scale, guide) {
+  const start = along(scale, Math.min(value, 0));
+  const end = along(scale, Math.max(value, 0));
+  const style = { left: cssShare(start), width: cssShare(end - start) };
+  const rule = (kind, at) =>
+    el("span", { class: kind, style: { left: cssShare(along(scale, at)) } });
+  const parts = [el("span", { class: "bar", style }), rule("zero", 0)];
+  if (guide !== undefined) parts.push(rule("zero guide", guide));
+  return el("span", { class: "track" }, parts);
+}
+
+/** Bars from a common zero. `rows` hold a title and a value, and perhaps a detail and a tone. */
+export function bars(rows, format, { top = 0, guide } = {}) {
   const values = rows.map((row) => row.value);
-  const [low, high] = [Math.min(0, ...values), Math.max(top, ...values)];
-  const along = (distance) => share(distance / (high - low || 1));
-  const line = (kind, at) => el("span", { class: kind, style: { left: along(at - low) } });
-  const row = ({ title, detail, value }) => {
-    const style = { left: along(Math.min(value, 0) - low), width: along(Math.abs(value)) };
-    return el(
-      "li",
-      { class: signed && (value < 0 ? "down" : "up") },
-      el("span", {}, title, detail && el("span", { class: "unit" }, ` ${detail}`)),
-      el(
-        "span",
-        { class: "track" },
-        el("span", { class: "bar", style }),
-        line("zero", 0),
-        guide !== undefined && line("zero guide", guide),
-      ),
-      el("span", { class: "amount" }, format(value)),
-    );
-  };
-  return el("ul", { class: "bars" }, rows.map(row));
+  const scale = { low: Math.min(0, ...values), high: Math.max(top, ...values) };
+  const items = rows.map(({ title, detail, value, tone = false }) => {
+    const aside = detail && el("span", { class: "unit" }, ` ${detail}`);
+    const label = el("span", {}, title, aside);
+    const amount = el("span", { class: "amount" }, format(value));
+    return el("li", { class: tone }, label, track(value, scale, guide), amount);
+  });
+  return el("ul", { class: "bars" }, items);
 }
 
-/** At most six multiples of 1, 2 or 5 times a power of ten. */
-export function ticks({ low, high, whole }) {
-  const unit = 10 ** Math.floor(Math.log10((high - low || 1) / 5));
-  const step = Math.max(
-    [1, 2, 5, 10].map((size) => size * unit).find((size) => (high - low) / size <= 5.01),
-    whole ? 1 : 0,
-  );
-  const first = Math.ceil(low / step - 1e-9);
-  return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) =>
-    Number(((first + at) * step).toPrecision(12)),
-  );
+/** Bars in one colour for a rise, and in another for a fall. */
+export function signedBars(rows, format) {
+  const toned = rows.map((row) => ({ ...row, tone: row.value < 0 ? "down" : "up" }));
+  return bars(toned, format);
 }
 
-/** A line, some dots and a dashed guide. The pointer or the arrow keys read out each point of the line. */
-export function plot({
-  title,
-  x,
-  y,
-  line,
-  dots,
-  guide = [
-    [0, 0],
-    [1, 1],
-  ],
-}) {
-  [x, y] = [
-    { ...SHARES, ...x },
-    { ...SHARES, ...y },
-  ];
-  const across = (value) => 54 + (226 * (value - x.low)) / (x.high - x.low || 1);
-  const down = (value) => 178 - (168 * value) / y.high;
-  const path = (kind, points) =>
-    svg("polyline", {
-      class: kind,
-      points: points.map(([a, b]) => `${across(a)},${down(b)}`).join(" "),
-    });
-  const nearest = (distance) =>
-    line.reduce((best, point, at) => (distance(point) < distance(line[best]) ? at : best), 0);
-  const cursor = svg("circle", { class: "cursor", r: 6 });
+/** An axis from 0% to 100%. `tick` words a value on the axis, and `exact` in the readout. */
+export function shareAxis(title, exact = percent) {
+  return { title, low: 0, high: 1, tick: (share) => `${short(share * 100)}%`, exact };
+}
+
+/** The multiples of 1, 2 or 5 times a power of ten that lie on an axis. */
+function ticks({ low, high, isWhole }) {
+  const leastStep = (high - low || 1) / MOST_TICK_STEPS;
+  const power = 10 ** Math.floor(Math.log10(leastStep));
+  const steps = [1, 2, 5, 10].map((size) => size * power);
+  const roundStep = steps.find((size) => size >= leastStep * (1 - ROUNDING_ERROR));
+  const step = isWhole ? Math.max(roundStep, 1) : roundStep;
+  const first = Math.ceil(low / step - ROUNDING_ERROR);
+  const last = Math.floor(high / step + ROUNDING_ERROR);
+  const multiples = Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
+  return multiples.map((value) => Number(value.toPrecision(12)));
+}
+
+const across = (x, value) => AREA.left + along(x, value) * (AREA.right - AREA.left);
+const down = (y, value) => AREA.bottom - along(y, value) * (AREA.bottom - AREA.top);
+
+function xAxis(x) {
+  const marks = ticks(x).map((value) => {
+    const at = across(x, value);
+    const rule = svg("line", { class: "rule", x1: at, x2: at, y1: AREA.top, y2: AREA.bottom });
+    return [rule, svg("text", { class: "tick", x: at, y: AREA.bottom + 16 }, x.tick(value))];
+  });
+  const middle = (AREA.left + AREA.right) / 2;
+  return [marks, svg("text", { x: middle, y: HEIGHT - 5 }, x.title)];
+}
+
+function yAxis(y) {
+  const marks = ticks(y).map((value) => {
+    const at = down(y, value);
+    const rule = svg("line", { class: "rule", x1: AREA.left, x2: AREA.right, y1: at, y2: at });
+    return [rule, svg("text", { class: "end", x: AREA.left - 5, y: at + 4 }, y.tick(value))];
+  });
+  const middle = (AREA.top + AREA.bottom) / 2;
+  return [marks, svg("text", { transform: `translate(10 ${middle}) rotate(-90)` }, y.title)];
+}
+
+const polyline = (kind, places) => svg("polyline", { class: kind, points: places.join(" ") });
+const dot = ([cx, cy]) => svg("circle", { class: "dot", cx, cy, r: 4.5 });
+
+/** Which of the places is nearest to the pointer, from left to right. */
+function nearest(chart, places, { clientX }) {
+  const { left, width } = chart.getBoundingClientRect();
+  const pointer = ((clientX - left) / width) * WIDTH;
+  const distances = places.map(([x]) => Math.abs(x - pointer));
+  return distances.indexOf(Math.min(...distances));
+}
+
+/** Let a pointer, a finger or the arrow keys read out each place. It rests at the index `home`. */
+function addReadout(chart, places, texts, home) {
+  const cursor = svg("circle", { class: "cursor", r: 7 });
   const readout = el("p", { class: "hint readout", "aria-hidden": "true" });
-  let current;
+  let current = home;
 
-  function show(at) {
-    current = Math.min(Math.max(at, 0), line.length - 1);
-    const [a, b] = line[current];
-    readout.textContent = `${y.title} ${y.exact(b)} at ${x.exact(a)}`;
-    for (const pair of Object.entries({ cx: across(a), cy: down(b) })) cursor.setAttribute(...pair);
+  function show(index) {
+    current = Math.min(Math.max(index, 0), places.length - 1);
+    const [x, y] = places[current];
+    cursor.setAttribute("cx", x);
+    cursor.setAttribute("cy", y);
+    readout.textContent = texts[current];
     chart.setAttribute("aria-valuenow", current);
-    chart.setAttribute("aria-valuetext", readout.textContent);
+    chart.setAttribute("aria-valuetext", texts[current]);
   }
-  function onkeydown(event) {
-    if (!(event.key in KEYS)) return;
-    event.preventDefault();
-    show(current + KEYS[event.key]);
-  }
-  function onpointermove({ clientX }) {
-    const { left, width } = chart.getBoundingClientRect();
-    show(nearest(([a]) => Math.abs(across(a) - (300 * (clientX - left)) / width)));
-  }
+  const follow = (event) => show(nearest(chart, places, event));
+  const goHome = () => show(home);
 
-  const slider = {
-    role: "slider",
-    tabindex: 0,
-    "aria-label": `${y.title} against ${title ?? x.title}`,
-    "aria-valuemin": 0,
-    "aria-valuemax": line.length - 1,
+  chart.onkeydown = (event) => {
+    if (!STEP_BY_KEY.has(event.key)) return;
+    event.preventDefault();
+    show(current + STEP_BY_KEY.get(event.key));
   };
+  chart.onpointerdown = follow;
+  chart.onpointermove = follow;
+  // A finger hides what it points at. So its value stays when it lifts, until the focus leaves.
+  chart.onpointerup = () => chart.focus({ preventScroll: true });
+  chart.onpointerleave = (event) => event.pointerType === "touch" || goHome();
+  chart.onpointercancel = goHome;
+  chart.onblur = goHome;
+  chart.append(cursor);
+  goHome();
+  return readout;
+}
+
+/**
+ * A line through `points`, with a dashed `guide`. A point is a pair of values, on `x` and on `y`.
+ * `mark` is one more point, which gets a dot and at which the readout rests.
+ */
+export function plot({ title, x, y, points, mark, guide, isDotted = false }) {
+  const line = mark ? [...points, mark] : [...points];
+  line.sort((a, b) => a[0] - b[0] || a[1] - b[1]);
+  const place = (point) => [across(x, point[0]), down(y, point[1])];
+  const places = line.map(place);
   const chart = svg(
     "svg",
-    { class: "plot", viewBox: "0 0 300 216", ...slider, onkeydown, onpointermove },
-    ticks(x).map((at) => [
-      path("rule", [
-        [at, 0],
-        [at, y.high],
-      ]),
-      svg("text", { x: across(at), y: 194, class: "tick" }, x.tick(at)),
-    ]),
-    ticks(y).map((at) => [
-      path("rule", [
-        [x.low, at],
-        [x.high, at],
-      ]),
-      svg("text", { x: 49, y: down(at) + 4, class: "end" }, y.tick(at)),
-    ]),
-    path("guide", guide),
-    path("curve", line),
-    dots.map(([a, b]) => svg("circle", { cx: across(a), cy: down(b), r: 4.5 })),
-    cursor,
-    svg("text", { x: 167, y: 211 }, x.title),
-    svg("text", { transform: "translate(10 94) rotate(-90)" }, y.title),
+    { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}` },
+    xAxis(x),
+    yAxis(y),
   );
-  if (line.length) show(nearest(([a]) => Math.abs(a - (dots[0] ?? line[0])[0])));
-  return [chart, readout];
+  chart.append(polyline("guide", guide.map(place)), polyline("curve", places));
+  if (isDotted) chart.append(...places.map(dot));
+  if (mark) chart.append(dot(place(mark)));
+  if (!line.length) return chart;
+
+  chart.setAttribute("role", "slider");
+  chart.setAttribute("tabindex", 0);
+  chart.setAttribute("aria-label", `${y.title} against ${title ?? x.title}`);
+  chart.setAttribute("aria-valuemin", 0);
+  chart.setAttribute("aria-valuemax", line.length - 1);
+  const texts = line.map((point) => `${y.title} ${y.exact(point[1])} at ${x.exact(point[0])}`);
+  const home = mark ? line.indexOf(mark) : 0;
+  return [chart, addReadout(chart, places, texts, home)];
 }

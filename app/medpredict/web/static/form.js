@@ -1,155 +1,157 @@
 // The form for one patient. It is built from the model's features, and filled from the state.
-import { $, draw, el, say } from "./dom.js";
-import { clear, edit, fillExample, paste, predict } from "./patient.js";
-import { currentForm, currentOutcome, state, watch } from "./state.js";
+import { $, button, draw, el, say } from "./dom.js";
+import { clear, currentForm, currentOutcome, edit } from "./patient.js";
+import { fillExample, paste, predict } from "./patient.js";
+import { state, watch } from "./state.js";
+import { words } from "./wording.js";
 
-Object.assign($("patient"), {
-  onsubmit(event) {
-    event.preventDefault();
-    predict();
-  },
-  onreset(event) {
-    event.preventDefault();
-    clear();
-  },
-  onpaste(event) {
-    const text = event.clipboardData.getData("text");
-    const isOneValue = !/[\t\n;]|,.*,|\d .*\d .*\d/.test(text.trim());
-    if (isOneValue) return;
-    event.preventDefault();
-    paste(text);
-  },
-});
+// A tab, a line end or a semicolon, or two commas, or three numbers with spaces between them.
+const SEVERAL_CELLS = /[\t\n;]|,.*,|\d .*\d .*\d/;
+
+const option = (value, text) => el("option", { value }, text);
+
+function numberInput({ optional, accepted_range }) {
+  const input = el("input");
+  if (optional) input.placeholder = "not measured";
+  if (accepted_range[0] >= 0) input.inputMode = "decimal"; // that keypad may have no minus sign
+  return input;
+}
+
+function control(feature) {
+  const { name, title, meaning, optional, levels } = feature;
+  const element = levels.length ? el("select") : numberInput(feature);
+  element.id = `field-${name}`;
+  element.oninput = () => edit("cells", name, element.value);
+  element.setAttribute("aria-required", !optional);
+  element.setAttribute("aria-describedby", `hint-${name} note-${name} error-${name}`);
+  if (feature.grid) element.setAttribute("aria-label", title);
+  if (meaning) element.title = meaning;
+  return element;
+}
+
+function unitControl({ name, title, unit, otherUnits }) {
+  const others = Object.keys(otherUnits).map((other) => option(other, other));
+  if (!others.length) return unit && el("span", { class: "unit" }, unit);
+  const attributes = { id: `unit-${name}`, "aria-label": `Unit of ${title}` };
+  const select = el("select", attributes, option("", unit), others);
+  select.oninput = () => edit("units", name, select.value);
+  return select;
+}
+
+function field(feature, title, meaning) {
+  const { name } = feature;
+  const optional = feature.optional && el("span", { class: "unit" }, " optional");
+  const label = el("label", { for: `field-${name}` }, title, optional);
+  const entry = el("div", { class: "entry" }, control(feature), unitControl(feature));
+  const range = el("span", { id: `range-${name}` });
+  const hint = el("span", { id: `hint-${name}`, class: "hint" }, meaning && `${meaning}. `, range);
+  const note = el("span", { id: `note-${name}`, class: "changed", hidden: true });
+  const error = el("span", { id: `error-${name}`, class: "error", hidden: true });
+  return el("div", { class: "field" }, label, entry, hint, note, error);
+}
+
+function plainFields(features) {
+  const fields = features.map((feature) => field(feature, feature.title, feature.meaning));
+  return el("div", { class: "list" }, fields);
+}
+
+/**
+ * Neighbours that share a row or a column of the task's grid, under its name. The fields stay in
+ * the features' order, so a row that is copied in the order on screen lands in the right fields.
+ */
+function groupedFields(features) {
+  const shared = features[0].grid[0] === features[1]?.grid[0] ? 0 : 1;
+  const groups = [];
+  for (const feature of features) {
+    const name = feature.grid[shared];
+    if (groups.at(-1)?.name !== name) groups.push({ name, fields: [] });
+    groups.at(-1).fields.push(field(feature, feature.grid[1 - shared]));
+  }
+  return groups.map(group);
+}
+
+function group({ name, fields }) {
+  const legend = el("legend", {}, name);
+  return el("fieldset", { class: "group" }, legend, el("div", {}, fields));
+}
+
+function exampleButton([title, values]) {
+  return button(title, () => fillExample(values));
+}
+
+function build({ card, features }) {
+  const hasGrid = features.every((feature) => feature.grid);
+  draw("fields", hasGrid ? groupedFields(features) : plainFields(features));
+  const examples = Object.entries(card.examples).map(exampleButton);
+  draw("examples", el("span", { class: "hint" }, "Examples"), examples);
+}
+
+/** Pasted text that is no level becomes a choice too, so that the field shows what is refused. */
+function offerLevels(select, { levels, optional }, cell) {
+  if (!select.options.length) {
+    const choices = levels.map((level) => option(level, words(level)));
+    select.append(option("", optional ? "not known" : "Choose…"), ...choices);
+  }
+  select.length = levels.length + 1;
+  if (cell && !levels.includes(cell)) select.append(option(cell, cell));
+}
+
+/** A field keeps its message until that field is changed. */
+function problemAt(name, form, outcome) {
+  if (outcome?.form.model !== form.model) return "";
+  const isSame = (part) => outcome.form[part].get(name) === form[part].get(name);
+  if (!isSame("cells") || !isSame("units")) return "";
+  return outcome.problems?.get(name) ?? "";
+}
+
+function fillField(feature, form, outcome) {
+  const { name } = feature;
+  const element = $(`field-${name}`);
+  const cell = form.cells.get(name) ?? "";
+  const unit = form.units.get(name) ?? "";
+  if (feature.levels.length) offerLevels(element, feature, cell);
+  else $(`range-${name}`).textContent = feature.ranges[unit];
+  if (element.value !== cell) element.value = cell;
+  if ($(`unit-${name}`)) $(`unit-${name}`).value = unit;
+
+  const problem = problemAt(name, form, outcome);
+  say($(`note-${name}`), form.notes.get(name) ?? "");
+  say($(`error-${name}`), problem);
+  element.setAttribute("aria-invalid", Boolean(problem));
+}
+
+function fill(form, outcome) {
+  if (!form) return;
+  for (const feature of form.model.features) fillField(feature, form, outcome);
+}
+
+function focusFirstProblem(outcome) {
+  if (!outcome?.problems?.size) return;
+  const element = $("patient").querySelector('[aria-invalid="true"]');
+  element.focus({ preventScroll: true });
+  element.closest(".field").scrollIntoView({ block: "center" }); // with its label and its message
+}
+
+$("patient").onsubmit = (event) => {
+  event.preventDefault();
+  predict();
+};
+
+$("patient").onreset = (event) => {
+  event.preventDefault();
+  clear();
+};
+
+$("patient").onpaste = (event) => {
+  const text = event.clipboardData.getData("text");
+  if (!SEVERAL_CELLS.test(text.trim())) return;
+  event.preventDefault();
+  paste(text);
+};
 
 watch(
   () => [state.model],
   (model) => model && build(model),
 );
-watch(
-  () => [state.model, currentForm(), state.outcome],
-  (model, form, outcome) => model && fill(model, form, outcome),
-);
-watch(
-  () => [currentOutcome()],
-  (outcome) => outcome?.problems && focusFirstProblem(),
-);
-
-function build({ card, features }) {
-  draw(
-    "fields",
-    features.every((feature) => feature.grid)
-      ? grid(features)
-      : el("div", { class: "list" }, features.map(field)),
-  );
-  const button = ([title, values]) =>
-    el("button", { type: "button", onclick: () => fillExample(values) }, title);
-  draw(
-    "examples",
-    el("span", { class: "hint" }, "Examples"),
-    Object.entries(card.examples).map(button),
-  );
-}
-
-function fill(model, form, outcome) {
-  for (const feature of model.features) {
-    const { name, levels } = feature;
-    const [cell, unit] = [form.cells[name] ?? "", form.units[name] ?? ""];
-    const control = $(`field-${name}`);
-    if (control.value !== cell) control.value = cell;
-    if ($(`unit-${name}`)) $(`unit-${name}`).value = unit;
-    $(`range-${name}`).textContent = levels.length ? "" : feature.ranges[unit];
-
-    // A field keeps its message until that field is changed.
-    const judged = outcome?.model === model ? outcome.form : null;
-    const isUnchanged =
-      judged && judged.cells[name] === form.cells[name] && judged.units[name] === form.units[name];
-    const message = (isUnchanged && outcome.problems?.[name]) || "";
-    say($(`error-${name}`), message);
-    control.setAttribute("aria-invalid", Boolean(message));
-  }
-}
-
-function focusFirstProblem() {
-  const control = $("patient").querySelector('[aria-invalid="true"]');
-  control?.focus({ preventScroll: true });
-  control?.closest(".row, .list > .field").scrollIntoView({ block: "center" }); // with its label and its message
-}
-
-function control({ name, title, meaning, optional, levels, grid, accepted_range }) {
-  const attributes = {
-    id: `field-${name}`,
-    title: meaning || false,
-    "aria-label": grid ? title : false,
-    "aria-required": !optional && "true",
-    "aria-describedby": `hint-${name} error-${name}`,
-    oninput: ({ target }) => edit("cells", name, target.value),
-  };
-  const inputmode = accepted_range[0] >= 0 && "decimal"; // that keypad may have no minus sign
-  if (!levels.length)
-    return el("input", { ...attributes, inputmode, placeholder: optional && "not measured" });
-  const none = el("option", { value: "" }, optional ? "not known" : "Choose…");
-  return el(
-    "select",
-    attributes,
-    none,
-    levels.map((level) => el("option", { value: level }, level)),
-  );
-}
-
-function unitOf({ name, title, unit, otherUnits }) {
-  const others = Object.keys(otherUnits);
-  if (!others.length) return unit && el("span", { class: "unit" }, unit);
-  return el(
-    "select",
-    {
-      id: `unit-${name}`,
-      "aria-label": `Unit of ${title}`,
-      oninput: ({ target }) => edit("units", name, target.value),
-    },
-    el("option", { value: "" }, unit),
-    others.map((other) => el("option", { value: other }, other)),
-  );
-}
-
-function field(feature) {
-  const { name, title, meaning, optional, grid } = feature;
-  return el(
-    "div",
-    { class: "field" },
-    el(
-      "label",
-      { for: `field-${name}` },
-      grid ? grid[1] : title,
-      optional && el("span", { class: "unit" }, " optional"),
-    ),
-    el("div", { class: "entry" }, control(feature), unitOf(feature)),
-    el(
-      "span",
-      { id: `hint-${name}`, class: "hint" },
-      !grid && meaning && `${meaning}. `,
-      el("span", { id: `range-${name}` }),
-    ),
-    !grid && errorOf(feature),
-  );
-}
-
-const errorOf = ({ name }) => el("span", { id: `error-${name}`, class: "error", hidden: true });
-
-function grid(features) {
-  const row = (name) => {
-    const members = features.filter((feature) => feature.grid[0] === name);
-    const cells = el("div", { class: "cells" }, members.map(field));
-    return el(
-      "div",
-      { class: "row", role: "group", "aria-label": name },
-      el("span", { class: "row-name" }, name),
-      cells,
-      members.map(errorOf),
-    );
-  };
-  return el(
-    "div",
-    { class: "grid" },
-    [...new Set(features.map((feature) => feature.grid[0]))].map(row),
-  );
-}
+watch(() => [currentForm(), state.outcome], fill);
+watch(() => [currentOutcome()], focusFirstProblem);
