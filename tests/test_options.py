@@ -312,7 +312,9 @@ def test_each_interface_spells_advice_its_own_way(frame, client, capsys):
     for spelling, result in results.items():
         assert f"evaluate again with {spelling} and the share" in result["advice"]
         assert type(result["advice"]) is str
-        assert result["next_command"].startswith("medpredict recalibrate diabetes ")
+        next_command = result["next_command"] or ""
+        is_page = spelling.startswith("“")
+        assert next_command.startswith("medpredict recalibrate diabetes ") != is_page
 
 
 def test_a_rows_error_is_spelt_wherever_it_is_repeated(frame, client, capsys):

@@ -23,7 +23,12 @@ def as_keywords(options: Options) -> str:
 
 def as_words(options: Options) -> str:
     """For text that is stored, and may be shown through any interface."""
-    return listed(f"the option {name}" for name in options)
+    return listed(f"a stated {in_words(name)}" for name in options)
+
+
+def in_words(name: str) -> str:
+    """A label or another name, as a sentence has it."""
+    return name.replace("_", " ")
 
 
 def as_flag(name: str) -> str:

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ import jsonschema_rs
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.helpers import BREAST, DIABETES, PATIENT
+from tests.helpers import BREAST, DIABETES, PATIENT, eventually, in_process
 
 OPTIONS = """
     --checks not_a_server_error,status_code_conformance
@@ -50,6 +51,20 @@ def test_every_example_runs_and_both_sides_fit_their_schemas(client):
             validate(post["responses"]["200"]["content"]["application/json"], reply.json())
             tried += 1
     assert tried == 19
+
+
+def test_each_group_is_described_and_the_models_stay_together(model_dir, tmp_path):
+    aside = shutil.move(model_dir / "diabetes.joblib", tmp_path)
+    with in_process(model_dir=model_dir) as client:
+        assert len(client.get("/openapi.json").json()["tags"]) == 3
+        shutil.copy(aside, model_dir)
+        eventually(lambda: client.get("/models/diabetes").is_success)
+        document = client.get("/openapi.json").json()
+    groups = {tag["name"]: tag["description"] for tag in document["tags"]}
+    operations = [each for path in document["paths"].values() for each in path.values()]
+    assert {tag for each in operations for tag in each["tags"]} == groups.keys()
+    assert list(groups) == ["breast-cancer", "diabetes", "service", "v2"]
+    assert all(groups.values())
 
 
 def test_each_field_has_its_meaning_unit_and_range(client):

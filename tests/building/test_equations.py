@@ -159,7 +159,7 @@ def test_a_row_with_no_probability_fails_by_itself(tmp_path):
     save(model, tmp_path / "made-up.joblib")
     usual = {"x": 1, "z": 2, "stage": 5, "kind": "a"}
     rows = [usual, usual | {"z": 0}, usual | {"x": 0}, usual]
-    reasons = [f"The model gives no probability for this {x} with the other values." for x in "zx"]
+    reasons = [f"The model gives no probability for this {x} with the other values." for x in "ZX"]
     expected = [None, *reasons, None]
     assert model.predict(rows, partial=True).errors == dict(enumerate(reasons, 1))
 

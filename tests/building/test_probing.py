@@ -236,7 +236,7 @@ def test_a_row_on_which_the_graph_fails_fails_alone_on_every_route(tmp_path, bod
     model = built(tmp_path, body)
     save(model, tmp_path / "made-up.joblib")
     rows = [{"a": 1, "b": 2}, {"a": 5, "b": 5}, {"a": 99, "b": 0}, {"a": -5, "b": 8.5}]
-    reason = "The model gives no probability for this b with the other values."
+    reason = "The model gives no probability for this B with the other values."
     expected = [None, reason, "a must be from -9 to 9.", None]
     result = model.predict(rows, explain=True, partial=True)
     expected[2] = result.errors[2]

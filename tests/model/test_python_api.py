@@ -55,7 +55,7 @@ def test_every_kind_of_rows_gets_the_answers_of_http(client):
         (PATIENT | {"insuline": 5}, {}, "'insuline' is not a feature"),
         (ROW, {}, "2-D array"),
         ("patients.csv", {}, "Give a dict"),
-        (FRAME.drop(columns="age"), {}, "No column is named as age"),
+        (FRAME.drop(columns="age"), {}, "No column is named as Age"),
         (FRAME.rename(columns={"insulin": "INS"}), {}, r"columns=\{'insulin': 'INS'\}"),
         (PATIENT, {"threshold": 35}, "from 0 to 1"),
     ],

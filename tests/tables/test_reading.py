@@ -78,13 +78,13 @@ def test_breast_cancer_spellings_and_the_uci_layout(name):
     [
         ("", "empty"),
         (HEADER, "no rows"),
-        (f"{HEADER},plas\n{LINE},140", "could each be glucose"),
+        (f"{HEADER},plas\n{LINE},140", "could each be Glucose"),
         (f"{HEADER.replace('glucose', 'Glucose (g/L)')}\n{LINE}", "takes mg/dL or mmol/L"),
         (f"{HEADER}\n,mg/dL,,,ng/mL,,,\n{LINE}", "gives 'ng/mL' for 'insulin'"),
         (f"{HEADER.replace('glucose', 'glucoes')}\n{LINE}", "'glucose': 'glucoes'"),
-        (f"{HEADER.replace('bmi', 'imc')}\n{LINE}", "No column is named as bmi. Not used: 'imc'"),
-        (f"{HEADER},Glucose (mmol/L)\n{LINE},8.6", "could each be glucose"),
-        (f"{HEADER},bmi.1\n{LINE},30", "could each be bmi"),
+        (f"{HEADER.replace('bmi', 'imc')}\n{LINE}", "No column is named as BMI. Not used: 'imc'"),
+        (f"{HEADER},Glucose (mmol/L)\n{LINE},8.6", "could each be Glucose"),
+        (f"{HEADER},bmi.1\n{LINE},30", "could each be BMI"),
         (
             f"{HEADER.replace('skin_', 'skin,')}\n4,155,76,1.3,32,,34.2,0.6,45",
             "'skin' and 'thickness'",

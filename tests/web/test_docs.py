@@ -1,13 +1,14 @@
 """A browser that is on another origin, or that reaches /docs through a proxy."""
 
 import json
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
 from scripts.launch import medpredict
 from tests.clients.nginx import behind_nginx
-from tests.helpers import HEADER, LINE, PATIENT, from_csv
+from tests.helpers import HEADER, LINE, PATIENT, from_csv, program
 
 FETCH = """async ([url, headers, body]) => {
   try {
@@ -73,3 +74,36 @@ def test_docs_fit_a_phone(page, server):
     operation.get_by_role("button", name="Execute").click()
     operation.locator(".live-responses-table").wait_for()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.parametrize(
+    ("path", "choice", "expected"),
+    [
+        ("/predict/diabetes/file", None, "text/csv"),
+        ("/predict/diabetes/file", "application/json", "application/json"),
+        ("/evaluate/diabetes", None, "application/json"),
+        ("/evaluate", "text/html", "text/html"),
+    ],
+)
+def test_the_curl_line_gets_the_media_type_that_is_shown(
+    page, server, tmp_path, path, choice, expected
+):
+    page.goto(f"{server.url}/docs")
+    operation = page.locator(".opblock", has=page.locator(f'[data-path="{path}"]'))
+    operation.locator(".opblock-summary-control").dispatch_event("click")
+    operation.locator(".try-out__btn").dispatch_event("click")
+    media_type = operation.locator('.response[data-code="200"] select').first
+    if choice:
+        media_type.select_option(choice)
+    assert media_type.input_value() == expected
+    example = operation.locator("textarea").input_value()
+    operation.locator(".execute").dispatch_event("click")
+    line = operation.locator("pre.curl").text_content()
+
+    (tmp_path / "rows.csv").write_text(example)
+    assert example in line
+    program("curl")
+    for command in (line, line.replace(example, "@rows.csv")):
+        command += " --silent --output reply --write-out '%{http_code} %{content_type}'"
+        reply = subprocess.check_output(command, shell=True, text=True, cwd=tmp_path, timeout=20)
+        assert reply.startswith(f"200 {expected}")

@@ -1,6 +1,6 @@
 """Wire the app together."""
 
-from fastapi import APIRouter, FastAPI
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
@@ -62,7 +62,7 @@ def build_app(state: AppState) -> FastAPI:
 
     serve_document(app)
     routes = RouterBuilder(app.router, keys)
-    _follow_models(app.router, state, keys)
+    _follow_models(app, state, keys)
     status.add_service_routes(routes, state)
     validate.add_service_routes(routes, state)
     v2.add_service_routes(routes, state)
@@ -71,14 +71,24 @@ def build_app(state: AppState) -> FastAPI:
     return app
 
 
-def _follow_models(router: APIRouter, state: AppState, keys: ApiKeys) -> None:
+def _groups(state: AppState) -> list[dict[str, str]]:
+    """The groups of routes, in the order in which /docs shows them."""
+    about = {name: each.card["purpose"] for name, each in state.predictors.items()}
+    about["service"] = "The list of models, health, metrics, and validation with no model."
+    about["v2"] = "The same models through the Open Inference Protocol, as KServe's clients use it."
+    return [{"name": name, "description": text} for name, text in about.items()]
+
+
+def _follow_models(app: FastAPI, state: AppState, keys: ApiKeys) -> None:
     """Keep the routes of the models in service in the router, now and after each reload.
 
     Each route belongs to one predictor, so one version answers the whole of a request.
     """
+    router = app.router
     added: list[BaseRoute] = []
 
     def rebuild() -> None:
+        app.openapi_tags = _groups(state)
         # Every route is added again, even if a model was only removed. FastAPI, and any app that
         # includes this router, notices a change only when a route is added.
         # The list is replaced, because a thread may be building the OpenAPI document from it.

@@ -29,7 +29,6 @@ from medpredict.errors import (
     LimitError,
     Options,
     Problem,
-    Spelling,
     UnavailableError,
     as_pairs,
     as_words,
@@ -222,8 +221,14 @@ def as_page_fields(options: Options) -> str:
     return listed(fields)
 
 
-def spelling_of(request: Request) -> Spelling:
-    return as_page_fields if request.headers.get("x-requested-with") == _PAGE else as_query
+def is_from_page(request: Request) -> bool:
+    return request.headers.get("x-requested-with") == _PAGE
+
+
+def _for_page(problem: Problem) -> Problem:
+    """With the page's fields in its message, as whole sentences."""
+    full_stop = "." if problem.options else ""
+    return problem._replace(msg=problem.message(as_page_fields) + full_stop, options=None)
 
 
 def error_response(error: BaseException, request: Request, path: str) -> Response | None:
@@ -233,8 +238,9 @@ def error_response(error: BaseException, request: Request, path: str) -> Respons
         case LimitError():
             return _response(path, 413, error.problems)
         case InputError():
-            spelling = spelling_of(request)
-            problems = [each._replace(msg=spelt(each.msg, spelling)) for each in error.problems]
+            problems = error.problems
+            if is_from_page(request):
+                problems = list(map(_for_page, problems))
             return _response(path, 400 if is_v2(path) else 422, problems)
         case HttpError():
             return _response(path, error.status, [error.problem], error.headers)
@@ -290,7 +296,7 @@ def as_detail(problem: Problem) -> dict[str, Any]:
     message = problem.message(as_query)
     detail: dict[str, Any] = {"loc": problem.loc, "msg": message, "type": problem.type}
     if problem.options:  # the cause is the message without its last sentence, which is advice
-        cause, full_stop, _ = problem.msg.rpartition(". ")
+        cause, full_stop, _ = spelt(problem.msg, as_query).rpartition(". ")
         detail["cause"] = (cause + full_stop).strip()
     if problem.ctx:
         detail["ctx"] = problem.ctx

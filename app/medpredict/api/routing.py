@@ -62,6 +62,7 @@ class RouterBuilder:
         dependencies = self.keys.dependencies if needs_key else []
         reasons = dict(refusals or {})
         if method == "POST":
+            options["response_class"] = Response  # or FastAPI would list JSON as the first reply
             reasons |= {400 if is_v2(path) else 422: "The content is refused", **_BODY_REFUSALS}
         if dependencies:
             reasons[401] = "No valid API key"

@@ -112,7 +112,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
             "model_version": counter.predictor.version,
             "rows": rows,
             "shifted": shifts,
-            "message": _drift_message(rows, shifts),
+            "message": _drift_message(rows, shifts, predictor.task.titles),
         }
 
     async def shadow() -> Response:
@@ -130,12 +130,12 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     routes.add("GET", f"{path}/drift", drift, summary, describe, response_model=None)
 
 
-def _drift_message(rows: int, shifts: list[Shift] | None) -> str:
+def _drift_message(rows: int, shifts: list[Shift] | None, titles: dict[str, str]) -> str:
     if shifts is None:
         return NO_DISTRIBUTION
     if not rows:
         return f"Too few rows to tell yet: they are counted in steps of {STEP}."
-    which = listed(shift["feature"] for shift in shifts) or "no feature"
+    which = listed(titles[shift["feature"]] for shift in shifts) or "no feature"
     return f"Over {rows:,} rows, {which} {'have' if len(shifts) > 1 else 'has'} shifted."
 
 

@@ -15,7 +15,14 @@ from medpredict.api.parsing import (
     parse_query,
     with_options,
 )
-from medpredict.api.responses import JSON, BigResponse, negotiate, spelling_of
+from medpredict.api.responses import (
+    JSON,
+    BigResponse,
+    as_page_fields,
+    as_query,
+    is_from_page,
+    negotiate,
+)
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.traffic import Checkpoint
@@ -80,6 +87,8 @@ def _add_route(
         query = parse_query(request, query_type)
         options = options_in(query, EvaluateOptions)
         media_type = negotiate(request, JSON, HTML)
+        is_page = is_from_page(request)
+        spelling = as_page_fields if is_page else as_query
 
         def work(body: bytes, checkpoint: Checkpoint) -> Response:
             # These are slow to import, and a server may never be asked for an evaluation.
@@ -95,7 +104,7 @@ def _add_route(
                 given["against"] = _other_model(given["against"], predictor, state)
             result: Any
             try:
-                result, status = evaluate_for(spelling_of(request), predictor, rows, given), 200
+                result, status = evaluate_for(spelling, predictor, rows, given, not is_page), 200
             except VerdictError as failure:
                 result, status = failure.evaluation, 409
             if media_type == JSON:

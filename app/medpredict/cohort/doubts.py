@@ -6,7 +6,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from medpredict.cohort.rows import Cohort
-from medpredict.errors import mention, percent, sentences
+from medpredict.errors import in_words, mention, percent, sentences
 from medpredict.ml.arrays import Ints
 from medpredict.model.card import Horizon, describe_horizon
 from medpredict.stats.evidence import SURE, TOLERANCE, GoodnessOfFit, gap
@@ -46,7 +46,7 @@ def too_many_excluded(cohort: Cohort, labels: tuple[str, str]) -> str | None:
     for label, lost, kept in zip(labels, cohort.skipped_by_class, kept_by_class, strict=True):
         share = lost / (lost + kept)
         if not is_too_many and lost >= FEWEST_PATIENTS and share > _MOST_EXCLUDED_OF_A_CLASS:
-            message += f", and they hold {percent(share)} of those labelled {label}"
+            message += f", and they hold {percent(share)} of those labelled {in_words(label)}"
             is_too_many = True
     is_too_many |= cohort.stray_labels > max(_MOST_EXCLUDED_OF_A_CLASS * min(kept_by_class), 1)
     rarer = min(kept_by_class)
@@ -68,9 +68,9 @@ def contradicted_diagnostics(task: Task, cohort: Cohort) -> dict[str, str]:
         if part.patients >= FEWEST_PATIENTS and gap(part).z < -SURE:
             healthy = int((part.is_known & ~part.is_case).sum())
             found[feature.name] = (
-                f"The rule is that {feature.name} of {feature.diagnostic_from:g} or more is "
+                f"The rule is that {feature.label} of {feature.diagnostic_from:g} or more is "
                 f"diagnostic, but {healthy:,} of the {len(part):,} such rows "
-                f"are labelled {task.labels[0]}."
+                f"are labelled {in_words(task.labels[0])}."
             )
     return found
 

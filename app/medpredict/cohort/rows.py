@@ -25,7 +25,7 @@ from medpredict.cohort.labels import (
     why_unlabelled,
 )
 from medpredict.cohort.patients import choose_patient_column, may_be_a_patient, number_patients
-from medpredict.errors import InputError, Options, Problem, quoted
+from medpredict.errors import InputError, Options, Problem, in_words, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.folds import group_repeats, merge_groups
 from medpredict.model.profile import rows_are_distinctive
@@ -288,7 +288,7 @@ def _read_outcomes(
 
 
 def _require_both_classes(outcome: Outcome, y: Ints, follow_up: FollowUp | None) -> None:
-    for label, name in enumerate(outcome.labels):
+    for label, name in enumerate(map(in_words, outcome.labels)):
         if not (y == label).any():
             when = follow_up.describe_horizon() if follow_up else ""
             raise InputError(f"No usable row is labelled {name}{when}: both classes are needed.")

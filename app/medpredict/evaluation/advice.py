@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from medpredict.cohort.labels import may_be_positive
-from medpredict.errors import Options, as_flags, mention, sentences
+from medpredict.errors import Options, as_flags, in_words, mention, sentences
 from medpredict.evaluation.periods import Change
 from medpredict.evaluation.sources import Source
 from medpredict.model.file_format import SUFFIX
@@ -21,7 +21,7 @@ from medpredict.stats.evidence import FEWEST_EVENTS, USELESS_AUC, GoodnessOfFit
 _UNNAMED_FILE = "labelled-rows.csv"
 _SLOPE_OF_NO_RISK = 2
 _TRAIN = "a model that is trained on these patients may do better."
-_CHECK_CODING = "Check how the outcome was coded, and correct the file or the options."
+_CHECK_CODING = "Check how the outcome was coded, and correct the file or your choices."
 _WERE_THEY_PICKED = sentences(
     "Were the rows picked by their outcome, as in a case-control study? Then evaluate again with",
     mention("prevalence") + " and the share of the population that has it.",
@@ -52,6 +52,7 @@ _IS_IT_A_RISK = sentences(
 class Advice(NamedTuple):
     text: str = ""
     command: str | None = None
+    on_command: str = ""  # more text, for a reader who can run commands
 
 
 class Adviser:
@@ -74,9 +75,10 @@ class Adviser:
         was_chosen = options["positive_label"] or options["negative_label"]
         if was_chosen or not all(may_be_positive(task, value) for value in negative):
             return Advice(_CHECK_CODING)
-        text = f"If {' or '.join(negative)} means {task.labels[1]}, say so."
+        text = f"If {' or '.join(negative)} means {in_words(task.labels[1])}, say so with "
+        text += mention("positive_label") + "."
         command = self._command(self._predictor, "evaluate", {"positive_label": negative})
-        return Advice(sentences(text, self._how_to_prepare(self._predictor)), command)
+        return Advice(text, command, self._how_to_prepare(self._predictor))
 
     def recover_rows(self) -> Advice:
         if self._is_served:
@@ -175,10 +177,11 @@ class Adviser:
         return Advice(sentences(text, self._what_would_remain()))
 
     def _recalibrate(self, predictor: Predictor) -> Advice:
-        text = "Recalibrate the model to these patients."
+        text = "Recalibrate the model to these patients, or ask whoever runs the service to."
         if "diagnostic_contradicted" in self._codes:
             text += " That drops the diagnostic rule, so first check those rows' labels and units."
-        text = sentences(text, self._what_would_remain(), self._how_to_prepare(predictor))
+        text = sentences(text, self._what_would_remain())
+        steps = self._how_to_prepare(predictor)
         options: dict[str, Any] = {}
         if self._fit.slope_is_off:
             options["method"] = "slope"
@@ -187,8 +190,10 @@ class Adviser:
         options |= {"if_version": predictor.version, "out": self._new_folder(predictor)}
         command = self._command(predictor, "recalibrate", options)
         if self._codes & {"design_unclear", "horizon_unclear"}:  # The question comes first.
-            return Advice(f"{text} In that case only, the command is: {command}")
-        return Advice(text, command)
+            return Advice(
+                text, None, sentences(steps, f"In that case only, the command is: {command}")
+            )
+        return Advice(text, command, steps)
 
     def _what_would_remain(self) -> str:
         of_groups = {"subgroup_miscalibrated", "subgroup_poor_ranking"}

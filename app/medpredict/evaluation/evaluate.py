@@ -32,6 +32,7 @@ from medpredict.errors import (
     spelt,
 )
 from medpredict.evaluation import groups
+from medpredict.evaluation.advice import Advice
 from medpredict.evaluation.groups import Characteristic, CheckedGroup, Subgroup
 from medpredict.evaluation.sources import DiagnosticRows, Source, read_source
 from medpredict.evaluation.verdict import Conclusion, Finding, Study, advise, conclude
@@ -129,17 +130,19 @@ def evaluate(
     return evaluate_for(as_keywords, model, data, options)
 
 
-def evaluate_for(spelling: Spelling, model: Model | None, data: Any, given: Options) -> Evaluation:
+def evaluate_for(
+    spelling: Spelling, model: Model | None, data: Any, given: Options, with_commands: bool = True
+) -> Evaluation:
     """`evaluate` for any interface. `spelling` writes the options that its sentences name."""
     options: EvaluateOptions = check_options(EvaluateOptions, given)
     source = read_source(model, data, options)
-    result: Evaluation = spelt(_judge(source), spelling)
+    result: Evaluation = spelt(_judge(source, with_commands), spelling)
     if options["strict"] and result["conclusion"] != "fits":
         raise VerdictError(result)
     return result
 
 
-def _judge(source: Source) -> dict[str, Any]:
+def _judge(source: Source, with_commands: bool) -> dict[str, Any]:
     cohort, sample, by = source.cohort, source.sample, source.options["by"] or ()
     asked, unasked = [], []
     for name in by:
@@ -159,7 +162,11 @@ def _judge(source: Source) -> dict[str, Any]:
     result["checked_groups"] = groups.describe_unasked(unasked, sample)
     if by:
         result["subgroups"] = groups.describe_asked(asked, sample, threshold)
-    result["advice"], result["next_command"] = advise(source, study, result)
+    advice = advise(source, study, result)
+    if not with_commands:
+        advice = Advice(advice.text)
+    result["advice"] = sentences(advice.text, advice.on_command)
+    result["next_command"] = advice.command
     result |= _describe(source)
     if comparison := _compare(source, threshold):
         result["against"] = comparison

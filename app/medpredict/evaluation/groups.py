@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, NotRequired
 
@@ -67,6 +67,12 @@ class CheckedGroup(GroupCounts):
     observed_expected: Figure
 
 
+def column_title(column: str, titles: Mapping[str, str]) -> str:
+    """What a reader calls the column of some groups. `titles` are those of the features."""
+    header, period = split_period(column)
+    return f"{header} ({period})" if period else titles.get(column, column)
+
+
 def asked_groups(
     column: str, cells: Cells, sample: Sample, levels: Sequence[str] = ()
 ) -> list[Group]:
@@ -85,7 +91,8 @@ def asked_groups(
         raise InputError(
             f"The column {quoted(column)} has {len(names):,} values. Subgroups need a number, "
             f"or at most {_MOST_GROUPS} values with {FEWEST_PATIENTS} patients or more. For dates, "
-            f"give {column}:month, :quarter or :year."
+            "choose the month, quarter or year with",
+            by=f"{column}:month",
         )
     return [Group(column, *each) for each in split(sample, names, codes).items()]
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+import re
 from collections.abc import Iterator
 from html import escape
 from itertools import groupby
@@ -12,7 +13,7 @@ from pathlib import Path
 from medpredict import __version__
 from medpredict.evaluation import plots, wording
 from medpredict.evaluation.evaluate import Evaluation
-from medpredict.evaluation.groups import CheckedGroup
+from medpredict.evaluation.groups import CheckedGroup, column_title
 from medpredict.model.card import NOTICE, Card
 from medpredict.tables.dates import split_period
 from medpredict.tables.sheet import describe_left_out
@@ -24,6 +25,8 @@ STYLE_SOURCE = f"'sha256-{_STYLE_HASH}'"
 POLICY = f"default-src 'none'; style-src {STYLE_SOURCE}"
 
 _TONES = {"fits": "good", "inconclusive": "doubtful", "does_not_fit": "bad", "not_valid": "bad"}
+# The places in a message that may hold a feature's name.
+_FEATURE_NAME = re.compile(r"(^|[.?] |\d: |Left out: |name it ')(\w+)(?= )")
 _MOST_GROUPS = 40  # of those that are checked unasked
 _METHODS = (
     "The model fits if, on at least 100 patients with the outcome and 100 without, the 95% "
@@ -62,8 +65,9 @@ def report(result: Evaluation, card: Card | None = None) -> str:
     title = escape(f"Validation of the {kind}: {result['title']}")
     subject = f"Version {result['model_version']}" if result["model"] else "The risks as given"
     cohort = f", on {result['cohort']}" if result["cohort"] else ""
+    threshold = wording.threshold_text(result["threshold"], wording.in_points(result))
     subtitle = (
-        f"{subject}{cohort}, at the threshold {result['threshold']:g}. "
+        f"{subject}{cohort}, at the threshold {threshold}. "
         f"Evaluated on {result['date']}. {card['notice'] if card else NOTICE}"
     )
     return (
@@ -79,7 +83,8 @@ def report(result: Evaluation, card: Card | None = None) -> str:
 
 def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     in_points = wording.in_points(result)
-    yield _verdict(result)
+    titles = {each["name"]: each["title"] for each in card["features"]} if card else {}
+    yield _verdict(result, titles)
     if "risk_column" in result or "audit" in result:
         yield _paragraph(wording.subject_note(result))
     yield _paragraph(wording.rows_note(result))
@@ -95,15 +100,15 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     yield "<h2>Figures</h2>" + _table([[*row, meaning] for row, meaning in figures], "meaning")
     yield from _over_time(result)
     if not in_points:
-        yield from _groups(result)
+        yield from _groups(result, titles)
     elif result.get("subgroups"):
         yield "<h2>Subgroups</h2>" + _weights(result)
-        yield _table(wording.subgroups_table(result["subgroups"]))
+        yield _table(wording.subgroups_table(result["subgroups"], titles))
     if "against" in result:
         yield f"<h2>Against another {'score' if 'column' in result['against'] else 'model'}</h2>"
         yield _paragraph(wording.comparison_note(result["against"]))
         yield _table(wording.comparison_table(result["against"]))
-    yield from _participants(result, card)
+    yield from _participants(result, card, titles)
     yield "<h2>Decisions at the threshold</h2>" + _table(wording.confusion_table(result))
     yield "<h2>Other thresholds</h2>" + _weights(result) + _table(wording.thresholds_table(result))
     if result.get("calibration"):
@@ -120,10 +125,14 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     yield "<h2>Methods</h2>" + "".join(map(_paragraph, [*methods, _CLOSING]))
 
 
-def _verdict(result: Evaluation) -> str:
+def _titled(message: str, titles: dict[str, str]) -> str:
+    return _FEATURE_NAME.sub(lambda found: found[1] + titles.get(found[2], found[2]), message)
+
+
+def _verdict(result: Evaluation, titles: dict[str, str]) -> str:
     parts = [_paragraph(result["verdict"])]
     if result["findings"]:
-        parts.append(_list(finding["message"] for finding in result["findings"]))
+        parts.append(_list(_titled(each["message"], titles) for each in result["findings"]))
     if result["conclusion"] != "not_valid":
         parts.append(_paragraph(wording.usefulness_note(result)))
     if result["advice"]:
@@ -144,10 +153,11 @@ def _over_time(result: Evaluation) -> Iterator[str]:
                     course = {g["group"]: wording.by_name(g["figures"])[name] for g in periods}
                     svg = plots.trend_plot(course, title, guide)
                     figures.append(_figure(svg, title, f"{meaning} The lines are 95% intervals."))
-            yield f'<h2>Over time: {escape(column)}</h2><div class="plots">{"".join(figures)}</div>'
+            yield f"<h2>Over time: {escape(column_title(column, {}))}</h2>"
+            yield f'<div class="plots">{"".join(figures)}</div>'
 
 
-def _groups(result: Evaluation) -> Iterator[str]:
+def _groups(result: Evaluation, titles: dict[str, str]) -> Iterator[str]:
     asked, checked = result.get("subgroups", []), result["checked_groups"]
     if not (asked or checked):
         return
@@ -157,8 +167,8 @@ def _groups(result: Evaluation) -> Iterator[str]:
         yield _paragraph(note)
         checked = sorted(checked, key=_sure_distance, reverse=True)[:_MOST_GROUPS]
     ratios = [(f"All {wording.unit_of(result)}", result["figures"]["observed_expected"])]
-    ratios += [(wording.group_title(g), g["figures"]["observed_expected"]) for g in asked]
-    ratios += [(wording.group_title(g), g["observed_expected"]) for g in checked]
+    ratios += [(wording.group_title(g, titles), g["figures"]["observed_expected"]) for g in asked]
+    ratios += [(wording.group_title(g, titles), g["observed_expected"]) for g in checked]
     caption = (
         "Right of 1, the risks are too low. The lines are 95% intervals, and the band is 0.8 to "
         "1.25. Among many groups, about one interval in twenty misses 1 by chance."
@@ -166,9 +176,9 @@ def _groups(result: Evaluation) -> Iterator[str]:
     forest = _figure(plots.forest_plot(ratios), "Observed/expected", caption)
     yield f'<div class="forest">{forest}</div>'
     if asked:
-        yield _table(wording.subgroups_table(asked))
+        yield _table(wording.subgroups_table(asked, titles))
     if checked:
-        yield _table(wording.checked_groups_table(checked))
+        yield _table(wording.checked_groups_table(checked, titles))
 
 
 def _sure_distance(group: CheckedGroup) -> float:
@@ -176,9 +186,9 @@ def _sure_distance(group: CheckedGroup) -> float:
     return max(ratio["low"] or 0, 1 / (ratio["high"] or math.inf))
 
 
-def _participants(result: Evaluation, card: Card | None) -> Iterator[str]:
+def _participants(result: Evaluation, card: Card | None, titles: dict[str, str]) -> Iterator[str]:
     yield "<h2>The rows</h2>" + _paragraph(wording.outcome_note(result))
-    yield _table(wording.flow_table(result))
+    yield _table([[_titled(step, titles), rows] for step, rows in wording.flow_table(result)])
     if result["left_out"]:
         yield _list(iter(describe_left_out(result["left_out"])))
     if not result["model"] or "audit" in result:
@@ -189,7 +199,7 @@ def _participants(result: Evaluation, card: Card | None) -> Iterator[str]:
     if result["characteristics"]:
         yield _table(wording.characteristics_table(result))
     if result["shifted"]:
-        yield _list(shift["message"] for shift in result["shifted"])
+        yield _list(_titled(shift["message"], titles) for shift in result["shifted"])
     if card:
         yield _paragraph(f"Missing values. {card['missing_values']}")
 
@@ -218,7 +228,7 @@ def _roc(result: Evaluation) -> str:
 
 
 def _about(card: Card) -> str:
-    features = ", ".join(feature["name"] for feature in card["features"])
+    features = ", ".join(feature["title"] for feature in card["features"])
     facts = {
         "Purpose": card["purpose"],
         "Applies to": card["applies_to"],

@@ -22,7 +22,7 @@ from medpredict.cohort import doubts
 from medpredict.cohort.follow_up import FollowUpCounts
 from medpredict.errors import listed, mention, percent, quoted, sentences
 from medpredict.evaluation.advice import Advice, Adviser
-from medpredict.evaluation.groups import Group
+from medpredict.evaluation.groups import Group, column_title
 from medpredict.evaluation.periods import Change, find_change
 from medpredict.evaluation.sources import Source
 from medpredict.ml.arrays import Ints
@@ -103,6 +103,10 @@ class Study:
         self.is_reversed = looks_reversed(self.fit.auc)  # Every other fault would follow from it.
         self.has_probabilities = not (self.is_reversed or sample.in_points)
         self._messages: dict[Check, str] = {}
+        self._titles = source.predictor.task.titles if source and source.predictor else {}
+
+    def title(self, column: str) -> str:
+        return column_title(column, self._titles)
 
     def findings(self) -> dict[str, str]:
         """The message of each finding that is raised, by its code."""
@@ -161,9 +165,9 @@ class Study:
                 weighted = " (weighted)" if sample.censoring else ""
                 cases = "rows with the outcome" if sample.has_repeats else "cases"
                 message = (
-                    f"Where {group.column} is {group.name}, it flags {percent(own.value)}"
-                    f"{weighted} of the {int(part.outcome.sum()):,} {cases}, against "
-                    f"{percent(others.value)} of the other {int(rest.outcome.sum()):,}."
+                    f"Where {self.title(group.column)} is {group.name}, it flags "
+                    f"{percent(own.value)}{weighted} of the {int(part.outcome.sum()):,} {cases}, "
+                    f"against {percent(others.value)} of the other {int(rest.outcome.sum()):,}."
                 )
                 found.append((own.value, group, message))
         return [(group, message) for _, group, message in sorted(found, key=itemgetter(0))]
@@ -188,8 +192,8 @@ class Study:
             if math.copysign(1, own.z) * remaining.z > if_recalibrated:
                 had = "had" if part.can_be_judged else "have already had"
                 message = (
-                    f"Where {column} is {name}, it predicts {percent(own.expected)}, and "
-                    f"{part.describe_share(own.observed)} {had} the outcome."
+                    f"Where {self.title(column)} is {name}, it predicts {percent(own.expected)}, "
+                    f"and {part.describe_share(own.observed)} {had} the outcome."
                 )
                 found.append((abs(own.z), message))
         return sorted(found, reverse=True)
@@ -261,20 +265,20 @@ def miscalibrated(study: Study) -> Iterator[str]:
     "others' are. If they are, the group needs another model.",
 )
 def subgroup_poor_ranking(study: Study) -> Iterator[str]:
-    yield from _ranking_poorly(study.sample, [group for group, _ in study.groups_missed])
+    yield from _ranking_poorly(study, [group for group, _ in study.groups_missed])
 
 
-def _ranking_poorly(sample: Sample, groups: Iterable[Group]) -> Iterator[str]:
+def _ranking_poorly(study: Study, groups: Iterable[Group]) -> Iterator[str]:
     found = []
     for column, name, rows in groups:
-        part = sample.where(rows)
+        part = study.sample.where(rows)
         if not (part.has_both_classes and part.can_be_judged):
             continue
         auc = figures.cautious_auc(part)
         if auc.value + (auc.high - auc.value) * _ONE_SIDED / Z < LEAST_AUC:
             found.append(
-                f"Where {column} is {name}, the AUC is {auc.value:.2f}, and surely below "
-                f"{LEAST_AUC}, where chance gives 0.5."
+                f"Where {study.title(column)} is {name}, the AUC is {auc.value:.2f}, and surely "
+                f"below {LEAST_AUC}, where chance gives 0.5."
             )
     yield from _first_few(found, "groups rank so poorly")
 
@@ -292,7 +296,8 @@ def _wrong_slopes(study: Study) -> Iterator[str]:
         if study.fit.slope_stays_wrong(rows, study.group_significance):
             part = GoodnessOfFit(study.sample.where(rows))
             if part.slope_is_wrong:
-                yield f"Where {column} is {name}, the calibration slope is {part.slope}."
+                title = study.title(column)
+                yield f"Where {title} is {name}, the calibration slope is {part.slope}."
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: its diagnostic rule fails.", Adviser.correct_risks)
@@ -320,7 +325,7 @@ def no_net_benefit(study: Study) -> Iterator[str]:
             benefits = figures.benefits(sample, differing, threshold)
             loss = figures.mean(sample, sign * benefits)
             yield (
-                f"At the threshold of {threshold:g}, acting on the model is worse than "
+                f"At the threshold of {100 * threshold:g}%, acting on the model is worse than "
                 f"treating {treated}: its net benefit is lower by {loss:.2g}."
             )
 
@@ -430,10 +435,10 @@ def subgroup_doubtful(study: Study) -> Iterator[str]:
         _, worst = study.groups_off[0]
         yield f"{worst} Among {len(study.groups):,} groups, that could be chance."
     if not study.shows(labels_reversed, poor_ranking, subgroup_poor_ranking):
-        yield from _ranking_poorly(study.sample, study.asked)
+        yield from _ranking_poorly(study, study.asked)
     brief = [group for group in study.asked if not group.can_be_judged(study.sample)]
     if brief:
-        names = listed(f"{group.column} {group.name}" for group in brief)
+        names = listed(f"{study.title(group.column)} {group.name}" for group in brief)
         yield f"Too few were followed to the horizon to show a fit for {names}."
 
 

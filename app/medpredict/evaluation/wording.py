@@ -6,9 +6,9 @@ from typing import Any, cast
 from medpredict.cohort.comparison import ColumnRivalry
 from medpredict.cohort.follow_up import follow_up_note
 from medpredict.cohort.labels import quoted_label
-from medpredict.errors import listed, percent, quoted
+from medpredict.errors import in_words, listed, percent, quoted
 from medpredict.evaluation.evaluate import Evaluation
-from medpredict.evaluation.groups import CheckedGroup, GroupCounts, Subgroup
+from medpredict.evaluation.groups import CheckedGroup, GroupCounts, Subgroup, column_title
 from medpredict.model.card import Card, Rivalry
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.stats.figures import Comparison, Scorecard
@@ -34,6 +34,14 @@ FIGURES = {
     "accuracy_at_half": ("Accuracy at 0.5", "The same, if the threshold were 0.5."),
 }
 _OF_DECISIONS = "sensitivity", "specificity", "ppv", "npv", "net_benefit", "accuracy"
+
+
+def labels_of(result: Evaluation) -> list[str]:
+    return list(map(in_words, result["labels"]))
+
+
+def threshold_text(threshold: float, is_points: bool) -> str:
+    return f"{threshold:g}" if is_points else f"{100 * threshold:g}%"
 
 
 def number(value: float | None, decimals: int = 3) -> str:
@@ -79,7 +87,7 @@ def flow_table(result: Evaluation) -> Grid:
     if apart:
         counts.append(("Left out: at a diagnostic level, where a rule gives the answer.", apart))
     counts.append(("Rows in the figures", result["rows"]))
-    counts.append((f"Of those, labelled {result['labels'][1]}", result["positive_rows"]))
+    counts.append((f"Of those, labelled {labels_of(result)[1]}", result["positive_rows"]))
     counts.append(("Patients in the figures", result["patients"]))
     return [["", "Number"], *([title, f"{count:,}"] for title, count in counts)]
 
@@ -127,7 +135,7 @@ def _counted_rows(result: Evaluation) -> str:
 
 
 def confusion_table(result: Evaluation) -> Grid:
-    counts, (healthy, ill) = result["confusion_matrix"], result["labels"]
+    counts, (healthy, ill) = result["confusion_matrix"], labels_of(result)
     return [
         [_counted_rows(result), f"Predicted {healthy}", f"Predicted {ill}"],
         [f"Labelled {healthy}", f"{counts['true_negative']:,}", f"{counts['false_positive']:,}"],
@@ -136,7 +144,7 @@ def confusion_table(result: Evaluation) -> Grid:
 
 
 def calibration_table(result: Evaluation) -> Grid:
-    rows = [["Mean probability", f"Share {result['labels'][1]}", "Rows"]]
+    rows = [["Mean probability", f"Share {labels_of(result)[1]}", "Rows"]]
     for point in result["calibration"]:
         rows.append([number(point["predicted"]), number(point["observed"]), f"{point['rows']:,}"])
     return rows
@@ -148,16 +156,16 @@ def thresholds_table(result: Evaluation) -> Grid:
     rows = [["Threshold", "Flagged", *(FIGURES[name][0] for name in names)]]
     for row in cast(list[dict[str, Any]], result["thresholds"]):
         mark = " (in use)" if row["threshold"] == result["threshold"] else ""
-        title = f"{row['threshold']:g}{mark}"
+        title = threshold_text(row["threshold"], in_points(result)) + mark
         rows.append([title, f"{row['share_positive']:.1%}", *(number(row[name]) for name in names)])
     return rows
 
 
-def group_title(group: GroupCounts) -> str:
-    return f"{group['column']}: {group['group']}"
+def group_title(group: GroupCounts, titles: Mapping[str, str]) -> str:
+    return f"{column_title(group['column'], titles)}: {group['group']}"
 
 
-def subgroups_table(subgroups: list[Subgroup]) -> Grid:
+def subgroups_table(subgroups: list[Subgroup], titles: Mapping[str, str] = {}) -> Grid:
     wanted = "auc", "observed_expected", "sensitivity", "specificity", "ppv"
     names = [name for name in wanted if name in subgroups[0]["figures"]]
     rows = [["", "Rows", "Cases", "Flagged", *(FIGURES[name][0] for name in names)]]
@@ -168,16 +176,16 @@ def subgroups_table(subgroups: list[Subgroup]) -> Grid:
             f"{group['positive_rows']:,}",
             percent(group["share_positive"]),
         )
-        rows.append([group_title(group), *counts, *figures])
+        rows.append([group_title(group, titles), *counts, *figures])
     return rows
 
 
-def checked_groups_table(groups: list[CheckedGroup]) -> Grid:
+def checked_groups_table(groups: list[CheckedGroup], titles: Mapping[str, str]) -> Grid:
     rows = [["", "Rows", "Predicted", "Observed", "Observed/expected"]]
     for group in groups:
         shares = percent(group["mean_probability"]), percent(group["observed_rate"])
         ratio = with_interval(group["observed_expected"])
-        rows.append([group_title(group), f"{group['rows']:,}", *shares, ratio])
+        rows.append([group_title(group, titles), f"{group['rows']:,}", *shares, ratio])
     return rows
 
 
@@ -196,8 +204,8 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
     """`hint` follows the threshold of a column."""
 
     def counted(by_label: dict[str, int]) -> str:
-        parts = listed(f"{rows:,} labelled {label}" for label, rows in by_label.items() if rows)
-        return parts or "none"
+        parts = [f"{n:,} labelled {in_words(label)}" for label, n in by_label.items() if n]
+        return listed(parts) or "none"
 
     only_ours, only_theirs = "Newly flagged", "No longer flagged"
     if "verdict" in comparison:  # Here the other is the newer one.
@@ -221,8 +229,9 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
 
 
 def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
+    threshold = threshold_text(other["threshold"], other["scale"] == "points")
     note = (
-        f"Against the column {quoted(other['column'])} at a threshold of {other['threshold']:g}"
+        f"Against the column {quoted(other['column'])} at a threshold of {threshold}"
         f"{changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
@@ -248,7 +257,7 @@ def in_points(result: Evaluation) -> bool:
 
 def outcome_note(result: Evaluation) -> str:
     """Which columns were taken for the outcome and the patient."""
-    coding, (healthy, ill) = result["outcome"], result["labels"]
+    coding, (healthy, ill) = result["outcome"], labels_of(result)
     positive = " or ".join(map(quoted_label, coding["positive"]))
     negative = " or ".join(map(quoted_label, coding["negative"]))
     column = f"the column {quoted(coding['column'])}" if coding["column"] else "the given labels"
@@ -272,8 +281,9 @@ def usefulness_note(result: Evaluation) -> str:
     if weighting := weighting_of(result):
         rows = f"the {unit_of(result)}" if result["prevalence"] else rows
         cases = f"the cases ({'both' if result['prevalence'] else 'these'} {weighting})"
+    shown = threshold_text(threshold, in_points(result))
     note = (
-        f"At the threshold of {threshold:g}, it flags {percent(row['share_positive'])} of "
+        f"At the threshold of {shown}, it flags {percent(row['share_positive'])} of "
         f"{rows} and {percent(row['sensitivity'] or 0)} of {cases}."
     )
     if result["threshold_is_default"]:
@@ -292,7 +302,7 @@ def usefulness_note(result: Evaluation) -> str:
 
 def rows_note(result: Evaluation) -> str:
     """What was measured, and what was not."""
-    ill, apart = result["labels"][1], result["diagnostic"]
+    ill, apart = labels_of(result)[1], result["diagnostic"]
     weighted = f", {weighting}," if (weighting := weighting_of(result)) else ""
     rates = f"The observed rate{weighted} is {percent(result['observed_rate'])}"
     if not in_points(result):

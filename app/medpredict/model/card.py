@@ -10,7 +10,7 @@ from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from medpredict.errors import listed, quoted
+from medpredict.errors import in_words, listed, quoted
 from medpredict.ml.estimator import Estimator
 from medpredict.model.profile import (
     BUILT,
@@ -176,8 +176,9 @@ def write_card(
     examples: Examples,
     history: History,
 ) -> Card:
+    outcome = in_words(task.labels[1])
     without_history: History = {
-        "purpose": task.purpose or f"Estimates the probability of the label {task.labels[1]}.",
+        "purpose": task.purpose or f"Estimates the probability of the outcome “{outcome}”.",
         "applies_to": task.applies_to or "People like those that the model was made for.",
         "algorithm": {"name": estimator.algorithm},
         "threshold": {
@@ -208,17 +209,17 @@ def write_card(
 
 def _describe_missing_values(task: Task, rule: str) -> str:
     """`rule` is what the estimator does with a missing value that the task says nothing of."""
-    optional = [feature.name for feature in task.features if feature.optional]
+    optional = [feature.label for feature in task.features if feature.optional]
     if not optional:
         return "Every feature is required, so a row with a gap is refused."
-    informative = [f.name for f in task.features if f.missing_is_informative]
+    informative = [f.label for f in task.features if f.missing_is_informative]
     sentences = [f"A row may lack {listed(optional)}."]
     if informative:
         sentences.append(
             f"The lack of {listed(informative)} moves the risk, as it did in training."
         )
     filled = [
-        f"{f.name} counts as {f.if_missing}" for f in task.features if f.if_missing is not None
+        f"{f.label} counts as {f.if_missing}" for f in task.features if f.if_missing is not None
     ]
     if filled:
         sentences.append(f"If it is missing, {listed(filled, 30)}.")
@@ -262,7 +263,7 @@ def horizon_of(history: History) -> Horizon | None:
 def describe_horizon(own: Horizon) -> str:
     return (
         f"The model was recalibrated to the risk within {own['horizon']:g}, in the unit of the "
-        f"column {quoted(own['time_column'])}."
+        f"column {quoted(in_words(own['time_column']))}."
     )
 
 

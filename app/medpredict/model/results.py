@@ -75,7 +75,7 @@ class Flagger:
             )
             self.warnings.append(InputWarning("outside_training_range", feature.name, message))
         for lesser, greater in pairs:
-            message = f"{greater} is below {lesser}: are they swapped?"
+            message = f"{greater} is below {task.titles[lesser]}: are they swapped?"
             self.warnings.append(InputWarning("inconsistent", greater, message))
         for feature in (task.features[index] for index in task.diagnostics):
             code = f"diagnostic_{feature.name}"

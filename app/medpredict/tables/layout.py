@@ -334,7 +334,7 @@ def _with_header(wanted: Wanted, sheet: Sheet, found: Header) -> Layout:
     if not first_rows:
         raise InputError("The file has a header but no rows.")
     if task and not placements:
-        raise InputError(f"No column is a feature of the {task.name} model.")
+        raise InputError("No column is a feature of this model.")
     return Layout(header, True, placements, first_rows, left_out, sheet.decimal_mark, units, key)
 
 
@@ -415,7 +415,7 @@ def _with_units(
         elif index not in chosen_features:
             raise InputError(
                 f"The row of units gives {quoted(units[column])} for {quoted(header[column])}, "
-                f"and {feature.name} takes {' or '.join([feature.unit, *feature.other_units])}."
+                f"and {feature.label} takes {' or '.join([feature.unit, *feature.other_units])}."
             )
     return updated
 
@@ -460,8 +460,8 @@ def _find_by_position(task: Task, first_rows: list[Row]) -> tuple[int, int]:
         width -= 1
     if not starts or width > d + _MOST_UNNAMED_EXTRAS:
         raise InputError(
-            f"The file has no header, and {width} columns for the {d} features of the {task.name} "
-            f"model. {_ADD_A_HEADER}",
+            f"The file has no header, and {width} columns for the {d} features of this model. "
+            + _ADD_A_HEADER,
             "no_header",
         )
 

@@ -45,6 +45,7 @@ _ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
 _FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
 
 _MOST_FAULTS_DESCRIBED = 3  # in one row
+_SPLIT_IT = "Split it, or ask whoever runs the service to process it whole."
 _NO_MEASUREMENTS = "The row holds no measurements."
 
 GIVEN_LABELS = "the given labels"  # the header of the column that `labels=` becomes
@@ -133,10 +134,7 @@ def _within_limit(chunks: Iterator[Chunk], max_rows: int | None) -> Iterator[Chu
 
 
 def too_many_rows(limit: int) -> LimitError:
-    return LimitError(
-        f"The file has more than {limit:,} rows. Split it, or use the `medpredict` command, which "
-        "takes any number."
-    )
+    return LimitError(f"The file has more than {limit:,} rows. {_SPLIT_IT}")
 
 
 class RowScreen:
@@ -427,8 +425,7 @@ class PlainTable:
         if self._max_values and rows * features > self._max_values:
             raise LimitError(
                 f"For a model of {features} features, a file can have at most "
-                f"{self._max_values // features:,} rows. Split it, or use the `medpredict` "
-                "command, which takes any number."
+                f"{self._max_values // features:,} rows. {_SPLIT_IT}"
             )
 
 

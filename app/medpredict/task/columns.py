@@ -161,7 +161,7 @@ def _chosen_placements(
             raise InputError(task.name_table.match_keys([key])[1])
         feature = task.features[match.feature]
         if match.feature in placements:
-            raise InputError(f"Two columns are chosen for {feature.name}: choose one.")
+            raise InputError(f"Two columns are chosen for {feature.label}: choose one.")
         if not name and not feature.optional:
             raise InputError(f"{feature.name} is required, so it needs a column.")
         placements[match.feature] = _chosen_placement(task, header, match, name) if name else None
@@ -222,7 +222,7 @@ def _choice(
 def _two_columns(task: Task, header: Sequence[str], index: int, columns: list[int]) -> Problem:
     feature = task.features[index]
     names = listed(quoted(address(header, column)) for column in columns[:20])
-    message = f"{names} could each be {feature.name} ({feature.accepted}). Choose one with"
+    message = f"{names} could each be {feature.label} ({feature.accepted}). Choose one with"
     options = {"columns": {feature.name: "HEADER"}}
     choice = _choice(task, header, [index], columns)
     return Problem(("body", feature.name), message, "duplicate_feature", options, choice)
@@ -242,10 +242,11 @@ def _unmatched(
         return
 
     if len(unmatched) == len(task.features):
-        found = f"None of the {len(header)} columns is a feature of the {task.name} model, which"
-        summary = f"{found} needs {listed(task.names, 8)}."
+        found = f"None of the {len(header)} columns is a feature of this model, which"
+        summary = f"{found} needs {listed(task.titles.values(), 8)}."
     else:
-        summary = f"No column is named as {listed(choice['features'])}."
+        titles = (task.features[index].label for index in unmatched)
+        summary = f"No column is named as {listed(titles)}."
     if unused:
         summary += f" Not used: {listed(map(quoted, choice['columns']))}."
     yield _problem(summary)._replace(ctx=choice)

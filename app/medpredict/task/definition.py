@@ -168,6 +168,10 @@ class Task(Outcome):
         return tuple(feature.name for feature in self.features)
 
     @cached_property
+    def titles(self) -> dict[str, str]:
+        return {feature.name: feature.label for feature in self.features}
+
+    @cached_property
     def ranges(self) -> Floats:
         """Each feature's least and greatest accepted value, [d, 2]."""
         return np.array([[feature.low, feature.high] for feature in self.features], np.float64)

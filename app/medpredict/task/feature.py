@@ -1,6 +1,9 @@
 """One input of a model, and the values that it accepts, singly or in a matrix of rows.
 
 Checks, OpenAPI, file headers, tensors and the form all follow from a `Feature`.
+
+A message has a feature's name only at the start of a sentence, or as the key after "name it". The
+page and the report put its title there. Anywhere else, the message itself has the title.
 """
 
 import math
@@ -190,23 +193,24 @@ class Feature:
     def refusal(self, value: float, declared_unit: str | None = None) -> str:
         """Why a value that `Task.faults` marked is refused. It never repeats the value."""
         if self.admits(value):
-            return f"The model gives no probability for this {self.name} with the other values."
+            return f"The model gives no probability for this {self.label} with the other values."
         if math.isnan(value):
             codes = listed(map(_exact_word, [0] * self.zero_is_missing + [*self.missing_codes]))
             blank = f" ({codes} counts as not measured)" if codes else ""
-            return f"{self.name} is required{blank}: give {self.accepted}.{self._how('optional')}"
+            return f"{self.name} is required{blank}: give {self.accepted}.{self._if_guessed}"
         reason = f"{self.name} must be {self.accepted}"
         if declared_unit:
             low, high = (bound / self.other_units[declared_unit] for bound in (self.low, self.high))
             return f"{reason}, which is {low:.4g} to {high:.4g} {declared_unit}."
         if unit := self.likely_unit(value):
             return f"{reason}. If it is in {unit}, name it '{self.name} ({unit})'."
-        return f"{reason}.{self._how('levels' if self.levels else 'range')}"
+        return f"{reason}.{self._if_guessed}"
 
-    def _how(self, key: str) -> str:
+    @property
+    def _if_guessed(self) -> str:
         """How to admit a value that only a draft's guess refuses."""
         advice = (
-            f" If the row is right, change features.{self.name}.{key} in the task, and retrain."
+            " If the row is right, ask the model's maker to allow it and train the model again."
         )
         return advice if self.guessed else ""
 

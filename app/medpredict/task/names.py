@@ -102,7 +102,7 @@ class Names:
             return None
         if rest and not self._shares_a_word(rest, index):
             return None
-        meaning = feature.meaning[:1].lower() + feature.meaning[1:] or feature.name
+        meaning = feature.meaning[:1].lower() + feature.meaning[1:] or feature.label
         return (
             f"{quoted(name)} is another test than the one that the model learnt from ({meaning}), "
             "and cannot stand in for it."
@@ -129,7 +129,7 @@ class Names:
             return None
         feature = self._features[index]
         units = " or ".join([feature.unit or "no unit", *feature.other_units])
-        return f"{quoted(name)} has a unit or a note that is unknown: {feature.name} takes {units}."
+        return f"{quoted(name)} has a unit or a note that is unknown. {feature.name} takes {units}."
 
     def _why_unknown(self, key: str, absent: list[int]) -> str:
         for index in absent:

@@ -126,7 +126,9 @@ def keep_agreed_diagnostics(task: Task, cohort: Cohort) -> tuple[Task, list[str]
     contradicted = contradicted_diagnostics(task, cohort)
     for name in contradicted:
         task = task.with_feature(name, diagnostic_from=None)
-    return task, [f"Dropped the rule for {name}. {why}" for name, why in contradicted.items()]
+    return task, [
+        f"Dropped the rule for {task.titles[name]}. {why}" for name, why in contradicted.items()
+    ]
 
 
 def keep_learnable_gaps(task: Task, cohort: Cohort) -> tuple[Task, list[str]]:
@@ -135,7 +137,9 @@ def keep_learnable_gaps(task: Task, cohort: Cohort) -> tuple[Task, list[str]]:
     for feature, gaps in zip(task.features, np.isnan(cohort.X).sum(axis=0), strict=True):
         if feature.missing_is_informative and min(gaps, len(cohort.y) - gaps) < _FEWEST_GAPS:
             task = task.with_feature(feature.name, missing_is_informative=False)
-            notes.append(f"A gap in {feature.name} is neutral: these rows cannot show its meaning.")
+            notes.append(
+                f"A gap in {feature.label} is neutral: these rows cannot show its meaning."
+            )
     return task, notes
 
 

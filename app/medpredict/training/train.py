@@ -91,8 +91,6 @@ def train(
     rows = cohort.data.name or "the training rows"
     importances = dict(zip(task.names, estimator.importances.round(6).tolist(), strict=True))
     history: History = {
-        "purpose": task.purpose
-        or f"Estimates the probability of the label {task.labels[1]}, as used in {rows}.",
         "applies_to": task.applies_to or f"People like those in {rows}, measured in the same way.",
         "data": rows_used,
         "algorithm": {

@@ -97,7 +97,7 @@ def read_file(
     if is_upload:
         raise InputError(
             f"The file is in the {kind} format, which the service does not read. Save it as CSV, "
-            "or give it to the `medpredict` command."
+            "or ask whoever runs the service to process it."
         )
     if kind == _PARQUET:
         require_extra("parquet", "Reading Parquet")
@@ -191,6 +191,6 @@ class Unpacked(io.RawIOBase):
         self._unpacked += size
         if self._unpacked > max(self._limit, self._growth * self._packed):
             raise LimitError(
-                f"The gzip file unpacks to more than {self._limit:,} bytes. Unpack it, and give it "
-                "to the `medpredict` command."
+                f"The gzip file unpacks to more than {self._limit:,} bytes. Unpack it, and split "
+                "it if it is still refused."
             )

@@ -80,8 +80,8 @@ def isolated(
         )
     if status < 0 and status == -signal.SIGPROF:
         raise LimitError(
-            f"The {kind} file takes more than {seconds:g} seconds to read. Save it as CSV, or give "
-            "it to the `medpredict` command."
+            f"The {kind} file takes more than {seconds:g} seconds to read. Save it as CSV, or "
+            "ask whoever runs the service to process it."
         )
     if status == _NOT_DECODED:
         message = f"The {kind} file is damaged, or its text needs its encoding named with"

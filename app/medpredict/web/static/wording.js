@@ -1,38 +1,49 @@
 // Numbers, names and the service's messages, as the page's reader should see them.
 
+// A message has a feature's name only at the start of a sentence, which may follow a row's
+// number, or as the header to give a column. Anywhere else, the word is prose.
+const FEATURE_NAME = /(?<=^|[.?] |\d: |name it ')[\p{L}\p{M}\p{N}_]+(?= |$)/gu;
+const MOST_DECIMALS = 5;
+
 export const count = (number) => number.toLocaleString("en");
 export const rowCount = (number) => `${count(number)} ${number === 1 ? "row" : "rows"}`;
 export const span = (low, high) => `${low}\u00a0to\u00a0${high}`;
 export const words = (name) => name.replaceAll("_", " ");
 
-/** What the risk is of. A label such as "event" or "2" says nothing, so the model's title is used. */
-export function outcomeOf({ card: { labels, title } }) {
-  return /^(event|disease|yes|true|positive|ill|.?|[\d\W]+|\d.* or .*)$/i.test(labels[1])
-    ? `“${title}” (${words(labels[1])})`
-    : `“${words(labels[1])}”`;
+/** What the risk is of, as a phrase that can follow "Had" or "chance of". */
+export function outcomeOf(model) {
+  const label = model.card.labels[1];
+  return `the outcome “${words(label)}”`;
 }
 
-export const short = (number) =>
-  String(Number(number.toPrecision(Math.abs(number) < 1000 ? 3 : 5)));
+export function short(number) {
+  const digits = Math.abs(number) < 1000 ? 3 : 5;
+  const rounded = Number(number.toPrecision(digits));
+  return String(rounded);
+}
 
-/** A message from the service, with each feature's title in place of its name. */
-export function titled({ features }, text) {
-  const titles = new Map(features.map(({ name, title }) => [name, title]));
-  return text.replace(/'[^']*'|[\p{L}\p{N}_]+/gu, (word) => titles.get(word) ?? word);
+/** A message from the service, or a lone name, with each feature's title in place of its name. */
+export function titled(model, text) {
+  const titles = new Map(model.features.map(({ name, title }) => [name, title]));
+  return text.replace(FEATURE_NAME, (word) => titles.get(word) ?? word);
 }
 
 /** Only a diagnosis is certain, so rounding must not make an estimate look so. */
 export function percent(share, decimals = 1) {
+  const written = (value) => `${(value * 100).toFixed(decimals)}%`;
   const step = 10 ** -(decimals + 2);
   if (share === 1) return "100%";
-  if (share < step) return `<${(step * 100).toFixed(decimals)}%`;
-  return share > 1 - step
-    ? `>${(100 - step * 100).toFixed(decimals)}%`
-    : `${(share * 100).toFixed(decimals)}%`;
+  if (share < step) return `<${written(step)}`;
+  if (share > 1 - step) return `>${written(1 - step)}`;
+  return written(share);
 }
 
 /** Two shares, with as many decimals as it takes to tell them apart. */
 export function percents(a, b) {
-  const decimals = [1, 2, 3, 4, 5].find((each) => percent(a, each) !== percent(b, each)) ?? 1;
-  return [percent(a, decimals), percent(b, decimals)];
+  for (let decimals = 1; decimals <= MOST_DECIMALS; decimals++) {
+    const first = percent(a, decimals);
+    const second = percent(b, decimals);
+    if (first !== second) return [first, second];
+  }
+  return [percent(a), percent(b)];
 }
