@@ -85,8 +85,8 @@ def test_a_period_is_weighted_by_itself_and_left_out_if_it_is_too_recent():
     )
     ratios = {g["group"]: value(g, "observed_expected") for g in result["subgroups"]}
     assert ratios == pytest.approx({"2015": 1, "2020": 1}, abs=0.08)
-    assert "to show a fit for seen:year 2025" in findings(result)["subgroup_doubtful"]
-    assert "Over time: seen:year" in report(result)
+    assert "to show a fit for seen (year) 2025" in findings(result)["subgroup_doubtful"]
+    assert "Over time: seen (year)" in report(result)
 
 
 def test_a_recent_period_fails_if_it_already_has_too_many_cases():

@@ -87,9 +87,9 @@ def test_the_command_prints_those_cells(cohort, capsys):
     text = command(capsys, *arguments)[1]
     rows = [re.split(r"\s{2,}", line.strip()) for line in text.splitlines()]
     (tn, fp), (fn, tp) = metrics.confusion_matrix(y, p >= 0.6).astype(str).tolist()
-    at = rows.index(["Patients", "Predicted no_diabetes", "Predicted diabetes"])
+    at = rows.index(["Patients", "Predicted no diabetes", "Predicted diabetes"])
     assert rows[at + 1 : at + 3] == [
-        ["Labelled no_diabetes", tn, fp],
+        ["Labelled no diabetes", tn, fp],
         ["Labelled diabetes", fn, tp],
     ]
     titles = {"Accuracy": "accuracy", "Sensitivity": "sensitivity", "Specificity": "specificity"}

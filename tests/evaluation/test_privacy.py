@@ -116,7 +116,7 @@ def test_the_report_stands_alone():
         f"Sex: male</th><td>{is_male.sum()} ({is_male.mean():.0%})</td><td>",
         f"(not recorded)</th><td>{used.lactate.isna().sum()} (",
         f"it flags {flagged.mean():.1%} of",
-        "A row may lack lactate. Nothing is imputed",
+        "A row may lack Lactate. Nothing is imputed",
         'aria-label="Observed/expected in each group"',
     ):
         assert text in page

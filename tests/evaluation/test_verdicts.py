@@ -140,7 +140,7 @@ def test_the_findings_give_the_real_numbers():
     frame = CASES["wrong by sex"][0]
     for sex, rows in frame.groupby("sex"):
         assert (
-            f"Where sex is {sex}, it predicts {expit(rows.marker).mean():.1%}, and "
+            f"Where Sex is {sex}, it predicts {expit(rows.marker).mean():.1%}, and "
             f"{rows.outcome.mean():.1%} of {len(rows):,} patients"
         ) in said("wrong by sex")
     frame = CASES["too high"][0]
@@ -148,7 +148,7 @@ def test_the_findings_give_the_real_numbers():
     assert f"overstates the risk: it predicts {shares}" in said("too high")
     assert "understates" in said("too low")
     assert "too extreme (calibration slope 0.6" in said("too extreme")
-    assert "Where lactate is (not recorded)" in said("informative gaps")
+    assert "Where Lactate is (not recorded)" in said("informative gaps")
     assert "106 of the 150 such rows are labelled well" in said("a false rule")
     assert "ratio of exactly 1 to 1" in said("one control a case")
     males = (FIT.sex == "male").sum()

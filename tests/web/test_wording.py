@@ -32,7 +32,7 @@ TASK = Task(
         Feature(name="rare_test", range=(0, 9), optional=True, missing_is_informative=True),
     ),
 )
-NOT_FOR_READERS = re.compile(r"\w_\w|--\w|\w=|`|features\.|\w:(year|month)|medpredict [a-z]|option")
+NOT_FOR_READERS = re.compile(r"\w_\w|--\w|\w=|`|features\.\w|:(year|month)|medpredict [a-z]|option")
 TITLED = """async ([model, texts]) => {
   const { titled } = await import("/static/wording.js");
   return texts.map((text) => titled(model, text));
@@ -110,7 +110,7 @@ def test_the_page_is_told_nothing_that_is_meant_for_programs(service, page, serv
     card = service.get("/models/heart_study").json()
     messages, reports = [card["purpose"], card["missing_values"], *card["notes"]], []
     for rows, query in cases():
-        content = rows.to_csv(index=False)
+        content = rows.rename(columns=TASK.titles).to_csv(index=False)  # A header may be quoted.
         for path, params in (("/predict/heart_study/file", {}), ("/evaluate/heart_study", query)):
             accept = {"Accept": "application/json"}
             reply = service.post(path, params=params, content=content, headers=accept)
@@ -126,7 +126,8 @@ def test_the_page_is_told_nothing_that_is_meant_for_programs(service, page, serv
     shown = page.evaluate(TITLED, [card, sorted(set(messages))])
     lines = {*shown, *"\n".join(reports).splitlines()}
     assert len(reports) > 10
-    assert sorted(filter(NOT_FOR_READERS.search, lines)) == []
+    faults = sorted(filter(NOT_FOR_READERS.search, lines))
+    assert not faults, "\n".join(faults)
     assert all(text.endswith((".", "?", ":")) for text in shown if text)
 
     texts = ["Row 2: risk is required. risk is high.", "It understates the risk here."]

@@ -26,7 +26,7 @@ POLICY = f"default-src 'none'; style-src {STYLE_SOURCE}"
 
 _TONES = {"fits": "good", "inconclusive": "doubtful", "does_not_fit": "bad", "not_valid": "bad"}
 # The places in a message that may hold a feature's name.
-_FEATURE_NAME = re.compile(r"(^|[.?] |\d: |Left out: |name it ')(\w+)(?= )")
+_FEATURE_NAME = re.compile(r"(^|(?<=[.?] )|(?<=\d: )|(?<=Left out: )|(?<=name it '))\w+(?= )")
 _MOST_GROUPS = 40  # of those that are checked unasked
 _METHODS = (
     "The model fits if, on at least 100 patients with the outcome and 100 without, the 95% "
@@ -126,7 +126,7 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
 
 
 def _titled(message: str, titles: dict[str, str]) -> str:
-    return _FEATURE_NAME.sub(lambda found: found[1] + titles.get(found[2], found[2]), message)
+    return _FEATURE_NAME.sub(lambda found: titles.get(found[0], found[0]), message)
 
 
 def _verdict(result: Evaluation, titles: dict[str, str]) -> str:

@@ -159,7 +159,7 @@ def _task_and_data(
 def _notes(
     task: Task, recipe: Recipe, cohort: Cohort, judged: Cohort, performance: Performance
 ) -> Iterator[str]:
-    unused = [name for name, x in zip(task.names, cohort.X.T, strict=True) if np.isnan(x).all()]
+    unused = [f.label for f, x in zip(task.features, cohort.X.T, strict=True) if np.isnan(x).all()]
     if unused:
         yield (
             f"The model does not use {listed(unused)}, which fewer than {FEWEST_PATIENTS} of the "
