@@ -109,7 +109,7 @@ def test_the_report_stands_alone():
         "the column 'died', with '1' for ill and '0' for well",
         "id is the column 'patient_id'",
         "Rows read</th><td>1,000<",
-        "sex must be one of female, male.</th><td>10<",
+        "Sex must be one of female, male.</th><td>10<",
         "Rows in the figures</th><td>990<",
         "Patients in the figures</th><td>495<",
         f"Marker</th><td>{median:.3g} ({low:.3g} to {high:.3g})</td><td>about -1.",

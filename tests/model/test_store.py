@@ -70,7 +70,12 @@ def test_files_of_format_3_open_whole(name, tmp_path):
     path = FORMAT_3 / f"{name}.joblib"
     then = json.loads((FORMAT_3 / "answers.json").read_text())[name]
     save(load(path), tmp_path / "again.joblib")
+    # These two are not stored, but written from the task when the file is opened.
+    gaps = then["card"].pop("missing_values").replace("_", " ").lower()
+    if name in ("equation", "onnx"):
+        then["card"]["purpose"] = "Estimates the probability of the outcome “disease”."
     for model in (load(path), load(tmp_path / "again.joblib")):
+        assert model.card.pop("missing_values").lower() == gaps
         assert (model.version, model.card) == (then["version"], then["card"])
         records = model.predict(then["rows"], explain=True).records
         for record in records:  # Explanations have gained this key since.

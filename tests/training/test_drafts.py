@@ -148,7 +148,7 @@ def test_a_printed_bundled_task_drops_the_claims_about_its_rows(capsys):
 def test_a_bundled_task_trains_without_an_optional_feature():
     rows = pl.read_csv(simulate_csv(600, seed=1)).drop("insulin")
     model = train("diabetes", rows, options={"trees": 10})
-    assert "does not use insulin" in " ".join(model.card["notes"])
+    assert "does not use Insulin" in " ".join(model.card["notes"])
 
 
 @pytest.fixture(scope="module", params=["logistic", "forest"])

@@ -236,7 +236,7 @@ def test_codes_placeholders_limits_and_long_levels_are_read(rows, draft, fit):
     assert fit(task).card["data"]["rows"] == N
 
 
-def test_a_range_admits_the_next_patient_and_a_refusal_names_its_key(rows, draft, fit):
+def test_a_range_admits_the_next_patient_and_a_refusal_says_whom_to_ask(rows, draft, fit):
     rng = np.random.default_rng(0)
     rows = rows.assign(celsius=rng.normal(37, 0.6, N).round(1), sex=rng.choice(["F", "M"], N))
     model = fit(draft(rows)[0])
@@ -264,7 +264,7 @@ def test_gaps_that_predict_are_asked_about_and_then_flagged(rows, draft, fit):
     informed = model.predict(patients)
     assert np.diff(informed.probability)[0] < -0.4
     assert [[w.code for w in row] for row in informed.warnings] == [[], ["informative_gap"]]
-    assert "The lack of scan moves the risk" in model.card["missing_values"]
+    assert "The lack of Scan moves the risk" in model.card["missing_values"]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ def report(result: Evaluation, card: Card | None = None) -> str:
 
 def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     in_points = wording.in_points(result)
-    titles = {each["name"]: each["title"] for each in card["features"]} if card else {}
+    features = card["features"] if card else []
+    titles = {feature["name"]: feature["title"] for feature in features}
     yield _verdict(result, titles)
     if "risk_column" in result or "audit" in result:
         yield _paragraph(wording.subject_note(result))
@@ -188,7 +189,8 @@ def _sure_distance(group: CheckedGroup) -> float:
 
 def _participants(result: Evaluation, card: Card | None, titles: dict[str, str]) -> Iterator[str]:
     yield "<h2>The rows</h2>" + _paragraph(wording.outcome_note(result))
-    yield _table([[_titled(step, titles), rows] for step, rows in wording.flow_table(result)])
+    flow = wording.flow_table(result)
+    yield _table([[_titled(step, titles), rows] for step, rows in flow])
     if result["left_out"]:
         yield _list(iter(describe_left_out(result["left_out"])))
     if not result["model"] or "audit" in result:
