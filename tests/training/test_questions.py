@@ -244,10 +244,9 @@ def test_a_range_admits_the_next_patient_and_a_refusal_says_whom_to_ask(rows, dr
     changes = [{}, {"celsius": 98.6}, {"sex": "X"}, {"marker": None}]
     errors = model.predict([usual | change for change in changes], partial=True).errors
     assert list(errors) == [1, 2, 3]
-    for error, key in zip(
-        errors.values(), ["celsius.range", "sex.levels", "marker.optional"], strict=True
-    ):
-        assert f"features.{key}" in error
+    for error, name in zip(errors.values(), ["celsius", "sex", "marker"], strict=True):
+        assert error.startswith(name)
+        assert "ask the model's maker" in error
 
 
 def test_gaps_that_predict_are_asked_about_and_then_flagged(rows, draft, fit):
