@@ -109,14 +109,14 @@ def test_the_report_stands_alone():
         "the column 'died', with '1' for ill and '0' for well",
         "id is the column 'patient_id'",
         "Rows read</th><td>1,000<",
-        "sex must be one of female, male.</th><td>10<",
+        "Sex must be one of female, male.</th><td>10<",
         "Rows in the figures</th><td>990<",
         "Patients in the figures</th><td>495<",
         f"Marker</th><td>{median:.3g} ({low:.3g} to {high:.3g})</td><td>about -1.",
         f"Sex: male</th><td>{is_male.sum()} ({is_male.mean():.0%})</td><td>",
         f"(not recorded)</th><td>{used.lactate.isna().sum()} (",
         f"it flags {flagged.mean():.1%} of",
-        "A row may lack lactate. Nothing is imputed",
+        "A row may lack Lactate. Nothing is imputed",
         'aria-label="Observed/expected in each group"',
     ):
         assert text in page
