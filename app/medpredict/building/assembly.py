@@ -99,9 +99,8 @@ def assemble(
             f"{rows.name or 'a frame'}, without {skipped:,} bad ones. Nothing was fitted to them."
         )
     reference, who = _reference(predictor, population)
-    shown = [
-        f"{name} {value}" for name, value in task.decode(reference).items() if value is not None
-    ]
+    values = task.decode(reference).items()
+    shown = [f"{task.titles[name]} {value}" for name, value in values if value is not None]
     notes.append(f"Explanations compare a patient with {who}: {listed(shown, 12)}.")
     origin = (
         "The equation of a task file" if task.formula else f"The file {Path(str(task.onnx)).name}"

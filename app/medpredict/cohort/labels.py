@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.errors import InputError, Problem, mention, quoted, sentences
+from medpredict.errors import InputError, Problem, in_words, mention, quoted, sentences
 from medpredict.ml.arrays import Ints
 from medpredict.stats.privacy import common_values
 from medpredict.tables.layout import Layout
@@ -144,7 +144,7 @@ def why_unlabelled(task: Outcome, cell: str, is_common: bool, has_follow_up: boo
             negative + ".",
         )
     return sentences(
-        f"{label} means neither {' nor '.join(task.labels)}.",
+        f"{label} means neither {' nor '.join(map(in_words, task.labels))}.",
         "If it does mean one, say which with " + positive + " or " + negative + ".",
     )
 
@@ -239,10 +239,10 @@ def _meanings(
         raise _unassigned(task, f"The column {column} holds {seen}.", common)
     if known and not others:
         return known
-    why = ""
+    why, disease = "", in_words(task.labels[1])
     if not task.one_is_disease and all(map(is_number, given)):
-        why = f" Copies of this data disagree: in some {task.labels[1]} is 0, in others 1."
-    message = f"The column {column} holds {seen}.{why} Say which value means {task.labels[1]} with"
+        why = f" Copies of this data disagree: in some {disease} is 0, in others 1."
+    message = f"The column {column} holds {seen}.{why} Say which value means {disease} with"
     choice = {"labels": common[:10]}
     problems = [Problem(("body",), message, "unknown_labels", {"positive_label": "VALUE"}, choice)]
     if column != quoted(GIVEN_LABELS):
@@ -253,7 +253,7 @@ def _meanings(
 
 def _contradiction(task: Outcome, label: int, is_open: bool) -> InputError:
     kind = ("negative", "positive")[label]
-    message = f"The {kind} label must be the value that means {task.labels[label]}."
+    message = f"The {kind} label must be the value that means {in_words(task.labels[label])}."
     if not is_open:
         return InputError(message)
     advice = "If it is, give the values of both classes, none of them twice, with"
@@ -261,7 +261,7 @@ def _contradiction(task: Outcome, label: int, is_open: bool) -> InputError:
 
 
 def _unassigned(task: Outcome, holds: str, values: list[str]) -> InputError:
-    healthy, ill = task.labels
+    healthy, ill = map(in_words, task.labels)
     message = (
         f"{holds} A row whose value means neither class, such as a result that is pending, will "
         f"not be used. Say which values mean {ill} and which mean {healthy} with"

@@ -242,7 +242,7 @@ function study(upload) {
 function subgroupFields(upload) {
   const { by } = upload.choices;
   const free = freeColumns(upload, "by").filter(([at]) => !by.includes(at));
-  const add = (column) => choose({ by: [...by, column] });
+  const add = (column) => column !== null && choose({ by: [...by, column] });
   const remover = (column) => {
     const remove = () => choose({ by: by.filter((other) => other !== column) });
     return button(`Remove the subgroups of ${upload.outline.columns[column].title}`, remove);
