@@ -12,7 +12,6 @@ from medpredict.monitoring import Counts, Series
 # Rows are counted at least this many at a time, so that polling alone shows no patient's bins.
 STEP = 50
 _VALUES_HELD = 1 << 17  # until the counts are read, since many rows at once cost less
-_RARELY = 0.02  # the share of patients in all of an example's bins
 _ROWS_TO_ALERT = 500  # the fewest that the rule in deploy/prometheus/alerts.yml judges
 
 
@@ -24,7 +23,6 @@ class DriftCounter:
         self._bins = [(feature, name) for feature, names, _ in self._histograms for name in names]
         self._rows, self._counts = 0, np.zeros(len(self._bins), np.int64)
         self._held: list[Floats] = []
-        self._examples = list(_distinctive_examples(predictor))
 
     def add(self, X: Floats) -> None:
         self._held.append(X)
@@ -64,11 +62,6 @@ class DriftCounter:
         if sum(map(len, self._held)) < STEP:
             return
         X, self._held = np.concatenate(self._held), []
-        for example in self._examples:
-            X = _without(example, X)
-        if len(X) < STEP:
-            self._held = [X]
-            return
         self._rows += len(X)
         self._counts += self.predictor.profile.count(X)
 
@@ -78,29 +71,6 @@ def is_outdated(series: Series, versions: Container[str]) -> bool:
     if series[0] in ("shadow_rows", "shadow_difference_ppb"):
         return series[2] not in versions or series[3] not in versions
     return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
-
-
-def _distinctive_examples(predictor: Predictor) -> Iterator[Floats]:
-    """The invented patients that a real one would rarely equal. They are not counted."""
-    task, histograms = predictor.task, predictor.profile.histograms
-    for example in predictor.examples.values():
-        row = task.mark_missing(np.array([task.encode(example)], np.float64))[0]
-        share = 1.0
-        for histogram, value in zip(histograms, row[:, None], strict=False):
-            rows_in_bin = histogram.count(value) @ histogram.counts
-            share *= rows_in_bin / histogram.counts.sum()
-        if share < _RARELY:
-            yield row
-
-
-def _without(example: Floats, X: Floats) -> Floats:
-    rows = np.arange(len(X))
-    for column, value in enumerate(example):
-        values = X[rows, column]
-        rows = rows[np.isnan(values) if np.isnan(value) else values == value]
-        if not len(rows):
-            return X
-    return np.delete(X, rows, axis=0)
 
 
 def _named_histograms(predictor: Predictor) -> Iterator[tuple[str, list[str], Histogram]]:

@@ -190,16 +190,12 @@ function comparedValue(value) {
 function oddsRatioRow(features, { feature, value, against, odds_ratio: ratio }) {
   const { title, unit } = features.find(({ name }) => name === feature);
   const compared = [comparedValue(value), " against ", comparedValue(against), ` ${unit ?? ""}`];
-  return [
-    title,
-    compared,
-    unbroken(short(ratio.value)),
-    range(short(ratio.low), short(ratio.high)),
-  ];
+  const interval = el("div", { class: "unit" }, range(short(ratio.low), short(ratio.high)));
+  return [title, compared, [unbroken(short(ratio.value)), interval]];
 }
 
 function oddsRatioDetails({ features, odds_ratios: ratios = [] }) {
-  const headings = ["Measurement", "Compared", "Multiplies the odds by", "Likely range"];
+  const headings = ["Measurement", "Compared", "Multiplies the odds by (likely range)"];
   const rows = ratios.map((ratio) => oddsRatioRow(features, ratio));
   return rows.length > 0 && details("Odds ratios", table(headings, rows));
 }

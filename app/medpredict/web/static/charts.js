@@ -45,8 +45,8 @@ export function bars(rows, format, { top = 0, guide } = {}) {
   const values = rows.map((row) => row.value);
   const scale = { low: Math.min(0, ...values), high: Math.max(top, ...values) };
   const items = rows.map(({ title, detail, value, tone = false }) => {
-    const aside = detail && el("span", { class: "unit" }, ` ${detail}`);
-    const label = el("span", {}, title, aside);
+    const aside = detail && el("span", { class: "unit" }, detail);
+    const label = el("span", {}, title, " ", aside);
     const amount = el("span", { class: "amount" }, format(value));
     return el("li", { class: tone }, label, track(value, scale, guide), amount);
   });

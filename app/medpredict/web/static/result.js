@@ -62,7 +62,7 @@ function outsideRange(form, feature) {
   const range = withUnit(span(low, high), form, feature);
   return (
     `${feature.title} is outside the range in the model’s own patients (${range}, rounded), ` +
-    "so this risk is less sure."
+    "so the model knows little of such values."
   );
 }
 

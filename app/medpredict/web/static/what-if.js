@@ -32,12 +32,10 @@ function levelChart(feature, { values, answer, curves }, top) {
   return bars(rows, percent, { top, guide: answer.threshold });
 }
 
-/** The curve's points in the unit on screen. Its ends are round only in the feature's own unit. */
-function curvePoints(curve, factor) {
-  const points = curve.values.map((value, at) => [value, curve.probability[at]]);
-  if (factor === 1) return points;
-  const inner = points.length > 3 ? points.slice(1, -1) : points;
-  return inner.map(([value, risk]) => [toDigits(value / factor, 4), risk]);
+/** The curve's points, in the unit on screen. */
+function curvePoints({ values, probability }, factor) {
+  const shown = factor === 1 ? values : values.map((value) => toDigits(value / factor, 4));
+  return shown.map((value, at) => [value, probability[at]]);
 }
 
 function numberChart(feature, { form, values, answer, curves }, top) {
@@ -62,7 +60,10 @@ function numberChart(feature, { form, values, answer, curves }, top) {
 
 function figure(feature, outcome, top) {
   const chart = feature.levels.length ? levelChart : numberChart;
-  return el("figure", {}, el("h3", {}, feature.title), chart(feature, outcome, top));
+  const isMissing = outcome.values[feature.name] === null;
+  const aside = isMissing && el("span", { class: "unit" }, " not measured");
+  const heading = el("h3", {}, feature.title, aside);
+  return el("figure", {}, heading, chart(feature, outcome, top));
 }
 
 /** The features that have a curve, from the one that moves the risk most. */
