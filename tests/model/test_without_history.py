@@ -58,7 +58,7 @@ def test_it_is_served(folder, cohort):
             assert server.client.get(path).status_code == 200
         assert run("score", "gout", cohort, "--url", server.url).returncode == 0
     assert (answer["probability"], answer["warnings"]) == (pytest.approx(expit(6.9)), [])
-    assert curves["urate"]["values"][::40] == [1, 20]
+    assert curves["urate"]["values"] == [half / 2 for half in range(2, 41)]
     assert card["model_version"] == answer["model_version"]
     assert card.keys().isdisjoint({"data", "performance", "importances"})
     assert "training_range" not in card["features"][0]
