@@ -91,8 +91,6 @@ def train(
     rows = cohort.data.name or "the training rows"
     importances = dict(zip(task.names, estimator.importances.round(6).tolist(), strict=True))
     history: History = {
-        "purpose": task.purpose
-        or f"Estimates the probability of the label {task.labels[1]}, as used in {rows}.",
         "applies_to": task.applies_to or f"People like those in {rows}, measured in the same way.",
         "data": rows_used,
         "algorithm": {
@@ -161,7 +159,7 @@ def _task_and_data(
 def _notes(
     task: Task, recipe: Recipe, cohort: Cohort, judged: Cohort, performance: Performance
 ) -> Iterator[str]:
-    unused = [name for name, x in zip(task.names, cohort.X.T, strict=True) if np.isnan(x).all()]
+    unused = [f.label for f, x in zip(task.features, cohort.X.T, strict=True) if np.isnan(x).all()]
     if unused:
         yield (
             f"The model does not use {listed(unused)}, which fewer than {FEWEST_PATIENTS} of the "
