@@ -56,7 +56,7 @@ def test_a_paste_ends_the_last_answer_and_a_refused_one_leaves_no_value(page, se
     assert not re.search(r"log.odds|−0\.0\b|min leaf 0", page.inner_text("main"), re.IGNORECASE)
     paste(page, f"842302\tM\t{HIGHER.replace('.', ',')}\t\r\n")
     expect(page.locator("#meaning")).to_contain_text("a reason to look closer, not a diagnosis")
-    expect(page.locator(".verdict .label")).to_contain_text("chance of “malignant”")
+    expect(page.locator(".verdict .purpose")).to_contain_text("mass is malignant")
 
     page.set_viewport_size({"width": 360, "height": 640})
     for text, cause in (
@@ -217,10 +217,10 @@ def test_an_equation_looks_finished_and_each_example_in_the_docs_gives_its_risk(
     with medpredict(model_dir=tmp_path) as server:
         visit(page, server.url, "cvd")
         press(page, "A smoker of 61")
-        headline = "10.5% chance of “Cardiovascular disease within 10 years”"
-        expect(page.locator(".verdict .label")).to_contain_text(headline)
+        headline = re.compile("^10.5% chance.*heart failure within 10 years")
+        expect(page.locator(".verdict")).to_contain_text(headline)
         paste(page, "F\t61\t180\t47\t124\tN\tY\tN")
-        expect(page.locator(".verdict .label")).to_contain_text(headline)
+        expect(page.locator(".verdict")).to_contain_text(headline)
         expect(page.locator("#what-if .bars .guide")).to_have_count(8)
         tracks = page.locator("#what-if .track").all()
         assert len({round(track.bounding_box()["width"]) for track in tracks}) == 1

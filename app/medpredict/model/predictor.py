@@ -55,7 +55,8 @@ class Calibration(NamedTuple):
         distance = contributions.sum(axis=1)
         distance[np.abs(distance) < 1e-9] = 1e-9
         new_base = float(self.apply(logit(np.array(base))))
-        stretch = (self.apply(logit(base + distance)) - new_base) / distance
+        risks = self.apply(logit(base + distance))
+        stretch = (risks - new_base) / distance
         return new_base, contributions * stretch[:, None]
 
 
@@ -145,7 +146,9 @@ class Predictor:
                 )
             return self._answer(X, explain, threshold)
         by_row = groupby(problems, lambda problem: int(problem.loc[0]))
-        errors = {row: " ".join(each.msg for each in found) for row, found in by_row}
+        errors = {}
+        for row, group in by_row:
+            errors[row] = " ".join(each.msg for each in group)
         answers = self._answer(np.delete(X, list(errors), axis=0), explain, threshold)
         return answers.with_errors(dict(sorted(errors.items())))
 

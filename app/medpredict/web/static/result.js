@@ -26,7 +26,7 @@ function meaning(model, answer, isFlagged, threshold) {
   if (isDiagnosis(answer)) {
     return `A measurement meets the diagnostic criterion for ${outcomeOf(model)}.`;
   }
-  const expected = `the model expects ${frequency(answer.probability)} to have this outcome`;
+  const expected = `the model expects ${frequency(answer.probability)} to have ${outcomeOf(model)}`;
   const flag = isFlagged ? FLAGGED : NOT_FLAGGED;
   return [
     `Of 100 people with these measurements, ${expected}. `,
@@ -41,7 +41,7 @@ function verdict(model, answer) {
   const [risk, threshold] = percents(probability, answer.threshold);
   const number = el("strong", { id: "probability" }, risk);
   const parts = [
-    paragraph("label", [number, ` chance of ${outcomeOf(model)}`]),
+    paragraph("label", [number, " chance"]),
     paragraph("purpose", model.card.purpose),
     gauge(probability, answer.threshold, threshold),
     el("p", { id: "meaning" }, meaning(model, answer, isFlagged, threshold)),
