@@ -20,7 +20,9 @@ class DriftCounter:
         self.predictor = predictor
         self._labels = predictor.name, predictor.version
         self._histograms = list(_named_histograms(predictor))
-        self._bins = [(feature, name) for feature, names, _ in self._histograms for name in names]
+        self._bins: list[tuple[str, str]] = []
+        for feature, names, _ in self._histograms:
+            self._bins += [(feature, name) for name in names]
         self._rows, self._counts = 0, np.zeros(len(self._bins), np.int64)
         self._held: list[Floats] = []
 
