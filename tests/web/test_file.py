@@ -69,6 +69,7 @@ def test_the_other_models_file_is_named_and_its_labels_are_asked_about(page, ser
     visit(page, server.url, "diabetes")
     upload(page, bundled_rows("breast-cancer").replace(b"malignant", b"0").replace(b"benign", b"1"))
     press(page, "Score it with Breast cancer")
+    expect(page.locator(".tiles")).to_contain_text("569 scored")
     choose(page, "“0” (212 rows) means", "Had the outcome")
     choose(page, "“1” (357 rows) means", "Did not have it")
     apply(page)

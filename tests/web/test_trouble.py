@@ -83,6 +83,8 @@ def test_a_model_that_is_replaced_while_the_page_is_open(page, model_dir):
         save(new, model_dir / "diabetes.joblib")
         eventually(lambda: new.version in server.client.get("/models").text)
         press(page, "Predict")
+        expect(page.locator("#notice")).to_contain_text("has a new version")
+        press(page, "Predict")
         risk = new.predict(new.card["examples"]["Higher risk"]).probability[0]
         expect(page.locator("#probability")).to_have_text(f"{risk:.1%}")
         expect(page.locator("#card")).to_contain_text(f"version {new.version}")

@@ -100,7 +100,7 @@ function facts(model) {
     ["Model", algorithmFact(card)],
     ["History", historyFact(card)],
     ["Threshold", thresholdFact(card.threshold)],
-    ["Gaps", titled(model, card.missing_values)],
+    ["Missing values", titled(model, card.missing_values)],
     ["Notes", titled(model, notes.join(" "))],
   ];
   const known = all.filter(([, text]) => text);

@@ -82,6 +82,7 @@ function drawResult(result) {
   draw(
     "file-result",
     heading,
+    upload.bytes && el("p", { class: "hint" }, "The panel above shows how it was read."),
     error && trouble(result),
     needsMeanings(result) && note("warn", [NEEDS_MEANINGS]),
     report?.verdict,
