@@ -153,7 +153,7 @@ def test_a_model_remembers_the_horizon_that_it_was_recalibrated_to():
 def test_changed_decisions_add_up():
     result = evaluate(MODEL, followed(), against=MODEL, threshold=0.2, **OPTIONS)
     counts = re.search(
-        r"(\d+) decisions change. Newly flagged: (\d+) .*? and (\d+) .*? other (\d+) left",
+        r"(\d+) decisions change. Flagged only by .*?: (\d+) .*? and (\d+) .*? other (\d+) left",
         report(result),
     )
     assert int(counts[1]) == sum(map(int, counts.groups()[1:]))

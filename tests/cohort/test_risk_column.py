@@ -221,7 +221,7 @@ def test_series_patients_and_prevalence():
         (np.column_stack([1 - RISK, RISK]), "one number for each row"),
         (RISK[1:], "one label for each row"),
         (SEX, "holds no numbers"),
-        (np.where(Y, np.nan, RISK), "both classes"),
+        (np.where(Y, np.nan, RISK), "only one class"),
         ([], "one label for each row"),
     ],
 )

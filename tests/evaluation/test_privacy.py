@@ -90,7 +90,7 @@ def test_a_training_range_ends_at_round_numbers():
     assert frame.marker.min() - 0.5 < low < frame.marker.min()
     assert frame.marker.max() < high < frame.marker.max() + 0.5
     [warning] = model.predict({"marker": 0, "sex": "male", "lactate": 28}).warnings[0]
-    assert "(0.7 to 25)" in warning.message
+    assert "(about 0.7 to 25)" in warning.message
 
 
 def test_the_report_stands_alone():

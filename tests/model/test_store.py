@@ -83,8 +83,13 @@ def test_files_of_format_3_open_whole(name, tmp_path):
         assert rounded_json(records) == rounded_json(then["records"])
 
 
-def rounded_json(content):
-    return json.loads(json.dumps(content, default=vars), parse_float=lambda x: round(float(x), 9))
+def rounded_json(records):
+    """Without the wording of the warnings, which belongs to the release and not to the file."""
+    text = json.dumps(records, default=vars)
+    records = json.loads(text, parse_float=lambda x: round(float(x), 9))
+    for record in records:
+        record["warnings"] = [(each["code"], each["feature"]) for each in record["warnings"]]
+    return records
 
 
 def test_a_file_of_format_1_keeps_the_rules_that_were_in_the_code():

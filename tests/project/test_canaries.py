@@ -120,7 +120,7 @@ def test_no_algorithm_keeps_a_feature_of_a_few_patients(algorithm, options, tmp_
     model = train(task, patients(), skip_bad_rows=True, options=options)
     save(model, tmp_path / "kidney.joblib")
     assert_private(tmp_path / "kidney.joblib")
-    assert "does not use lone and three" in " ".join(model.card["notes"])
+    assert "does not use Lone and Three" in " ".join(model.card["notes"])
     assert {(each["lone"], each["three"]) for each in model.examples.values()} == {(None, None)}
 
 

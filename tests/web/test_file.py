@@ -39,7 +39,7 @@ def test_one_upload_accounts_for_every_row_and_offers_either_download(page, serv
     tiles = ["1 scored", "1 flagged, from 31.8%", "1 with warnings", "1 not scored"]
     expect(page.locator(".tiles li")).to_have_text(tiles)
     expect(page.locator(".tiles")).to_be_in_viewport()
-    failure = f"Row 6 ({MARKUP}), which is 3 in the download: Glucose is not a number"
+    failure = f"Row 6 (id {MARKUP}), which is 3 in the download: Glucose is not a number"
     for words in (failure, "Row 5: It is a comment", "Age is outside the range", "(1 row)"):
         expect(page.locator("#file-result")).to_contain_text(words)
     assert [row["id"] for row in from_csv(download(page, "as CSV")[1].decode())] == ["a", MARKUP]
@@ -216,7 +216,7 @@ def test_one_threshold_gives_the_verdict_the_counts_and_both_downloads(page, ser
     apply(page)
 
     flagged = (load("diabetes").predict(rows.drop(columns="outcome")).probability >= 0.2).sum()
-    expect(page.locator(".tiles")).to_contain_text(f"{flagged} flagged, from 20.0%")
+    expect(page.locator(".tiles")).to_contain_text(f"{flagged} flagged, from 20%")
     sensitivity = evaluate("diabetes", rows, threshold=0.2)["figures"]["sensitivity"]["value"]
     expect(figure(page, "Sensitivity")).to_have_text(f"{sensitivity:.3f}")
     for words, read in (("as CSV", pd.read_csv), ("as a workbook", pd.read_excel)):
@@ -303,6 +303,24 @@ def test_the_panel_shows_the_unit_that_the_service_used(page, server):
     apply(page)
     expect(page.locator(".tiles")).to_contain_text("1 scored")
     expect(shown(page, "Glucose is in")).to_have_text("mmol/L")
+
+
+def test_a_chosen_unit_stays_in_sight_and_is_in_the_report(page, server):
+    validated(page, server, patients(400))
+    choose(page, "Insulin is in", "pmol/L")
+    upload(page, patients(300).to_csv(index=False), "next.csv")
+    expect(page.locator("#report")).to_contain_text("Insulin was read in pmol/L")
+    expect(page.get_by_label("Insulin is in")).to_be_visible()
+
+
+def test_meanings_do_not_carry_over_to_other_codes(page, server):
+    rows = patients(400)
+    visit(page, server.url, "diabetes")
+    upload(page, rows.assign(outcome=rows.outcome + 1).to_csv(index=False))
+    choose(page, "“1”", "Did not have it")
+    upload(page, rows.to_csv(index=False), "next.csv")
+    expect(page.locator("#verdict")).to_be_visible()
+    expect(shown(page, "“1”")).to_have_text("Had the outcome")
 
 
 def test_the_outline_counts_every_row_of_a_file_that_is_sorted_by_outcome(client):

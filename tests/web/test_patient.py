@@ -403,3 +403,11 @@ def test_a_value_is_never_read_in_a_new_versions_unit(page, tmp_path):
         press(page, "Predict")
         expect(page.locator("#probability")).to_have_text("10.0%")
         expect(page.locator("#note-crp")).to_be_hidden()
+
+
+def test_a_unit_that_a_pasted_header_states_is_for_that_patient_only(page, server):
+    visit(page, server.url, "diabetes")
+    paste(page, f"{HEADER.replace('insulin', 'insulin (pmol/L)')}\n{LINE}")
+    expect(page.locator("#unit-insulin")).to_have_value("pmol/L")
+    paste(page, f"{HEADER}\n{LINE}")
+    expect(page.locator("#unit-insulin")).to_have_value("")

@@ -93,6 +93,7 @@ class Cohort:
     stray_labels: int  # rows whose label is filled in, but means neither class
     blank_labels: int
     left_out: list[LeftOut]
+    converted_units: dict[str, str]  # the file's unit, for each feature whose own is another
     follow_up: FollowUp | None = None  # with it, `y` is the outcome by the horizon
 
     def sample(self, risk: Floats, prevalence: float | None, in_points: bool = False) -> Sample:
@@ -138,8 +139,9 @@ class Cohort:
         is_bad = np.isin(np.arange(len(self.y)), list(errors))
         if len(np.unique(self.y[~is_bad])) < 2:
             raise InputError(
-                f"The usable rows do not hold both classes. Row {self.row_numbers[min(errors)]}: "
+                f"Row {self.row_numbers[min(errors)]}: "
                 + errors[min(errors)]
+                + f" Without the {len(errors):,} such rows, only one class or none is left."
             )
         skipped = self.skipped | {int(self.row_numbers[at]): why for at, why in errors.items()}
         by_class = np.bincount(self.y[is_bad], minlength=2) + self.skipped_by_class
@@ -244,6 +246,8 @@ def read_cohort(
     ignored = [address(header, column) for column in layout.other_columns if column not in used]
     skipped = {int(rows.numbers[at]): errors[at] for at in sorted(errors)}
     skipped_by_class = [int((labels_of_bad_rows == label).sum()) for label in (0, 1)]
+    names = task.names if task else ()
+    units = {names[at]: each.unit for at, each in layout.placements.items() if each.unit}
     return Cohort(
         X=X,
         y=y[keep],
@@ -260,6 +264,7 @@ def read_cohort(
         stray_labels=len(unlabelled) - blank_labels,
         blank_labels=blank_labels,
         left_out=table.left_out,
+        converted_units=units,
         follow_up=follow_up and follow_up.where(keep),
     )
 

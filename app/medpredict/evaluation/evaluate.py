@@ -100,6 +100,7 @@ class Evaluation(TypedDict):
     cohort: str | None  # the file's name
     outcome: LabelCoding
     patient_column: str | None
+    converted_units: dict[str, str]  # the file's unit, for each feature whose own is another
     prevalence: float | None  # as it was given
     exclusions: list[Exclusion]
     diagnostic: DiagnosticRows
@@ -191,6 +192,7 @@ def _describe(source: Source) -> dict[str, Any]:
         "cohort": cohort.data.name,
         "outcome": cohort.coding,
         "patient_column": cohort.patient_column,
+        "converted_units": cohort.converted_units,
         "prevalence": source.options["prevalence"],
         "exclusions": exclusions(cohort),
         "diagnostic": {"rows": 0, "positive_rows": 0},

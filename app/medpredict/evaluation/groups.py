@@ -150,7 +150,7 @@ def describe_asked(groups: Sequence[Group], sample: Sample, threshold: float) ->
     return [
         {
             **counts,
-            "share_positive": round(part.at_entry.average(part.risk >= threshold), 4),
+            "share_positive": round(part.at_entry.average(part.risk >= threshold), 6),
             "figures": figures_of([part], threshold),
         }
         for counts, part in _counted(groups, sample)
@@ -175,10 +175,10 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
             "rows": len(part),
             "patients": part.patients,
             "positive_rows": int(part.outcome.sum()),
-            "observed_rate": round(part.average(part.outcome), 4),
+            "observed_rate": round(part.average(part.outcome), 6),
         }
         if not sample.in_points:
-            counts["mean_probability"] = round(part.mean_risk, 4)
+            counts["mean_probability"] = round(part.mean_risk, 6)
         yield counts, part
 
 

@@ -33,7 +33,8 @@ _METHODS = (
     "intervals of observed/expected and of the calibration slope lie from 0.8 to 1.25, "
     "observed/expected is within a factor of 1.1, the AUC is surely at least 0.6, and no check "
     "finds a fault. A fault must be both large and sure, after Bonferroni's correction for the "
-    "number of groups and of stretches of the curve.",
+    "number of groups and of ranges of risk. The test of a group's AUC is one-sided, so it may "
+    "find one below 0.6 whose two-sided interval just reaches 0.6.",
     "Intervals are Wilson's for proportions, DeLong's for the AUC, Wald's for the calibration "
     "intercept and slope, and by the delta method for the rest. With repeat visits or a given "
     "prevalence, they come from each figure's influence values, summed by patient. The intercept "
@@ -175,7 +176,7 @@ def _groups(result: Evaluation, titles: dict[str, str]) -> Iterator[str]:
         "1.25. Among many groups, about one interval in twenty misses 1 by chance."
     )
     forest = _figure(plots.forest_plot(ratios), "Observed/expected", caption)
-    yield f'<div class="forest">{forest}</div>'
+    yield f'<div class="scroll forest" tabindex="0">{forest}</div>'
     if asked:
         yield _table(wording.subgroups_table(asked, titles))
     if checked:
@@ -189,6 +190,8 @@ def _sure_distance(group: CheckedGroup) -> float:
 
 def _participants(result: Evaluation, card: Card | None, titles: dict[str, str]) -> Iterator[str]:
     yield "<h2>The rows</h2>" + _paragraph(wording.outcome_note(result))
+    for name, unit in result["converted_units"].items():
+        yield _paragraph(f"{titles.get(name, name)} was read in {unit}, and converted.")
     flow = wording.flow_table(result)
     yield _table([[_titled(step, titles), rows] for step, rows in flow])
     if result["left_out"]:

@@ -89,7 +89,7 @@ def _from_model(predictor: Predictor, data: Any, options: EvaluateOptions) -> So
         "characteristics": characteristics(predictor, cohort.X, sample),
     }
     threshold = _threshold(options, predictor.threshold)
-    caveat = _caveat(predictor, bool(overlap), cohort.patient_column is not None)
+    caveat = _caveat(predictor, bool(overlap))
     horizon = horizon_of(predictor.history)
     return Source(
         options, cohort, sample, all_rows, task.labels, threshold, caveat, keys, predictor, horizon
@@ -161,11 +161,12 @@ def _diagnostic_rows(sample: Sample) -> DiagnosticRows:
     return {"rows": len(sample), "positive_rows": None if is_private else int(sample.outcome.sum())}
 
 
-def _caveat(predictor: Predictor, has_overlap: bool, has_ids: bool) -> str:
+def _caveat(predictor: Predictor, has_overlap: bool) -> str:
     if has_overlap:
         return "The model has seen some of these rows, so the figures are too good."
     if not any(each.use == "trained" for each in predictor.profile.filters):
         return "This model cannot tell whether it was trained on some of these rows."
-    if has_ids:
-        return "Other visits of the patients that it was trained on would go unnoticed."
-    return ""
+    return (
+        "A patient whom it was trained on would go unnoticed here if any measurement differs or "
+        "is left out, as at another visit."
+    )

@@ -207,7 +207,7 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
         parts = [f"{n:,} labelled {in_words(label)}" for label, n in by_label.items() if n]
         return listed(parts) or "none"
 
-    only_ours, only_theirs = "Newly flagged", "No longer flagged"
+    only_ours, only_theirs = "Flagged only by the risks under test", "Flagged only by the other"
     if "verdict" in comparison:  # Here the other is the newer one.
         only_ours, only_theirs = "Flagged only by the live version", "Flagged only by the shadow"
     changes = (
@@ -232,7 +232,7 @@ def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
     threshold = threshold_text(other["threshold"], other["scale"] == "points")
     note = (
         f"Against the column {quoted(other['column'])} at a threshold of {threshold}"
-        f"{changes} Its AUC is {with_interval(other['auc'], 3)}, and we "
+        f"{changes} That column's AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
     if (other["auc"]["high"] or 1) < 0.5:

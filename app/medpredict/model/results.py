@@ -66,7 +66,8 @@ class Flagger:
 
         self.warnings = []
         for feature, (low, high) in zip(task.features, training_ranges.tolist(), strict=True):
-            seen = "" if feature.levels else f" ({low:g} to {high:g})"
+            span = f"{low:g} to {high:g} {feature.unit or ''}".rstrip()
+            seen = "" if feature.levels else f" (about {span})"
             message = (
                 f"{feature.name} is outside the range of the rows that it was built with{seen}."
                 if task.brings_model

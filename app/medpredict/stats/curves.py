@@ -91,8 +91,8 @@ def risk_bins(sample: Sample, cutoffs: Cutoffs) -> list[RiskBin]:
     band = np.searchsorted(edges, sample.risk, "right")
     return [
         {
-            "predicted": round(sample.at_entry.average(sample.risk, rows), 4),
-            "observed": round(sample.average(sample.outcome, rows), 4),
+            "predicted": round(sample.at_entry.average(sample.risk, rows), 6),
+            "observed": round(sample.average(sample.outcome, rows), 6),
             "rows": int(rows.sum()),
         }
         for rows in (band == each for each in np.unique(band))

@@ -18,6 +18,9 @@ from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from medpredict.task.names import normalise_name
 
+_HEADER_RULE = (
+    "A header must have the form's own name, and its value must be in a unit that the form offers."
+)
 _GROUPED_OR_DECIMAL = re.compile(r"\s*\d{1,3}[.,]\d{3}\s*")
 
 
@@ -57,7 +60,7 @@ def _find_row(task: Task, text: str) -> tuple[list[str], list[str], Placements]:
     except InputError as error:
         if (first := error.problems[0]).type in ("unmatched_columns", "duplicate_feature"):
             cause = first.msg.removesuffix(" Choose one with")
-            raise InputError(f"{cause} Use the form's own names in the header.") from None
+            raise InputError(f"{cause} {_HEADER_RULE}") from None
         layout = None
     if layout and len(layout.first_rows) > 1:
         raise InputError("Paste one patient here. To score several, send them as a file.")

@@ -282,11 +282,12 @@ def _advice(
         shown = sorted(unmatched, key=lambda index: index not in likely)[:_MOST_OPTIONS_SHOWN]
         offered = {index: address(header, c) for index, c in likely.items() if c in free}
         columns = {task.names[index]: offered.get(index, "HEADER") for index in shown}
-        yield _problem("If a column holds the same measurement, say so with", columns=columns)
+        yield _problem("If a column holds the same measurement, name it with", columns=columns)
     absent = [task.names[index] for index in unmatched if index not in likely]
     if absent and not required:
         yield _problem(
-            "If it was not measured at all, say so with", columns=dict.fromkeys(absent, "")
+            "If it was not measured at all, give it no column with",
+            columns=dict.fromkeys(absent, ""),
         )
 
 

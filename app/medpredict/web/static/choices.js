@@ -110,8 +110,8 @@ function typedNumber(upload, name) {
 function problemOfNumber(upload, name) {
   const number = typedNumber(upload, name);
   const isNeeded = name === "horizon" && isOffered(upload, name);
-  if (number === null) return isNeeded ? "Give the time within which the risk is." : null;
-  if (Number.isNaN(number)) return "Give a number, such as 1825 or 7.5.";
+  if (number === null) return isNeeded ? "Give the time span of the risk." : null;
+  if (Number.isNaN(number)) return "Give a number, such as 7.5, with no thousands separator.";
   return problemOfRange(upload, name, number);
 }
 

@@ -127,13 +127,15 @@ function otherModel({ name, title }, file) {
   ];
 }
 
+const thresholdText = (share) => `${Number((100 * share).toPrecision(6))}%`; // as in the report
+
 function tiles({ scored, positive, warned, failed, threshold }) {
   const tile = (number, what) => el("li", {}, el("strong", {}, count(number)), ` ${what}`);
   return el(
     "ul",
     { class: "tiles" },
     tile(scored, "scored"),
-    tile(positive, `flagged, from ${percent(threshold)}`),
+    tile(positive, `flagged, from ${thresholdText(threshold)}`),
     tile(warned, "with warnings"),
     tile(failed, "not scored"),
   );
@@ -194,7 +196,7 @@ function describeLeftOut({ sheet, row, reason }) {
 }
 
 function describeFailure({ id, row, output_row, error }, model) {
-  const patient = id ? ` (${id})` : "";
+  const patient = id ? ` (id ${id})` : "";
   const moved = row === output_row ? "" : `, which is ${output_row} in the download`;
   return `Row ${row}${patient}${moved}: ${titled(model, error)}`;
 }

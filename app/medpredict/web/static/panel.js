@@ -30,7 +30,8 @@ const HINTS = {
   threshold: "Patients are flagged from this value on.",
   group_column: "So that a patient with several rows counts once.",
   time_column: "If some patients were not followed for the whole time.",
-  horizon: "The time within which the risk is, in the unit of the follow-up.",
+  horizon:
+    "The time span of the risk, in the unit of that column: 10 for ten years, or 3652 in days.",
   prevalence: "Only for a case-control study: the share of the population with the outcome.",
 };
 
@@ -155,13 +156,17 @@ function measurements(upload) {
   const { features } = upload.model;
   const columns = features.map((feature) => choice.placement(upload, feature).column);
   const placed = columns.filter(Number.isInteger).length;
-  const open = Boolean($("columns")?.open || placed < features.length);
+  const isPlain = placed === features.length && !upload.choices.features.size;
+  const open = Boolean($("columns")?.open || !isPlain || features.some(hasOtherUnits));
   const title = labelOf(upload, "columns");
   const summary = el("summary", {}, `${title}: ${placed} of ${features.length} have a column`);
   const free = freeColumns(upload, "columns");
   const fields = features.map((feature) => featureFields(upload, feature, free));
   return el("details", { id: "columns", open }, summary, list(fields));
 }
+
+/** Only the user knows a column's unit, so that choice is never folded away. */
+const hasOtherUnits = ({ otherUnits }) => Object.keys(otherUnits).length > 0;
 
 function featureFields(upload, feature, free) {
   const { name, title, optional, otherUnits } = feature;

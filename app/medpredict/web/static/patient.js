@@ -1,7 +1,8 @@
 // One patient's form, and the answer for it. The service reads all text, whether typed or pasted.
 //
 // A form belongs to one version of a model. Its `cells`, `units` and `notes` are Maps, by the
-// feature's name. An outcome is shown only while the form that it answers is the current one.
+// feature's name. `chosenUnits` leaves out the units that only a pasted header has stated.
+// An outcome is shown only while the form that it answers is the current one.
 import { pinned, requestJson } from "./api.js";
 import { refresh } from "./models.js";
 import { state, update, watch } from "./state.js";
@@ -22,7 +23,13 @@ export function factorIn(form, feature) {
 }
 
 const mapOf = (object) => new Map(Object.entries(object));
-const emptyForm = (model) => ({ model, cells: new Map(), units: new Map(), notes: new Map() });
+const emptyForm = (model) => ({
+  model,
+  cells: new Map(),
+  units: new Map(),
+  chosenUnits: new Map(),
+  notes: new Map(),
+});
 const withForm = (form) => ({ forms: { ...state.forms, [form.model.name]: form } });
 
 /** Change one field's text or unit. `part` is "cells" or "units". */
@@ -31,7 +38,9 @@ export function edit(part, name, value) {
   const changed = new Map(form[part]).set(name, value);
   const notes = new Map(form.notes);
   notes.delete(name);
-  update(withForm({ ...form, [part]: changed, notes }));
+  const chosenUnits = new Map(form.chosenUnits);
+  if (part === "units") chosenUnits.set(name, value);
+  update(withForm({ ...form, [part]: changed, chosenUnits, notes }));
 }
 
 export function clear() {
@@ -48,8 +57,8 @@ export const predict = () => ask(currentForm());
 
 /** The last patient's values go at once, whatever becomes of the text. The chosen units stay. */
 export function paste(text) {
-  const { model, units } = currentForm();
-  ask({ ...emptyForm(model), units }, text);
+  const { model, chosenUnits } = currentForm();
+  ask({ ...emptyForm(model), units: chosenUnits, chosenUnits }, text);
 }
 
 async function ask(form, text = "") {
@@ -111,6 +120,8 @@ function carriedOver(form, model) {
     const wasFilled = Boolean(form.cells.get(name));
     carried.cells.set(name, cell ?? "");
     carried.units.set(name, unit ?? "");
+    const isPasted = (form.units.get(name) ?? "") !== (form.chosenUnits.get(name) ?? "");
+    if (!isPasted) carried.chosenUnits.set(name, unit ?? "");
     carried.notes.set(name, (wasFilled && note) || form.notes.get(name));
   }
   return carried;

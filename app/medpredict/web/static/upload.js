@@ -152,6 +152,9 @@ const isSameCohort = (a, b) => a.file === b.file && a.outline.sheet === b.outlin
 function withChoicesOf(earlier, upload) {
   const { sheet, encoding } = upload.choices;
   const choices = { ...earlier.choices, sheet, encoding };
+  const valuesIn = (each) => choice.valuesOfOutcome({ ...each, choices }).map(([value]) => value);
+  // Beside other codes, the same code may mean the other class.
+  if (String(valuesIn(earlier)) !== String(valuesIn(upload))) choices.meanings = new Map();
   if (isSameCohort(earlier, upload)) return { ...upload, choices, typed: earlier.typed };
 
   const typed = { ...earlier.typed, [choice.typedKey(upload, "prevalence")]: "" };
