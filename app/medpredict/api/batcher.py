@@ -31,16 +31,26 @@ class MicroBatcher:
         self._waiting: dict[_BatchKey, dict[_Answer, FeatureValues]] = {}
 
     def predict(
-        self, predictor: Predictor, row: FeatureValues, explain: bool, threshold: float | None
+        self,
+        predictor: Predictor,
+        row: FeatureValues,
+        explain: bool,
+        threshold: float | None,
+        is_alone: bool = False,
     ) -> _Answer:
-        """The predictions of the batch that this row joins, and the row's index in them."""
+        """The predictions of the batch that this row joins, and the row's index in them.
+
+        A request that is alone in the worker does not wait for the end of the turn.
+        """
         loop = asyncio.get_running_loop()
-        key = predictor, explain, threshold
-        if key not in self._waiting:
-            self._waiting[key] = {}
+        key, future = (predictor, explain, threshold), loop.create_future()
+        if is_alone:
+            self._score(key, [future], stack_rows(predictor.task, [row]))
+        elif batch := self._waiting.get(key):
+            batch[future] = row
+        else:
+            self._waiting[key] = {future: row}
             loop.call_soon(self._flush, key)
-        future = loop.create_future()
-        self._waiting[key][future] = row
         return future
 
     def _flush(self, key: _BatchKey) -> None:

@@ -19,7 +19,6 @@ from medpredict.task.definition import Task
 
 T = TypeVar("T")
 
-HAS_ARRIVED = "medpredict.body_has_arrived"  # our server sets this key once it has the whole body
 
 _SMALL_BYTES = 16 << 10
 _MOST_BYTES_TIMES_FEATURES = 1 << 19
@@ -45,26 +44,27 @@ async def run_for(
         watcher.cancel()
 
 
+def _is_compressed(header: bytes) -> bool:
+    coding = header.strip().lower()
+    if coding not in (b"", b"identity", *_CODINGS):
+        message = "The Content-Encoding must be gzip or deflate, or be left out."
+        raise HttpError(415, "encoding", message, {"Accept-Encoding": "gzip, deflate"})
+    return coding in _CODINGS
+
+
 class Body:
     """A request's body, which has not been read yet."""
 
     def __init__(self, request: Request, limit: int, traffic: TrafficLimiter) -> None:
         self._request, self._limit, self._traffic = request, limit, traffic
-        headers = context_of(request.scope).headers
-        declared = headers.get(b"content-length")
-        self._length = None if declared is None else int(declared)
-        if self._length and self._length > limit:
+        self._context = context = context_of(request.scope)
+        self._length = length = context.length
+        if length and length > limit:
             raise self._too_long()
-        coding = headers.get(b"content-encoding", b"").strip().lower()
-        self._is_compressed = coding not in (b"", b"identity")
-        if self._is_compressed and coding not in _CODINGS:
-            message = "The Content-Encoding must be gzip or deflate, or be left out."
-            raise HttpError(415, "encoding", message, {"Accept-Encoding": "gzip, deflate"})
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the work on it would cost less than handing it to a thread."""
-        return self._length is not None and self._length <= _SMALL_BYTES and not self._is_compressed
+        coding = context.headers.get(b"content-encoding")
+        self._is_compressed = coding is not None and _is_compressed(coding)
+        # The work on a small body costs less than handing it to a thread.
+        self._is_small = length is not None and length <= _SMALL_BYTES and not self._is_compressed
 
     def is_light(self, task: Task) -> bool:
         """Whether its rows can be answered on the event loop.
@@ -72,14 +72,15 @@ class Body:
         A row of a few bytes becomes a value for every feature, so a small body can be heavy.
         """
         length = self._length or 0
-        return self.is_small and length * len(task.names) <= _MOST_BYTES_TIMES_FEATURES
+        return self._is_small and length * len(task.names) <= _MOST_BYTES_TIMES_FEATURES
 
     async def read(self) -> bytes:
-        if HAS_ARRIVED in self._request.scope and self.is_small:  # It needs no timeout or limit.
+        if self._context.has_arrived and self._is_small:  # It needs no timeout or limit.
             message = await self._request.receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
-            return bytes(message["body"])
+            content: bytes = message["body"]
+            return content
         return self._inflate(await self._receive())
 
     async def process(self, queue: WorkQueue, work: Callable[[bytes, Checkpoint], T]) -> T:

@@ -28,7 +28,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
-from medpredict.api.parsing import parse_json, parse_records
+from medpredict.api.parsing import parse_json
 from medpredict.errors import MAX_PROBLEMS, InputError, LimitError, Problem
 from medpredict.ml.arrays import Floats
 from medpredict.task.definition import Task
@@ -64,10 +64,8 @@ class InstanceReader:
         self._match_keys = lru_cache(maxsize=64)(task.name_table.match_keys)
 
     @cached_property
-    def _validate_patient(self) -> Callable[[Any], dict[str, Any]]:
-        """`_read` has checked the keys by then, and pydantic's check of them is slow."""
-        validate = TypeAdapter(self.types.patient).validator.validate_python
-        return lambda patient: validate(patient, extra="ignore")
+    def _validate_patient(self) -> Callable[..., dict[str, Any]]:
+        return TypeAdapter(self.types.patient).validator.validate_python
 
     @cached_property
     def _validate_rows_and_ids(self) -> Callable[[Any], tuple[list[FeatureValues], list[Id]]]:
@@ -88,7 +86,8 @@ class InstanceReader:
 
     def batch(self, body: bytes, max_rows: int, partial: bool) -> ParsedBatch:
         """Unless `partial`, it stops reading when it has as many problems as a reply can hold."""
-        content = parse_records(body, max_rows * (len(self._task.names) + 2))
+        most_values = max_rows * (len(self._task.names) + 2)
+        content = parse_json(body, most_values, _count_batch_keys)
         instances = self._instances(content, max_rows)
         most_failures = max_rows if partial else MAX_PROBLEMS
         failures: dict[int, list[Problem]] = {}
@@ -159,8 +158,9 @@ class InstanceReader:
         elif not self._own_keys.issuperset(instance):
             instance, units, problems = self._rename_keys(instance)
         try:
-            # pydantic keeps the type's order of keys: the features, then the id.
-            *row, id = self._validate_patient(instance).values()
+            # The keys are known by now, and pydantic's check of them is slow. It keeps the type's
+            # order of keys: the features, then the id.
+            *row, id = self._validate_patient(instance, extra="ignore").values()
         except ValidationError as error:
             mistyped = {detail["loc"][0] for detail in error.errors(include_url=False)}
             problems = [*problems, *self._value_problems(instance, units, mistyped)]
@@ -211,6 +211,13 @@ class InstanceReader:
                 yield _range_problem(feature, number, units.get(feature.name))
         if "id" in mistyped:
             yield Problem(("id",), "id must be a string or an integer.", "id_type")
+
+
+def _count_batch_keys(content: Any) -> int:
+    """Those of a list of flat objects, bare or under `instances`."""
+    wrapper = content if type(content) is dict else {}
+    instances = wrapper.get("instances", content)
+    return len(wrapper) + sum(len(each) for each in instances if type(each) is dict)
 
 
 def _id_of(instance: Any) -> Id:

@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 CLIENT_GONE = 499  # nginx's status for a caller that left; it appears only in metrics and logs
 
 _WELL_FORMED_ID = re.compile(rb"[\w.:=+/@-]{1,128}")
-_ID_PREFIX = os.urandom(8).hex()
+_ID_FORMAT = os.urandom(8).hex().encode() + b"-%x"
 _ID_NUMBERS = itertools.count()
 
 
@@ -31,13 +31,23 @@ class RequestContext:
     reasons: Sequence[str] = ()  # the codes of the problems, if it was refused
     patients: Iterable[Mapping[str, object]] = ()  # the ids that were read, for a refusal's lines
 
+    # Only our own server knows these two.
+    has_arrived = False  # whether the whole body has been received
+    requests: Sized = ()  # all those that the worker is answering
+
     def __init__(self, scope: Scope) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        declared = self.headers.get(b"content-length")
+        self.length = None if declared is None else int(declared)  # of the body
         given = self.headers.get(b"x-request-id")
         if given and _WELL_FORMED_ID.fullmatch(given):
-            self.id = given.decode()
+            self.raw_id = given
         else:
-            self.id = f"{_ID_PREFIX}-{next(_ID_NUMBERS):x}"
+            self.raw_id = _ID_FORMAT % next(_ID_NUMBERS)
+
+    @property
+    def id(self) -> str:
+        return self.raw_id.decode()
 
 
 def context_of(scope: Scope) -> RequestContext:
@@ -76,7 +86,7 @@ class RequestMiddleware:
                 status = message["status"]
                 if status >= 400:
                     await self.audit_refusal(scope, _route_of(scope), status)
-                request_id = b"x-request-id", context.id.encode()
+                request_id = b"x-request-id", context.raw_id
                 message["headers"] = [*message.get("headers", ()), request_id]
             await send(message)
 
@@ -86,13 +96,22 @@ class RequestMiddleware:
             status = CLIENT_GONE
             await self.audit_refusal(scope, _route_of(scope), status)
         finally:
-            self._record(scope, context, status, perf_counter() - started)
+            seconds = perf_counter() - started
+            self.metrics.count_request(_route_of(scope), status, seconds)
+            if self.access_log:
+                _log_access(scope, status, seconds)
 
-    def _record(self, scope: Scope, context: RequestContext, status: int, seconds: float) -> None:
-        route = _route_of(scope)
-        self.metrics.count_request(route, status, seconds)
-        if self.access_log:
-            fields = {"method": scope["method"], "route": route, "status": status}
-            fields |= {"ms": round(seconds * 1000, 2), "request_id": context.id}
-            fields |= {"caller": context.caller, "version": context.model_version}
-            log.info("request", extra=fields | {"rows": context.rows_answered})
+
+def _log_access(scope: Scope, status: int, seconds: float) -> None:
+    context = context_of(scope)
+    fields = {
+        "method": scope["method"],
+        "route": _route_of(scope),
+        "status": status,
+        "ms": round(seconds * 1000, 2),
+        "request_id": context.id,
+        "caller": context.caller,
+        "version": context.model_version,
+        "rows": context.rows_answered,
+    }
+    log.info("request", extra=fields)

@@ -7,8 +7,7 @@ could not list the problems of both. When a body is not JSON, the refusal names 
 
 import codecs
 import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar, get_origin
 from urllib.parse import parse_qsl
@@ -33,7 +32,8 @@ _SCHEMA_KEYWORDS = {
     "gt": "exclusiveMinimum",
     "lt": "exclusiveMaximum",
 }
-_FEW_BYTES = 2000
+_SHORT_BODY = 8000
+_LONG_BODY = 800_000
 _SPARE_VALUES = 200_000  # this many values take little memory, whatever the limit on rows is
 
 # Common mistakes: a pattern for the start of the body, and the cause to report.
@@ -108,10 +108,13 @@ def options_in(query: Query, declaration: type) -> dict[str, Any]:
     try:
         check_options(declaration, options)
     except InputError as error:
-        raise InputError(
-            each._replace(loc=("query", outer_name(str(each.loc[0])))) for each in error.problems
-        ) from None
+        raise InputError(map(_in_query, error.problems)) from None
     return options
+
+
+def _in_query(problem: Problem) -> Problem:
+    parameter = outer_name(str(problem.loc[0]))
+    return problem._replace(loc=("query", parameter))
 
 
 @lru_cache(maxsize=64)  # callers send the same few query strings again and again
@@ -142,7 +145,7 @@ def problems_of(
 ) -> Iterator[Problem]:
     """pydantic's errors as problems, without the input values that it would quote."""
     for detail in error.errors(include_url=False, include_context=False, include_input=False):
-        loc = tuple(part[:40] if isinstance(part, str) else part for part in detail["loc"])
+        loc = tuple(map(_cut_short, detail["loc"]))
         name = ".".join(map(str, loc)) or "The body"
         message = f"{name}: {detail['msg'].removeprefix('Value error, ').rstrip('.')}."
         if detail["type"] == "extra_forbidden":
@@ -150,14 +153,41 @@ def problems_of(
         yield Problem(within + loc, message, detail["type"])
 
 
-def parse_json(body: bytes, most_values: int = 0, *, check_keys: bool = True) -> Any:
-    """Refuse a body with many more than `most_values` values, since each takes about 70 bytes."""
-    may_have_more = most_values and len(body) > max(_SPARE_VALUES, 4 * most_values)
-    if may_have_more and _count(body, b",[{") > 2 * most_values + _SPARE_VALUES:
-        raise LimitError("The body holds more values than the limit on rows allows. Split it.")
-    body = body.removeprefix(codecs.BOM_UTF8)
+def _cut_short(key: str | int) -> str | int:
+    return key[:40] if isinstance(key, str) else key
+
+
+def parse_json(
+    body: bytes,
+    most_values: int = 0,
+    count_keys: Callable[[Any], int] = dict.__len__,
+    has_long_arrays: bool = False,
+) -> Any:
+    """Refuse a repeated key, and a body with many more than `most_values` values.
+
+    Checking each key doubles the time of parsing, so a body is first parsed without that check.
+    Every key is followed by a colon. If `count_keys` finds as many keys as the body has colons,
+    none was repeated. Any other body is parsed again, with the check.
+    """
+    if most_values and len(body) > max(_SPARE_VALUES, 4 * most_values):
+        values = _count(body, b",") + _count(body, b"[") + _count(body, b"{")
+        if values > 2 * most_values + _SPARE_VALUES:  # Each would take about 70 bytes.
+            raise LimitError("The body holds more values than the limit on rows allows. Split it.")
     try:
-        content = jiter.from_json(body, catch_duplicate_keys=check_keys, cache_mode="keys")
+        # orjson is three times as quick on numbers, but takes more memory and rounds long integers.
+        uses_orjson = has_long_arrays and len(body) < _LONG_BODY
+        content = orjson.loads(body) if uses_orjson else jiter.from_json(body, cache_mode="keys")
+        if count_keys(content) == _count(body, b":"):
+            return content
+    except (ValueError, TypeError, RecursionError):
+        pass
+    content = None  # so that memory never holds two copies
+    return _parse_strictly(body.removeprefix(codecs.BOM_UTF8))
+
+
+def _parse_strictly(body: bytes) -> Any:
+    try:
+        content = jiter.from_json(body, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError as error:
         causes = (cause for start, cause in _MISTAKES.items() if re.match(start, body[:4096]))
         message = f"The body is not valid JSON in UTF-8: {next(causes, str(error)[:100])}."
@@ -168,44 +198,7 @@ def parse_json(body: bytes, most_values: int = 0, *, check_keys: bool = True) ->
     return content
 
 
-def parse_records(body: bytes, most_values: int) -> Any:
-    """Like `parse_json`, but quicker for a list of flat objects, bare or under `instances`.
-
-    The parser's check for repeated keys adds a quarter to the cost of a batch of 30 features, so
-    this parses without it. Every key is followed by a colon. If the result has as many keys as the
-    body has colons, no key was repeated. Otherwise the body is parsed again, with the check.
-    """
-    content = parse_json(body, most_values, check_keys=False)
-    wrapper = content if type(content) is dict else {}
-    records = wrapper.get("instances", content)
-    if type(records) is list:
-        keys = len(wrapper) + sum(len(record) for record in records if type(record) is dict)
-        if keys == _count(body, b":"):
-            return content
-    del content, wrapper, records  # so that memory never holds two copies
-    return parse_json(body)
-
-
-def parse_tensors(body: bytes, most_values: int) -> Any:
-    """Like `parse_json`, but three times as quick for long arrays of numbers.
-
-    orjson cannot notice a repeated key, so the keys are counted, as in `parse_records`.
-    """
-    if _FEW_BYTES < len(body) <= 4 * _SPARE_VALUES:
-        with suppress(ValueError, RecursionError):
-            content = orjson.loads(body)
-            if type(content) is dict and _count_keys(content) == _count(body, b":"):
-                return content
-    return parse_json(body, most_values)
-
-
-def _count_keys(value: Any) -> int:
-    """Those outside any tensor's data."""
-    if type(value) is dict:
-        return len(value) + sum(_count_keys(part) for key, part in value.items() if key != "data")
-    return sum(map(_count_keys, value)) if type(value) is list else 0
-
-
-def _count(body: bytes, marks: bytes) -> int:
-    text = np.frombuffer(body, np.uint8)
-    return sum(int(np.count_nonzero(text == mark)) for mark in marks)
+def _count(body: bytes, mark: bytes) -> int:
+    if len(body) < _SHORT_BODY:
+        return body.count(mark)
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(mark)))

@@ -19,6 +19,7 @@ from typing_extensions import TypedDict
 from medpredict.api.batcher import FeatureValues, refused_rows, stack_rows
 from medpredict.api.body import Body, run_for
 from medpredict.api.instances import Id, InstanceReader, ParsedBatch, in_body, type_prefix
+from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, describe_post, json_content
 from medpredict.api.parsing import BatchQuery, PredictQuery, Q, VersionQuery, parse_query
 from medpredict.api.recording import AddAnswers
@@ -96,8 +97,9 @@ class _JsonEndpoints:
             predictions, index = await run_for(request, state.batch_queue, job), 0
         else:
             try:
+                is_alone = len(context_of(request.scope).requests) == 1
                 predictions, index = await state.batcher.predict(
-                    predictor, row, query.explain, query.threshold
+                    predictor, row, query.explain, query.threshold, is_alone
                 )
             except InputError as error:
                 raise self._refusal(in_body(error.problems)) from None

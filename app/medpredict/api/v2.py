@@ -34,7 +34,7 @@ from medpredict import __version__
 from medpredict.api.body import Body
 from medpredict.api.middleware import context_of
 from medpredict.api.openapi import Json, describe_post, json_content, shared_content
-from medpredict.api.parsing import Probability, parse_tensors, problems_of
+from medpredict.api.parsing import Probability, parse_json, problems_of
 from medpredict.api.recording import AddAnswers
 from medpredict.api.responses import BigResponse, json_reply
 from medpredict.api.routing import RouterBuilder
@@ -321,7 +321,8 @@ def _decode_request(
         if not (json_length.isdigit() and len(json_length) < 20 and int(json_length) <= len(body)):
             raise InputError("Inference-Header-Content-Length must be a length within the body.")
         split = int(json_length)
-    content = parse_tensors(body[:split], max_rows * (len(task.names) + 1))
+    most_values = max_rows * (len(task.names) + 1)
+    content = parse_json(body[:split], most_values, _count_keys, has_long_arrays=True)
     try:
         request = InferenceRequest.model_validate(content)
     except ValidationError as error:
@@ -332,6 +333,13 @@ def _decode_request(
     if binary.read(1):
         raise InputError("The body has more binary bytes than its inputs declare.")
     return request, _as_rows(task, request.inputs, tensors)
+
+
+def _count_keys(value: Any) -> int:
+    """Those outside any tensor's data."""
+    if type(value) is dict:
+        return len(value) + sum(_count_keys(part) for key, part in value.items() if key != "data")
+    return sum(map(_count_keys, value)) if type(value) is list else 0
 
 
 def _read_tensor(tensor: InferenceInput, binary: io.BytesIO, max_rows: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from medpredict.api.body import HAS_ARRIVED
+from medpredict.api.middleware import context_of
 from medpredict.settings import Settings
 
 _MAX_HEAD_BYTES = 64 << 10
@@ -95,28 +95,26 @@ class LimitedProtocol(HttpToolsProtocol):
             self._start_asgi_task(*self.pipeline.pop())
         else:
             self._become_idle()
-        self._parse()
+        if self._unparsed:
+            self._parse()
 
     def resume_writing(self) -> None:
         self._write_deadline = math.inf
         super().resume_writing()
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if len(self.headers) == _MAX_HEADERS or len(name) + len(value) > _MAX_LINE_BYTES:
-            raise HttpParserError("too many headers, or too long a line")
-        super().on_header(name, value)
-
     def on_headers_complete(self) -> None:
-        self._head_bytes = 0
         self._check_head()
+        self._head_bytes = 0
         if not self.url.startswith(b"/"):
             self.url = _EMPTY_PATH.sub(rb"\g<0>/", self.url)  # uvicorn needs a path
         if not self.parser.should_upgrade():
             self._is_idle = False
             self._read_deadline = math.inf
-            self._body_bytes_left = int(dict(self.headers).get(b"content-length", 0))
             super().on_headers_complete()
             self.headers = []  # so that trailers are not added to the request's headers
+            self._context = context_of(self.scope)  # type: ignore[arg-type]
+            self._context.requests = self.tasks
+            self._body_bytes_left = self._context.length or 0
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -128,7 +126,7 @@ class LimitedProtocol(HttpToolsProtocol):
         if self.parser.should_upgrade():
             return
         super().on_message_complete()
-        self.cycle.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
+        self._context.has_arrived = True
         if self.cycle.response_complete:  # it was refused before its body ended
             self._become_idle()
         elif self.scope["method"] == "POST" and not self.cycle.response_started:
@@ -174,12 +172,19 @@ class LimitedProtocol(HttpToolsProtocol):
             raise HttpParserError("head too long")
 
     def _check_head(self) -> None:
-        if len(self.url) > _MAX_LINE_BYTES:
-            raise HttpParserError("too long a URL")
+        headers = self.headers
+        if len(headers) > _MAX_HEADERS:
+            raise HttpParserError("too many headers")
+        if self._head_bytes + _PIECE_BYTES > _MAX_LINE_BYTES:  # A shorter head has no long line.
+            lengths = [len(self.url), *(len(name) + len(value) for name, value in headers)]
+            if max(lengths) > _MAX_LINE_BYTES:
+                raise HttpParserError("too long a line")
         if self.parser.get_method() == b"CONNECT":  # httptools always takes it for an upgrade
             raise HttpParserError("not a proxy")
-        names = [name for name, _ in self.headers]
-        if names.count(b"host") != 1 and self.parser.get_http_version() == "1.1":
+        hosts = 0
+        for name, _ in headers:
+            hosts += name == b"host"
+        if hosts != 1 and self.parser.get_http_version() == "1.1":
             raise HttpParserError("HTTP/1.1 requires one Host header")
 
     def _head_without_upgrade(self) -> bytes:
