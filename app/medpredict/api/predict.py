@@ -45,7 +45,8 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
     task, endpoints = predictor.task, _JsonEndpoints(state, predictor)
     types, path = endpoints.reader.types, f"/predict/{task.name}"
     patients = predictor.examples
-    as_array = {"features": [next(iter(patients.values()))[name] for name in task.names]}
+    first, *_ = patients.values()
+    as_array = {"features": list(first.values())}
     instances = [{"id": f"00{at}", **patient} for at, patient in enumerate(patients.values(), 1)]
     about = "\n".join(map(_describe_feature, task.features))
 
@@ -114,9 +115,8 @@ class _JsonEndpoints:
         def answer(content: bytes) -> tuple[Predictions, ParsedBatch]:
             max_rows = state.settings.batch_rows_for(len(predictor.task.names))
             batch = self.reader.batch(content, max_rows, query.partial)
-            state.recorder.concerns(
-                request, predictor, (who for _, who in _audited_patients(batch))
-            )
+            identities = (identity for _, identity in _audited_patients(batch))
+            state.recorder.concerns(request, predictor, identities)
             self._count_refused(batch.problems)
             if query_problems or (batch.failures and not query.partial):
                 raise InputError([*query_problems, *batch.problems])
@@ -215,9 +215,10 @@ def _read_query(request: Request, model: type[Q]) -> tuple[Q, list[Problem]]:
 
 
 def _audited_patients(batch: ParsedBatch) -> Iterator[Patient]:
-    indexes = count()
+    answers = count()
     for row, id in enumerate(batch.ids):
-        yield None if row in batch.failures else next(indexes), {"id": _id_as_sent(id), "row": row}
+        answer = None if row in batch.failures else next(answers)
+        yield answer, {"id": _id_as_sent(id), "row": row}
 
 
 # The replies.
@@ -276,6 +277,12 @@ _HEADING_TYPES: dict[str, Any] = {
 }
 
 
+_Reference = Annotated[
+    dict[str, float | str | None],
+    Field(description="For an imported model: the patient whose output is `base`"),
+]
+
+
 @with_config(title="Explanation")
 class ExplanationJson(TypedDict):
     """`base` plus the contributions equals the output, in `unit`."""
@@ -283,12 +290,7 @@ class ExplanationJson(TypedDict):
     unit: Literal["log_odds", "probability"]
     base: float
     contributions: dict[str, float]
-    reference: NotRequired[
-        Annotated[
-            dict[str, float | str | None],
-            Field(description="For an imported model: the patient whose output is `base`"),
-        ]
-    ]
+    reference: NotRequired[_Reference]
     note: NotRequired[str]
 
 

@@ -152,8 +152,9 @@ def negotiate(request: Request, *offered: str) -> str:
 
     With no preference, or no mention of anything that is offered, it is the first one offered.
     """
-    ranges = ",".join(request.headers.getlist("accept")).lower()[:500].split(",")
-    accept = ",".join(each for each in ranges if "/" in each or "*" in each) or "*/*"
+    header = ",".join(request.headers.getlist("accept"))[:500].lower()
+    ranges = [each for each in header.split(",") if "/" in each or "*" in each]
+    accept = ",".join(ranges) or "*/*"
     try:
         quality = {kind: mimeparse.quality(kind, accept) for kind in offered}
     except ValueError:

@@ -103,7 +103,8 @@ class AppState:
         live = self.predictors.get(shadow.name)
         if live and live.version == shadow.version:  # as just after its promotion
             return False
-        if reason := promotion.difference(shadow, live) if live else "no_live_model":
+        reason = promotion.difference(shadow, live) if live else "no_live_model"
+        if reason:
             log.error("shadow not loaded", extra={"model": shadow.name, "reason": reason})
             self.metrics.count_failed_shadow(shadow.name, reason)
         return not reason
@@ -140,7 +141,7 @@ class Registry:
     def __init__(self, folder: Path | None, is_optional: bool = False) -> None:
         """An optional folder may be empty or absent, and is first read by `refresh`."""
         self.folder, self._is_optional = folder or store.BUNDLED_MODELS, is_optional
-        self._prefix = "shadow " * is_optional  # of its events in the log
+        self._prefix = "shadow " if is_optional else ""  # of its events in the log
         self.predictors: dict[str, Predictor] = {}
         self._signatures: dict[str, tuple[int, ...]] = {}
         self._retry_at: dict[str, float] = {}
@@ -177,17 +178,12 @@ class Registry:
         except ModelFileError as error:
             if error.__cause__:  # an operating system error, which may pass
                 self._retry_at[name] = monotonic() + _SECONDS_TO_RETRY
-            kept = self.versions.get(name)
-            log.error(
-                self._prefix + "reload failed",
-                extra={"model": name, "error": str(error), "kept": kept},
-            )
+            facts = {"model": name, "error": str(error), "kept": self.versions.get(name)}
+            log.error(self._prefix + "reload failed", extra=facts)
             return False
         if name in self.predictors:
-            log.info(
-                self._prefix + "reloaded",
-                extra={"model": name, "version": self.predictors[name].version},
-            )
+            facts = {"model": name, "version": self.versions[name]}
+            log.info(self._prefix + "reloaded", extra=facts)
         return True
 
     def _load(self, path: Path) -> None:
@@ -201,13 +197,14 @@ class Registry:
         self.predictors = dict(sorted({**self.predictors, predictor.name: predictor}.items()))
 
     def _retire_all_but(self, present: set[str]) -> None:
+        """A shadow goes at once, since no caller depends on it."""
         now = monotonic()
         absent = self.predictors.keys() - present
         if absent == self.predictors.keys() and not self._is_optional:
             absent = set()  # If every file is gone, the volume was probably lost.
         self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
         for name, since in self._absent_since.items():
-            if self._is_optional or now - since >= _SECONDS_TO_RETIRE:  # No shadow is missed.
+            if self._is_optional or now - since >= _SECONDS_TO_RETIRE:
                 self.predictors = {n: p for n, p in self.predictors.items() if n != name}
                 del self._signatures[name]
                 log.info(self._prefix + "retired", extra={"model": name})

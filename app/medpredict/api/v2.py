@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
+from types import NoneType
 from typing import Annotated, Any, Literal, NotRequired
 
 import numpy as np
@@ -218,16 +219,16 @@ class _InferenceEndpoints:
         self._state, self._predictor = state, predictor
 
     async def metadata(self, request: Request) -> ModelMetadata:
-        features = self._predictor.task.features
+        inputs = [
+            _tensor(each.name, _datatype(each), [-1]) for each in self._predictor.task.features
+        ]
+        outputs = [_tensor(name, kind, [-1, width]) for name, (kind, width) in _OUTPUTS.items()]
         return {
             "name": self._predictor.name,
             "versions": [self._predictor.version],
             "platform": "medpredict_numpy",
-            "inputs": [{"name": f.name, "datatype": _datatype(f), "shape": [-1]} for f in features],
-            "outputs": [
-                {"name": name, "datatype": datatype, "shape": [-1, width]}
-                for name, (datatype, width) in _OUTPUTS.items()
-            ],
+            "inputs": inputs,
+            "outputs": outputs,
         }
 
     async def ready(self, request: Request) -> ModelReadiness:
@@ -238,44 +239,50 @@ class _InferenceEndpoints:
         if request.scope["query_string"]:
             raise InputError("This route takes no query string: a threshold goes in parameters.")
         state, predictor = self._state, self._predictor
-        json_length = context_of(request.scope).headers.get(b"inference-header-content-length")
-
-        def read(content: bytes) -> tuple[InferenceRequest, Floats]:
-            max_rows = state.settings.batch_rows_for(len(predictor.task.names))
-            inference, X = _decode_request(predictor.task, content, json_length, max_rows)
-            if state.recorder.audit and len(inference.id or "") > _LONGEST_AUDITED_ID:
-                raise LimitError(f"The id can have at most {_LONGEST_AUDITED_ID} characters.")
-            state.recorder.concerns(request, predictor, [{"id": inference.id}])
-            return inference, X
-
-        def answer_in_queue(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
-            inference, X = read(content)
-            predictions = self._predict(inference, X)
-            add(predictions, _audited_patients(inference, len(X)))
-            return _encode_response(inference, predictions, state.traffic)
-
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
         if not body.is_light(predictor.task):
-            queue = state.batch_queue
-            return await state.recorder.run(request, predictor, body, queue, answer_in_queue)
-        inference, X = read(await body.read())
-        if len(X) == 1:
-            with suppress(InputError):  # `_predict` then refuses the row, in this protocol's words
-                row, threshold = X[0].tolist(), inference.threshold
-                predictions, index = await state.batcher.predict(predictor, row, False, threshold)
-                reply = _encode_response(
-                    inference, predictions, state.traffic, slice(index, index + 1)
-                )
-                patient = index, {"id": inference.id, "row": 0}
-                await state.recorder.answered(request, predictions, 1, [patient])
-                return reply
-        predictions = self._predict(inference, X)
-        reply = _encode_response(inference, predictions, state.traffic)
-        state.metrics.count_predictions(predictor, predictions)
-        await state.recorder.answered(
-            request, predictions, len(X), _audited_patients(inference, len(X))
+            job = partial(self._answer_in_queue, request)
+            return await state.recorder.run(request, predictor, body, state.batch_queue, job)
+
+        inference, X = self._read(request, await body.read())
+        predictions, first = await self._predict_on_loop(inference, X)
+        reply = _encode_response(
+            inference, predictions, state.traffic, slice(first, first + len(X))
         )
+        patients = _audited_patients(inference, len(X), first)
+        await state.recorder.answered(request, predictions, len(X), patients)
         return reply
+
+    def _answer_in_queue(
+        self, request: Request, content: bytes, _: Checkpoint, add: AddAnswers
+    ) -> Response:
+        inference, X = self._read(request, content)
+        predictions = self._predict(inference, X)
+        add(predictions, _audited_patients(inference, len(X)))
+        return _encode_response(inference, predictions, self._state.traffic)
+
+    def _read(self, request: Request, content: bytes) -> tuple[InferenceRequest, Floats]:
+        state, task = self._state, self._predictor.task
+        json_length = context_of(request.scope).headers.get(b"inference-header-content-length")
+        max_rows = state.settings.batch_rows_for(len(task.names))
+        inference, X = _decode_request(task, content, json_length, max_rows)
+        if state.recorder.audit and len(inference.id or "") > _LONGEST_AUDITED_ID:
+            raise LimitError(f"The id can have at most {_LONGEST_AUDITED_ID} characters.")
+        state.recorder.concerns(request, self._predictor, [{"id": inference.id}])
+        return inference, X
+
+    async def _predict_on_loop(
+        self, inference: InferenceRequest, X: Floats
+    ) -> tuple[Predictions, int]:
+        """The predictions, and where these rows start in them. One row joins other requests'."""
+        state, predictor = self._state, self._predictor
+        if len(X) == 1:
+            with suppress(InputError):  # `_predict` then refuses the row, in this protocol's words.
+                row = X[0].tolist()
+                return await state.batcher.predict(predictor, row, False, inference.threshold)
+        predictions = self._predict(inference, X)
+        state.metrics.count_predictions(predictor, predictions)
+        return predictions, 0
 
     def _predict(self, inference: InferenceRequest, X: Floats) -> Predictions:
         try:
@@ -289,24 +296,25 @@ def _datatype(feature: Feature) -> str:
     return "BYTES" if feature.levels else "FP64"
 
 
+def _tensor(name: str, datatype: str, shape: list[int], **rest: Any) -> Any:
+    return {"name": name, "datatype": datatype, "shape": shape, **rest}
+
+
 def _example_request(predictor: Predictor) -> dict[str, Any]:
-    task, patients = predictor.task, list(predictor.examples.values())
+    task = predictor.task
+    rows = [list(patient.values()) for patient in predictor.examples.values()]
     if not task.has_categories:
-        rows = [[patient[name] for name in task.names] for patient in patients]
-        shape = [len(rows), len(task.names)]
-        return {"inputs": [{"name": "rows", "shape": shape, "datatype": "FP64", "data": rows}]}
-    inputs = []
-    for feature in task.features:
-        data = [patient[feature.name] for patient in patients]
-        tensor = {"name": feature.name, "shape": [len(data)], "datatype": _datatype(feature)}
-        inputs.append({**tensor, "data": data})
+        return {"inputs": [_tensor("rows", "FP64", [len(rows), len(task.names)], data=rows)]}
+    columns = zip(task.features, *rows, strict=True)
+    inputs = [_tensor(f.name, _datatype(f), [len(rows)], data=data) for f, *data in columns]
     return {"inputs": inputs}
 
 
-def _audited_patients(inference: InferenceRequest, rows: int) -> Iterator[Patient]:
+def _audited_patients(inference: InferenceRequest, rows: int, first: int = 0) -> Iterator[Patient]:
     """The id is the request's, so among several rows it is no patient's."""
     shared = {"id_is_shared": True} if rows > 1 and inference.id else {}
-    return ((row, {"id": inference.id, **shared, "row": row}) for row in range(rows))
+    for row in range(rows):
+        yield first + row, {"id": inference.id, **shared, "row": row}
 
 
 # From a request's tensors to rows.
@@ -389,11 +397,11 @@ def _json_values(tensor: InferenceInput, count: int) -> np.ndarray:
     if len(data) != count:
         raise InputError(f"The input {name} has {len(data)} values, and its shape needs {count}.")
     if tensor.datatype == "BYTES":
-        if not all(word is None or type(word) is str for word in data):
+        if set(map(type, data)) - {str, NoneType}:
             raise InputError(f"The input {name} is BYTES, so each value must be a string or null.")
         return np.array([word or None for word in data], object)
     if tensor.datatype == "BOOL":
-        if not all(flag is None or type(flag) is bool for flag in data):
+        if set(map(type, data)) - {bool, NoneType}:
             raise InputError(
                 f"The input {name} is BOOL, so each value must be true, false or null."
             )
@@ -417,7 +425,8 @@ def _as_numbers(data: list[Any]) -> Floats:
     with suppress(struct.error, OverflowError):
         values = np.frombuffer(struct.Struct(f"{len(data)}d").pack(*data))
         doubtful = np.flatnonzero((values == 0) | (values == 1)).tolist()
-        if np.isfinite(values).all() and not any(type(data[at]) is bool for at in doubtful):
+        has_boolean = any(type(data[at]) is bool for at in doubtful)
+        if np.isfinite(values).all() and not has_boolean:
             return values
     return floats(_NUMBERS.validate_python(data))
 
@@ -441,9 +450,8 @@ def _as_rows(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]
         raise InputError("Named inputs must all be shaped [N] or [N, 1], with the same N.")
     X = np.full((rows, d), np.nan)
     for match, tensor in zip(matches.values(), tensors, strict=True):
-        X[:, match.feature] = read_column(
-            task.features[match.feature], tensor.ravel(), match.factor
-        )
+        feature = task.features[match.feature]
+        X[:, match.feature] = read_column(feature, tensor.ravel(), match.factor)
     return X
 
 
@@ -461,8 +469,7 @@ def _encode_response(
     for name, is_binary in _requested_outputs(request).items():
         datatype, width = _OUTPUTS[name]
         values = _output_values(name, predictions, rows)
-        shape = [len(values) // width, width]
-        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
+        output = _tensor(name, datatype, [len(values) // width, width])
         if is_binary:
             binary_parts.append(_as_binary(values))
             output["parameters"] = {"binary_data_size": len(binary_parts[-1])}

@@ -56,8 +56,8 @@ class Calibration(NamedTuple):
         distance[np.abs(distance) < 1e-9] = 1e-9
         new_base = float(self.apply(logit(np.array(base))))
         risks = self.apply(logit(base + distance))
-        stretch = (risks - new_base) / distance
-        return new_base, contributions * stretch[:, None]
+        factor = (risks - new_base) / distance
+        return new_base, contributions * factor[:, None]
 
 
 UNCHANGED = Calibration()

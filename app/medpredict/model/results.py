@@ -4,6 +4,7 @@ The flags are the values that an accepted row lacks, and the reasons to doubt it
 """
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -51,6 +52,34 @@ def diagnostic_note(feature: Feature) -> str:
     )
 
 
+def _possible_warnings(task: Task, training_ranges: Floats) -> Iterator[InputWarning]:
+    """In the order of `Flagger.flag`'s columns."""
+    for feature, (low, high) in zip(task.features, training_ranges.tolist(), strict=True):
+        span = f"{low:g} to {high:g} {feature.unit or ''}".rstrip()
+        seen = "" if feature.levels else f" (about {span})"
+        if task.brings_model:
+            where = f"of the rows that it was built with{seen}"
+        else:
+            where = f"seen in training{seen}, so the model has learnt little of such values"
+        message = f"{feature.name} is outside the range {where}."
+        yield InputWarning("outside_training_range", feature.name, message)
+    for feature in task.features:
+        if feature.at_least:
+            message = f"{feature.name} is below {task.titles[feature.at_least]}: are they swapped?"
+            yield InputWarning("inconsistent", feature.name, message)
+    for feature in task.features:
+        if feature.diagnostic_from is not None:
+            yield InputWarning(f"diagnostic_{feature.name}", feature.name, diagnostic_note(feature))
+    for feature in task.features:
+        if feature.missing_is_informative:
+            message = (
+                f"{feature.name} was not measured, and that has moved the risk: the model has "
+                "learnt which patients lack it. If it is missing for another reason, the risk is "
+                "wrong."
+            )
+            yield InputWarning("informative_gap", feature.name, message)
+
+
 class Flagger:
     """Flags all rows at once. A flag is a column: one for each feature, then each warning."""
 
@@ -63,30 +92,7 @@ class Flagger:
         self._greater = as_index([task.names.index(name) for _, name in pairs])
         self._informative = np.flatnonzero([f.missing_is_informative for f in task.features])
         self._worded: dict[bytes, RowFlags] = {}
-
-        self.warnings = []
-        for feature, (low, high) in zip(task.features, training_ranges.tolist(), strict=True):
-            span = f"{low:g} to {high:g} {feature.unit or ''}".rstrip()
-            seen = "" if feature.levels else f" (about {span})"
-            message = (
-                f"{feature.name} is outside the range of the rows that it was built with{seen}."
-                if task.brings_model
-                else f"{feature.name} is outside the range seen in training{seen}, "
-                "so the model has learnt little of such values."
-            )
-            self.warnings.append(InputWarning("outside_training_range", feature.name, message))
-        for lesser, greater in pairs:
-            message = f"{greater} is below {task.titles[lesser]}: are they swapped?"
-            self.warnings.append(InputWarning("inconsistent", greater, message))
-        for feature in (task.features[index] for index in task.diagnostics):
-            code = f"diagnostic_{feature.name}"
-            self.warnings.append(InputWarning(code, feature.name, diagnostic_note(feature)))
-        for name in (task.names[index] for index in self._informative):
-            message = (
-                f"{name} was not measured, and that has moved the risk: the model has learnt which "
-                "patients lack it. If it is lacking for another reason, the risk is wrong."
-            )
-            self.warnings.append(InputWarning("informative_gap", name, message))
+        self.warnings = list(_possible_warnings(task, training_ranges))
 
     def flag(self, X: Floats, out: Bools | None = None) -> Bools:
         """[n, width]: which values are missing, then which warnings apply."""
@@ -115,18 +121,20 @@ class Flagger:
 
     def by_row(self, flags: Bools) -> list[RowFlags]:
         """The flags in words. Rows with the same flags share one object."""
-        rows, flagged = [_NO_FLAGS] * len(flags), np.logical_or.reduce(flags, axis=1).nonzero()[0]
-        if not len(flagged):
+        rows = [_NO_FLAGS] * len(flags)
+        if not np.count_nonzero(flags):
             return rows
         if len(self._worded) > _MOST_FLAG_PATTERNS:
             self._worded = {}
         worded = self._worded
-        keys = np.ascontiguousarray(flags[flagged]).view(f"V{flags.shape[1]}").ravel().tolist()
-        for key in set(keys).difference(worded):
-            missing = compress(self._names, key)
-            warnings = compress(self.warnings, key[len(self._names) :])
-            worded[key] = RowFlags(tuple(missing), tuple(warnings))
+        flagged = np.logical_or.reduce(flags, axis=1).nonzero()[0]
+        patterns = np.ascontiguousarray(flags[flagged])
+        keys = patterns.view(f"V{flags.shape[1]}").ravel().tolist()  # each row's flags as bytes
         for row, key in zip(flagged.tolist(), keys, strict=True):
+            if key not in worded:
+                missing = compress(self._names, key)
+                warnings = compress(self.warnings, key[len(self._names) :])
+                worded[key] = RowFlags(tuple(missing), tuple(warnings))
             rows[row] = worded[key]
         return rows
 
@@ -225,8 +233,8 @@ class Predictions:
     @cached_property
     def records(self) -> list[dict[str, Any]]:
         """Each row's answer as a dict, with the keys that it has in JSON."""
-        labels = self.task.labels
-        rows = zip(self.positive.tolist(), self.probability.tolist(), self.row_flags, strict=True)
+        labels, row_flags = self.task.labels, self.flagger.by_row(self.flags)
+        rows = zip(self.positive.tolist(), self.probability.tolist(), row_flags, strict=True)
         records: list[dict[str, Any]] = [
             {
                 "prediction": labels[positive],

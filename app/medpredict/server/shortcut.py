@@ -5,8 +5,10 @@ and middleware are the app's own, so a caller cannot tell the difference.
 """
 
 import re
+from typing import TypeGuard
 
 from fastapi import FastAPI, Request, Response
+from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from medpredict.api.routing import ApiKeys, ErrorHandlingRoute
@@ -44,12 +46,11 @@ class Shortcut:
         return response
 
     def _find_routes(self) -> None:
+        self._routes = {route.path: route for route in self.app.routes if self._can_call(route)}
+
+    def _can_call(self, route: BaseRoute) -> TypeGuard[ErrorHandlingRoute]:
         """A route with any dependency besides the key check is left to FastAPI, which runs it."""
+        if not (isinstance(route, ErrorHandlingRoute) and _PATHS_THAT_GAIN.fullmatch(route.path)):
+            return False
         key_check = [each.dependency for each in self._keys.dependencies]
-        self._routes = {
-            route.path: route
-            for route in self.app.routes
-            if isinstance(route, ErrorHandlingRoute)
-            and _PATHS_THAT_GAIN.fullmatch(route.path)
-            and [each.call for each in route.dependant.dependencies] == key_check
-        }
+        return [each.call for each in route.dependant.dependencies] == key_check

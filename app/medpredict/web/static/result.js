@@ -83,7 +83,7 @@ function warningText(form, { code, feature: name, message }) {
   return titled(form.model, message);
 }
 
-function gaps(model, missing) {
+function unmeasured(model, missing) {
   const titles = missing.map((name) => featureNamed(model, name).title);
   return titles.length > 0 && paragraph("note", `Not measured: ${titles.join(", ")}.`);
 }
@@ -156,7 +156,7 @@ function describe({ form, answer, error, isPending }) {
   return [
     verdict(form.model, answer),
     warnings.map((text) => paragraph("note warn", text)),
-    gaps(form.model, answer.missing),
+    unmeasured(form.model, answer.missing),
     !isDiagnosis(answer) && reasons(form, answer),
   ];
 }
