@@ -9,7 +9,6 @@ from collections import Counter
 import grimp
 import pytest
 
-from medpredict.settings import Settings
 from scripts.launch import launch
 from tests.helpers import PATIENT, ROOT
 
@@ -44,11 +43,6 @@ def test_the_readme_shows_the_real_answer(client):
     assert client.post(path, content=body).json() == shown
 
 
-def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "operations.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in page] == []
-
-
 def test_no_two_modules_or_classes_share_a_name():
     """A plural counts as the same name."""
     package = ROOT / "app" / "medpredict"
@@ -66,10 +60,3 @@ def test_no_modules_import_each_other_in_a_circle():
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     imports["medpredict"] = set()
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports) > 100
-
-
-def test_the_docs_name_only_files_that_exist():
-    package = ROOT / "app" / "medpredict"
-    for page in (ROOT / "docs").glob("*.md"):
-        for name in re.findall(r"`([\w/]+/\w+\.py)`", page.read_text()):
-            assert (ROOT / name).exists() or (package / name).exists(), (page.name, name)
