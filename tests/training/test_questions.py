@@ -281,7 +281,7 @@ def test_a_file_with_no_header_is_drafted(rows, draft, fit):
 
 
 @pytest.mark.parametrize("same_rows", [True, False])
-def test_a_surely_better_model_is_not_overwritten(rows, draft, capsys, tmp_path, same_rows):
+def test_a_significantly_better_model_is_not_overwritten(rows, draft, capsys, tmp_path, same_rows):
     def train_on(rows, *options):
         (tmp_path / "task.toml").write_text(task_text(draft(rows)[0]))
         files = "--task", tmp_path / "task.toml", "--data", tmp_path / "rows.csv"
@@ -291,7 +291,7 @@ def test_a_surely_better_model_is_not_overwritten(rows, draft, capsys, tmp_path,
     version = load("rows", tmp_path / "out").version
     later = rows[:200] if same_rows else rows[200:]
     status, _, error = train_on(later, "--c", "0.002")
-    assert (status, "surely better" in error) == (2, True)
+    assert (status, "significantly better" in error) == (2, True)
     assert load("rows", tmp_path / "out").version == version
     assert train_on(later, "--c", "0.002", "--force")[0] == 0
     assert train_on(later)[0] == 0

@@ -11,9 +11,8 @@ import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
 
-_AGGREGATES = json.loads(
-    (Path(__file__).with_name("data") / "diabetes-aggregates.json").read_text()
-)
+_FILE = Path(__file__).parent / "data" / "diabetes-aggregates.json"
+_STUDY = json.loads(_FILE.read_text())
 _LABELS = "no_diabetes", "diabetes"
 _INVERSES: dict[str, Callable[[Floats], Floats]] = {
     "x": lambda t: t,
@@ -25,28 +24,32 @@ _INVERSES: dict[str, Callable[[Floats], Floats]] = {
 
 def simulate(rows: int, seed: int, prevalence: float | None = None) -> tuple[Floats, Ints]:
     """Features with NaN for "not measured", and labels. The default prevalence is the study's."""
-    study = _AGGREGATES
     rng = np.random.default_rng(seed)
-    y = (rng.random(rows) < (prevalence or study["prevalence"])).astype(np.intp)
-    X = np.empty((rows, len(study["features"])))
+    prevalence = prevalence or _STUDY["prevalence"]
+    y = (rng.random(rows) < prevalence).astype(np.intp)
+    X = np.empty((rows, len(_STUDY["features"])))
     for label, name in enumerate(_LABELS):
-        group = study["classes"][name]
+        group = _STUDY["classes"][name]
         covariance = np.outer(group["sd"], group["sd"]) * group["correlation"]
         todo = np.flatnonzero(y == label)
-        while len(todo):  # draw again where a value is out of range
+        while len(todo):  # Rejection sampling: a row with a value out of range is drawn again.
             drawn = rng.multivariate_normal(group["mean"], covariance, len(todo), method="cholesky")
-            for f, transform in enumerate(study["transform"]):
-                X[todo, f] = _INVERSES[transform](drawn[:, f]).round(study["decimals"][f])
-            todo = todo[((X[todo] < study["minimum"]) | (X[todo] > study["maximum"])).any(axis=1)]
+            for at, transform in enumerate(_STUDY["transform"]):
+                values = _INVERSES[transform](drawn[:, at])
+                X[todo, at] = values.round(_STUDY["decimals"][at])
+            is_outside = (X[todo] < _STUDY["minimum"]) | (X[todo] > _STUDY["maximum"])
+            todo = todo[is_outside.any(axis=1)]
     # There is one draw a row, as in the study a woman who lacks one value tends to lack others.
-    rates = [study["missing_rate"].get(name, 0) for name in study["features"]]
+    rates = [_STUDY["missing_rate"].get(name, 0) for name in _STUDY["features"]]
     X[rng.random((rows, 1)) < rates] = np.nan
     return X, y
 
 
 def simulate_csv(rows: int, seed: int, prevalence: float | None = None) -> bytes:
     X, y = simulate(rows, seed, prevalence)
-    lines = [",".join([*_AGGREGATES["features"], "outcome"])]
+    lines = [",".join([*_STUDY["features"], "outcome"])]
     for values, label in zip(X.tolist(), y.tolist(), strict=True):
-        lines.append(",".join([*("" if x != x else f"{x:g}" for x in values), _LABELS[label]]))
-    return "\n".join([*lines, ""]).encode()
+        cells = [f"{value:g}" for value in values]
+        lines.append(",".join([*cells, _LABELS[label]]))
+    text = "\n".join(lines) + "\n"
+    return text.replace("nan,", ",").encode()  # A missing value is an empty cell.

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,17 @@ from medpredict.errors import InputError, Options, as_flag, as_flags, percent, s
 from medpredict.options import DraftOptions, check_options
 from medpredict.task.definition import PROSE, Task
 from medpredict.task.toml_file import comment, task_text
-from medpredict.training.draft import Draft, Question
+from medpredict.training.draft import Draft
+
+# What stands for each answer in a command that the user is to complete.
+_BLANKS = {
+    "label_column": "NAME",
+    "positive_label": "VALUE",
+    "negative_label": "VALUE",
+    "features": "LIST",
+    "group_column": "NAME",
+    "gaps": "informative|neutral",
+}
 
 
 def configure_task(parser: argparse.ArgumentParser) -> None:
@@ -40,21 +51,25 @@ def run_task(arguments: argparse.Namespace) -> int:
     if questions := draft.questions():
         _say(_listing(draft))
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-            _say(*(paragraph(f"{as_flag(each.option)}: {each.text}", "- ") for each in questions))
-            blanks = {each.option: each.placeholder for each in questions}
+            _say_each(f"{as_flag(option)}: {text}" for option, text in questions.items())
+            blanks = {option: _BLANKS[option] for option in questions}
             raise InputError(f"Complete this command:\n  {_command(path, answers | blanks)}")
-        while questions := draft.questions():
-            draft, answers = _ask(questions[0], path, answers)
+        while draft.questions():
+            draft, answers = _ask(draft, path, answers)
         _say(f"Next time, run: {_command(path, answers)}")
     text, decisions = draft.compose()
-    _say(*(paragraph(decision, "- ") for decision in decisions))
+    _say_each(decisions)
     print_toml(text)
     return 0
 
 
-def _say(*lines: str) -> None:
-    """On standard error, since the draft goes to standard output."""
-    print(*lines, sep="\n", end="\n\n", file=sys.stderr)
+def _say(text: str) -> None:
+    """Print to standard error, since the draft goes to standard output."""
+    print(text, end="\n\n", file=sys.stderr)
+
+
+def _say_each(texts: Iterable[str]) -> None:
+    _say("\n".join(paragraph(text, "- ") for text in texts))
 
 
 def _command(path: Path, answers: Options) -> str:
@@ -62,14 +77,15 @@ def _command(path: Path, answers: Options) -> str:
 
 
 def _listing(draft: Draft) -> str:
+    """A table of the file's columns, with each one's values and warnings beside it."""
     rows, notes = [["Column", "Kind", "Missing", "AUC"]], ["Values"]
     for column, header in enumerate(draft.header):
         title = f"{column + 1:>3} {header[:40]}"
-        if survey := draft.columns.get(column):
+        if survey := draft.surveys.get(column):
             auc, missing = draft.auc_of(column), np.isnan(survey.values).mean()
             rows.append([title, survey.kind, percent(missing), f"{auc:.2f}" if auc else ""])
-            marks = [f"\n      ! {spelt(mark, as_flags)}" for mark in draft.marks_of(column, auc)]
-            notes.append(survey.summary + "".join(marks))
+            warnings = spelt(list(draft.warnings_of(column, auc)), as_flags)
+            notes.append("\n      ! ".join([survey.summary, *warnings]))
         else:
             rows.append([title, "outcome", "", ""])
             notes.append("")
@@ -77,23 +93,27 @@ def _listing(draft: Draft) -> str:
     return "\n".join(f"{line}  {note}".rstrip() for line, note in lines)
 
 
-def _ask(question: Question, path: Path, answers: Options) -> tuple[Draft, dict[str, Any]]:
-    """It asks again until the file bears the answer out."""
+def _ask(draft: Draft, path: Path, answers: Options) -> tuple[Draft, dict[str, Any]]:
+    """Ask the first open question, until the answer fits the file."""
+    option, text = next(iter(draft.questions().items()))
+    takes_several = option.endswith("_label")
+    if takes_several:
+        text += " Put commas between several."
     while True:
-        hint = " Put commas between several." if question.option.endswith("_label") else ""
-        print(paragraph(question.text + hint), end="\n> ", file=sys.stderr, flush=True)
+        print(paragraph(text), end="\n> ", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
             raise InputError("No answer was given, so there is no draft.")
         if not line.strip():
             continue
-        typed = [each.strip().strip("'") for each in (line.split(",") if hint else [line])]
-        more = {**answers, question.option: typed if hint else typed[0]}
+        parts = line.split(",") if takes_several else [line]
+        typed = [part.strip().strip("'") for part in parts]
+        more = {**answers, option: typed if takes_several else typed[0]}
         try:
             draft = Draft(path, check_options(DraftOptions, more))
         except InputError as error:
             _say(error.message(as_flags))
         else:
-            if question.option == "label_column":  # Now the columns have an AUC.
+            if option == "label_column":  # With an outcome, each column has an AUC.
                 _say(_listing(draft))
             return draft, more
 

@@ -1,7 +1,8 @@
 """Draft a task file from a labelled file, once its owner has said what the columns mean.
 
-Values do not show which label is the disease, when a column became known, or which rows are one
-patient's. A wrong guess at those would flip or inflate the model, so they are questions.
+The values do not show which label is the disease, when a column became known, or which rows are one
+patient's. A wrong guess at those would reverse or inflate the model, so the draft asks. Everything
+else is guessed in survey.py.
 """
 
 import io
@@ -10,9 +11,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,335 +32,387 @@ from medpredict.task.definition import MAX_FEATURES, Task
 from medpredict.task.feature import RESERVED_NAMES, Feature
 from medpredict.task.names import LONGEST_NAME, normalise_name
 from medpredict.task.toml_file import comment, task_text
-from medpredict.training.guards import auc_alone
+from medpredict.training.guards import univariate_auc
 from medpredict.training.survey import FEW_VALUES, commonest, survey_column
 
 _NAME_AND_UNIT = re.compile(r"(.*?\w.*?)\s*[(\[]([^()\[\]=]+)[)\]]", re.DOTALL)
-_SIGNS = {"%": " percent ", "#": " count ", "+": " pos ", "<": " under ", ">": " over "}
-_NUMBERS = re.compile(r"(\d+)(?:\s*-\s*(\d+))?")
-_STRONG_AUC = 0.8
-_FEWEST_MISSING = 10
-_CLEARLY = 3  # standard errors
-_NOTES = {
+_NUMBER_OR_RANGE = re.compile(r"(\d+)(?:\s*-\s*(\d+))?")
+_SIGNS_AS_WORDS = str.maketrans(
+    {"%": " percent ", "#": " count ", "+": " pos ", "<": " under ", ">": " over ", "_": " "}
+)
+_STRONG_AUC = 0.8  # A column that reaches this by itself may be outcome leakage.
+_FEWEST_MISSING = 10  # With fewer missing values, or fewer known ones, no association is tested.
+_SIGNIFICANT_Z = 3
+_GUESSES = {
     "range": "wider than the file; set what is possible",
     "levels": "the values in the file; any other is refused",
     "missing_codes": "they look like placeholders",
     "optional": "some rows lack it",
     "unit": "from the header",
 }
-_WHICH_FEATURES = (
-    "Which columns are known at the moment when the risk is needed? Name only those, and not what "
-    "comes later, such as treatments, complications, the length of stay or the length of "
-    "follow-up. Such a column often has no mark."
-)
-
-
-class Question(NamedTuple):
-    option: str
-    placeholder: str
-    text: str
 
 
 class Draft:
-    """A file's columns, and the answers so far. It refuses an answer that the file contradicts."""
+    """A file's columns, and the answers so far. It refuses an answer that the file contradicts.
+
+    A column is known by its index in the header.
+    """
 
     def __init__(self, path: Path, options: DraftOptions) -> None:
-        self._path, self._options = path, options
-        self._data, name = RawInput.of(path), options["label_column"]
-        wanted = Wanted(None, key=KeyColumn.named(name) if name else None)
+        self._path, self._options, self._data = path, options, RawInput.of(path)
         self._reading: Options = {"sheet": options["sheet"], "encoding": options["encoding"]}
+        label_column = options["label_column"]
+        wanted = Wanted(None, key=KeyColumn.named(label_column) if label_column else None)
         with PlainTable(wanted, io.BytesIO(self._data.content), **self._reading) as table:
             layout = self._layout = table.layout
-            units = [_split_unit(name.strip())[1] for name in layout.header]
-            units = [unit or layout.units.get(column, "") for column, unit in enumerate(units)]
-            cells = table.read_columns(units)
-        self.header = [name.strip() for name in layout.header]
-        self._label = layout.key_column
-        self._labels = [] if self._label is None else list(cells[self._label])
-        self._patient = self._find_patient(cells)
+            self.header = [name.strip() for name in layout.header]
+            units = [
+                _split_unit(name)[1] or layout.units.get(column, "")
+                for column, name in enumerate(self.header)
+            ]
+            columns = table.read_columns(units)
+        self._label_column = layout.key_column
+        self._patient_column = self._find_patient_column(columns)
 
         first_cells = chain.from_iterable(row for _, row in layout.first_rows)
         marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(first_cells)
-        coded = self._named(options["categories"] or ())
-        ids = [""] * len(cells[0]) if self._patient is None else cells[self._patient]
-        patients = number_ids(ids)
-        self.columns = {
-            column: survey_column(
-                self.header[column],
-                each if table.source.encoding else as_category(each),
-                patients,
-                marks,
-                column in coded,
-            )
-            for column, each in enumerate(cells)
-            if column != self._label
-        }
-        spellings = Counter(map(normalise_name, self.header))
-        for column, survey in self.columns.items():
-            if (
-                spellings[normalise_name(self.header[column])] > 1
-                or not 0 < len(self.header[column]) <= LONGEST_NAME
-            ):
-                survey.keys, survey.objection = {}, survey.objection or "it needs a name of its own"
-        self._features = self._choose_features()
-        if options["features"] and (idle := coded.keys() - self._features):
-            raise InputError(f"{self._name(min(idle))} is a category, so name it as a feature too.")
-        self._healthy, self._ill, self._unassigned = self._assign_labels()
+        categories = self._columns_in(options["categories"] or ())
+        patients = np.arange(len(columns[0]))
+        if self._patient_column is not None:
+            patients = number_ids(columns[self._patient_column])
+        self.surveys = {}
+        for column, name in enumerate(self.header):
+            if column != self._label_column:
+                cells = columns[column] if table.source.encoding else as_category(columns[column])
+                survey = survey_column(name, cells, patients, marks, column in categories)
+                self.surveys[column] = survey
+        self._reject_unclear_headers()
 
-    def questions(self) -> list[Question]:
-        """All that are open, including those that another's answer may make needless."""
-        options, questions = self._options, []
-        if self._label is None:
-            questions.append(Question("label_column", "NAME", "Which column holds the outcome?"))
-        values = commonest(Counter(self._unassigned))
-        holds = "" if self._label is None else f"{self._name(self._label)} holds {values}. "
-        if not self._ill:
-            text = f"{holds}Which value should the model give the probability of?"
-            questions.append(Question("positive_label", "VALUE", text))
-        if not self._healthy and len(self._unassigned) != 2 - bool(self._ill):
-            text = f"{holds}Which value means its absence? A row with any other is not used."
-            questions.append(Question("negative_label", "VALUE", text))
+        self._features = self._choose_features()
+        if options["features"] and (unused := categories.keys() - self._features):
+            name = self._name(min(unused))
+            raise InputError(f"{name} is a category, so name it as a feature too.")
+
+        self._labels: list[str] = []  # one for each row
+        self._negative: list[str] = []  # the values that the user has given to each class
+        self._positive: list[str] = []
+        self._unassigned = Counter[str]()  # the rows of each other value
+        if self._label_column is not None:
+            self._assign_labels(self._name(self._label_column), columns[self._label_column])
+
+    def questions(self) -> dict[str, str]:
+        """The open questions, by the option that answers each. One answer may settle another."""
+        options, questions, holds = self._options, {}, ""
+        if self._label_column is None:
+            questions["label_column"] = "Which column holds the outcome?"
+        else:
+            holds = f"{self._name(self._label_column)} holds {commonest(self._unassigned)}. "
+        if not self._positive:
+            questions["positive_label"] = (
+                f"{holds}Which value should the model give the probability of?"
+            )
+        if not (self._negative or self._classes_are_settled):
+            questions["negative_label"] = (
+                f"{holds}Which value means its absence? A row with any other is not used."
+            )
         if not options["features"]:
-            text = f"{_WHICH_FEATURES} Give headers, numbers or ranges, as in age,3-7, or all."
-            questions.append(Question("features", "LIST", text))
-        if options["group_column"] is None and self._patient is None:
-            text = "Which column is the patient's id? Give '' if each row is a different patient."
-            questions.append(Question("group_column", "NAME", text))
-        if not options["gaps"] and (telling := self._telling_gaps()):
-            text = (
-                f"The outcome may differ in rows that lack {listed(map(self._name, telling), 4)}. "
+            questions["features"] = (
+                "Which columns are known at the moment when the risk is needed? Name only those, "
+                "and not what comes later, such as treatments, complications, the length of stay "
+                "or the length of follow-up. Such a column often has no mark. Give headers, "
+                "numbers or ranges, as in age,3-7, or all."
+            )
+        if options["group_column"] is None and self._patient_column is None:
+            questions["group_column"] = (
+                "Which column is the patient's id? Give '' if each row is a different patient."
+            )
+        if not options["gaps"] and (columns := self._informative_if_missing()):
+            questions["gaps"] = (
+                f"The outcome may differ in rows that lack {listed(map(self._name, columns), 4)}. "
                 "May the model learn from that? Answer informative if the reason will last, as "
                 "when only the sick are tested, and neutral if the outcome caused it, as when "
                 "patients died before the test."
             )
-            questions.append(Question("gaps", "informative|neutral", text))
         return questions
 
     def auc_of(self, column: int) -> float | None:
-        survey = self.columns[column]
+        survey = self.surveys[column]
         if not (survey.keys and self._labels):
             return None
         rows = ~np.isnan(survey.values) & (self._y != UNLABELLED)
-        return auc_alone(survey.values[rows], "levels" in survey.keys, self._y[rows])
+        return univariate_auc(survey.values[rows], self._y[rows], "levels" in survey.keys)
 
-    def marks_of(self, column: int, auc: float | None) -> Iterator[str]:
-        survey = self.columns[column]
+    def warnings_of(self, column: int, auc: float | None) -> Iterator[str]:
+        survey = self.surveys[column]
         if survey.objection:
             fate = "left out unless it is named" if survey.keys else "unusable"
             yield f"{fate}: {survey.objection}"
         if may_be_a_patient(self.header[column]) or survey.objection.endswith(" an id"):
-            known = survey.values[np.isfinite(survey.values)]
-            if 2 < (ids := len(np.unique(known))) < len(known):
-                yield f"an id that repeats: {ids:,} values in {len(known):,} rows"
+            ids = survey.values[np.isfinite(survey.values)]
+            distinct = len(np.unique(ids))
+            if 2 < distinct < len(ids):
+                yield f"an id that repeats: {distinct:,} values in {len(ids):,} rows"
         if auc and round(auc, 2) >= _STRONG_AUC:
             yield "very strong by itself: check that it is known in time"
         if "optional" in survey.keys and self._labels:
-            is_missing = np.isnan(survey.values).astype(np.float64)
-            if (auc_alone(is_missing, False, np.equal(self._y, 1) * 1) or 0) >= _STRONG_AUC:
+            auc_of_absence = univariate_auc(np.isnan(survey.values) * 1.0, (self._y == 1) * 1)
+            if auc_of_absence and auc_of_absence >= _STRONG_AUC:
                 yield "its absence alone predicts the outcome: check that it is known in time"
-        yield from survey.marks
+        yield from survey.warnings
 
     def compose(self) -> tuple[str, list[str]]:
         """The task file, whose first comment has the command that trains it, and its decisions."""
         task, reading = self._task(), self._reading
-        file = f"{self._path.stem}.toml"
-        has_other_labels = bool(self._healthy and self._unassigned)
+        has_other_labels = bool(self._negative and self._unassigned)
         if has_other_labels:
-            reading = {"positive_label": self._ill, "negative_label": self._healthy, **reading}
+            labels = {"positive_label": self._positive, "negative_label": self._negative}
+            reading = {**labels, **reading}
         cohort = read_cohort(task, self._data, reading, training=True)
-        decisions = [spelt(each, as_flags) for each in self._decisions(task, cohort)]
+        decisions = spelt(list(self._decisions(task, cohort)), as_flags)
+
+        file = f"{self._path.stem}.toml"
         can_skip = bool(cohort.skipped) and not too_many_excluded(cohort, task.labels)
         training = {"task": file, "data": self._path, **reading, "out": "my-models"}
         training["skip_bad_rows"] = can_skip or has_other_labels
         flags = as_flags({name: value for name, value in training.items() if value})
+        notes = {"name": "guess: from the file's name", "algorithm": 'or "forest"'}
+        for name in task.names:
+            notes |= {f"features.{name}.{key}": f"guess: {why}" for key, why in _GUESSES.items()}
         lines = [
             comment(f"A draft. Check each guess, save this as {file}, and then run:"),
             "#   medpredict train " + " ".join(flags.splitlines()),
             "#",
             *map(comment, decisions),
+            "",
+            task_text(task, notes),
         ]
-        notes = {"name": "guess: from the file's name", "algorithm": 'or "forest"'}
-        for name in task.names:
-            notes |= {f"features.{name}.{key}": f"guess: {note}" for key, note in _NOTES.items()}
-        return "\n".join([*lines, "", task_text(task, notes)]), decisions
+        return "\n".join(lines), decisions
 
     def _decisions(self, task: Task, cohort: Cohort) -> Iterator[str]:
-        cases = int(cohort.y.sum())
+        controls, cases = np.bincount(cohort.y)
         yield (
             f"The model will give the probability of {task.labels[1]} ({cases:,} rows), against "
-            f"{task.labels[0]} ({len(cohort.y) - cases:,})."
+            f"{task.labels[0]} ({controls:,})."
         )
         if task.group_column:
             yield f"The patient's id is {quoted(task.group_column)}."
-        for column in self._named(self._options["features"] or ()):
+        for column in self._columns_in(self._options["features"] or ()):
             if column in self._features:
-                marks = self.marks_of(column, self.auc_of(column))
-                yield from (f"{self._name(column)}: " + mark + "." for mark in marks)
-            elif column in self.columns and column != self._patient:
-                yield f"Left out {self._name(column)}: {self.columns[column].objection}."
+                for warning in self.warnings_of(column, self.auc_of(column)):
+                    # An f-string would lose the option that a warning may name.
+                    yield f"{self._name(column)}: " + warning + "."
+            elif column not in (self._label_column, self._patient_column):
+                yield f"Left out {self._name(column)}: {self.surveys[column].objection}."
         if informative := [f.name for f in task.features if f.missing_is_informative]:
             yield f"The model may learn from the absence of {listed(informative)}."
-        for row, reason in islice(cohort.skipped.items(), 1):
-            yield f"{len(cohort.skipped):,} of the rows cannot be used. Row {row}: " + reason
+        if skipped := cohort.skipped:
+            row = min(skipped)
+            yield f"{len(skipped):,} of the rows cannot be used. Row {row}: " + skipped[row]
 
     def _task(self) -> Task:
-        assert self._label is not None
-        title = self.header[self._label] or address(self.header, self._label)
-        healthy, ill = self._healthy or [*self._unassigned], self._ill
-        informative = self._telling_gaps() if self._options["gaps"] == "informative" else []
+        assert self._label_column is not None
+        outcome = self.header[self._label_column] or address(self.header, self._label_column)
+        negative, positive = tuple(self._negative or self._unassigned), tuple(self._positive)
+        name = re.sub("[^a-z0-9]+", "-", self._path.stem.lower())
+        patient = self._patient_column
+        group_column = "" if patient is None else address(self.header, patient)
+        return Task(
+            name=name[:64].strip("-") or "model",
+            labels=(f"{outcome} = {' or '.join(negative)}", f"{outcome} = {' or '.join(positive)}"),
+            label_spellings=(negative, positive),
+            label_column=outcome,
+            group_column=group_column,
+            one_is_disease=negative == ("0",) and positive == ("1",),
+            features=self._draft_features(),
+        )
+
+    def _draft_features(self) -> tuple[Feature, ...]:
+        may_learn = self._options["gaps"] == "informative"
+        informative = self._informative_if_missing() if may_learn else []
         stems = Counter(normalise_name(_split_unit(name)[0]) for name in self.header)
         features: dict[str, Feature] = {}
         for column in self._features:
-            header, keys = self.header[column], self.columns[column].keys
+            header, keys = self.header[column], self.surveys[column].keys
             stem, unit = _split_unit(header)
-            if stems[normalise_name(stem)] > 1:
+            if stems[normalise_name(stem)] > 1:  # Only the brackets tell these headers apart.
                 stem, unit = header, ""
             unit = unit or self._layout.units.get(column, "")
+            has_unit = "range" in keys and not is_missing(unit)
             name = _feature_name(stem, features)
+            title = "" if stem.islower() else stem[:60]
+            spellings = () if header == name else (header,)
             features[name] = Feature(
                 name=name,
-                title="" if stem.islower() else stem[:60],
-                unit=unit if "range" in keys and not is_missing(unit) else None,
-                spellings=() if header == name else (header,),
+                title=title,
+                unit=unit if has_unit else None,
+                spellings=spellings,
                 missing_is_informative=column in informative,
                 guessed=True,
                 **keys,
             )
-        return Task(
-            name=re.sub("[^a-z0-9]+", "-", self._path.stem.lower())[:64].strip("-") or "model",
-            labels=(f"{title} = {' or '.join(healthy)}", f"{title} = {' or '.join(ill)}"),
-            label_spellings=(tuple(healthy), tuple(ill)),
-            label_column=title,
-            group_column="" if self._patient is None else address(self.header, self._patient),
-            one_is_disease=(healthy, ill) == (["0"], ["1"]),
-            features=tuple(features.values()),
-        )
+        return tuple(features.values())
 
-    def _find_patient(self, cells: list[Sequence[str]]) -> int | None:
-        if (name := self._options["group_column"]) is not None:
-            return self._named([name]).popitem()[0] if name else None
-        named = {c: list(cells[c]) for c, name in enumerate(self.header) if names_a_patient(name)}
-        return choose_patient_column(self.header, named)
+    def _find_patient_column(self, columns: list[Sequence[str]]) -> int | None:
+        """Only a header that names the patient is trusted, since a plain id may be a visit's."""
+        stated = self._options["group_column"]
+        if stated is not None:
+            return list(self._columns_in([stated]))[-1] if stated else None
+        candidates = {
+            at: list(columns[at]) for at, name in enumerate(self.header) if names_a_patient(name)
+        }
+        return choose_patient_column(self.header, candidates)
 
-    def _named(self, lists: Iterable[str]) -> dict[int, bool]:
-        """The columns of some lists, and whether each was named by itself, not in a range."""
-        columns: dict[int, bool] = {}
+    def _reject_unclear_headers(self) -> None:
+        """A column cannot be a feature if its header is empty, too long or a duplicate."""
+        uses = Counter(map(normalise_name, self.header))
+        for column, survey in self.surveys.items():
+            name = self.header[column]
+            if uses[normalise_name(name)] > 1 or not 0 < len(name) <= LONGEST_NAME:
+                survey.keys = {}
+                survey.objection = survey.objection or "it needs a name of its own"
+
+    def _columns_in(self, lists: Iterable[str]) -> dict[int, bool]:
+        """The columns in lists such as `age,3-7`, and whether each was named outside a range."""
+        is_named: dict[int, bool] = {}
         for text in lists:
-            for item in [text] if text in self.header else map(str.strip, text.split(",")):
-                places = self._places(item)
-                columns |= {c: len(places) == 1 or columns.get(c, False) for c in places}
-        return columns
+            items = [text] if text in self.header else text.split(",")
+            for item in items:
+                columns = self._columns_of(item.strip())
+                for column in columns:
+                    is_named[column] = len(columns) == 1 or is_named.get(column, False)
+        return is_named
 
-    def _places(self, item: str) -> range:
-        width, numbers = len(self.header), _NUMBERS.fullmatch(item)
-        if not (numbers or item == "all"):
-            column = find_column(self.header, item)
-            return range(column, column + 1)
-        first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers else (1, width)
-        if item in self.header and (first, last) != (self.header.index(item) + 1,) * 2:
-            place = f"column_{self.header.index(item) + 1}"
-            raise InputError(f"{quoted(item)} is also a header. Write {place} for that column.")
+    def _columns_of(self, item: str) -> Sequence[int]:
+        """`item` is a header, a column's number from 1, a range of numbers, or `all`."""
+        width = len(self.header)
+        if item == "all":
+            first, last = 1, width
+        elif numbers := _NUMBER_OR_RANGE.fullmatch(item):
+            first, last = int(numbers[1]), int(numbers[2] or numbers[1])
+        else:
+            return [find_column(self.header, item)]
+        if item in self.header:
+            number = self.header.index(item) + 1
+            if not first == last == number:
+                raise InputError(
+                    f"{quoted(item)} is also a header. Write column_{number} for that column."
+                )
         if not 1 <= first <= last <= width:
             raise InputError(f"{quoted(item)} is not among the columns, which are 1 to {width}.")
         return range(first - 1, last)
 
     def _choose_features(self) -> list[int]:
-        """Until they are named, any usable column may become one."""
-        features = []
-        for column, is_named in sorted(self._named(self._options["features"] or ["all"]).items()):
-            survey = self.columns.get(column)
-            if survey is None or column == self._patient:
+        """Until the user has chosen, every usable column counts as a feature."""
+        chosen, features = self._options["features"], []
+        for column, is_named in sorted(self._columns_in(chosen or ["all"]).items()):
+            if column in (self._label_column, self._patient_column):
                 objection, is_usable = "it is the outcome or the patient's id", False
             else:
+                survey = self.surveys[column]
                 objection, is_usable = survey.objection, bool(survey.keys)
             if is_named and not is_usable:
                 raise InputError(f"{self._name(column)} cannot be a feature: {objection}.")
             if is_named or not objection:
                 features.append(column)
-        if self._options["features"] and not 0 < len(features) <= MAX_FEATURES:
+        if chosen and not 0 < len(features) <= MAX_FEATURES:
             raise InputError(
                 f"A model needs 1 to {MAX_FEATURES} features, and {len(features):,} of those "
                 "columns are usable."
             )
         return features
 
-    def _assign_labels(self) -> tuple[list[str], list[str], Counter[str]]:
-        """The values of each class as the file spells them, and the counts of the others."""
-        if self._label is None:
-            return [], [], Counter()
-        stated = [self._options["negative_label"] or [], self._options["positive_label"] or []]
-        self._labels = codes_or_labels(self._labels, [*stated[0], *stated[1]])
-        spelling = {label_key(cell): cell.strip() for cell in dict.fromkeys(reversed(self._labels))}
-        self._labels = [spelling[label_key(cell)] for cell in self._labels]
+    def _assign_labels(self, column_name: str, cells: Sequence[str]) -> None:
+        """Match the values that the user has given for each class with those in the file."""
+        negative = self._options["negative_label"] or []
+        positive = self._options["positive_label"] or []
+        stated = [*negative, *positive]
+        cells = codes_or_labels(list(cells), stated)
+        spelling: dict[str, str] = {}  # Each label is spelt as it first appears.
+        self._labels = [spelling.setdefault(label_key(cell), cell.strip()) for cell in cells]
+
         counts = Counter(self._labels)
-        values = Counter({value: rows for value, rows in counts.items() if not is_missing(value)})
-        if len(values) == 1:
-            values.update(
-                {value: rows for value, rows in counts.items() if label_key(value) in DENIALS}
-            )
+        values = {value: rows for value, rows in counts.items() if not is_missing(value)}
+        if len(values) == 1:  # Beside a single label, a word such as "none" is the other class.
+            for value, rows in counts.items():
+                if label_key(value) in DENIALS:
+                    values[value] = rows
         if not 2 <= len(values) <= FEW_VALUES:
             raise InputError(
-                f"The outcome needs 2 to {FEW_VALUES} values, and {self._name(self._label)} has "
+                f"The outcome needs 2 to {FEW_VALUES} values, and {column_name} has "
                 f"{len(values):,}."
             )
-        for value in (*stated[0], *stated[1]):
+        for value in stated:
             if label_key(value) not in spelling:
                 raise InputError(
                     f"No row has the label {quoted(value)}: the labels are {commonest(values)}."
                 )
-        healthy, ill = ([spelling[label_key(value)] for value in each] for each in stated)
-        rest = Counter(
-            {value: rows for value, rows in values.items() if value not in healthy + ill}
-        )
-        if {*healthy} & {*ill} or (ill and not (healthy or rest)):
+
+        self._negative = [spelling[label_key(value)] for value in negative]
+        self._positive = [spelling[label_key(value)] for value in positive]
+        self._unassigned.update(values)
+        for value in self._negative + self._positive:
+            del self._unassigned[value]
+        overlap = set(self._negative) & set(self._positive)
+        if overlap or not (self._negative or self._unassigned):
             raise InputError("Each class needs a label of its own.")
-        return healthy, ill, rest
+
+    @property
+    def _classes_are_settled(self) -> bool:
+        """Whether no further answer can change how the rows divide into two classes."""
+        open_classes = [self._negative, self._positive].count([])
+        return open_classes in (0, len(self._unassigned))
 
     @cached_property
     def _y(self) -> Ints:
-        """Until the labels are assigned, it is the commonest value against the others."""
-        rest = [value for value, _ in self._unassigned.most_common()]
-        ill = self._ill or rest[1:] or rest
-        healthy = self._healthy or [value for value in rest if value not in ill]
-        meaning = dict.fromkeys(healthy, 0) | dict.fromkeys(ill, 1)
-        return np.array([meaning.get(label, UNLABELLED) for label in self._labels], np.intp)
+        """Each row's class. Until the user says, it is the commonest value against the others."""
+        others = [value for value, _ in self._unassigned.most_common()]
+        positive = self._positive or others[1:] or others
+        classes = dict.fromkeys(self._negative or others, 0) | dict.fromkeys(positive, 1)
+        return np.array([classes.get(label, UNLABELLED) for label in self._labels], np.intp)
 
-    def _telling_gaps(self) -> list[int]:
-        """The features where the outcome rate clearly differs if they are missing, or yet may."""
-        is_settled = (self._healthy and self._ill) or len(self._unassigned) + len(self._ill) == 2
-        telling = []
+    def _informative_if_missing(self) -> list[int]:
+        """The features whose absence predicts the outcome, or may once the classes are settled."""
+        informative = []
         for column in self._features:
-            is_missing = np.isnan(self.columns[column].values)
-            if min(is_missing.sum(), (~is_missing).sum()) < _FEWEST_MISSING:
+            survey = self.surveys[column]
+            absent = np.isnan(survey.values)
+            smaller_group = np.bincount(absent, minlength=2).min()
+            if "optional" not in survey.keys or smaller_group < _FEWEST_MISSING:
                 continue
-            if not is_settled or abs(_association(is_missing, self._y)) > _CLEARLY:
-                telling.append(column)
-        return [column for column in telling if "optional" in self.columns[column].keys]
+            if not self._classes_are_settled or _are_associated(absent, self._y):
+                informative.append(column)
+        return informative
 
     def _name(self, column: int) -> str:
         return quoted(address(self.header, column))
 
 
-def _association(is_missing: Bools, y: Ints) -> float:
-    """The z of the test of two proportions, which is their correlation times the root of n."""
-    is_missing, y = is_missing[y != UNLABELLED], y[y != UNLABELLED]
+def _are_associated(absent: Bools, y: Ints) -> bool:
+    """The two-proportion z-test. Its statistic is the correlation times the square root of n."""
+    rows = y != UNLABELLED
     with np.errstate(all="ignore"):
-        return float(np.corrcoef(is_missing, y)[0, 1] * np.sqrt(len(y)))
+        correlation = np.corrcoef(absent[rows], y[rows])[0, 1]
+    z = correlation * np.sqrt(rows.sum())
+    return bool(abs(z) > _SIGNIFICANT_Z)
 
 
 def _split_unit(header: str) -> tuple[str, str]:
+    """For example, `Chol (mg/dL)` gives `Chol` and `mg/dL`."""
     parts = _NAME_AND_UNIT.fullmatch(header)
     return (parts[1], parts[2].strip()) if parts else (header, "")
 
 
 def _feature_name(stem: str, taken: Collection[str]) -> str:
+    """An identifier in snake case that is not yet taken, such as `baso_percent` for `BASO%`."""
     text = unicodedata.normalize("NFKC", stem).lstrip("# ")
-    ending = " neg" if normalise_name(text).endswith("−") else ""
-    text = "".join(_SIGNS.get(c, c) for c in text) + ending
-    # A lone capital inside a word, as in HbA1c, starts no new word.
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
-    words = "".join(c if f"a{c}".isidentifier() else " " for c in spaced.replace("_", " ")).split()
-    name = "_".join(words)
+    if normalise_name(text).endswith("−"):
+        text += " neg"
+    text = text.translate(_SIGNS_AS_WORDS)
+    # Split camel case. A lone capital inside a word, as in HbA1c, starts no new word.
+    text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
+    characters = [each if f"a{each}".isidentifier() else " " for each in text]
+    name = "_".join("".join(characters).split())
     if not name.isidentifier() or name in RESERVED_NAMES:
         name = f"value_{name}"
-    return name[:64] if name[:64] not in taken else f"{name[:58]}_{len(taken) + 1}"
+    name = name[:64]
+    return f"{name[:58]}_{len(taken) + 1}" if name in taken else name

@@ -1,4 +1,7 @@
-"""Adapt a model to a new population, without touching how it ranks patients."""
+"""Adapt a model to a new population, without changing how it ranks patients.
+
+The methods are recalibration in the large and logistic recalibration (Cox, 1958).
+"""
 
 from dataclasses import replace
 from typing import Any, Unpack
@@ -15,12 +18,7 @@ from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.card import History, LineageStep, OddsRatio, horizon_of
 from medpredict.model.predictor import UNCHANGED, Calibration, Predictor
 from medpredict.model.store import Model, as_predictor
-from medpredict.options import (
-    Method,
-    RecalibrateOptions,
-    check_options,
-    listing_options,
-)
+from medpredict.options import Method, RecalibrateOptions, check_options, listing_options
 from medpredict.stats import regression
 from medpredict.stats.curves import measure
 from medpredict.stats.evidence import GoodnessOfFit
@@ -38,7 +36,7 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
 
     `intercept` moves all risks up or down, `slope` also spreads or gathers them, and `none` leaves
     them. The threshold is chosen as the parent's was, unless another way is given.
-    `prevalence` is the population's, for rows that were picked by their outcome.
+    `prevalence` is the population's, for rows from case-control sampling.
     """
     options: RecalibrateOptions = check_options(RecalibrateOptions, given)
     method, prevalence, if_version = options["method"], options["prevalence"], options["if_version"]
@@ -49,12 +47,14 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
             f"{if_version}. Give the file or the folder of the model that was evaluated."
         )
     target = parent.card["threshold"]["target_sensitivity"]
-    usual = ThresholdRule(target, None if target else parent.threshold)
-    rule = ThresholdRule.of(options, usual)
+    parents_rule = ThresholdRule(target, None if target else parent.threshold)
+    rule = ThresholdRule.of(options, parents_rule)
+
+    # Read and check the rows. The update is fitted to those below any diagnostic level.
     everyone = read_cohort(parent.task, data, options)
     if not options["skip_bad_rows"]:
         guards.refuse_many_excluded(parent.task, everyone)
-    task, notes = guards.keep_agreed_diagnostics(parent.task, everyone)
+    task, notes = guards.drop_contradicted_diagnostics(parent.task, everyone)
     child = replace(parent, task=task)
     whole = everyone.sample(child.probability(everyone.X), prevalence)
     cohort, sample = everyone.below_diagnostic_levels(task, whole)
@@ -64,6 +64,7 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
         guards.refuse_few_events(sample)
         guards.refuse_useless(auc(sample).as_figure())
 
+    # Fit the update, pick the threshold, and measure the model before and after.
     update = _fit_update(method, sample)
     child = replace(child, calibration=parent.calibration.then(update))
     threshold = rule.pick([sample.with_risk(child.probability(cohort.X))])
@@ -74,7 +75,8 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
     # Each fold has its own update, so pooled risks would rank worse than the new model's do.
     performance["figures"]["auc"] = auc(sample).as_figure()
 
-    notes += guards.doubts(cohort, 1, performance)
+    # Record what the card will say.
+    notes += guards.sample_notes(cohort, parameters=1, performance=performance)
     fit = GoodnessOfFit(sample)
     if prevalence is not None:
         notes.append(f"The rows were weighted to a prevalence of {100 * prevalence:g}%.")
@@ -86,6 +88,7 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
         notes.append(f"Skipped {len(everyone.skipped):,} of the rows, which cannot be used.")
     if any(each["use"] == "trained" for each in overlap_with(parent, everyone)):
         notes.append("The model was trained on some of these rows, so the figures are too good.")
+
     step: LineageStep = {
         "parent": parent.version,
         "method": method,
@@ -97,23 +100,24 @@ def recalibrate(model: Model, data: Any, **given: Unpack[RecalibrateOptions]) ->
     }
     if follow_up := cohort.follow_up:
         step["follow_up"] = {"time_column": follow_up.column, "horizon": follow_up.horizon}
+    notes = [f"In recalibration: {note}" for note in notes]
     history: History = {
         **parent.history,
         "threshold": rule.describe(threshold, performance["figures"]),
         "performance": performance,
-        "notes": parent.history.get("notes", []) + [f"In recalibration: {n}" for n in notes],
+        "notes": parent.history.get("notes", []) + notes,
         "lineage": [*parent.history.get("lineage", []), step],
     }
     history.pop("replaces", None)
     if "odds_ratios" in history:
-        history["odds_ratios"] = rescaled(_of_enough_patients(parent), update.slope)
+        history["odds_ratios"] = rescaled(_publishable_odds_ratios(parent), update.slope)
     profile = parent.profile.recalibrated_on(task, everyone.X, everyone.population(prevalence))
     # An older file's examples may hold a patient's values, so new ones are invented.
     examples = {} if task.examples else typical_patients(task, everyone)
     return replace(child, threshold=threshold, profile=profile, examples=examples, history=history)
 
 
-def _of_enough_patients(model: Predictor) -> list[OddsRatio]:
+def _publishable_odds_ratios(model: Predictor) -> list[OddsRatio]:
     """Its odds ratios, without those that an older file gave for a few patients' values."""
     ratios, task = model.history["odds_ratios"], model.task
     histograms = zip(task.names, model.profile.histograms, strict=False)
@@ -135,7 +139,7 @@ def _fit_update(method: Method, sample: Sample) -> Calibration:
     if method == "none":
         return UNCHANGED
     update = Calibration(*map(float, regression.update(sample, method == "slope")))
-    if not (np.isfinite(update).all() and update.slope > 0):
+    if not np.isfinite(update).all() or update.slope <= 0:
         raise InputError(
             f"These rows are too few, or too unlike the model's risks, to fit its {method} to."
         )

@@ -1,4 +1,4 @@
-"""What a new model records of its rows: their origin, examples, its threshold and odds ratios."""
+"""What a new model records: the origin of its rows, examples, its threshold and odds ratios."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -33,6 +33,7 @@ def describe_rows(cohort: Cohort, provenance: Provenance | None) -> RowsUsed:
     provenance = provenance or Provenance(
         f"The file {name}." if name else "Rows given from Python."
     )
+    distinct_rows = int(group_repeats(cohort.X).max()) + 1
     return {
         "origin": provenance.origin,
         "credit": provenance.credit,
@@ -41,7 +42,7 @@ def describe_rows(cohort: Cohort, provenance: Provenance | None) -> RowsUsed:
         "rows_sha256": cohort.rows_sha256,
         "rows": len(cohort.y),
         "positive_rows": int(cohort.y.sum()),
-        "repeated_rows": len(cohort.y) - int(group_repeats(cohort.X).max()) - 1,
+        "repeated_rows": len(cohort.y) - distinct_rows,
         "skipped_rows": len(cohort.skipped),
         "ignored_columns": cohort.ignored_columns,
     }
@@ -50,7 +51,7 @@ def describe_rows(cohort: Cohort, provenance: Provenance | None) -> RowsUsed:
 def typical_patients(task: Task, cohort: Cohort) -> Examples:
     """Two invented patients, who have each feature's typical value in each class.
 
-    Where too few of a class have a value, it is the typical one of both classes.
+    Where too few patients of a class have a value, the typical value of both classes is used.
     """
     overall, examples = typical_patient(task, cohort.X, cohort.patients), {}
     for title, label in (("Higher risk", 1), ("Lower risk", 0)):
@@ -63,30 +64,38 @@ def typical_patients(task: Task, cohort: Cohort) -> Examples:
 def typical_patient(
     task: Task, X: Floats, patients: Ints, otherwise: Floats | None = None
 ) -> Floats:
-    """A feature that too few patients have is missing, or if it is required, at its lowest."""
-    if otherwise is None:
-        otherwise = np.array([math.nan if f.optional else f.low for f in task.features], np.float64)
-    row = otherwise.copy()
+    """Each feature's typical value, or its value in `otherwise` if too few patients have it.
+
+    By default, such a feature is missing if it is optional, and at its lowest if it is required.
+    """
+    row = np.full(len(task.names), np.nan) if otherwise is None else otherwise.copy()
     for at, feature in enumerate(task.features):
-        if len(known := one_for_each_patient(X[:, at], patients)):
+        known = one_for_each_patient(X[:, at], patients)
+        if len(known):
             row[at] = _typical_value(feature, known)
+        elif otherwise is None and not feature.optional:
+            row[at] = feature.low
     return row
 
 
 def _typical_value(feature: Feature, known: Floats) -> float:
+    """The commonest level, or a median that is rounded so that it is no patient's own value."""
     if feature.levels:
         return float(np.bincount(known.astype(np.intp)).argmax())
-    middle = middle_of(known)
-    spread = float(known.std()) or abs(middle) or 1
-    decimals = 1 - math.floor(math.log10(spread))
-    are_whole = not (known % 1).any()
-    return min(
-        max(round(middle, min(decimals, 0) if are_whole else decimals), feature.low), feature.high
-    )
+    median = middle_of(known)
+    decimals = _decimals_for(known.std() or abs(median) or 1)
+    if not (known % 1).any():
+        decimals = min(decimals, 0)
+    return min(max(round(median, decimals), feature.low), feature.high)
+
+
+def _decimals_for(spread: float) -> int:
+    """The number of decimals that shows two significant digits of this spread."""
+    return 1 - math.floor(math.log10(spread))
 
 
 class ThresholdRule(NamedTuple):
-    """Just one of the two is set."""
+    """How to choose the threshold: for a target sensitivity, or as given. Only one is set."""
 
     sensitivity: float | None
     threshold: float | None
@@ -97,17 +106,20 @@ class ThresholdRule(NamedTuple):
         return default if given == (None, None) else given
 
     def pick(self, runs: Sequence[Sample]) -> float:
-        """The given one, or the highest cutoff, to 3 digits, that reaches the sensitivity."""
+        """The given threshold, or the highest at which the cases of all runs reach the target."""
         if self.sensitivity is None:
             return float(self.threshold or 0)
         risks = np.concatenate([run.risk[run.is_case] for run in runs])
         weights = np.concatenate([run.weight[run.is_case] for run in runs])
         order = np.argsort(risks)
-        shares = weights[order].cumsum() / weights.sum()
-        missed = shares.searchsorted(1 - self.sensitivity + 1e-12, "right")
-        lowest = float(risks[order[min(missed, len(risks) - 1)]])
-        scale = 10 ** max(3, 2 - math.floor(math.log10(max(lowest, 1e-12))))
-        return float(math.floor(lowest * scale) / scale)
+        share_missed = weights[order].cumsum() / weights.sum()
+        missed = share_missed.searchsorted(1 - self.sensitivity + 1e-12, "right")
+        first_flagged = order[min(missed, len(risks) - 1)]
+        risk = float(risks[first_flagged])
+        # Round down to three significant digits, so that this case is still flagged.
+        decimals = _decimals_for(max(risk, 1e-12)) + 1
+        scale = 10 ** max(decimals, 3)
+        return float(math.floor(risk * scale) / scale)
 
     @property
     def caveat(self) -> str:
@@ -128,25 +140,24 @@ class ThresholdRule(NamedTuple):
 
 
 def odds_ratios(task: Task, cohort: Cohort, model: Additive | Logistic) -> list[OddsRatio]:
-    contrasts = [
-        (at, value, against)
-        for at, feature in enumerate(task.features)
-        for value, against in _contrasts(
-            feature, one_for_each_patient(cohort.X[:, at], cohort.patients)
-        )
-    ]
+    """Adjusted odds ratios with 95% Wald intervals. The penalty shrinks them towards 1."""
+    contrasts = []
+    for at, feature in enumerate(task.features):
+        known = one_for_each_patient(cohort.X[:, at], cohort.patients)
+        contrasts += [(at, *pair) for pair in _contrasts(feature, known)]
     if not contrasts:
         return []
-    # For each contrast, two patients who differ in that feature only.
-    features, values, references = map(np.array, zip(*contrasts, strict=True))
-    first, second = np.full((2, len(contrasts), len(task.names)), np.nan)
-    first[np.arange(len(contrasts)), features] = values
-    second[np.arange(len(contrasts)), features] = references
 
-    logs = model.log_odds(first) - model.log_odds(second)
-    differences = _basis(task, model, first) - _basis(task, model, second)
-    covariance = _covariance(_basis(task, model, cohort.X), model.predict(cohort.X), cohort)
-    margins = Z * np.sqrt(((differences @ covariance) * differences).sum(axis=1))
+    # Each contrast compares two patients who differ in that feature only.
+    exposed, unexposed = np.full((2, len(contrasts), len(task.names)), np.nan)
+    for row, (at, value, against) in enumerate(contrasts):
+        exposed[row, at], unexposed[row, at] = value, against
+    logs = model.log_odds(exposed) - model.log_odds(unexposed)
+    differences = _design(task, model, exposed) - _design(task, model, unexposed)
+    covariance = _covariance(_design(task, model, cohort.X), model.predict(cohort.X), cohort)
+    variances = np.sum((differences @ covariance) * differences, axis=1)
+    margins = Z * np.sqrt(variances)
+
     return [
         {
             "feature": task.names[at],
@@ -162,39 +173,48 @@ def odds_ratios(task: Task, cohort: Cohort, model: Additive | Logistic) -> list[
     ]
 
 
-def _basis(task: Task, model: Additive | Logistic, X: Floats) -> Floats:
-    """A column for each part of a line, each level and each gap. The model is linear in these."""
-    none, ones = np.zeros(X.shape[1]), np.ones(X.shape[1])
-    parts: list[Additive | Logistic]
+def _design(task: Task, model: Additive | Logistic, X: Floats) -> Floats:
+    """The design matrix, with a column for each spline segment, level and missing value.
+
+    A segment's column is the feature's contribution in a model whose only slope, there, is 1.
+    """
+    zeros, ones = np.zeros(X.shape[1]), np.ones(X.shape[1])
+    segments: list[Additive | Logistic]
     if isinstance(model, Additive):
-        parts = [replace(model, slopes=np.outer(one, ones)) for one in np.eye(len(model.slopes))]
+        one_hot = np.eye(len(model.slopes))
+        segments = [replace(model, slopes=np.outer(each, ones)) for each in one_hot]
     else:
-        parts = [replace(model, weights=ones, knot_weights=none)]
-        parts += [replace(model, weights=none, knot_weights=ones)] * bool(model.knot_weights.any())
+        segments = [replace(model, weights=ones, knot_weights=zeros)]
+        if model.knot_weights.any():
+            segments.append(replace(model, weights=zeros, knot_weights=ones))
     is_number = [not feature.levels for feature in task.features]
-    lines = [part.explain(X)[1][:, is_number] for part in parts]
-    levels = [
-        x[:, None] == np.arange(len(f.levels)) for f, x in zip(task.features, X.T, strict=True)
-    ]
-    gaps = np.isnan(X[:, [f.optional or f.optional_in_training for f in task.features]])
-    return np.concatenate([*lines, *levels, gaps], axis=1)
+    columns = [segment.explain(X)[1][:, is_number] for segment in segments]
+    for feature, values in zip(task.features, X.T, strict=True):
+        columns.append(values[:, None] == np.arange(len(feature.levels)))
+    may_be_missing = [f.optional or f.optional_in_training for f in task.features]
+    return np.hstack([*columns, np.isnan(X[:, may_be_missing])])
 
 
-def _covariance(basis: Floats, risk: Floats, cohort: Cohort) -> Floats:
-    """Of the coefficients, under a weak prior that keeps it finite if the classes separate."""
+def _covariance(design: Floats, risk: Floats, cohort: Cohort) -> Floats:
+    """The coefficients' covariance: the inverse of the Fisher information.
+
+    A weak prior keeps it finite if the classes separate. If patients have several rows, it is the
+    cluster-robust sandwich estimator (Liang and Zeger, 1986).
+    """
     weights = risk * (1 - risk)
-    centred = basis - np.average(basis, axis=0, weights=weights)  # this takes out the intercept
-    prior = np.diag(np.where(np.ptp(basis, axis=0) > 0, basis.var(axis=0), 1))
+    centred = design - np.average(design, axis=0, weights=weights)  # This removes the intercept.
+    varies = np.ptp(design, axis=0) > 0
+    prior = np.diag(np.where(varies, design.var(axis=0), 1))
     covariance = np.linalg.inv((centred.T * weights) @ centred + prior)
     if len(np.unique(cohort.patients)) == len(risk):
         return covariance
-    scores = np.zeros((cohort.patients.max() + 1, basis.shape[1]))
+    scores = np.zeros((cohort.patients.max() + 1, design.shape[1]))
     np.add.at(scores, cohort.patients, centred * (cohort.y - risk)[:, None])
     return np.asarray(covariance @ (scores.T @ scores + prior) @ covariance)
 
 
 def rescaled(ratios: list[OddsRatio], slope: float) -> list[OddsRatio]:
-    """After a recalibration, which multiplies all log-odds by its slope."""
+    """The odds ratios after a recalibration, which multiplies all log-odds by its slope."""
 
     def power(ratio: float | None) -> float | None:
         return _ratio(slope * math.log(ratio)) if ratio else ratio
@@ -206,7 +226,7 @@ def rescaled(ratios: list[OddsRatio], slope: float) -> list[OddsRatio]:
 
 
 def _contrasts(feature: Feature, known: Floats) -> Iterator[tuple[float, float]]:
-    """Each level against the commonest; or a number's upper quartile against its lower one.
+    """Each level against the commonest, or a number's upper quartile against its lower one.
 
     `known` has one value for each patient.
     """
@@ -214,22 +234,25 @@ def _contrasts(feature: Feature, known: Floats) -> Iterator[tuple[float, float]]
         return
     if feature.levels:
         counts = np.bincount(known.astype(np.intp))
-        usual, common = float(counts.argmax()), np.flatnonzero(counts >= FEWEST_PATIENTS)
-        yield from ((float(level), usual) for level in common if level != usual)
+        reference = float(counts.argmax())
+        for level in np.flatnonzero(counts >= FEWEST_PATIENTS):
+            if level != reference:
+                yield float(level), reference
     elif len(known) < PATIENTS_FOR_QUANTILES:
         return
     else:
-        ends = np.quantile(known, [0.25, 0.75], method="nearest")
-        if ends[0] == ends[1]:
-            ends = np.sort(known)[[FEWEST_PATIENTS - 1, -FEWEST_PATIENTS]]
-        usual = float(ends[0])
-        if ends[0] < ends[1]:
-            # Rounded, so that neither is one patient's exact value.
-            usual, high = ends.round(1 - math.floor(math.log10(ends[1] - ends[0]))).tolist()
-            yield high, usual
+        low, high = np.quantile(known, [0.25, 0.75], method="nearest")
+        if low == high:  # Most patients have one value, so go as far out as privacy allows.
+            low, high = np.sort(known)[[FEWEST_PATIENTS - 1, -FEWEST_PATIENTS]]
+        reference = float(low)
+        if low < high:
+            # They are rounded, so that neither is one patient's exact value.
+            reference, high = np.round([low, high], _decimals_for(high - low)).tolist()
+            yield high, reference
     if feature.missing_is_informative:
-        yield math.nan, usual
+        yield math.nan, reference
 
 
 def _ratio(log: float) -> float:
+    """A ratio from its logarithm, to four digits. The cap prevents an overflow."""
     return float(f"{math.exp(min(log, 700)):.4g}")

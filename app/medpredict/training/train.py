@@ -41,7 +41,7 @@ def train(
 
     `task` is the name of a bundled task, or the path of a task file.
     Without `data`, a bundled task is fitted to its bundled rows. `options` are the algorithm's.
-    `prevalence` is the population's, for rows that were picked by their outcome.
+    `prevalence` is the population's, for rows from case-control sampling.
     The card compares the new model with the one that it `replaces`. Unless `force` is set, labels
     that look reversed, a feature that gives them away and a model that may be no better than
     chance raise an `InputError`.
@@ -53,25 +53,27 @@ def train(
     settings = simplified({**task.options, **(options["options"] or {})})
     task = replace(task, options=settings, sensitivity=rule.sensitivity or task.sensitivity)
     refuse_idle_options(task.algorithm, settings)
+
+    # Read the rows, and check them and the task against each other.
     cohort = read_cohort(task, data, options, training=True)
     if not options["skip_bad_rows"]:
         cohort.require_all_rows()
     if not force and not provenance:
-        guards.refuse_reversed_labels(task, cohort, guards.expected_risk(task, cohort.X))
-        guards.refuse_leaks(task, cohort)
-    task, notes = guards.keep_agreed_diagnostics(task, cohort)
+        guards.refuse_wrong_labels(task, cohort)
+    task, notes = guards.drop_contradicted_diagnostics(task, cohort)
     rows_used = describe_rows(cohort, provenance)
     cohort = replace(cohort, X=without_rare_features(cohort.X, cohort.patients))
-    task, on_gaps = guards.keep_learnable_gaps(task, cohort)
-    notes += on_gaps
-    # The risks come later: for now, this sample holds only the rows' weights.
+    task, missingness_notes = guards.drop_unlearnable_missingness(task, cohort)
+    notes += missingness_notes
+    # This sample holds the rows' weights. Cross-validation supplies its risks.
     weighted = Sample.of(np.zeros(len(cohort.y)), cohort.y, cohort.patients, prevalence)
     judged, weighted = cohort.below_diagnostic_levels(task, weighted)
     guards.require_enough(task, judged)
 
+    # Cross-validate, and pick the threshold from the out-of-fold risks.
     cross_validation_rng, final_rng, bootstrap_rng = np.random.default_rng(options["seed"]).spawn(3)
     recipe, held_out, method = cross_validate(task, cohort, cross_validation_rng)
-    calibration = _to_prevalence(cohort, prevalence)
+    calibration = _prior_correction(cohort, prevalence)
     if prevalence is not None:
         held_out = [weighted.with_risk(calibration.apply(run.log_odds)) for run in held_out]
         notes.append(f"The risks and figures are for a prevalence of {100 * prevalence:g}%.")
@@ -87,6 +89,7 @@ def train(
     if not force:
         guards.refuse_useless(performance["figures"]["auc"])
 
+    # Fit to all rows, and record what the card will say.
     estimator = recipe.fit(cohort.X, cohort.y, task.columns, final_rng)
     rows = cohort.data.name or "the training rows"
     importances = dict(zip(task.names, estimator.importances.round(6).tolist(), strict=True))
@@ -125,18 +128,21 @@ def train(
     )
 
 
-def _to_prevalence(cohort: Cohort, prevalence: float | None) -> Calibration:
-    """Picking rows by their outcome multiplies all odds by one factor, which this undoes."""
+def _prior_correction(cohort: Cohort, prevalence: float | None) -> Calibration:
+    """Prior correction for case-control sampling (King and Zeng, 2001).
+
+    Such sampling multiplies all odds by one factor, which this intercept undoes.
+    """
     if prevalence is None:
         return UNCHANGED
-    of_control, of_case = class_weights(cohort.y, prevalence)
-    return Calibration(math.log(of_case / of_control))
+    control_weight, case_weight = class_weights(cohort.y, prevalence)
+    return Calibration(math.log(case_weight / control_weight))
 
 
 def _task_and_data(
     task: str | os.PathLike[str] | Task, data: Any
 ) -> tuple[Task, Any, Provenance | None]:
-    """The provenance is that of the bundled rows, if they are the ones."""
+    """The task, its rows, and their provenance if they are the bundled rows."""
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
         task = read_task(task)
     if isinstance(task, Task):
@@ -165,7 +171,7 @@ def _notes(
             f"The model does not use {listed(unused)}, which fewer than {FEWEST_PATIENTS} of the "
             "training patients have."
         )
-    yield from guards.doubts(judged, guards.count_parameters(task, cohort), performance)
+    yield from guards.sample_notes(judged, guards.count_parameters(task, cohort), performance)
     if len(judged.y) < len(cohort.y):
         yield f"The figures leave out {len(cohort.y) - len(judged.y):,} rows at a diagnostic level."
     if recipe != task.recipe():
