@@ -141,7 +141,7 @@ def test_it_gives_its_own_risks_through_every_interface(library, tmp_path, capsy
         ({"change": ("age = 80", "age = 70")}, "the model gives"),
         ({"change": ('"former"', '"Former"')}, "does not know 'Former'"),
         ({"change": ("chol = ", "ldl = ")}, "input 'chol' is no feature"),
-        ({"change": ("[18, 110]", "[18, 110], optional = true")}, "what the model does with a gap"),
+        ({"change": ("[18, 110]", "[18, 110], optional = true")}, "does with a missing value"),
         ({"change": ("[18, 110]", '[18, 110], direction = "down"')}, "moves the other way"),
         ({"change": ("model.onnx", "task.toml")}, "not an ONNX file"),
     ],

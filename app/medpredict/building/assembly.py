@@ -1,8 +1,7 @@
-"""Make a predictor of a task that brings its own model."""
+"""Make a predictor from a task with an imported model: an equation or an ONNX file."""
 
 import logging
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,8 +14,6 @@ from medpredict.cohort.patients import choose_patient_column, number_ids
 from medpredict.cohort.rows import RawInput, id_columns, read_cohort
 from medpredict.errors import InputError, Options, listed, mention, quoted
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.equation import Equation
-from medpredict.ml.onnx_model import OnnxModel
 from medpredict.model.card import History
 from medpredict.model.predictor import Predictor
 from medpredict.model.profile import NO_PROFILE, Profile
@@ -34,8 +31,8 @@ from medpredict.training.record import typical_patient
 
 log = logging.getLogger(__name__)
 
-_FEWEST_ROWS = 20
-_MOST_BAD_ROWS = 0.1
+_FEWEST_PATIENTS = 20
+_MOST_BAD_ROWS = 0.1  # as a share of all rows
 REFERENCE = "Reference"  # the title of an example that explanations start from
 
 
@@ -69,11 +66,9 @@ def assemble(
     task = task if isinstance(task, Task) else read_task(task)
     if not task.brings_model or task.threshold is None:
         raise InputError("The task has no [equation] and no onnx, so it is for `medpredict train`.")
-    estimator: Equation | OnnxModel
-    if task.formula:
-        estimator, advice = task.formula, list[str]()
-    else:
-        estimator, advice = wire_up(task, folder / str(task.onnx))
+
+    onnx_file = folder / str(task.onnx)
+    estimator, advice = (task.formula, []) if task.formula else wire_up(task, onnx_file)
     predictor = Predictor(task, estimator, task.threshold)
     advice += verification.check(predictor)
     titles = listed(map(quoted, task.expected_risks))
@@ -86,70 +81,65 @@ def assemble(
 
     profile, population = NO_PROFILE, None
     if data is not None:
-        rows = RawInput.of(data)
-        X, patients, skipped, source = _read_rows(task, rows, options)
-        if source:
-            notes.append(verification.compare(estimator.predict(X), source, options["force"]))
-        _refuse_reversed(predictor, rows, options)
+        X, patients, notes_on_rows = _check_rows(predictor, RawInput.of(data), options)
+        notes += notes_on_rows
         X = without_rare_features(X, patients)
-        population = X[np.unique(patients, return_index=True)[1]]  # each patient's first row
+        _, first_visits = np.unique(patients, return_index=True)
+        population = X[first_visits]
         profile = Profile.of_users(task, X, population)
-        notes.append(
-            f"Its ranges and its reference for drift are from {len(X):,} rows of "
-            f"{rows.name or 'a frame'}, without {skipped:,} bad ones. Nothing was fitted to them."
-        )
-    reference, who = _reference(predictor, population)
-    values = task.decode(reference).items()
-    shown = [f"{task.titles[name]} {value}" for name, value in values if value is not None]
-    notes.append(f"Explanations compare a patient with {who}: {listed(shown, 12)}.")
-    origin = (
-        "The equation of a task file" if task.formula else f"The file {Path(str(task.onnx)).name}"
-    )
+
+    reference, who = _reference(task, population)
+    notes.append(f"Explanations compare a patient with {who}.")
+    origin = "The equation of a task file" if task.formula else f"The file {onnx_file.name}"
     history: History = {"origin": f"{origin}. {task.source}".strip(), "notes": notes}
     estimator = replace(estimator, reference=reference)
     return replace(predictor, estimator=estimator, profile=profile, history=history), advice
 
 
-def _read_rows(
-    task: Task, rows: RawInput, options: BuildOptions
-) -> tuple[Floats, Ints, int, verification.SourceRisks | None]:
-    """The good rows and their patients, the number of the others, and the source's risks."""
-    risk_column = options["risk_column"]
+def _check_rows(
+    predictor: Predictor, data: RawInput, options: BuildOptions
+) -> tuple[Floats, Ints, list[str]]:
+    """Check the model on the user's rows. It returns the good rows, their patients and notes."""
+    task, risk_column = predictor.task, options["risk_column"]
     set_aside = [risk_column] if risk_column else []
-    with rows.open(Wanted(task, options["columns"] or {}, set_aside), options) as table:
-        columns = [find_column(table.layout.header, name) for name in set_aside]
-        header, (ids, is_stated) = (
-            table.layout.header,
-            id_columns(task, table.layout, None, columns),
-        )
-        X, numbers, cells, found = table.read_all([*columns, *ids])
-    id = ids[0] if is_stated else choose_patient_column(header, {at: cells[at] for at in ids})
-    is_good = ~np.isin(np.arange(len(X)), list(found))
-    X, errors = X[is_good], list(found.values())
-    patients = numbers[is_good] if id is None else number_ids(cells[id])[is_good]
+    with data.open(Wanted(task, options["columns"] or {}, set_aside), options) as table:
+        header = table.layout.header
+        risk_columns = [find_column(header, name) for name in set_aside]
+        ids, is_stated = id_columns(task, table.layout, None, risk_columns)
+        X, numbers, cells, errors = table.read_all([*risk_columns, *ids])
+    id_cells = {column: cells[column] for column in ids}
+    id_column = ids[0] if is_stated else choose_patient_column(header, id_cells)
+    patients = numbers if id_column is None else number_ids(cells[id_column])
+    good = np.setdiff1d(np.arange(len(X)), list(errors))
+    X, patients = X[good], patients[good]
+
     count = len(np.unique(patients))
-    if count < _FEWEST_ROWS or len(errors) > _MOST_BAD_ROWS * (len(X) + len(errors)):
+    if count < _FEWEST_PATIENTS or len(errors) > _MOST_BAD_ROWS * len(numbers):
+        first_error = next(iter(errors.values()), "")
         raise InputError(
-            f"The data needs {_FEWEST_ROWS} good rows of different patients, and at most a tenth "
-            f"of bad ones. It has {count:,} good and {len(errors):,} bad. "
-            f"{''.join(errors[:1])}".strip()
+            f"The data needs {_FEWEST_PATIENTS} good rows of different patients, and at most a "
+            f"tenth of bad ones. It has {count:,} good and {len(errors):,} bad. "
+            f"{first_error}".strip()
         )
-    if not risk_column:
-        return X, patients, len(errors), None
-    risks = read_lone_column(cells[columns[0]])
-    return (
-        X,
-        patients,
-        len(errors),
-        verification.SourceRisks(risk_column, risks[is_good], numbers[is_good]),
+    notes = []
+    if risk_column:
+        risks = predictor.estimator.predict(X)
+        source_risks = read_lone_column(cells[risk_columns[0]])[good]
+        notes.append(verification.compare(risks, source_risks, numbers[good], options))
+    _refuse_reversed(predictor, data, options, set_aside)
+    notes.append(
+        f"Its ranges and its reference for drift are from {len(X):,} rows of "
+        f"{data.name or 'a frame'}, without {len(errors):,} bad ones. Nothing was fitted to them."
     )
+    return X, patients, notes
 
 
-def _refuse_reversed(predictor: Predictor, rows: RawInput, options: BuildOptions) -> None:
-    cohort, set_aside = None, list(filter(None, [options["risk_column"]]))
-    with suppress(InputError):  # The rows need no labels.
-        cohort = read_cohort(predictor.task, rows, options, extra_columns=set_aside)
-    if cohort is None:
+def _refuse_reversed(
+    predictor: Predictor, data: RawInput, options: BuildOptions, set_aside: list[str]
+) -> None:
+    try:
+        cohort = read_cohort(predictor.task, data, options, extra_columns=set_aside)
+    except InputError:  # The rows need no labels.
         return
     sample = Sample.of(predictor.probability(cohort.X), cohort.y, cohort.patients)
     if looks_reversed(cautious_auc(sample)):
@@ -161,9 +151,8 @@ def _refuse_reversed(predictor: Predictor, rows: RawInput, options: BuildOptions
         )
 
 
-def _reference(predictor: Predictor, X: Floats | None) -> tuple[Floats, str]:
-    """The patient that explanations start from, and who she is."""
-    task = predictor.task
+def _reference(task: Task, X: Floats | None) -> tuple[Floats, str]:
+    """The patient that explanations start from, and a description of that patient."""
     if REFERENCE in task.examples:
         return task.example_rows([REFERENCE])[0], f"the example {REFERENCE}"
     if X is not None:

@@ -37,10 +37,9 @@ def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
     if not path.is_file() or path.stat().st_size > _MOST_ONNX_BYTES:
         raise TaskError("onnx", f"{path} must be a file, of at most {_MOST_ONNX_BYTES >> 20} MiB.")
     content = path.read_bytes()
-    graph = open_graph(content)
     X = task.example_rows(task.expected_risks)
-    model = OnnxModel(content, _match_inputs(task, graph), "", 0, task.levels, task.fills, X[0])
-
+    inputs = _match_inputs(task, open_graph(content))
+    model = OnnxModel(content, inputs, "", 0, task.levels, task.fills, X[0])  # no output yet
     model = _choose_output(task, model, X)
     if len(model.inputs) == 1:
         _require_distinct_values(task, model, X)
@@ -65,13 +64,14 @@ def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
 
 def _choose_output(task: Task, model: OnnxModel, X: Floats) -> OnnxModel:
     """The model with the output and the column that give the examples their expected risks."""
-    names = [each.name for each in model.graph.session.get_outputs() if each.type in _RISK_TYPES]
-    risks = {}
-    for name in names:
-        results = [model.run(name, row[None]) for row in X]
-        rows = [result[0] for result in results if result is not None]
-        if len(rows) < len(X):
-            raise TaskError("onnx", "it fails on an example that has an expected risk.")
+    risks = {}  # by output and column
+    for name in _outputs(model, _RISK_TYPES):
+        rows = []
+        for example in X:
+            result = model.run(name, example[None])
+            if result is None:
+                raise TaskError("onnx", "it fails on an example that has an expected risk.")
+            rows.append(result[0])
         if len(rows[0]) <= 2:
             for column, values in enumerate(np.transpose(rows)):
                 risks[name, column] = np.where(task.diagnosed(X), 1, values)
@@ -86,23 +86,32 @@ def _choose_output(task: Task, model: OnnxModel, X: Floats) -> OnnxModel:
     return replace(model, output=output, column=column)
 
 
+def _outputs(model: OnnxModel, types: tuple[str, ...]) -> list[str]:
+    return [each.name for each in model.graph.session.get_outputs() if each.type in types]
+
+
 def _match_inputs(task: Task, graph: Graph) -> list[list[int]]:
-    inputs, d = graph.session.get_inputs(), len(task.names)
-    matches = [task.name_table.find(each.name) for each in inputs]
+    """The features of each input. A lone input is a matrix of all, and others match by name."""
+    inputs = graph.session.get_inputs()
     if len(inputs) == 1:
-        taken = [list(range(d))]
+        taken = [list(range(len(task.names)))]
     else:
-        for each, match in zip(inputs, matches, strict=True):
-            if match is None or match != Match(match.feature):
-                advice = "Name a feature so, or add it to the spellings of one in that unit."
-                raise TaskError("onnx", f"its input {quoted(each.name)} is no feature. {advice}")
-        taken = [[match.feature] for match in matches if match]
+        taken = []
+        for each in inputs:
+            match = task.name_table.find(each.name)
+            if match is None or match != Match(match.feature):  # as when it names another unit
+                raise TaskError(
+                    "onnx",
+                    f"its input {quoted(each.name)} is no feature. Name a feature so, or add it to "
+                    "the spellings of one in that unit.",
+                )
+            taken.append([match.feature])
         if unused := [name for at, name in enumerate(task.names) if [at] not in taken]:
             raise TaskError("onnx", f"it has no input for {listed(unused)}.")
 
     for each, features in zip(inputs, taken, strict=True):
         rows, *width = each.shape or [None]
-        has_width = width == [len(features)] or (not width and len(features) == 1)
+        has_width = (width or [1]) == [len(features)]
         is_fixed_batch = isinstance(rows, int) and rows != 1
         if is_fixed_batch or not has_width or each.type not in DTYPES:
             raise TaskError(
@@ -130,7 +139,8 @@ def _check_input_type(feature: Feature, dtype: Any, graph: Graph) -> None:
         if not (feature.whole or feature.levels):
             raise feature.error("whole", "the graph takes whole numbers here, so it must be true.")
         if feature.optional and feature.if_missing is None:
-            raise feature.error("if_missing", "it is needed, since this input cannot take a gap.")
+            reason = "it is needed, since this input cannot take a missing value."
+            raise feature.error("if_missing", reason)
 
 
 def _is_yes_or_no(feature: Feature) -> bool:
@@ -146,12 +156,17 @@ def _require_known_levels(task: Task, model: OnnxModel) -> None:
     rows = []
     for at, feature in enumerate(task.features):
         for level in range(len(feature.levels)):
-            rows.append(np.where(np.arange(len(task.names)) == at, level, model.reference)[None])
+            row = model.reference.copy()
+            row[at] = level
+            rows.append(row[None])
     traces = iter(model.trace(rows))
-    for feature in (feature for feature in task.features if feature.levels):
-        by_level = {level: next(traces) for level in feature.levels}
-        working = {level: trace for level, trace in by_level.items() if trace}
-        unknown = by_level.keys() - working.keys()  # A strict encoder fails on these.
+    for feature in task.features:
+        working, unknown = {}, set()
+        for name in feature.levels:
+            if trace := next(traces):
+                working[name] = trace
+            else:  # A strict encoder fails on a level that it does not know.
+                unknown.add(name)
         for encoder in model.graph.encoders:
             unknown |= _unknown_levels(encoder, working)
         if unknown:
@@ -162,9 +177,10 @@ def _require_known_levels(task: Task, model: OnnxModel) -> None:
 def _unknown_levels(encoder: Encoder, traces: dict[str, dict[str, Any]]) -> set[str]:
     """Of one feature's levels, those that reach this encoder and are not in its table."""
     received = [np.ravel(trace.get(encoder.input, [])).tolist() for trace in traces.values()]
+    levels = list(map(label_key, traces))
     for values in zip(*received, strict=True):
-        if [label_key(str(value)) for value in values] != list(map(label_key, traces)):
-            continue  # This is another feature's value.
+        if [label_key(str(value)) for value in values] != levels:
+            continue  # This place in the encoder's input is another feature's.
         pairs = zip(traces, values, strict=True)
         unknown = {level for level, value in pairs if value not in encoder.known}
         # An imputer is a lookup too, and its table holds only the missing value.
@@ -174,7 +190,11 @@ def _unknown_levels(encoder: Encoder, traces: dict[str, dict[str, Any]]) -> set[
 
 
 def _check_class(task: Task, model: OnnxModel, X: Floats) -> str:
-    """Either class's probability would meet an example, so the graph's own label must say it."""
+    """Check that the output is the disease's probability, and return advice that says so.
+
+    The user could have copied either class's probability into an example. So the evidence is the
+    label that the graph gives where this output is high.
+    """
     mean_risks = _mean_risk_by_label(model, X)
     taken = f"The risk is the graph's output {quoted(model.output)}"
     by_eye = f"Confirm by eye that {_examples_in_words(task, model)}."
@@ -194,7 +214,8 @@ def _check_class(task: Task, model: OnnxModel, X: Floats) -> str:
     which = f"the class {quoted(high[0])}" if high else f"the class that is not {quoted(low[0])}"
     if not _is_disease(task, low, high):
         advice = "Give the risks of the other class."
-        if {*map(label_key, task.labels)}.isdisjoint(map(label_key, [*low, *high])):
+        own_labels = set(map(label_key, task.labels))
+        if own_labels.isdisjoint(map(label_key, by_risk)):
             advice = (
                 "If it is not, give the risks of the other class. If it is, so that "
                 f"{_examples_in_words(task, model)}, add "
@@ -219,7 +240,7 @@ def _examples_in_words(task: Task, model: OnnxModel) -> str:
 
 def _mean_risk_by_label(model: OnnxModel, X: Floats) -> dict[str, float]:
     """Each label that the graph gives these rows, and the mean risk of the rows that get it."""
-    names = [each.name for each in model.graph.session.get_outputs() if each.type in _LABEL_TYPES]
+    names = _outputs(model, _LABEL_TYPES)
     if not names:
         return {}
     risks: dict[str, list[float]] = {}
@@ -231,33 +252,40 @@ def _mean_risk_by_label(model: OnnxModel, X: Floats) -> dict[str, float]:
 
 
 def _is_disease(task: Task, low: list[str], high: list[str]) -> bool:
-    """`low` and `high` hold the graph's label at low and at high risks, if it was seen."""
-    keys = [label_key(label) for label in (*low, *high)]
+    """Whether the task's labels say that a high output means the disease.
+
+    `low` and `high` each hold the graph's label at such outputs, or are empty if it was not seen.
+    """
+    keys = [label_key(label) for label in low + high]
     # A 1 that is seen alone may be the healthy one of 1 and 2.
     is_zero_and_one = task.one_is_disease and set(keys) in ({"0"}, {"0", "1"})
     meanings = {"0": 0, "1": 1} if is_zero_and_one else {}
     meanings |= known_meanings(task, keys)
-    needed = [0] * len(low) + [1] * len(high)
-    pairs = zip(keys, needed, strict=True)
-    agreements = [meanings[key] == meaning for key, meaning in pairs if key in meanings]
-    return bool(agreements) and all(agreements)
+    agreements = set()
+    for label in low + high:
+        if (meaning := meanings.get(label_key(label))) is not None:
+            agreements.add(meaning == (label in high))
+    return agreements == {True}
 
 
 def _require_distinct_values(task: Task, model: OnnxModel, X: Floats) -> None:
     """In a matrix, two features that are equal in every example could be swapped unnoticed."""
     [matrix] = model.feed(X).values()
-    first_with: dict[str, str] = {}
-    for name, values in zip(task.names, matrix.reshape(len(X), -1).T.tolist(), strict=True):
-        if (duplicate := first_with.setdefault(repr(values), name)) != name:
+    columns = matrix.reshape(len(X), -1).T.tolist()
+    first_with: dict[str, str] = {}  # As text, NaN equals NaN.
+    for name, values in zip(task.names, columns, strict=True):
+        duplicate = first_with.setdefault(repr(values), name)
+        if duplicate != name:
             reason = f"nothing shows that {duplicate} and {name} are in the graph's order."
             raise TaskError("expected_risks", f"{reason} Add an example in which they differ.")
 
 
 def _require_probabilities(model: OnnxModel, probes: Floats) -> int:
-    """It returns the number of rows on which the graph fails."""
+    """Check the output on the probe rows, and return the number on which the graph fails."""
     values = model.raw_output(probes)
     answers = values[np.isfinite(values)]
-    if len(answers) < len(probes) / 2 or (np.abs(answers - 0.5) > 0.5 + ROUNDING).any():
+    is_outside = (answers < -ROUNDING) | (answers > 1 + ROUNDING)
+    if len(answers) < len(probes) / 2 or is_outside.any():
         raise TaskError(
             "onnx",
             "among the rows that the task accepts, it fails on most, or gives some a number "

@@ -37,10 +37,11 @@ _COMMANDS = {
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """Let SIGTERM and SIGHUP run the clean-up that removes drafts, as Ctrl-C does."""
+    """Let SIGTERM and SIGHUP run the clean-up that removes temporary files, as Ctrl-C does."""
+    hang_up = getattr(signal, "SIGHUP", signal.SIGTERM)  # Windows has no SIGHUP.
     with ExitStack() as stack:
-        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-            is_default = signal.getsignal(number) == signal.SIG_DFL  # nohup must keep its effect
+        for number in (signal.SIGTERM, hang_up):
+            is_default = signal.getsignal(number) == signal.SIG_DFL  # nohup must keep its effect.
             if is_default and threading.current_thread() is threading.main_thread():
                 signal.signal(number, lambda received, _: sys.exit(128 + received))
                 stack.callback(signal.signal, number, signal.SIG_DFL)
@@ -51,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     # Before NumPy loads: our matrices are small, so more threads only cost time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own evades a cap on memory
+    # Arrow's own allocator would evade the cap on memory.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
     parser = argparse.ArgumentParser(
         prog="medpredict",
@@ -61,35 +63,36 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if arguments[:1] == [name]:  # the others' imports would double the start-up time
+        if arguments[:1] == [name]:  # Importing the others would double the start-up time.
             module = import_module(f"medpredict.cli.{module_name}")
             getattr(module, f"configure_{name}")(command)
             command.set_defaults(run=getattr(module, f"run_{name}"))
 
-    # Rows of cells are many small lists and no cycles: by default, the collector would spend a
-    # fifth of the time looking through them.
+    # A file's rows are many small lists with no cycles. With its default settings, the garbage
+    # collector would spend a fifth of the time looking through them.
     gc.freeze()
     gc.set_threshold(20_000)
     try:
         parsed = parser.parse_args(arguments or ["--help"])
-        # The server has its own answers to signals.
+        # The server handles signals itself.
         with nullcontext() if arguments[0] == "serve" else _unwinding_on_signals():
             status: int = parsed.run(parsed)
         sys.stdout.flush()  # so that a closed pipe is met here, and not while Python exits
     except KeyboardInterrupt:
-        return 130
+        return 130  # as a shell reports SIGINT
     except BrokenPipeError:  # as in `medpredict score ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except InputError as error:
-        print(f"medpredict: {error.message(as_flags)}", file=sys.stderr)
-        return REFUSED
-    except MedpredictError as error:
-        print(f"medpredict: {error}", file=sys.stderr)
-        return REFUSED
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        reason = error.strerror or str(error) or type(error).__name__
-        print(f"medpredict: {where}{reason}", file=sys.stderr)
+        return 141  # as a shell reports SIGPIPE
+    except (MedpredictError, OSError) as error:
+        print(f"medpredict: {_describe(error)}", file=sys.stderr)
         return REFUSED
     return status
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return error.message(as_flags)
+    if isinstance(error, OSError):
+        reason = error.strerror or str(error) or type(error).__name__
+        return f"{error.filename}: {reason}" if error.filename else reason
+    return str(error)

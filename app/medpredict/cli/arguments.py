@@ -1,4 +1,4 @@
-"""Flags: those that the declared options become, and those that choose a model."""
+"""Turn the declared options into flags, and add the arguments that choose a model."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ from medpredict.task.columns import parse_choices
 
 
 class _StoreOnce(argparse.Action):
-    """argparse would keep the last of two values, and ignore the first."""
+    """Refuse a flag that is given two values. By default, argparse would ignore the first."""
 
     def __call__(self, _: Any, arguments: argparse.Namespace, value: Any, flag: Any = None) -> None:
         if getattr(arguments, self.dest) not in (None, value):
@@ -25,7 +25,8 @@ class _StoreOnce(argparse.Action):
 def add_options(parser: argparse._ActionsContainer, declaration: type) -> None:
     """A command's own options come first, and then those for reading its rows."""
     options = declared(declaration, "command")
-    for name in sorted(options, key=lambda name: name in declared(CohortOptions)):
+    for_reading = declared(CohortOptions)
+    for name in sorted(options, key=lambda name: name in for_reading):
         add_flag(parser, name, options[name])
 
 

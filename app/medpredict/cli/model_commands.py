@@ -3,9 +3,8 @@
 import argparse
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,7 @@ def run_train(arguments: argparse.Namespace) -> int:
             "Say which model the file is for: medpredict train MODEL --data FILE, "
             "or medpredict train --task TASK.toml --data FILE."
         )
-    names = [arguments.model] if arguments.model else list(BUNDLED)
+    names = [arguments.model] if arguments.model else BUNDLED
     tasks = [read_task(arguments.task)] if arguments.task else list(map(bundled_task, names))
     for algorithm in ALGORITHMS.keys() - {task.algorithm for task in tasks}:
         if misplaced := list(_settings(algorithm, arguments)):
@@ -72,20 +71,24 @@ def run_train(arguments: argparse.Namespace) -> int:
 
     # Fit all before saving any, so that a failure leaves the folder as it was.
     trained = [_train(task, arguments) for task in tasks]
-    _save(trained, arguments, _describe_training)
+    _save({predictor: _describe_training(predictor) for predictor in trained}, arguments)
     return 0
 
 
 def _train(task: Task, arguments: argparse.Namespace) -> Predictor:
-    name = task.name
-    replaced = overwritten = _model_in(arguments.out, name)
-    if arguments.data and not replaced and name in BUNDLED:
-        replaced = load(name)
+    """Training on the user's rows compares with the folder's model, or else the bundled one."""
+    try:
+        overwritten = load(task.name, arguments.out)
+    except ModelFileError:
+        overwritten = None
+    comparator = overwritten if arguments.data else None
+    if arguments.data and not overwritten and task.name in BUNDLED:
+        comparator = load(task.name)
     trained = train(
-        task if arguments.task else name,
+        task if arguments.task else task.name,
         arguments.data,
         options=_settings(task.algorithm, arguments),
-        replaces=replaced if arguments.data else None,
+        replaces=comparator,
         **given_options(arguments, TrainOptions),
     )
     if overwritten and not (arguments.force or arguments.shadow):
@@ -108,7 +111,7 @@ def _describe_training(predictor: Predictor) -> Iterator[str]:
     if data["ignored_columns"]:
         facts.append(f"Ignored the columns {listed(map(quoted, data['ignored_columns']), 30)}.")
     yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"
-    yield "\n".join(paragraph(text) for text in [*facts, *card["notes"], _threshold_line(card)])
+    yield _facts_and_threshold(card, facts + card["notes"])
     yield table(wording.figures_table(card["performance"]["figures"]))
     stability = card["stability"]
     yield paragraph(
@@ -119,7 +122,8 @@ def _describe_training(predictor: Predictor) -> Iterator[str]:
     if comparison := card.get("replaces"):
         yield paragraph(wording.comparison_note(comparison))
         yield table(wording.comparison_table(comparison))
-        if (comparison["auc_difference"]["value"] or 0) < 0 and not comparison["has_seen_rows"]:
+        auc_gain = comparison["auc_difference"]["value"] or 0
+        if auc_gain < 0 and not comparison["has_seen_rows"]:
             yield paragraph(
                 "The model that it replaces ranks these patients better. `medpredict recalibrate` "
                 "would adapt that one to them, and keep its ranking."
@@ -137,22 +141,22 @@ def configure_recalibrate(parser: argparse.ArgumentParser) -> None:
 def run_recalibrate(arguments: argparse.Namespace) -> int:
     parent = load_model(arguments)
     child = recalibrate(parent, arguments.file, **given_options(arguments, RecalibrateOptions))
-    old_notes = len(parent.card.get("notes", []))
-    _save([child], arguments, partial(_describe_recalibration, old_notes=old_notes))
+    _save({child: _describe_recalibration(child, parent)}, arguments)
     return 0
 
 
-def _describe_recalibration(predictor: Predictor, old_notes: int) -> Iterator[str]:
+def _describe_recalibration(predictor: Predictor, parent: Predictor) -> Iterator[str]:
     card = predictor.card
-    step, cohort = card["lineage"][-1], card["lineage"][-1]["cohort"]
-    yield f"{predictor.name}: version {predictor.version}, recalibrated from {step['parent']}"
+    step = card["lineage"][-1]
+    cohort = step["cohort"]
+    old_notes = len(parent.card.get("notes", []))
+    yield f"{predictor.name}: version {predictor.version}, recalibrated from {parent.version}"
     facts = [
         f"{cohort['rows']:,} rows, {cohort['positive_rows']:,} labelled {card['labels'][1]}.",
         f"The new log-odds are {step['intercept']:.3f} + {step['slope']:.3f} times the old ones.",
         *card["notes"][old_notes:],
-        _threshold_line(card),
     ]
-    yield "\n".join(map(paragraph, facts))
+    yield _facts_and_threshold(card, facts)
     yield table(wording.before_and_after(step["before"], step["after"]))
     yield paragraph(
         "Recalibration keeps the order of the patients, and so the AUC. The decisions are at the "
@@ -173,14 +177,14 @@ def configure_build(parser: argparse.ArgumentParser) -> None:
 def run_build(arguments: argparse.Namespace) -> int:
     options = given_options(arguments, BuildOptions)
     built, advice = assemble(arguments.task, arguments.data, options)
-    _save([built], arguments, partial(_describe_build, advice=advice))
+    _save({built: _describe_build(built, advice)}, arguments)
     return 0
 
 
 def _describe_build(predictor: Predictor, advice: list[str]) -> Iterator[str]:
     card = predictor.card
     yield f"{predictor.name}: {card['algorithm']['name']}, version {predictor.version}"
-    yield "\n".join(map(paragraph, [card["origin"], *card["notes"], _threshold_line(card)]))
+    yield _facts_and_threshold(card, [card["origin"], *card["notes"]])
     yield from (paragraph(spelt(text, as_flags)) for text in advice)
     yield "Nothing is known here of how well it predicts. `medpredict evaluate` measures that."
 
@@ -188,13 +192,8 @@ def _describe_build(predictor: Predictor, advice: list[str]) -> Iterator[str]:
 def configure_promote(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="the model's name")
     about = "folder of model files (default: MEDPREDICT_MODEL_DIR)"
-    parser.add_argument(
-        "--model-dir",
-        type=Path,
-        metavar="DIR",
-        default=os.environ.get("MEDPREDICT_MODEL_DIR") or None,
-        help=about,
-    )
+    default = os.environ.get("MEDPREDICT_MODEL_DIR") or None
+    parser.add_argument("--model-dir", type=Path, metavar="DIR", default=default, help=about)
     parser.add_argument("--version", help="restore this previous version, and not the shadow")
 
 
@@ -226,23 +225,13 @@ def _folder(name: str) -> Path:
     return Path(name)
 
 
-def _model_in(folder: Path, name: str) -> Predictor | None:
-    try:
-        return load(name, folder)
-    except ModelFileError:
-        return None
-
-
-def _save(
-    predictors: list[Predictor],
-    arguments: argparse.Namespace,
-    summary: Callable[[Predictor], Iterable[str]],
-) -> None:
-    """It saves before it prints, so that a closed pipe cannot lose the models."""
+def _save(summaries: dict[Predictor, Iterator[str]], arguments: argparse.Namespace) -> None:
+    """Save the models and then print their summaries, so that a closed pipe cannot lose them."""
     folder = arguments.out
-    installed = (promotion.save_shadows if arguments.shadow else install)(predictors, folder)
-    for predictor in predictors:
-        print(*summary(predictor), f"Saved {installed.saved[predictor.name]}", sep="\n\n")
+    save = promotion.save_shadows if arguments.shadow else install
+    installed = save(list(summaries), folder)
+    for predictor, summary in summaries.items():
+        print(*summary, f"Saved {installed.saved[predictor.name]}", sep="\n\n")
         if predictor.name in installed.kept:
             print(f"Kept the model that it replaces as {installed.kept[predictor.name]}")
     for name in installed.copied:
@@ -250,7 +239,7 @@ def _save(
     print(f"Serve with: medpredict serve --model-dir {shlex.quote(str(folder))}")
 
 
-def _threshold_line(card: Card) -> str:
+def _facts_and_threshold(card: Card, facts: list[str]) -> str:
     value, target = card["threshold"]["value"], card["threshold"]["target_sensitivity"]
     reason = f"for a sensitivity of {100 * target:g}%" if target else "as given"
-    return f"Threshold {value:g}, {reason}."
+    return "\n".join(map(paragraph, [*facts, f"Threshold {value:g}, {reason}."]))
