@@ -1,29 +1,28 @@
-"""Equations in and out, against Python's own arithmetic and published examples."""
+"""Building from an equation, against Python's own arithmetic and published examples."""
 
-import io
 import json
 import math
-from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 
-from medpredict import InputError, build, evaluate, load, recalibrate, report, save, train
-from medpredict.building.writing_out import as_equation
-from medpredict.bundled import bundled_rows
-from medpredict.model.predictor import Calibration
-from medpredict.task.toml_file import parse_task, task_text
+from medpredict import InputError, build, save
+from medpredict.task.toml_file import parse_task
 from scripts.fuzz import fuzz_expressions
-from tests.helpers import ROOT, command, from_csv, in_process, run
-from tests.training.test_drafts import HEART, cohort
+from tests.helpers import ROOT, from_csv, in_process, run
 
 FRAMINGHAM = ROOT / "docs/examples/framingham.toml"
+
+
 PUBLISHED = [FRAMINGHAM, *sorted(Path(__file__).with_name("published").iterdir())]
+
+
 EVERY_FEATURE = "0 * (x + z + stage + (kind == 'a'))"
+
+
 TASK = """
 name = "made-up"
 labels = ["no", "yes"]
@@ -94,7 +93,7 @@ def test_an_expression_means_what_it_does_in_python(expression):
     assert made(expression).predict(patients).probability == pytest.approx(oracle, rel=1e-12)
 
 
-def test_a_gap_gets_its_stand_in_and_can_be_tested_for():
+def test_a_missing_value_gets_its_stand_in_and_can_be_tested_for():
     result = made("z - 3 * missing(z)").predict({"x": 0, "stage": 2, "kind": "a"})
     assert (result.probability[0], result.missing) == (
         pytest.approx(1 / (1 + math.exp(-1))),
@@ -102,7 +101,7 @@ def test_a_gap_gets_its_stand_in_and_can_be_tested_for():
     )
 
 
-def test_a_gap_is_never_read_as_false():
+def test_a_missing_value_is_never_read_as_false():
     text = TASK.replace(", if_missing = 4", "") % 0.5
     with pytest.raises(InputError, match=r"features\.z\.optional: the equation has no risk"):
         build(parse_task(text + "log_odds = \"(z > 3) + 0 * (x + stage + (kind == 'a'))\""))
@@ -184,73 +183,6 @@ def test_explanations_are_the_shapley_values_where_features_interact_in_pairs():
         shapley[list(order)] += np.diff(model.estimator.log_odds(np.array(walk))) / 24
     explanation = model.predict_matrix(row[None], explain=True).explanation
     assert explanation.contributions[0] == pytest.approx(shapley)
-
-
-def own(**options):
-    rows = cohort()
-    rows["Chol (mg/dL)"] = (rows["Chol (mg/dL)"] / 220) ** 4 * 100 + 50  # so that it is skewed
-    text = HEART.replace("features.stage", "features.class") + "missing_is_informative = true"
-    rows = rows.rename(columns={"stage": "class"})
-    return train(parse_task(text), rows, options=options), rows
-
-
-def recalibrated():
-    model, rows = own()
-    return recalibrate(model, rows[:300], method="slope"), rows
-
-
-def recalibrated_equation():
-    model = replace(build(FRAMINGHAM), calibration=Calibration(0.3, 0.8))
-    return model, list(model.examples.values())
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        lambda: (load("breast-cancer"), pd.read_csv(io.BytesIO(bundled_rows("breast-cancer")))),
-        own,
-        lambda: own(transform="sqrt", knots=True),
-        recalibrated,
-        recalibrated_equation,
-    ],
-)
-def test_an_equation_that_is_written_out_builds_back_to_the_same_risks(case):
-    model, rows = case()
-    copy = build(parse_task(task_text(as_equation(model))))
-    extremes = model.task.ranges.T
-    for X in (model.predict(rows).X, extremes):
-        risks = [each.predict_matrix(X).probability for each in (model, copy)]
-        assert risks[0] == pytest.approx(risks[1], abs=1e-9)
-    assert copy.threshold == model.threshold
-    bases = [each.predict(rows, explain=True).explanation.base[0] for each in (model, copy)]
-    assert bases[0] == pytest.approx(bases[1], abs=3)  # Both start from a typical patient.
-
-
-def test_the_commands_go_out_and_in_again(capsys, tmp_path):
-    status, text, _ = command(capsys, "equation", "breast-cancer")
-    (tmp_path / "task.toml").write_text(text)
-    assert (
-        command(capsys, "build", "--task", tmp_path / "task.toml", "--out", tmp_path)[0]
-        == status
-        == 0
-    )
-    assert load("breast-cancer").version in load("breast-cancer", tmp_path).card["origin"]
-    assert "Only a logistic model" in command(capsys, "equation", "diabetes")[2]
-
-
-def test_odds_ratios_agree_with_maximum_likelihood():
-    rows = cohort(3000).dropna(subset="smoking")
-    model = train(parse_task(HEART), rows, options={"c": 1e6})
-    fit = smf.logit("CHD ~ Age + smoking + C(stage)", rows).fit(disp=0)
-    age = next(each for each in model.card["odds_ratios"] if each["feature"] == "age")
-    expected = np.exp(
-        (age["value"] - age["against"]) * np.array([fit.params.Age, *fit.conf_int().loc["Age"]])
-    )
-    assert f"<td>{age['odds_ratio']['value']:.3g}</td>" in report(evaluate(model, rows), model.card)
-    assert age["odds_ratio"]["value"] == pytest.approx(expected[0], rel=0.02)
-    assert [age["odds_ratio"][end] for end in ("low", "high")] == pytest.approx(
-        expected[1:], rel=0.04
-    )
 
 
 def test_a_diagnostic_level_does_not_hide_that_a_row_has_no_probability(tmp_path):

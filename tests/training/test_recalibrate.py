@@ -1,3 +1,5 @@
+"""Recalibration: its fit, its refusals, and what the new card says."""
+
 import io
 
 import numpy as np

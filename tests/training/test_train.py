@@ -1,3 +1,5 @@
+"""Training a bundled task on the user's rows."""
+
 import json
 
 import pytest
@@ -7,17 +9,14 @@ from medpredict.cli import main
 from medpredict.model.store import load
 from scripts.launch import medpredict
 from scripts.tasks import training_rows
-from tests.helpers import (
-    BREAST,
-    DIABETES,
-    as_csv,
-    from_csv,
-    listed,
-    run,
-)
+from tests.helpers import BREAST, DIABETES, as_csv, from_csv, listed, run
 
 X, y = simulate(300, seed=7)
+
+
 NAMES = [*DIABETES.names, "Outcome"]
+
+
 ROWS = [[*row, label] for row, label in zip(listed(X), y.tolist(), strict=True)]
 
 
@@ -28,22 +27,16 @@ def train(tmp_path, capsys):
     def train(rows, *options, task=DIABETES):
         (data := tmp_path / "mine.csv").write_text(as_csv(rows))
         small = ["--trees", "10"] if task is DIABETES else []
-        if main(
-            [
-                "train",
-                task.name,
-                "--data",
-                str(data),
-                "--out",
-                str(tmp_path / "out"),
-                *small,
-                *options,
-            ]
-        ):
+        files = "--data", str(data), "--out", str(tmp_path / "out")
+        if main(["train", task.name, *files, *small, *options]):
             return capsys.readouterr().err
         return load(task.name, tmp_path / "out")
 
     return train
+
+
+def auc_of(model):
+    return model.card["performance"]["figures"]["auc"]["value"]
 
 
 def relabelled(no, yes):
@@ -110,12 +103,9 @@ def test_numeric_breast_cancer_labels_need_the_positive_one(train):
 
 
 def test_repeated_rows_do_not_inflate_the_figures(train):
-    once, often = (train(ROWS * copies, "--min-leaf", "1").card for copies in (1, 4))
-    assert often["data"]["repeated_rows"] == 900
-    assert (
-        often["performance"]["figures"]["auc"]["value"]
-        < once["performance"]["figures"]["auc"]["value"] + 0.03
-    )
+    once, often = (train(ROWS * copies, "--min-leaf", "1") for copies in (1, 4))
+    assert often.card["data"]["repeated_rows"] == 900
+    assert auc_of(often) < auc_of(once) + 0.03
 
 
 @pytest.mark.parametrize(
@@ -151,9 +141,8 @@ def test_a_failed_run_says_why_and_leaves_the_old_model(train, tmp_path, rows, o
 
 
 def test_rows_without_glucose_are_kept_and_bad_ones_skipped_only_on_request(train):
-    data = train([*ROWS, [1, 0, *ROWS[0][2:]], [1, 7.2, *ROWS[0][2:]]], "--skip-bad-rows").card[
-        "data"
-    ]
+    without_glucose, in_another_unit = [1, 0, *ROWS[0][2:]], [1, 7.2, *ROWS[0][2:]]
+    data = train([*ROWS, without_glucose, in_another_unit], "--skip-bad-rows").card["data"]
     assert (data["rows"], data["skipped_rows"]) == (301, 1)
 
 
@@ -172,9 +161,7 @@ def test_the_threshold_can_be_given_or_picked_for_a_sensitivity(train):
 )
 def test_one_patients_visits_stay_in_one_fold(train, column, options):
     def auc(rows, *options):
-        return train(rows, "--min-leaf", "1", *options).card["performance"]["figures"]["auc"][
-            "value"
-        ]
+        return auc_of(train(rows, "--min-leaf", "1", *options))
 
     visits = [
         [f"P{n}", *row[:6], row[6] + visit / 1000, *row[7:]]
@@ -198,12 +185,8 @@ def test_it_says_what_it_ignored_how_stable_it_is_and_how_it_compares(train, cap
     ):
         assert words in printed
     assert load(tmp_path / "out/previous" / f"diabetes-{old.version}.joblib").version == old.version
-    many = load("diabetes").card["stability"]
-    assert (
-        many["mean_change"]
-        < new.card["stability"]["mean_change"]
-        < new.card["stability"]["high_change"]
-    )
+    many_rows, few_rows = load("diabetes").card["stability"], new.card["stability"]
+    assert many_rows["mean_change"] < few_rows["mean_change"] < few_rows["high_change"]
 
 
 def test_the_version_is_the_same_on_one_core_and_on_all(tmp_path):
@@ -212,3 +195,8 @@ def test_the_version_is_the_same_on_one_core_and_on_all(tmp_path):
     for cores in "12":
         run(*arguments, tmp_path / cores, env={"LOKY_MAX_CPU_COUNT": cores}).check_returncode()
     assert load("diabetes", tmp_path / "1").card == load("diabetes", tmp_path / "2").card
+
+
+def test_a_bundled_task_trains_without_an_optional_feature(train):
+    rows = [[*row[:4], *row[5:]] for row in [NAMES, *ROWS]]
+    assert "does not use Insulin" in " ".join(train(rows).card["notes"])

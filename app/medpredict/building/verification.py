@@ -158,6 +158,6 @@ def _unchecked_numbers(task: Task, equation: Equation, X: Floats) -> list[str]:
         }
         last_step = equation.program.run(np.tile(X, (len(batch), 1)), changed)
         risks = equation.as_risk(last_step).reshape(-1, len(X))
-        survivors = compress(batch, meets_examples(task, risks).all(axis=1))
+        survivors = compress(batch, map(all, meets_examples(task, risks)))
         unchecked += [f"{each.value:.10g} ({each.step})" for each in survivors]
     return list(dict.fromkeys(unchecked))

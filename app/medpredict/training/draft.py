@@ -77,7 +77,7 @@ class Draft:
         first_cells = chain.from_iterable(row for _, row in layout.first_rows)
         marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(first_cells)
         categories = self._columns_in(options["categories"] or ())
-        patients = np.arange(len(columns[0]))
+        patients: Ints = np.arange(len(columns[0]))
         if self._patient_column is not None:
             patients = number_ids(columns[self._patient_column])
         self.surveys = {}

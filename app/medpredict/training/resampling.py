@@ -1,5 +1,6 @@
 """Refit a recipe to parts of the rows: cross-validation, and the bootstrap for its stability."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -112,7 +113,7 @@ def _refit(
     recipe: Recipe,
     task: Task,
     cohort: Cohort,
-    jobs: list[tuple[Ints, Ints]],
+    jobs: Sequence[tuple[Ints, Ints]],
     rng: np.random.Generator,
 ) -> list[Floats]:
     """Each job has rows to fit and rows to score. It returns the log-odds of the scored rows.

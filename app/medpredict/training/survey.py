@@ -195,7 +195,8 @@ def _placeholders(values: Floats) -> list[float]:
     # Zeros are impossible in a measurement whose other values all stay well above zero.
     others = values[~np.isin(values, [0, *found])]
     is_measurement = len(ordinary) > 3 * _FEW_GRADES
-    if is_measurement and counts[distinct == 0].sum() > 1 and others.min() > 5 * step:
+    zeros = np.count_nonzero(values == 0)
+    if is_measurement and zeros > 1 and others.min() > 5 * step:
         first_percentile, median = np.quantile(others, [0.01, 0.5])
         if first_percentile > 0.35 * median:
             found.append(0.0)
