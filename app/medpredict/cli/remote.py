@@ -4,7 +4,7 @@ import ipaddress
 import re
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -23,7 +23,10 @@ from medpredict.task.definition import Task
 
 _ATTEMPTS = 6
 _WORTH_RETRYING = (408, 429, 502, 503, 504)
+_LONGEST_WAIT = 30  # seconds, whatever the service asks for
 _REPLACED = "The service's model was replaced in the middle of the file: score it again."
+
+Json = dict[str, Any]
 
 
 class RemoteModel:
@@ -53,43 +56,47 @@ class RemoteModel:
     def predict_block(
         self, block: Block, explain: bool, threshold: float | None, ids: Sequence[str] = ()
     ) -> Predictions:
-        """Only the service can tell on which rows an ONNX model fails. They become bad rows."""
-        query: dict[str, Any] = {"explain": explain, "partial": True}
+        """Score the block's good rows. Any on which the model fails become bad rows of `block`."""
+        query: Json = {"explain": explain, "partial": True}
         if threshold is not None:
             query["threshold"] = threshold
-        answers: list[dict[str, Any]] = []
+        answers: list[Json] = []
         while len(answers) < len(block.X):
             part = slice(len(answers), len(answers) + self._batch_size)
             answers += self._answers(block.X[part], ids[part], query)
-        block.refuse({at: each["error"] for at, each in enumerate(answers) if "error" in each})
-        X, answers = block.X, [each for each in answers if "error" not in each]
+        # Only the service can tell on which rows an ONNX model fails.
+        errors = {at: answer["error"] for at, answer in enumerate(answers) if "error" in answer}
+        block.refuse(errors)
+        answers = [answer for answer in answers if "error" not in answer]
         risks = [answer["probability"] for answer in answers]
-        is_flagged = [answer["prediction"] == self.task.labels[1] for answer in answers]
-        explanation = self._explanation([a["explanation"] for a in answers]) if explain else None
+        is_positive = [answer["prediction"] == self.task.labels[1] for answer in answers]
         return Predictions(
             self.task,
-            X,
+            block.X,
             self._version,
             self._threshold if threshold is None else threshold,
             np.array(risks, np.float64),
-            np.array(is_flagged, np.bool_),
-            self._flagger.flag(X),
+            np.array(is_positive, np.bool_),
+            self._flagger.flag(block.X),
             self._flagger,
-            explanation,
+            self._explanation(answers) if explain else None,
         )
 
-    def _explanation(self, parts: list[dict[str, Any]]) -> Explanation:
+    def _explanation(self, answers: list[Json]) -> Explanation:
         names = self.task.names
-        values = [[part["contributions"][name] for name in names] for part in parts]
-        units, bases = [part["unit"] for part in parts], [part["base"] for part in parts]
-        notes = {row: part["note"] for row, part in enumerate(parts) if "note" in part}
+        parts = [answer["explanation"] for answer in answers]
+        units, bases, values, notes = [], [], [], {}
+        for row, part in enumerate(parts):
+            units.append(part["unit"])
+            bases.append(part["base"])
+            values.append([part["contributions"][name] for name in names])
+            if "note" in part:
+                notes[row] = part["note"]
         contributions = np.array(values).reshape(-1, len(names))
         reference = parts[0].get("reference") if parts else None
         return Explanation(names, units, np.array(bases), contributions, notes, reference)
 
-    def _answers(
-        self, X: Floats, ids: Sequence[str], query: dict[str, Any]
-    ) -> list[dict[str, Any]]:
+    def _answers(self, X: Floats, ids: Sequence[str], query: Json) -> list[Json]:
         """The answers for these rows, or none if they must be sent in smaller batches."""
         instances = self._instances(X, ids)
         body = orjson.dumps({"instances": instances}, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -103,16 +110,17 @@ class RemoteModel:
             raise self._not_ours(response.status_code)
         if reply.get("model_version") != self._version:
             raise MedpredictError(_REPLACED)
-        answers: list[dict[str, Any]] = reply["predictions"]
+        answers: list[Json] = reply["predictions"]
         return answers
 
-    def _instances(self, X: Floats, ids: Sequence[str]) -> Floats | list[dict[str, Any]]:
+    def _instances(self, X: Floats, ids: Sequence[str]) -> Floats | list[Json]:
         if ids:
             return [self.task.decode(row) | {"id": id} for row, id in zip(X, ids, strict=True)]
-        has_words = self.task.has_categories
-        return list(map(self.task.decode, X)) if has_words else np.ascontiguousarray(X)
+        if self.task.has_categories:  # The service takes their levels by name.
+            return list(map(self.task.decode, X))
+        return np.ascontiguousarray(X)
 
-    def _json(self, response: httpx.Response) -> dict[str, Any]:
+    def _json(self, response: httpx.Response) -> Json:
         if response.status_code == 401:
             raise InputError(
                 "The service wants a valid API key. Set MEDPREDICT_API_KEY, or pass", api_key="KEY"
@@ -132,7 +140,7 @@ class RemoteModel:
         return MedpredictError(f"{self._shown_url} answered {status}, and not as medpredict does.")
 
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """Predicting changes nothing, so a request that may have got through is safe to repeat."""
+        """Send it, retrying with exponential backoff. Each request here is safe to repeat."""
         url = self._url.copy_with(path=self._url.path.rstrip("/") + path)
         attempt = 0
         while True:
@@ -150,15 +158,18 @@ class RemoteModel:
                 if response.status_code not in _WORTH_RETRYING or attempt == _ATTEMPTS:
                     return response
                 asked = response.headers.get("Retry-After", "")
-                wait = min(int(asked) * attempt, 30) if asked.isdecimal() else wait
+                if asked.isdecimal():
+                    wait = min(int(asked) * attempt, _LONGEST_WAIT)
             time.sleep(wait)
 
 
-def _profile_of(card: Mapping[str, Any]) -> Profile:
-    features = card["features"]
-    ranges = [f.get("training_range", f["accepted_range"]) or [np.nan, np.nan] for f in features]
-    given = [feature["distribution"] for feature in features if "distribution" in feature]
-    histograms = [Histogram(np.append(d["edges"], np.inf), np.array(d["counts"])) for d in given]
+def _profile_of(card: Json) -> Profile:
+    """The training data's ranges and histograms, as a model card gives them."""
+    ranges, histograms = [], []
+    for feature in card["features"]:
+        ranges.append(feature.get("training_range", feature["accepted_range"]) or [np.nan, np.nan])
+        if bins := feature.get("distribution"):
+            histograms.append(Histogram(np.append(bins["edges"], np.inf), np.array(bins["counts"])))
     return Profile(
         np.array(ranges, np.float64),
         histograms,
@@ -170,15 +181,11 @@ def _profile_of(card: Mapping[str, Any]) -> Profile:
 def _parse_url(text: str) -> httpx.URL:
     """No message repeats the text, which may hold a password."""
     try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
+        url = httpx.URL(_with_scheme(text))
     except httpx.InvalidURL:
         url = httpx.URL()
-    if (
-        url.scheme not in ("http", "https")
-        or not url.host
-        or "@" in url.path + url.fragment
-        or b"@" in url.query
-    ):
+    has_misplaced_password = "@" in url.path + url.fragment or b"@" in url.query
+    if url.scheme not in ("http", "https") or not url.host or has_misplaced_password:
         raise MedpredictError("The URL is not valid. It should be like http://127.0.0.1:8000.")
     return url
 
@@ -187,7 +194,9 @@ def _client(url: httpx.URL, api_key: str | None) -> httpx.Client:
     key = (api_key or "").strip()
     if not re.fullmatch(r"[!-~]*", key):
         raise MedpredictError("An API key can hold only printable ASCII, without spaces.")
-    headers = {"Content-Type": "application/json"} | ({"X-API-Key": key} if key else {})
+    headers = {"Content-Type": "application/json"}
+    if key:
+        headers["X-API-Key"] = key
     try:
         transport = httpx.HTTPTransport(proxy=_proxy_for(url))
     except (ImportError, ValueError, httpx.InvalidURL):
@@ -204,7 +213,11 @@ def _proxy_for(url: httpx.URL) -> str | None:
         return None
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+    return proxy and _with_scheme(proxy)
+
+
+def _with_scheme(address: str) -> str:
+    return address if "://" in address else f"http://{address}"
 
 
 def _is_this_machine(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""`medpredict score`."""
+"""`medpredict score`: stream a file through a model, here or on a running service."""
 
 import argparse
 import gzip
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from medpredict.cli.remote import RemoteModel
 
 _WRITTEN = ".csv, .tsv, .csv.gz, .xlsx or .parquet"
-# Any other ending, such as .txt, promises no format and gets CSV.
+# These endings promise a format that is not written. Any other, such as .txt, gets CSV.
 _NOT_WRITTEN = re.compile(
     r"\.(xls[mb]?|ods|numbers|z?sav|por|dta|sas7bdat|xpt|rds|rda(ta)?|mat|arff|json|jsonl|ndjson"
     r"|xml|html?|ya?ml|feather|arrow|ipc|orc|avro|h5|hdf5?|np[yz]|pkl|pickle|joblib|db|dbf|duckdb"
@@ -86,20 +86,14 @@ def run_score(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         model = _model(arguments, stack)
         totals = Totals(model.profile)
-        is_piped = arguments.file == "-"
-        raw = _Interruptible(
-            sys.stdin.fileno() if is_piped else arguments.file, closefd=not is_piped
-        )
-        file = stack.enter_context(io.BufferedReader(raw))
+        file = stack.enter_context(_open_input(arguments.file))
         _check_output(file, arguments.output)
         table = stack.enter_context(Table(model.task, file, owns_process=True, **reading))
         if arguments.send_ids and table.patient_column is None:
             raise InputError("--send-ids needs a column of ids, with a name such as patient_id.")
-        out = (
-            stack.enter_context(replacing(arguments.output))
-            if arguments.output
-            else sys.stdout.buffer
-        )
+        out: IO[bytes] = sys.stdout.buffer
+        if arguments.output:
+            out = stack.enter_context(replacing(arguments.output))
         is_watched = sys.stderr.isatty() and not out.isatty()
         progress = stack.enter_context(closing(_progress(file, totals, is_watched)))
 
@@ -113,6 +107,11 @@ def run_score(arguments: argparse.Namespace) -> int:
 
     print(*_summary(table, totals, predictions, writer), sep="\n", file=sys.stderr)
     return 1 if totals.failed else 0
+
+
+def _open_input(name: str) -> IO[bytes]:
+    raw = _Interruptible(sys.stdin.fileno(), closefd=False) if name == "-" else _Interruptible(name)
+    return io.BufferedReader(raw)
 
 
 def _model(arguments: argparse.Namespace, stack: ExitStack) -> "Predictor | RemoteModel":
@@ -140,6 +139,7 @@ def _predict(
 def _writer(
     arguments: argparse.Namespace, table: Table, out: IO[bytes], stack: ExitStack
 ) -> Writer:
+    """The writer for the output's name. The others are slow to import, or need an extra."""
     name = arguments.output.name.lower() if arguments.output else ""
     if name.endswith(".xlsx"):
         from medpredict.tables.writers.xlsx_writer import XlsxWriter
@@ -168,14 +168,16 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
     ]
     if totals.hidden:
         lines.append(f"{HIDDEN_ROWS}: {totals.hidden:,}.")
-    shifts = totals.shifts(table.task)
-    lines += [NO_DISTRIBUTION] if shifts is None else [f"Shifted: {s['message']}" for s in shifts]
-    encoding, id_column = table.source.encoding or "ascii", table.layout.id_column
-    if not encoding.startswith(("ascii", "utf-8")):
+    if (shifts := totals.shifts(table.task)) is None:
+        lines.append(NO_DISTRIBUTION)
+    else:
+        lines += [f"Shifted: {shift['message']}" for shift in shifts]
+    encoding = table.source.encoding
+    if encoding and not encoding.startswith(("ascii", "utf-8")):
         lines.append(f"Read as {encoding}. If letters look wrong, name another with --encoding.")
-    ids = column_of(table.layout.first_rows, id_column) if id_column is not None else []
-    has_leading_zeros = any(id.isdecimal() and len(id) > 1 and id.startswith("0") for id in ids)
-    if has_leading_zeros and isinstance(writer, CsvWriter):
+    id_column = table.layout.id_column
+    ids = [] if id_column is None else column_of(table.layout.first_rows, id_column)
+    if isinstance(writer, CsvWriter) and any(re.fullmatch(r"0\d+", id) for id in ids):
         lines.append(
             "A spreadsheet drops the leading zeros of ids in CSV. -o scored.xlsx keeps them."
         )
@@ -183,22 +185,27 @@ def _summary(table: Table, totals: Totals, predictions: Predictions, writer: Wri
 
 
 def _check_output(file: IO[bytes], output: Path | None) -> None:
-    source = os.fstat(file.fileno())
-    target = (output.exists() and output.stat()) if output else os.fstat(sys.stdout.fileno())
-    if target and stat.S_ISREG(source.st_mode) and os.path.samestat(source, target):
-        raise InputError("The output would replace the input file: choose another name.")
-    if output and output.is_dir():
+    """Refuse an output that cannot be written, before any work is done."""
+    if output is None or output.exists():
+        source = os.fstat(file.fileno())
+        target = output.stat() if output else os.fstat(sys.stdout.fileno())
+        if stat.S_ISREG(source.st_mode) and os.path.samestat(source, target):
+            raise InputError("The output would replace the input file: choose another name.")
+    if output is None:
+        return
+    if output.is_dir():
         raise InputError(f"{output} is a folder: give the name of a file to write.")
-    if output and (ending := _NOT_WRITTEN.search(output.name.lower())):
+    name = output.name.lower()
+    if ending := _NOT_WRITTEN.search(name):
         raise InputError(f"A {ending[0]} file cannot be written. The output can be {_WRITTEN}.")
-    if output and output.name.lower().endswith(_PARQUET):
+    if name.endswith(_PARQUET):
         require_extra("parquet", "Writing Parquet")
-    if output and not target and not output.resolve().parent.is_dir():
+    if not output.exists() and not output.resolve().parent.is_dir():
         raise InputError(f"The folder {output.parent} does not exist.")
 
 
 def _progress(file: IO[bytes], totals: Totals, shown: bool) -> Generator[None]:
-    """Each step redraws a bar of the bytes read, or from a pipe, a count of the rows."""
+    """Each step redraws a progress bar. It counts bytes, or rows if the input is a pipe."""
     if not shown:
         return
     from tqdm import tqdm
@@ -206,5 +213,6 @@ def _progress(file: IO[bytes], totals: Totals, shown: bool) -> Generator[None]:
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
     with tqdm(total=size, unit="B" if size else " rows", unit_scale=True, leave=False) as bar:
         while not file.closed:
-            bar.update((file.tell() if size else totals.scored + totals.failed) - bar.n)
+            done = file.tell() if size else totals.scored + totals.failed
+            bar.update(done - bar.n)
             yield

@@ -1,6 +1,7 @@
-"""Choose a file's reader by its first bytes, or name the format that has none.
+"""Choose a file's reader by its first bytes, never by its name.
 
-A gzip file is unpacked as it is read, and its content is then judged in the same way.
+Formats that have no reader are recognised too, so that the refusal can say what the file is. A
+gzip file is unpacked as it is read, and its content is then recognised in the same way.
 """
 
 import io
@@ -11,15 +12,26 @@ from typing import IO, Any, cast
 
 from medpredict.errors import InputError, LimitError, mention, require_extra
 from medpredict.tables import MAX_PARSER_SECONDS, MAX_UNPACKED_BYTES
-from medpredict.tables.readers.plain_text import PEEK, read_json_lines, read_text
+from medpredict.tables.readers.json_lines import read_json_lines
+from medpredict.tables.readers.plain_text import PEEK, read_text
 from medpredict.tables.sheet import Sheets
 
-_BEFORE_JSON = rb"(\xef\xbb\xbf)?\s*"
+_BLANKS = rb"(\xef\xbb\xbf)?\s*"  # with any byte-order mark
 _SAS = rb"\0{12}\xc2\xea\x81"
-_GZIP, _ZIP, _OFFICE = "compressed with gzip", "a zip archive", "an Office document"
-_PARQUET, _JSON_LINES = "Parquet", "JSON Lines"
 
+# A kind of file is named by the words that complete "The file is ...".
+_TEXT = "text"
+_GZIP = "compressed with gzip"
+_ZIP = "a zip archive"
+_OFFICE = "an Office document"
+_PARQUET = "Parquet"
+_JSON_LINES = "JSON Lines"
+_WORKBOOKS = _ZIP, _OFFICE
+# The kinds that pyreadstat reads, with its name for each.
 _STATISTICS = {"SPSS": "sav", "Stata": "dta", "SAS": "sas7bdat", "SAS transport": "xport"}
+_BINARY = _PARQUET, *_WORKBOOKS, *_STATISTICS
+
+# The pattern that each kind starts with. The first match wins.
 _PACKED = {
     _GZIP: rb"\x1f\x8b",
     _ZIP: rb"PK(\x03\x04|\x05\x06)",
@@ -34,7 +46,7 @@ _PACKED = {
 _SIGNATURES = _PACKED | {
     _OFFICE: rb"\xd0\xcf\x11\xe0",
     _PARQUET: rb"PAR1[\x00-\x08\x15]",
-    _JSON_LINES: _BEFORE_JSON + rb'\{[ \t]*"',
+    _JSON_LINES: _BLANKS + rb'\{[ \t]*"',
     "SPSS": rb"\$FL[23]",
     "Stata": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
     "SAS": _SAS + rb"\x60",
@@ -57,8 +69,8 @@ _SIGNATURES = _PACKED | {
         rb"|\0\0\0.ftyp(hei|avif|mif1)|.{128}DICM\x02\0"
     ),
     "an RTF document": rb"\{\\rtf",
-    "XML or HTML": _BEFORE_JSON + rb"(?i:<\?xml|<!doctype|<html)",
-    "JSON, but not JSON Lines": _BEFORE_JSON + rb'(\[\s*[\[{]|\{\s*")',
+    "XML or HTML": _BLANKS + rb"(?i:<\?xml|<!doctype|<html)",
+    "JSON, but not JSON Lines": _BLANKS + rb'(\[\s*[\[{]|\{\s*")',
 }
 
 
@@ -71,25 +83,30 @@ def read_file(
     owns_process: bool = False,
     cancelled: threading.Event | None = None,
 ) -> Sheets:
+    """The sheets of a file in any format.
+
+    An upload has stricter limits, and must be text or a workbook. `owns_process` allows a reader
+    to limit the memory of the whole process. Setting `cancelled` stops a workbook's parser.
+    """
     buffered = io.BufferedReader(cast(Any, file), PEEK)
     kind = _kind(buffered.peek())
     if kind == _GZIP:
         buffered = io.BufferedReader(Unpacked(buffered, max_unpacked, is_upload), PEEK)
         kind = _kind(buffered.peek())
-        if kind in (_PARQUET, _ZIP, _OFFICE, *_STATISTICS):
-            raise _refusal(_GZIP)  # only text can be read as it is unpacked
-    if kind not in (None, _JSON_LINES, _ZIP, _OFFICE, _PARQUET, *_STATISTICS):
+        if kind in _BINARY:  # Their parsers need to seek.
+            raise _refusal(_GZIP)
+    if kind not in (_TEXT, _JSON_LINES, *_BINARY):
         raise _refusal(kind)
-    if kind not in (_ZIP, _OFFICE):
+    if kind not in _WORKBOOKS:
         refuse_idle("sheet", sheet)
-    if kind not in (None, *_STATISTICS):
+    if kind not in (_TEXT, *_STATISTICS):
         refuse_idle("encoding", encoding)
 
-    if kind is None:
+    if kind == _TEXT:
         return read_text(buffered, encoding)
     if kind == _JSON_LINES:
         return read_json_lines(buffered)
-    if kind in (_ZIP, _OFFICE):
+    if kind in _WORKBOOKS:
         from medpredict.tables.readers.workbook import read_workbook  # slow to import
 
         seconds = MAX_PARSER_SECONDS if is_upload else 0
@@ -111,46 +128,48 @@ def read_file(
 
 
 def refuse_idle(option: str, value: str | None) -> None:
-    """For rows that have no sheets, or no encoding to choose."""
+    """Refuse a `sheet` or an `encoding` that was given for rows to which it does not apply."""
     if value:
         cause = f"These rows have no {option} to choose. Leave out "
         raise InputError(cause + mention(option) + ".", "invalid_option")
 
 
 def may_be_text(content: bytes) -> bool:
-    return _kind(content) in (None, _GZIP)
+    return _kind(content) in (_TEXT, _GZIP)
 
 
-def _kind(content: bytes) -> str | None:
-    start = content[:1024]
-    found = (kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL))
-    return next(found, None)
+def _kind(content: bytes) -> str:
+    for kind, pattern in _SIGNATURES.items():
+        if re.match(pattern, content[:1024], re.DOTALL):
+            return kind
+    return _TEXT
 
 
-def _refusal(kind: str | None) -> InputError:
+def _refusal(kind: str) -> InputError:
     advice = "Unpack it first." if kind in _PACKED else "Save the rows as CSV or as a workbook."
     return InputError(f"The file is {kind}. {advice}")
 
 
 _DAMAGED_GZIP = "The compressed data is damaged or cut short, or has bytes after its end."
-_EITHER_HEADER = zlib.MAX_WBITS | 32
-_PACKED_AT_ONCE = 1 << 14  # because zlib copies whatever follows a member
-_MEMBER_COST = 1 << 10  # bytes, so that a run of empty members also reaches the limit
-_MOST_GROWTH = 100  # real tables shrink to a tenth or so
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_PACKED_AT_ONCE = 1 << 14  # bytes; few, because zlib copies whatever follows a member
+_MEMBER_COST = 1 << 10  # bytes charged for each member, so that empty ones also reach the limit
+_MAX_RATIO = 100  # of unpacked to packed size; that of a real table is about 10
 
 
 class Unpacked(io.RawIOBase):
-    """The bytes inside gzip or zlib data, unpacked as they are read.
+    """The bytes inside gzip or zlib data, which may have several members (RFC 1952).
 
-    An upload stops at `limit`. A local file may go on, unless it also grows implausibly.
+    An upload may unpack to `limit` bytes. A local file may unpack to that or to `_MAX_RATIO` times
+    its size, whichever is more.
     """
 
     def __init__(self, file: IO[bytes], limit: int, is_upload: bool) -> None:
         self._file, self._limit = file, limit
-        self._growth = 0 if is_upload else _MOST_GROWTH
-        self._member = zlib.decompressobj(_EITHER_HEADER)
-        self._waiting = b""
-        self._packed = self._unpacked = 0
+        self._max_ratio = 0 if is_upload else _MAX_RATIO
+        self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self._input = b""  # read from the file, but not yet unpacked
+        self._packed_size = self._unpacked_size = 0
 
     def readable(self) -> bool:
         return True
@@ -158,38 +177,38 @@ class Unpacked(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         """Fill the buffer if the file allows, because the encoding is judged by the first read."""
         filled = 0
-        while filled < len(buffer) and self._has_more():
+        while filled < len(buffer) and self._has_input():
+            if self._member.eof:
+                self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+                self._count(_MEMBER_COST)
+            member = self._member
             try:
-                part = self._member.decompress(self._waiting, len(buffer) - filled)
+                part = member.decompress(self._input, len(buffer) - filled)
             except zlib.error:
                 raise InputError(_DAMAGED_GZIP) from None
-            member = self._member
-            self._waiting = member.unused_data if member.eof else member.unconsumed_tail
+            self._input = member.unused_data if member.eof else member.unconsumed_tail
             buffer[filled : filled + len(part)] = part
             filled += len(part)
             self._count(len(part))
         return filled
 
-    def _has_more(self) -> bool:
+    def _has_input(self) -> bool:
+        """Read on until there is something to unpack, or the file ends after a whole member."""
         while True:
             if self._member.eof:
-                self._waiting = self._waiting.lstrip(b"\0")  # gzip allows this padding
-            if self._waiting:
-                break
-            self._waiting = self._file.read(_PACKED_AT_ONCE)
-            self._packed += len(self._waiting)
-            if not self._waiting and self._member.eof:
-                return False
-            if not self._waiting:
+                self._input = self._input.lstrip(b"\0")  # gzip allows this padding
+            if self._input:
+                return True
+            self._input = self._file.read(_PACKED_AT_ONCE)
+            self._packed_size += len(self._input)
+            if not self._input:
+                if self._member.eof:
+                    return False
                 raise InputError(_DAMAGED_GZIP)
-        if self._member.eof:
-            self._member = zlib.decompressobj(_EITHER_HEADER)
-            self._count(_MEMBER_COST)
-        return True
 
     def _count(self, size: int) -> None:
-        self._unpacked += size
-        if self._unpacked > max(self._limit, self._growth * self._packed):
+        self._unpacked_size += size
+        if self._unpacked_size > max(self._limit, self._max_ratio * self._packed_size):
             raise LimitError(
                 f"The gzip file unpacks to more than {self._limit:,} bytes. Unpack it, and split "
                 "it if it is still refused."

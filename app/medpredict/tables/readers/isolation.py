@@ -1,7 +1,8 @@
 """Run a compiled parser in a process of its own, with limits on its memory and its time.
 
-A damaged file can crash such a parser, and a small one can ask it for gigabytes. The process
-imports this module first, so it imports little, to start quickly.
+A damaged file can crash such a parser, and a small one can ask it for gigabytes. The child
+process runs this module, which imports little so that it starts quickly. The child reads the file
+from its standard input, and sends pickled messages back on its standard output.
 """
 
 import os
@@ -18,14 +19,17 @@ from typing import IO, Any
 
 from medpredict.errors import InputError, LimitError
 
-_TOO_LARGE, _NOT_DECODED = 4, 5  # exit statuses
-_MEMORY_PER_BYTE = 100  # of the file, on top of a fixed allowance
-_CONTENT_PER_BYTE = 1000  # columns of flags and blanks pack very well
-# By default these libraries reserve much memory that they never use, and it would count.
+_TOO_LARGE, _NOT_DECODED = 4, 5  # the child's exit statuses
+_BASE_MEMORY = 128 << 20  # bytes, for Python and the parser's library
+# A larger file is allowed more: these many bytes for each of its own.
+_MEMORY_PER_BYTE = 100
+_CONTENT_PER_BYTE = 1000  # because columns of flags and blanks compress very well
+# By default these libraries reserve much memory that they never use, which counts to the limit.
 _LEAN = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
-# It takes the file and the most bytes that its content may have, and raises MemoryError past that.
-# Its InputError reaches the caller. Any other error means that the file is damaged.
+# A parser takes the file and a budget: the most bytes that the unpacked content may have. It raises
+# MemoryError past the budget, UnicodeError for text in an unknown encoding, and InputError for a
+# refusal in its own words. Any other error means that the file is damaged.
 Parser = Callable[[IO[bytes], int], Iterator[Any]]
 
 
@@ -41,13 +45,15 @@ def isolated(
 ) -> Generator[Any]:
     """What `parse` yields, as it yields it. `kind` names the format in a refusal.
 
-    `seconds` are of processor time, so a slow reader of the messages does not use them up.
+    `limit` is the parser's budget, unless `grows_with_file` gives a large file more. `seconds`
+    limits processor time, so a slow consumer does not use it up; 0 means no limit. The limit on
+    memory works only on Linux.
     """
     with ExitStack() as stack:
         source = _with_descriptor(file, stack)
         size = os.fstat(source.fileno()).st_size if grows_with_file else 0
         budget = max(limit, _CONTENT_PER_BYTE * size)
-        memory = 3 * limit + (128 << 20) + _MEMORY_PER_BYTE * size
+        memory = 3 * limit + _BASE_MEMORY + _MEMORY_PER_BYTE * size
         job = pickle.dumps((parse, budget, memory, seconds))
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, job.hex()],
@@ -61,7 +67,7 @@ def isolated(
         if cancelled:
             threading.Thread(target=_kill_once_set, args=(child, cancelled), daemon=True).start()
         assert child.stdout
-        with suppress(EOFError, pickle.UnpicklingError):  # the status says if the end was early
+        with suppress(EOFError, pickle.UnpicklingError):  # The status shows if it ended early.
             while True:
                 message = pickle.load(child.stdout)
                 if isinstance(message, InputError):
@@ -78,7 +84,7 @@ def isolated(
             f"The {kind} file unpacks to more than {budget:,} bytes, counting the empty cells "
             "between used ones. Unless it is damaged, save it as CSV."
         )
-    if status < 0 and status == -signal.SIGPROF:
+    if status < 0 and status == -signal.SIGPROF:  # Windows has neither
         raise LimitError(
             f"The {kind} file takes more than {seconds:g} seconds to read. Save it as CSV, or "
             "ask whoever runs the service to process it."
@@ -98,7 +104,7 @@ def _kill_once_set(child: subprocess.Popen[bytes], cancelled: threading.Event) -
 
 
 def _with_descriptor(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
-    """The parsers jump about in the file, so a pipe or bytes in memory are copied first."""
+    """The child needs a real file in which to seek, so a pipe or bytes in memory are copied."""
     with suppress(OSError):
         if file.seekable() and file.fileno() >= 0:
             return file
@@ -111,7 +117,7 @@ def _with_descriptor(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     return copy
 
 
-def _main() -> None:
+def _run_child() -> None:
     parse, budget, memory, seconds = pickle.loads(bytes.fromhex(sys.argv[1]))
     file = sys.stdin.buffer
     file.seek(0)
@@ -141,4 +147,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    _run_child()

@@ -18,23 +18,26 @@ from medpredict.tables.sheet import HEAD_ROWS, Chunk, Sheet, Sheets, TypedChunk,
 from medpredict.task.frames import as_decimals
 
 _CELLS_AT_ONCE = 500_000
-_ITEM_BYTES = 64  # that an item of a list takes in Python, with its text
-_SIMPLE_TYPES = pa.float64(), pa.int64(), pa.string(), pa.large_string()
+# What the content counts against the budget before it is read.
+_CELL_BYTES = 8
+_LIST_ITEM_BYTES = 64  # as a Python object, with its text
+_IN_PROCESS_RATIO = 100  # A file that unpacks to more times its size is left to the child process.
+_SIMPLE_TYPES = pa.float64(), pa.int64(), pa.string(), pa.large_string()  # Python holds all values
 
 
 class ParquetChunk(TypedChunk):
-    """A column becomes Python values only if a later stage asks for them."""
+    """Columns stay Arrow arrays, and become Python values only if those are asked for."""
 
     def __init__(self, first_number: int, batch: pa.RecordBatch) -> None:
         self.arrays = batch.columns
         super().__init__(range(first_number, first_number + len(batch)), self.arrays)
 
     def stored(self, column: int) -> list[Any]:
-        array = self._plain_arrays[column]
+        array = self._convertible_arrays[column]
         return array.to_pylist() if array.type in _SIMPLE_TYPES else list(map(_value, array))
 
     def row(self, at: int) -> list[str]:
-        return [as_text(_value(array[at])) for array in self._plain_arrays]
+        return [as_text(_value(array[at])) for array in self._convertible_arrays]
 
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
         values = np.empty((len(columns), len(self.lengths)))
@@ -47,8 +50,8 @@ class ParquetChunk(TypedChunk):
         return values
 
     @cached_property
-    def _plain_arrays(self) -> list[pa.Array]:
-        return list(map(_plain, self.arrays))
+    def _convertible_arrays(self) -> list[pa.Array]:
+        return list(map(_convertible, self.arrays))
 
 
 def read_parquet(file: io.BufferedReader, max_unpacked: int, owns_process: bool) -> Sheets:
@@ -60,7 +63,7 @@ def read_parquet(file: io.BufferedReader, max_unpacked: int, owns_process: bool)
 def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
     number = 1
     for batch in batches:
-        # The head is read as text, which is slow, so it is split off.
+        # The first chunk is turned into text to judge the columns. That is slow, so it is short.
         parts = [batch[:HEAD_ROWS], batch[HEAD_ROWS:]] if number == 1 else [batch]
         for part in filter(len, parts):
             yield ParquetChunk(number, part)
@@ -68,13 +71,15 @@ def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
 
 
 def _messages(file: io.BufferedReader, limit: int, owns_process: bool) -> Generator[Any]:
-    """A process that may cap its own memory parses the file itself, which is quicker.
+    """What `_parse` yields, with a limit on its memory.
 
-    At any fault, the isolated parser takes over, and either goes on or words the refusal.
+    A command that may limit its own memory parses the file itself, which saves a fifth of its time.
+    At any fault, a child process takes over, and either continues or explains the refusal.
     """
     count = 0
     if owns_process and sys.platform == "linux" and file.seekable():
-        messages = _parse(file, limit + 100 * file.seek(0, io.SEEK_END))
+        size = file.seek(0, io.SEEK_END)
+        messages = _parse(file, limit + _IN_PROCESS_RATIO * size)
         with suppress(Exception):
             while True:
                 with _growing_by_at_most(limit):
@@ -89,9 +94,11 @@ def _messages(file: io.BufferedReader, limit: int, owns_process: bool) -> Genera
 
 @contextmanager
 def _growing_by_at_most(size: int) -> Iterator[None]:
+    """Within this context, the process can allocate only `size` more bytes."""
     import resource
 
-    data_pages = int(Path("/proc/self/statm").read_text().split()[5])
+    page_counts = Path("/proc/self/statm").read_text().split()
+    data_pages = int(page_counts[5])
     ceiling = data_pages * resource.getpagesize() + size
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (ceiling, hard))
@@ -102,7 +109,7 @@ def _growing_by_at_most(size: int) -> Iterator[None]:
 
 
 def _parse(file: IO[bytes], budget: int) -> Generator[Any]:
-    """The names, and then the batches."""
+    """Yield the column names, and then batches of rows."""
     from pyarrow.parquet import ParquetFile
 
     parquet = ParquetFile(
@@ -113,14 +120,19 @@ def _parse(file: IO[bytes], budget: int) -> Generator[Any]:
         coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's 9999-12-31 overflows
     )
     names = parquet.schema_arrow.names
-    groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
+    groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
     rows_left = sum(group.num_rows for group in groups)
-    lists = [at for at, column in enumerate(parquet.schema) if column.max_repetition_level]
-    items = sum(group.column(at).num_values for group in groups for at in lists)
-    if 8 * len(names) * rows_left + _ITEM_BYTES * items > budget:
+    declared_bytes = _CELL_BYTES * len(names) * rows_left
+    for at, column in enumerate(parquet.schema):
+        if column.max_repetition_level:  # It holds lists.
+            items = sum(group.column(at).num_values for group in groups)
+            declared_bytes += _LIST_ITEM_BYTES * items
+    if declared_bytes > budget:
         raise MemoryError
+
     yield names
-    for batch in parquet.iter_batches(1 + _CELLS_AT_ONCE // max(len(names), 8), use_threads=False):
+    batch_rows = 1 + _CELLS_AT_ONCE // max(len(names), 8)
+    for batch in parquet.iter_batches(batch_rows, use_threads=False):
         batch.validate(full=True)
         rows_left -= len(batch)
         budget -= sum(_decoded(column).nbytes for column in batch.columns)
@@ -141,8 +153,8 @@ def _floats(array: pa.Array) -> Floats:
     return as_decimals(values)
 
 
-def _plain(array: pa.Array) -> pa.Array:
-    """Without the types that Python lacks: single precision and nanoseconds."""
+def _convertible(array: pa.Array) -> pa.Array:
+    """The array in a type that Python has, which rules out single precision and nanoseconds."""
     array = _decoded(array)
     if array.type == pa.float32():
         return pa.array(_floats(array))
@@ -158,15 +170,21 @@ def _plain(array: pa.Array) -> pa.Array:
 
 
 def _value(scalar: pa.Scalar) -> Any:
-    """A value that Python cannot hold, such as a date in the year 10000, is Arrow's text for it."""
+    """The Python value. If there is none, as for a date in the year 10000, it is Arrow's text.
+
+    A binary value becomes its UTF-8 text, or else hexadecimal.
+    """
     try:
         value = scalar.as_py()
-        if not getattr(value, "nanosecond", 0):  # pandas, where it is installed, has those
-            return value.decode() if isinstance(value, bytes) else value
+        if isinstance(value, bytes):
+            return value.decode()
+        if not getattr(value, "nanosecond", 0):  # Only pandas' types hold those.
+            return value
     except UnicodeError:
         return f"0x{value.hex()}"
     except (ValueError, OverflowError, KeyError):
         pass
     with suppress(pa.ArrowException):
         return scalar.cast(pa.string()).as_py()
-    return " ".join(pa.repeat(scalar, 1).to_string(container_window=1 << 30).split())
+    printed = pa.repeat(scalar, 1).to_string(container_window=1 << 30)  # A list has no cast.
+    return " ".join(printed.split())

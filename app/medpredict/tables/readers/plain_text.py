@@ -1,9 +1,12 @@
-"""Rows of a text file, read as a stream: CSV with any separator, ARFF, or JSON Lines."""
+"""Rows of a text file, read as a stream: CSV with any separator, or ARFF.
+
+Most text is split with NumPy (`_Lines`). Text that has a line end inside quotes, a stray quote or
+spaces after its separators goes through the csv module, which is slower.
+"""
 
 import codecs
 import csv
 import io
-import json
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -11,7 +14,6 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-import jiter
 import numpy as np
 from chardetng_py.detector import EncodingDetector
 
@@ -23,23 +25,29 @@ from medpredict.tables.sheet import (
     RowChunk,
     Sheet,
     Sheets,
-    TypedChunk,
     factorise,
     simple_numbers,
 )
 
 PEEK = 1 << 20  # bytes that the encoding is judged by
 
-# The detector gives the web's names, by which these stand for Python's wider codecs.
+# chardetng, which is Firefox's detector, uses the web's names. There they mean these wider codecs.
 _WEB_NAMES = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "Big5": "big5hkscs"}
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7", "undefined")
 _SEPARATORS = ",;\t| "
+_NEWLINE = ord("\n")
+
+# These sizes are in characters.
 _LONGEST_LINE = 100_000
-_READ_AT_ONCE = 20_000  # characters, and then the rest of the last line
-_TOP_CHARACTERS, _CHUNK_CHARACTERS, _CHUNK_LINES = 100_000, 400_000, 5000
-_LONGEST_KEY = 32  # bytes
-_BYTE_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-_LONGEST_RECORD = 1_000_000
+_LONGEST_RECORD = 1_000_000  # Quotes can join many lines into one record.
+_READ_AT_ONCE = 20_000  # and then the rest of the last line
+_TOP_CHARACTERS = 100_000  # that the separator is judged by
+_CHUNK_CHARACTERS = 400_000
+
+_CHUNK_LINES = 5000
+_PREVIEW_LINES = HEADER_WITHIN + 30
+_LONGEST_KEY = 32  # bytes; longer cells are compared as text
+_BYTE_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)  # by bytes kept
 _NOT_TEXT = (
     "The file is not text, or is UTF-16 with no byte-order mark. Save it as CSV in UTF-8, or as an "
     ".xlsx workbook."
@@ -50,48 +58,58 @@ _ARFF_NAME = re.compile(r"""^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)""", re
 
 
 class _Dialect(NamedTuple):
+    """Options of the csv module, by its names."""
+
     delimiter: str
     skipinitialspace: bool
     quotechar: str
 
 
 class _Lines(Chunk):
-    """Valid CSV with one record on each line. A cell is a place in the bytes until it is needed."""
+    """Valid CSV with one record on each line. Cells are decoded only when they are asked for.
+
+    Cells are numbered through the whole text, row after row. `ends` has the offset in `data` of
+    the separator or the line end that follows each one.
+    """
 
     def __init__(
         self, first_number: int, text: str, ends: Ints, data: bytes, dialect: _Dialect
     ) -> None:
         self._text, self._ends, self._dialect = text, ends, dialect
         self._data, self._bytes = data, np.frombuffer(data, np.uint8)
-        last_cells = ends.searchsorted(np.flatnonzero(self._bytes == ord("\n")))
+        last_cells = ends.searchsorted(np.flatnonzero(self._bytes == _NEWLINE))
         self.lengths = np.diff(last_cells, prepend=-1)
         self._first_cells = last_cells - self.lengths + 1
         self.row_numbers = range(first_number, first_number + len(last_cells))
 
     @classmethod
     def split(cls, first_number: int, text: str, dialect: _Dialect) -> "_Lines | None":
-        """It gives None for text that only the csv module can read."""
+        """The text as a chunk, or None if only the csv module can read it."""
         if dialect.skipinitialspace:
             return None
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        text = text if text.endswith("\n") else f"{text}\n"
+        if not text.endswith("\n"):
+            text += "\n"
         data = text.encode(errors="surrogatepass")
         array = np.frombuffer(data, np.uint8)
-        is_end = (array == ord(dialect.delimiter)) | (array == ord("\n"))
+        is_newline = array == _NEWLINE
+        is_end = is_newline | (array == ord(dialect.delimiter))
         if dialect.quotechar in text:
             is_quote = array == ord(dialect.quotechar)
-            is_quoted = np.logical_xor.accumulate(is_quote)
-            quotes, is_boundary = np.flatnonzero(is_quote), is_end | is_quote
-            opens_cells = is_boundary[quotes[0::2] - 1].all()
-            closes_cells = is_boundary[quotes[1::2] + 1].all()
-            if not (opens_cells and closes_cells) or (is_quoted & (array == ord("\n"))).any():
+            is_quoted = np.logical_xor.accumulate(is_quote)  # after an odd number of quotes
+            # Quotes open and close in turn. Each must be at the edge of its cell, or be doubled.
+            quotes = np.flatnonzero(is_quote)
+            is_boundary = is_end | is_quote
+            all_open = is_boundary[quotes[0::2] - 1].all()
+            all_close = is_boundary[quotes[1::2] + 1].all()
+            if not (all_open and all_close) or (is_quoted & is_newline).any():
                 return None
             is_end &= ~is_quoted
         return cls(first_number, text, np.flatnonzero(is_end), data, dialect)
 
     def texts(self, column: int) -> list[str]:
-        return self._texts_between(*self._places(column))
+        return self._decode(*self._offsets(column))
 
     def row(self, at: int) -> list[str]:
         line = self._lines[at]
@@ -100,9 +118,9 @@ class _Lines(Chunk):
         return next(csv.reader([line], **self._dialect._asdict()))
 
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
-        wanted, separator = np.zeros(len(self._ends), np.bool_), self._dialect.delimiter
-        width = int(self.lengths[0])
-        if (self.lengths == width).all() and max(columns) < width:
+        wanted = np.zeros(len(self._ends), np.bool_)
+        separator, width = self._dialect.delimiter, int(self.lengths[0])
+        if (self.lengths == width).all() and max(columns) < width:  # the usual and quicker case
             wanted.reshape(-1, width)[:, columns] = True
             values = simple_numbers(self._bytes, self._ends, wanted, separator, marks)
             return values.reshape(-1, width).T[columns]
@@ -113,26 +131,25 @@ class _Lines(Chunk):
         return np.where(places < self.lengths, values[cells], np.nan)
 
     def distinct(self, column: int, rows: Ints | None = None) -> tuple[list[str], Ints]:
-        """Short cells are told apart by their bytes, so that only one of each is decoded."""
-        starts, ends = self._places(column, slice(None) if rows is None else rows)
+        """Short cells are compared as integers, so that only one of each kind is decoded."""
+        starts, ends = self._offsets(column, slice(None) if rows is None else rows)
         sizes = ends - starts
         if sizes.max() > _LONGEST_KEY:
-            return factorise(self._texts_between(starts, ends))
-        # Each place of the data, as the eight bytes from there on.
-        words = np.ndarray(len(self._data), "<u8", self._padded, strides=(1,))
-        which: Ints = np.zeros(len(starts), np.intp)
+            return factorise(self._decode(starts, ends))
+
+        # The cells are put in groups, which each further eight bytes may split.
+        groups: Ints = np.zeros(len(starts), np.intp)
         for offset in range(0, sizes.max(), 8):
-            key = (
-                words[np.minimum(starts + offset, ends)]
-                & _BYTE_MASKS[np.clip(sizes - offset, 0, 8)]
-            )
-            which = _ranks(which * len(starts) + _ranks(key)) if offset else _ranks(key)
-        example = np.empty(which.max() + 1, np.intp)
-        example[which] = np.arange(len(which))
-        return self._texts_between(starts[example], ends[example]), which
+            words = self._words[np.minimum(starts + offset, ends)]
+            bytes_in_cell = np.clip(sizes - offset, 0, 8)
+            ranks = _dense_ranks(words & _BYTE_MASKS[bytes_in_cell])
+            groups = _dense_ranks(groups * len(starts) + ranks) if offset else ranks
+        examples = np.empty(groups.max() + 1, np.intp)  # one cell of each group
+        examples[groups] = np.arange(len(groups))
+        return self._decode(starts[examples], ends[examples]), groups
 
     def lines(self, separator: str) -> list[str] | None:
-        is_same = (separator, '"') == (self._dialect.delimiter, self._dialect.quotechar)
+        is_same = separator == self._dialect.delimiter and self._dialect.quotechar == '"'
         return self._lines if is_same else None
 
     @cached_property
@@ -140,28 +157,34 @@ class _Lines(Chunk):
         return self._text.split("\n")[:-1]
 
     @cached_property
-    def _padded(self) -> bytes:
-        return self._data + bytes(8)
+    def _words(self) -> Ints:
+        """For each offset in the data, the eight bytes that start there, as one integer."""
+        return np.ndarray(len(self._data), "<u8", self._data + bytes(8), strides=(1,))
 
-    def _places(self, column: int, rows: Ints | slice = slice(None)) -> tuple[Ints, Ints]:
+    def _offsets(self, column: int, rows: Ints | slice = slice(None)) -> tuple[Ints, Ints]:
+        """Where a column's cells start and end. In a row that is too short, the two are equal."""
         lengths = self.lengths[rows]
         cells = self._first_cells[rows] + np.minimum(column, lengths - 1)
-        starts, ends = np.where(cells, self._ends[cells - 1] + 1, 0), self._ends[cells]
+        starts = np.where(cells, self._ends[cells - 1] + 1, 0)
+        ends = self._ends[cells]
         return np.where(column < lengths, starts, ends), ends
 
-    def _texts_between(self, starts: Ints, ends: Ints) -> list[str]:
+    def _decode(self, starts: Ints, ends: Ints) -> list[str]:
+        """The cells without their quotes. They are copied into lines, to decode all at once."""
         quote = self._dialect.quotechar
         is_quoted = self._bytes[starts] == ord(quote)
-        sizes = ends - starts + 1 - 2 * is_quoted  # with a byte for the line end that joins them
-        stops = sizes.cumsum()
-        joined = self._bytes[np.repeat(ends - is_quoted + 1 - stops, sizes) + np.arange(stops[-1])]
-        joined[stops - 1] = ord("\n")
-        text: str = joined.tobytes().decode(errors="surrogatepass")
+        starts, ends = starts + is_quoted, ends - is_quoted
+        sizes = ends - starts + 1  # with a byte for the line end
+        line_ends = sizes.cumsum() - 1
+        shifts = np.repeat(ends - line_ends, sizes)  # from each byte of the copy to its source
+        copy = self._bytes[shifts + np.arange(len(shifts))]
+        copy[line_ends] = _NEWLINE
+        text: str = copy.tobytes().decode(errors="surrogatepass")
         return text.replace(2 * quote, quote).split("\n")[:-1]
 
 
-def _ranks(keys: Ints) -> Ints:
-    """Equal keys get the same number, counting from 0."""
+def _dense_ranks(keys: Ints) -> Ints:
+    """Each key's index among the distinct keys: the inverse of `np.unique`, but quicker."""
     ordered = np.sort(keys)
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     ranks: Ints = ordered[is_new].searchsorted(keys)
@@ -169,31 +192,32 @@ def _ranks(keys: Ints) -> Ints:
 
 
 def read_text(file: io.BufferedReader, encoding: str | None) -> Sheets:
-    """One candidate for each separator at the top. They share the file, so read only one."""
+    """One candidate sheet for each separator in the first lines. Only one of them may be read."""
     encoding = _check_encoding(encoding or _guess_encoding(file.peek()))
     texts = _texts(file, encoding)
     top = _take(texts, _TOP_CHARACTERS)
+    rest = iter(lambda: _take(texts, _CHUNK_CHARACTERS), "")
+
     first_number, quote = 1, '"'
-    names, data_mark = _ARFF_NAME.findall(top), _ARFF_DATA.search(top)
-    is_arff = bool(names and data_mark)
-    if names and data_mark:
-        first_number += len(_split_lines(top[: data_mark.end()]))
-        top = top[data_mark.end() :]
+    arff_names = _ARFF_NAME.findall(top)
+    arff_data = _ARFF_DATA.search(top) if arff_names else None
+    if arff_data:
+        first_number += len(_split_lines(top[: arff_data.end()]))
+        top = top[arff_data.end() :]
         quote = '"' if '"' in top and "'" not in top else "'"
 
-    lines = _split_lines(top)[: HEADER_WITHIN + 30]
+    lines = _split_lines(top)[:_PREVIEW_LINES]
+    preview = "".join(lines)
     candidates = []
     for separator in [each for each in _SEPARATORS if each in top] or [","]:
-        skips_spaces = is_arff or separator == " " or _is_followed_by_space(separator, lines)
-        dialect = _Dialect(separator, skips_spaces, quote)
-        chunks = _csv_chunks(
-            chain([top], iter(lambda: _take(texts, _CHUNK_CHARACTERS), "")), dialect, first_number
-        )
+        skips_spaces = arff_data or separator == " " or _is_followed_by_space(separator, lines)
+        dialect = _Dialect(separator, bool(skips_spaces), quote)
+        chunks = _csv_chunks(chain([top], rest), dialect, first_number)
         sheet = Sheet(chunks, separator=separator, encoding=encoding)
-        for chunk in _csv_chunks(iter(["".join(lines)]), dialect, first_number):
+        for chunk in _csv_chunks(iter([preview]), dialect, first_number):
             sheet.preview += chunk.filled_rows()
-        if is_arff:
-            sheet.header = [name.strip("'\"") for name in names]
+        if arff_data:
+            sheet.header = [name.strip("'\"") for name in arff_names]
             sheet.separator, sheet.decimal_mark, sheet.comment_mark = ",", ".", "%"
         candidates.append(sheet)
     yield candidates
@@ -211,6 +235,7 @@ def _guess_encoding(start: bytes) -> str:
 
 
 def _check_encoding(name: str) -> str:
+    """Python's own name for the encoding."""
     try:
         "a".encode(name)  # this refuses codecs that are not for text
         found = codecs.lookup(name).name
@@ -244,7 +269,7 @@ def _texts(file: io.BufferedReader, encoding: str) -> Iterator[str]:
 
 
 def _take(texts: Iterator[str], characters: int) -> str:
-    """About so many characters, or fewer if the lines are short."""
+    """Join the next pieces, until there are this many characters or `_CHUNK_LINES` lines."""
     taken, lines = [], 0
     for text in texts:
         taken.append(text)
@@ -260,7 +285,7 @@ def _split_lines(text: str) -> list[str]:
 
 
 def _is_followed_by_space(separator: str, lines: list[str]) -> bool:
-    """In a file with a space after every separator, a cell's quotes come after that space."""
+    """Whether a space follows every separator. If so, a cell's quotes come after that space."""
     widest = max(lines, key=lambda line: line.count(separator), default="")
     return widest.count(separator + " ") == widest.count(separator) > 0
 
@@ -271,10 +296,11 @@ def _csv_chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterato
     A line that starts no valid record, such as one whose quote is never closed, is read by itself
     with its quotes as text. It then spoils no other line.
     """
-    waiting: deque[str] = deque()
+    waiting: deque[str] = deque()  # the lines that the csv module has yet to read
     taken: list[str] = []  # the lines of the record that is being read
 
     def lines() -> Iterator[str]:
+        """The waiting lines, and those of the next text if a record continues there."""
         while True:
             if not waiting:
                 if sum(map(len, taken)) > _LONGEST_RECORD:
@@ -301,7 +327,7 @@ def _csv_chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterato
                 taken.clear()
                 try:
                     cells = next(reader)
-                except csv.Error:
+                except csv.Error:  # Put the lines back, and read only the first.
                     waiting.extendleft(reversed(taken))
                     taken.clear()
                     cells = next(records(quoting=csv.QUOTE_NONE))
@@ -312,90 +338,3 @@ def _csv_chunks(texts: Iterator[str], dialect: _Dialect, number: int) -> Iterato
                 number += 1
                 characters += sum(map(len, taken))
             yield RowChunk(rows)
-
-
-_LONGEST_JSON_LINE = 1_000_000  # bytes
-_KEYS_WITHIN_LINES, _KEYS_WITHIN_BYTES = 10_000, 2 << 20
-_JSON_CHUNK_SIZE = 100_000  # bytes and cells together
-_FREE_CELLS = 1_000_000  # past this, the rows may have at most four cells for each byte
-_MOST_NESTED = 1000  # lists and objects in one line
-_NOT_AN_OBJECT = "The line is not one JSON object, in UTF-8 and with each key once."
-
-
-class _JsonLine(NamedTuple):
-    number: int
-    size: int
-    record: dict[str, Any]  # a nested value is its JSON text
-    is_flat: bool = False  # whether any of its values is not nested
-    error: str = ""
-
-
-def read_json_lines(file: io.BufferedReader) -> Sheets:
-    """Each line holds one object. The keys of the first lines are the columns."""
-    lines = _json_lines(file)
-    top, size = [], 0
-    for line in lines:
-        top.append(line)
-        size += line.size
-        if len(top) >= _KEYS_WITHIN_LINES or size >= _KEYS_WITHIN_BYTES:
-            break
-    if not any(line.is_flat for line in top):
-        raise InputError(
-            "The file is JSON, but not JSON Lines. Put one patient's object on each line, or save "
-            "the rows as CSV."
-        )
-    header = list({key: None for line in top for key in line.record})
-    errors: dict[int, str] = {}
-    chunks = _json_chunks(chain(top, lines), header, errors)
-    yield [Sheet(chunks, encoding="utf-8", header=header, decimal_mark=".", errors=errors)]
-
-
-def _json_lines(file: io.BufferedReader) -> Iterator[_JsonLine]:
-    for number, text in enumerate(iter(lambda: file.readline(_LONGEST_JSON_LINE), b""), 1):
-        if len(text) == _LONGEST_JSON_LINE or text.count(b"[") + text.count(b"{") > _MOST_NESTED:
-            raise LimitError(
-                f"Line {number:,} has {_LONGEST_JSON_LINE:,} bytes or more, or over "
-                f"{_MOST_NESTED:,} lists and objects. Put one patient's values on each line."
-            )
-        if not text.isspace():
-            yield _parse_line(number, text)
-
-
-def _parse_line(number: int, text: bytes) -> _JsonLine:
-    try:
-        record = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise LimitError(f"Line {number:,} nests its values over 200 deep.") from None
-        record = None
-    if not isinstance(record, dict):
-        return _JsonLine(number, len(text), {}, error=_NOT_AN_OBJECT)
-    nested = [key for key, value in record.items() if type(value) in (list, dict)]
-    for key in nested:
-        record[key] = json.dumps(record[key], ensure_ascii=False)
-    return _JsonLine(number, len(text), record, len(nested) < len(record))
-
-
-def _json_chunks(
-    lines: Iterator[_JsonLine], header: list[str], errors: dict[int, str]
-) -> Iterator[Chunk]:
-    keys, cells_left = set(header), _FREE_CELLS
-    while True:
-        numbers, records, chunk_size = [], [], 0
-        for number, size, record, _, error in lines:
-            if not keys.issuperset(record):
-                key = next(key for key in record if key not in keys)
-                error = f"The key {quoted(key)} is new. Add it to the first line, with null."
-            if error:
-                errors[number] = error
-            cells_left += 4 * size - len(header)
-            if cells_left < 0:
-                raise LimitError(f"Most lines have far fewer keys than the file's {len(header):,}.")
-            numbers.append(number)
-            records.append(record)
-            chunk_size += size + len(header)
-            if chunk_size >= _JSON_CHUNK_SIZE:
-                break
-        if not records:
-            return
-        yield TypedChunk(numbers, [[record.get(key) for record in records] for key in header])

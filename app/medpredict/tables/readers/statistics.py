@@ -1,4 +1,4 @@
-"""Rows of an SPSS, Stata or SAS file, numbered from 1."""
+"""Rows of an SPSS, Stata or SAS file, numbered from 1. pyreadstat reads the file whole."""
 
 import datetime
 import io
@@ -17,13 +17,15 @@ from medpredict.tables.sheet import CodedCell, Sheet, Sheets, TypedChunk, as_tex
 from medpredict.task.frames import as_decimals
 
 _CELLS_AT_ONCE = 50_000
+_CELL_BYTES = 8  # that a cell counts against the budget
 _TRANSPORT_RECORD = 80  # bytes
 
 _DAY, _SECOND = datetime.timedelta(days=1), datetime.timedelta(seconds=1)
 _SPSS_DAY, _SAS_DAY = datetime.date(1582, 10, 14), datetime.date(1960, 1, 1)
 _SPSS_MIDNIGHT, _SAS_MIDNIGHT = datetime.datetime(1582, 10, 14), datetime.datetime(1960, 1, 1)
 _NO_TIME = datetime.timedelta()
-# Only a column's display format shows that its numbers count time: from when, and in what unit.
+# Times are stored as plain numbers. These tables give their origin and unit, by a pattern of the
+# column's display format. Stata's %tC, weeks, months and quarters stay numbers.
 _SAS_DATES = r"DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY)[BCDNPS]?|(WEEK|WORD)DAT[EX]|MONYY|YEAR|\w+8601DA"
 _SAS_TIMES = {
     _SAS_DATES: (_SAS_DAY, _DAY),
@@ -43,7 +45,10 @@ _TIMES: dict[str, dict[str, tuple[Any, datetime.timedelta]]] = {
 
 
 class _CodedChunk(TypedChunk):
-    """In what was meant, a missing code is empty, and any other code carries its labels."""
+    """It has each column twice: as the file stores it, and as the model should read it.
+
+    In the second, a code for a missing value is empty, and any other code carries its labels.
+    """
 
     def __init__(self, row_numbers: range, stored: list[Any], meant: list[Any]) -> None:
         super().__init__(row_numbers, stored)
@@ -70,74 +75,89 @@ def read_statistics(
 
 
 def _parse(reader: str, encoding: str | None, file: IO[bytes], budget: int) -> Iterator[Any]:
-    """The names, and then blocks of columns. It runs in a process of its own."""
+    """Yield the column names, and then the arguments of each chunk. It runs in a child process."""
     import pyreadstat
 
     read = partial(getattr(pyreadstat, f"read_{reader}"), disable_datetime_conversion=True)
     options = {} if reader == "xport" else {"user_missing": True}
     try:
-        data, about = read(file, encoding=encoding, output_format="dict", **options)
+        data, metadata = read(file, encoding=encoding, output_format="dict", **options)
     except pyreadstat.ReadstatError as error:
         if "encoding" in str(error) or "character set" in str(error):
             raise UnicodeError from None
         raise
     if reader == "xport":
-        _check_last_row(file, sum(about.variable_storage_width.values()))
-    names = about.column_names
+        _check_last_row(file, sum(metadata.variable_storage_width.values()))
+    names = metadata.column_names
     count = len(data[names[0]])
-    if 8 * len(names) * count > budget:
+    if _CELL_BYTES * len(names) * count > budget:
         raise MemoryError
     yield [name or "" for name in names]
+    row_numbers = range(1, count + 1)
     for rows in blocks(count, 1 + _CELLS_AT_ONCE // len(names)):
-        columns = [_column(reader, about, name, data[name][rows]) for name in names]
-        yield range(1, count + 1)[rows], *zip(*columns, strict=True)
+        columns = [_column(reader, metadata, name, data[name][rows]) for name in names]
+        stored, meant = zip(*columns, strict=True)
+        yield row_numbers[rows], stored, meant
 
 
 def _check_last_row(file: IO[bytes], row_bytes: int) -> None:
-    """A transport file has no count of rows, but only blanks fill the record after its last."""
+    """Refuse a SAS transport file that ends within a row.
+
+    The file has no count of rows, but only blanks may follow the last, to fill its record. A file
+    that is cut exactly after a row cannot be told from a whole one.
+    """
     file.seek(0)
     content = file.read()
     start = content.index(b"HEADER RECORD*******OBS") + _TRANSPORT_RECORD
     surplus = (len(content) - start) % row_bytes
-    padding = b" " * min(surplus, _TRANSPORT_RECORD - 1)
-    if len(content) % _TRANSPORT_RECORD or content[len(content) - surplus :] != padding:
+    is_padding = surplus < _TRANSPORT_RECORD and content.endswith(b" " * surplus)
+    if len(content) % _TRANSPORT_RECORD or not is_padding:
         raise ValueError("The file is cut short.")
 
 
-def _column(reader: str, about: Any, name: str, values: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The values as they were stored, and as they were meant."""
-    tags = {tag: f".{tag}" for tag in about.missing_user_values.get(name, ())}
-    ranges = about.missing_ranges.get(name, ())
+def _column(
+    reader: str, metadata: Any, name: str, values: list[Any]
+) -> tuple[list[Any], list[Any]]:
+    """The values as the file stores them, and as the model should read them."""
+    # Stata and SAS mark a missing value with a tag, such as .a. SPSS uses ranges of numbers.
+    tags = {tag: f".{tag}" for tag in metadata.missing_user_values.get(name, ())}
+    ranges = metadata.missing_ranges.get(name, ())
 
     def is_missing(value: Any) -> bool:
         return value is None or value in tags or any(r["lo"] <= value <= r["hi"] for r in ranges)
 
-    stored = [None if x in tags else x for x in values]
-    if about.readstat_variable_types[name] == "float":  # Stata's default: 34.2 is 34.20000076
+    stored = [None if value in tags else value for value in values]
+    if metadata.readstat_variable_types[name] == "float":  # Stata's default: 34.2 is 34.20000076
         stored = as_decimals(np.array(stored, np.float32)).tolist()
+    display_format = metadata.original_variable_types[name] or ""
     for pattern, (origin, unit) in _TIMES[reader].items():
-        if re.fullmatch(rf"({pattern})[\d.]*", about.original_variable_types[name] or ""):
-            stored = [_as_time(x, origin, unit) for x in stored]
+        if re.fullmatch(rf"({pattern})[\d.]*", display_format):
+            stored = [_as_time(count, origin, unit) for count in stored]
 
     meant = stored
     if ranges:
-        meant = [None if is_missing(x) else each for x, each in zip(values, stored, strict=True)]
-    codes = about.variable_value_labels.get(name, {})
+        pairs = zip(values, stored, strict=True)
+        meant = [None if is_missing(code) else value for code, value in pairs]
+    codes = metadata.variable_value_labels.get(name, {})
     if labels := {as_text(code): codes[code] for code in codes if not is_missing(code)}:
-        cells = {x: CodedCell(as_text(x)) for x in set(meant)}
-        for cell in cells.values():
-            cell.labels = labels
-        meant = [cells[x] for x in meant]
+        meant = _with_labels(meant, labels)
     if tags:
-        stored = list(map(tags.get, values, stored))
+        stored = list(map(tags.get, values, stored))  # The output shows the tag.
     return stored, meant
 
 
+def _with_labels(values: list[Any], labels: dict[str, str]) -> list[CodedCell]:
+    cells = {value: CodedCell(as_text(value)) for value in set(values)}
+    for cell in cells.values():
+        cell.labels = labels
+    return [cells[value] for value in values]
+
+
 def _as_time(count: Any, origin: Any, unit: datetime.timedelta) -> Any:
-    """An impossible date stays a number, and a date that hides a time of day keeps it."""
+    """`count` units after `origin`. An impossible date stays a number."""
     try:
         elapsed = count * unit
-        if type(origin) is datetime.date and elapsed % _DAY:
+        if type(origin) is datetime.date and elapsed % _DAY:  # The format hides a time of day.
             origin = datetime.datetime.combine(origin, datetime.time())
         return origin + elapsed
     except (OverflowError, TypeError, ValueError):

@@ -14,7 +14,8 @@ from typing import IO, Any
 from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.arrays import Floats
 from medpredict.tables.readers.isolation import isolated
-from medpredict.tables.readers.workbook_worker import PERCENT, Piece, as_shown, parse
+from medpredict.tables.readers.workbook_markup import PERCENT, as_shown
+from medpredict.tables.readers.workbook_worker import Piece, parse
 from medpredict.tables.sheet import Sheet, Sheets, TypedChunk, as_text, in_percent
 
 
@@ -38,12 +39,14 @@ def read_workbook(
 
 
 class _Cells(TypedChunk):
+    """Some rows of a sheet, with their number formats applied."""
+
     def __init__(self, piece: Piece) -> None:
         super().__init__(piece.row_numbers, piece.columns)
         self._formats, self.hidden_rows = piece.formats, piece.hidden_rows
 
     def stored(self, column: int) -> Sequence[Any]:
-        """Outside the features, a padded or prefixed number is a name, and is kept as shown."""
+        """A number that is shown as 007 or P-007 is that text, unless it is a feature."""
         values = list(super().stored(column))
         if column not in self.units:
             for at, code in self._formats.get(column, ()):

@@ -17,47 +17,45 @@ from medpredict.tables.scoring import Writer, scored_header
 from medpredict.tables.sheet import as_text
 from medpredict.tables.values import is_number
 
+# A spreadsheet runs a cell that starts so, which is known as CSV injection.
 _FORMULA = re.compile(r"\s*[=+@-].|[\t\r]", re.DOTALL)
-_MOVED_AT_ONCE = 1 << 20
+_MOVED_AT_ONCE = 1 << 20  # bytes
 
 
 class CsvWriter(Writer):
-    """It writes UTF-8, with the byte-order mark that a spreadsheet needs unless all is ASCII."""
+    """Writes UTF-8. Unless all of it is ASCII, it has the byte-order mark that Excel needs."""
 
     def __init__(self, table: Table, explain: bool, out: IO[bytes], separator: str = "") -> None:
-        self._out = out
+        self._table, self._explain, self._out = table, explain, out
         self._separator = separator = separator or table.source.separator
         self._decimal_mark = "," if table.layout.marks == {","} else "."
-        self._width = len(table.layout.header)
-        self._has_bom = table.source.encoding != "ascii" and not out.isatty()
-        self._is_ascii = True
         self._needs_quotes = re.compile(f'["\r\n{separator}]' + ("|^$" if separator == " " else ""))
-        # By its first sign, what may start a formula. A search for one sign is very quick.
-        self._formulas = {}
-        for sign in "=+@-\t".replace(separator, ""):
-            start = rf'[{sign}](?<=[{separator}"\s][{sign}])'
-            number = rf"(?![\d{self._decimal_mark.strip(separator)}]+[{separator}\n])"
-            self._formulas[sign] = re.compile(start + number if sign == "-" else start)
-        self._flags_as_text = lru_cache(maxsize=1024)(self._flag_cells)
-        self._header: str | None = self._line(scored_header(table, explain))
-        self._explained_cells = 1 + len(table.task.names) if explain else 0
+        self._formula_starts = _formula_starts(separator, self._decimal_mark)
+        self._cached_flag_cells = lru_cache(maxsize=1024)(self._flag_cells)
+        self._has_started = self._has_bom = False
+        self._is_ascii = True
 
     def write(self, block: Block, predictions: Predictions) -> None:
-        threshold = self._numbers(np.array([[predictions.threshold]], np.float64))
-        ending = self._separator.join(["", predictions.model_version, *threshold]) + "\r\n"
-        # One join of all the pieces is much quicker than a join for each row.
+        [threshold] = self._numbers(np.full((1, 1), float(predictions.threshold)))
+        ending = self._separator.join(["", predictions.model_version, threshold]) + "\r\n"
+        # A row is four pieces: its input, a separator, its results and the ending. One join of all
+        # the pieces is much quicker than a join for each row.
         pieces = ["", self._separator, "", ending] * len(block.row_numbers)
-        pieces[0::4] = self._echo(block)
+        pieces[0::4] = self._inputs(block)
         pieces[2::4] = self._results(block, predictions)
         text = "".join(pieces)
-        if self._header is not None:
-            text = f"{self._header}\r\n{text}"
-            self._has_bom |= not text.isascii() and not self._out.isatty()
-            if self._has_bom:
-                self._out.write(codecs.BOM_UTF8)
-            self._header = None
         self._is_ascii &= text.isascii()
+        if not self._has_started:
+            self._start()
         self._out.write(text.encode())
+
+    def _start(self) -> None:
+        """Write the header. It waits for the first rows, so that a refused file prints nothing."""
+        header = self._line(scored_header(self._table, self._explain))
+        is_ascii = self._is_ascii and header.isascii() and self._table.source.encoding == "ascii"
+        self._has_bom = not (is_ascii or self._out.isatty())
+        self._out.write(f"{header}\r\n".encode("utf-8-sig" if self._has_bom else "utf-8"))
+        self._has_started = True
 
     def finish(self) -> None:
         """If text outside ASCII came only later, insert the byte-order mark, except in a pipe."""
@@ -72,70 +70,90 @@ class CsvWriter(Writer):
         out.seek(0)
         out.write(codecs.BOM_UTF8)
 
-    def _results(self, block: Block, predictions: Predictions) -> list[str]:
-        labels = [self._cell(label) for label in predictions.task.labels]
-        columns: list[Iterable[str]] = [
-            map(labels.__getitem__, predictions.positive.tolist()),
-            self._numbers(predictions.probability[:, None]),
-            map(self._flags_as_text, predictions.row_flags),
-        ]
-        if explained := predictions.explanation:
-            columns += map(self._numbers, (explained.base[:, None], explained.contributions))
-        results = list(map(self._separator.join, zip(*columns, strict=True)))
-        for index, error in sorted(block.errors.items()):
-            # Units are written in ASCII, so that they never make a file need a byte-order mark.
-            plain = unicodedata.normalize("NFKC", error).replace("μ", "u")
-            results.insert(
-                index, self._line(["", "", "", "", plain, *[""] * self._explained_cells])
-            )
-        return results
-
-    def _echo(self, block: Block) -> list[str]:
-        """The input's cells. A line that is valid CSV, and holds no formula, goes as it is."""
+    def _inputs(self, block: Block) -> list[str]:
+        """Each row's own cells, joined. A line that is valid CSV and has no formula is copied."""
         lines = block.lines(self._separator)
         if lines is None:
-            columns = (list(map(as_text, block.stored(c))) for c in range(self._width))
-            return list(map(self._separator.join, zip(*map(self._cells, columns), strict=True)))
+            width = len(self._table.layout.header)
+            columns = [self._column(block, column) for column in range(width)]
+            return list(map(self._separator.join, zip(*columns, strict=True)))
         for at in {*block.fitted, *self._may_hold_formulas(lines)}:
             lines[at] = self._line(block.row(at))
         return lines
 
-    def _cells(self, texts: list[str]) -> list[str]:
-        is_plain = self._separator != " " and not self._needs_quotes.search("".join(texts))
-        return (
-            texts
-            if is_plain and not self._may_hold_formulas(texts)
-            else list(map(self._cell, texts))
-        )
+    def _column(self, block: Block, column: int) -> list[str]:
+        texts = list(map(as_text, block.stored(column)))
+        may_need_quotes = self._separator == " " or self._needs_quotes.search("".join(texts))
+        if may_need_quotes or self._may_hold_formulas(texts):
+            return list(map(self._cell, texts))
+        return texts
 
     def _may_hold_formulas(self, lines: list[str]) -> list[int]:
+        """The indices of the lines whose cells must be checked one by one."""
         text = "\n".join(["", *lines, ""])
-        patterns = (pattern for sign, pattern in self._formulas.items() if sign in text)
-        places = [found.start() for pattern in patterns for found in pattern.finditer(text)]
-        if not places:
+        offsets = []
+        for sign, pattern in self._formula_starts.items():
+            if sign in text:
+                offsets += [found.start() for found in pattern.finditer(text)]
+        if not offsets:
             return []
-        ends = np.cumsum([len(line) + 1 for line in lines])
-        rows: list[int] = ends.searchsorted(places).tolist()
-        return rows
+        line_ends = np.cumsum([len(line) + 1 for line in lines])
+        indices: list[int] = line_ends.searchsorted(offsets).tolist()
+        return indices
+
+    def _results(self, block: Block, predictions: Predictions) -> list[str]:
+        """Each row's cells from `prediction` to the last contribution, joined."""
+        labels = list(map(self._cell, predictions.task.labels))
+        columns: list[Iterable[str]] = [
+            map(labels.__getitem__, predictions.positive.tolist()),
+            self._numbers(predictions.probability[:, None]),
+            map(self._cached_flag_cells, predictions.row_flags),
+        ]
+        no_explanation = []
+        if explanation := predictions.explanation:
+            columns += map(self._numbers, (explanation.base[:, None], explanation.contributions))
+            no_explanation = [""] * (1 + len(explanation.features))
+        results = list(map(self._separator.join, zip(*columns, strict=True)))
+        for index, error in sorted(block.errors.items()):
+            # Units are written in ASCII, so that they never make a file need a byte-order mark.
+            plain = unicodedata.normalize("NFKC", error).replace("μ", "u")
+            results.insert(index, self._line(["", "", "", "", plain, *no_explanation]))
+        return results
+
+    def _flag_cells(self, flags: RowFlags) -> str:
+        """The cells `missing` and `warnings`, and an empty `error`."""
+        return self._line([*flags.as_cells(), ""])
+
+    def _numbers(self, values: Floats) -> list[str]:
+        """Each row of a matrix, joined. orjson writes the digits of `repr`, but much faster."""
+        if not len(values):
+            return []
+        array = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+        text, separator = array[2:-2].decode(), self._separator  # as in 0.1,0.2],[0.3,0.4
+        if self._decimal_mark == separator:  # Both are commas, so the numbers need quotes.
+            rows = text.replace(",", " ").replace(".", ",").split("] [")
+            return [self._line(row.split()) for row in rows]
+        text = text.replace(",", separator).replace(".", self._decimal_mark)
+        return text.split(f"]{separator}[")
 
     def _line(self, cells: list[str]) -> str:
         return self._separator.join(map(self._cell, cells))
 
     def _cell(self, text: str) -> str:
         if _FORMULA.match(text) and not is_number(text):
-            text = "'" + text  # a spreadsheet would run it
+            text = "'" + text
         return '"' + text.replace('"', '""') + '"' if self._needs_quotes.search(text) else text
 
-    def _flag_cells(self, flags: RowFlags) -> str:
-        return self._line([*flags.as_cells(), ""])
 
-    def _numbers(self, values: Floats) -> list[str]:
-        """Each row of [n, k] as text. orjson writes the digits of `repr`, several times faster."""
-        if not len(values):
-            return []
-        array = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-        text, separator = array[2:-2].decode(), self._separator
-        if self._decimal_mark == separator:  # the numbers need quotes
-            rows = (row.split(",") for row in text.split("],["))
-            return [self._line([number.replace(".", ",") for number in row]) for row in rows]
-        return text.replace(",", separator).replace(".", self._decimal_mark).split(f"]{separator}[")
+def _formula_starts(separator: str, decimal_mark: str) -> dict[str, re.Pattern[str]]:
+    """For each sign that can start a formula, a pattern that finds it at the start of a cell.
+
+    Each pattern begins with its sign and then looks behind, because that makes the search quick.
+    """
+    patterns = {}
+    for sign in "=+@-\t".replace(separator, ""):
+        pattern = rf'[{sign}](?<=[{separator}"\s][{sign}])'
+        if sign == "-":  # unless the cell is a negative number
+            pattern += rf"(?![\d{decimal_mark.strip(separator)}]+[{separator}\n])"
+        patterns[sign] = re.compile(pattern)
+    return patterns
