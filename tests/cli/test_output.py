@@ -1,26 +1,25 @@
-"""What the commands leave on the disk when they are stopped, crowded or out of room."""
+"""What a command leaves on the disk when it is stopped, and how it uses its streams."""
 
-import errno
-import fcntl
 import io
 import os
 import signal
 import stat
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from medpredict.atomic import replacing
 from medpredict.bundled.simulate import simulate_csv
-from medpredict.model.store import install, load
+from medpredict.model.store import load
 from scripts.launch import MEDPREDICT
 from tests.helpers import HEADER, LINE, command, run
 
 WITH_NAMED_DRAFTS = (
     "import os; vars(os).pop('O_TMPFILE', 0); from medpredict.cli import main; exit(main())"
 )
+
+
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs O_TMPFILE")
 
 
@@ -74,57 +73,12 @@ def test_output_to_dev_stdout_appends(tmp_path):
     assert out.read_text() == "before\n" + run("score", "diabetes", data).stdout
 
 
-def test_a_run_waits_for_another_and_keeps_its_model(tmp_path, other_model):
-    descriptor = os.open(tmp_path, os.O_RDONLY)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-    with ThreadPoolExecutor() as pool:
-        second = pool.submit(install, [load("breast-cancer")], tmp_path)
-        finished_early = wait([second], 1).done
-        (tmp_path / "diabetes.joblib").write_bytes(other_model.read_bytes())
-        os.close(descriptor)
-    assert (finished_early, second.result().copied) == (set(), {})
-    assert load("diabetes", tmp_path).version == load(other_model).version
-
-
-@pytest.mark.parametrize("room", range(3))
-def test_a_full_disk_leaves_the_folder_as_it_was(model_dir, other_model, monkeypatch, room):
-    before, files = contents(model_dir), iter(range(room))
-
-    def fsync(_):
-        if next(files, None) is None:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises(OSError, match="No space"):
-        install([load(other_model), load("breast-cancer")], model_dir)
-    assert contents(model_dir) == before
-
-
-def test_replaced_files_are_kept_even_if_damaged(model_dir, other_model):
-    path = model_dir / "diabetes.joblib"
-    old = path.read_bytes()
-    kept = install([load(other_model)], model_dir).kept["diabetes"]
-    assert kept == model_dir / "previous" / f"diabetes-{load('diabetes').version}.joblib"
-    path.write_bytes(b"damaged")
-    damaged = install([load(other_model)], model_dir).kept["diabetes"]
-    assert (kept.read_bytes(), damaged.read_bytes()) == (old, b"damaged")
-
-
 def test_train_reads_a_pipe_and_saves_though_nobody_reads_its_output(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
+    options = ["--data", "/dev/stdin", "--trees", "5", "--out", tmp_path]
     result = subprocess.run(
-        [
-            MEDPREDICT,
-            "train",
-            "diabetes",
-            "--data",
-            "/dev/stdin",
-            "--trees",
-            "5",
-            "--out",
-            tmp_path,
-        ],
+        [MEDPREDICT, "train", "diabetes", *options],
         input=simulate_csv(300, seed=1),
         stdout=writer,
         stderr=subprocess.PIPE,

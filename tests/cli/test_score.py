@@ -1,3 +1,5 @@
+"""`medpredict score`: its input, its output and its messages."""
+
 import os
 import pty
 import subprocess
@@ -34,11 +36,10 @@ def test_in_process_over_http_and_with_url_all_agree(cohort, tmp_path):
     assert (local.returncode, local.stderr) == (remote.returncode, remote.stderr)
     assert local.returncode == 1
     assert local.stderr.startswith("Scored 4,001 of 4,002 rows")
-    for near, far in zip(from_csv(uploaded.text), from_csv(remote.stdout), strict=True):
-        assert list(near.values())[:14] == list(far.values())[:14]
-        assert float(near["contribution_age"] or 0) == pytest.approx(
-            float(far["contribution_age"] or 0)
-        )
+    for expected, row in zip(from_csv(uploaded.text), from_csv(remote.stdout), strict=True):
+        assert list(row.values())[:14] == list(expected.values())[:14]  # all but the explanation
+        contribution = float(row["contribution_age"] or 0)
+        assert contribution == pytest.approx(float(expected["contribution_age"] or 0))
 
 
 def test_standard_input():
@@ -63,12 +64,8 @@ def test_it_never_writes_over_its_input(cohort, tmp_path):
             run("score", "diabetes", "-", "-o", cohort, stdin=piped),
         )
     with cohort.open("a") as appended:
-        assert (
-            subprocess.run(
-                [MEDPREDICT, "score", "diabetes", cohort], stdout=appended, timeout=30
-            ).returncode
-            == 2
-        )
+        arguments = [MEDPREDICT, "score", "diabetes", cohort]
+        assert subprocess.run(arguments, stdout=appended, timeout=30).returncode == 2
     assert all("would replace the input" in result.stderr for result in results)
     assert cohort.read_bytes() == before
 

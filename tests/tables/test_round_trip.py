@@ -10,8 +10,10 @@ import pytest
 from pyarrow import parquet
 
 from medpredict import load
+from medpredict.tables.reading import Table
+from medpredict.tables.scoring import scored_header
 from scripts.formats import FORMATS
-from tests.helpers import as_csv, command, from_csv, program
+from tests.helpers import ROW, as_csv, command, from_csv, program
 
 MODEL = load("diabetes")
 HEADER = ["id", *MODEL.task.names, "stay", "until", "consent", "note"]
@@ -93,3 +95,22 @@ def test_a_ragged_row_fails_and_loses_no_cell(ending, tmp_path, capsys):
     expected = {3: [*rows[3][:-2], "one,more"], 5: [*rows[5], *[None] * (len(HEADER) - 4)]}
     for at, cells in expected.items():
         assert [as_written(scored[at][name]) for name in HEADER] == list(map(as_written, cells))
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet"])
+def test_failed_rows_have_every_column_even_if_a_whole_block_fails(ending, score):
+    too_old = [*ROW[:-1], 999]
+    data = as_csv([["note", *MODEL.task.names], *[["x" * 30_000, *too_old]] * 5, ["", *ROW]])
+    first, *_, last = read_back(score(data.encode(), f"out.{ending}", "--explain")[1])
+    assert (bool(first["error"]), bool(first["base"])) == (True, False)
+    assert (bool(last["error"]), bool(last["base"])) == (False, True)
+    assert first["model_version"] == last["model_version"] == MODEL.version
+
+
+def test_no_two_columns_of_a_scored_file_share_a_name():
+    own = ["error", "input_error", "input_input_error", "prediction"]
+    data = as_csv([[*own, *MODEL.task.names], ["a", "b", "c", "d", *ROW]]).encode()
+    with Table(MODEL.task, io.BytesIO(data)) as table:
+        header = scored_header(table, explain=True)
+    assert header[:4] == ["input_input_input_error", *own[1:3], "input_prediction"]
+    assert len(set(header)) == len(header)

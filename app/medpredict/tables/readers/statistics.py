@@ -139,14 +139,15 @@ def _column(
         pairs = zip(values, stored, strict=True)
         meant = [None if is_missing(code) else value for code, value in pairs]
     codes = metadata.variable_value_labels.get(name, {})
-    if labels := {as_text(code): codes[code] for code in codes if not is_missing(code)}:
+    labels = {as_text(code): label for code, label in codes.items() if not is_missing(code)}
+    if labels:
         meant = _with_labels(meant, labels)
     if tags:
         stored = list(map(tags.get, values, stored))  # The output shows the tag.
     return stored, meant
 
 
-def _with_labels(values: list[Any], labels: dict[str, str]) -> list[CodedCell]:
+def _with_labels(values: list[Any], labels: dict[str, str]) -> list[Any]:
     cells = {value: CodedCell(as_text(value)) for value in set(values)}
     for cell in cells.values():
         cell.labels = labels

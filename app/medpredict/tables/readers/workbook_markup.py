@@ -300,7 +300,8 @@ class _Xls:
 
         self._sheet_offsets: dict[str, int] = {}
         self._was_calculated = self._is_from_1904 = False
-        format_ids, own_codes = [], {}
+        format_ids: list[int] = []
+        own_codes = {}
         for kind, body in self._records(0):
             if kind == _FILE_PASS:
                 raise InputError(_HAS_PASSWORD)
