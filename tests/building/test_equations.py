@@ -111,10 +111,10 @@ def test_a_gap_is_never_read_as_false():
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
-        ("__import__('os').system('true')", "at character 1, .* cannot hold this"),
-        ("x.real", "cannot hold this"),
-        ("[x for x in z]", "cannot hold this"),
-        ("1 +\n 2 * weight", "at character 6 of line 2, 'weight': it is no feature"),
+        ("__import__('os').system('true')", "at character 1, .* cannot contain this"),
+        ("x.real", "cannot contain this"),
+        ("[x for x in z]", "cannot contain this"),
+        ("1 +\n 2 * weight", "at character 6 of line 2, 'weight': it is not a feature"),
         ("ln(x)", "log is the natural one"),
         ("(x ^ 2)", r"with \*\*"),
         ("0,5 * x", "Write decimals with a point"),

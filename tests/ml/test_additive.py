@@ -1,4 +1,4 @@
-"""The default model finds curves, leaves lines straight, and shrugs off typing errors."""
+"""The default model finds curves, leaves lines straight, and is robust to typing errors."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,10 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from medpredict import load, save, train
 from medpredict.errors import LimitError
 from medpredict.ml.additive import AdditiveRecipe
+from medpredict.ml.arrays import rows_in_cache
 from medpredict.ml.estimator import Column
-from medpredict.task.definition import Task
-from medpredict.task.feature import Feature
-from medpredict.training.guards import patients_needed
 
 
 def draw(log_odds, n, seed):
@@ -71,37 +68,22 @@ def test_too_many_coefficients_are_refused_at_once():
         )
 
 
-def test_an_option_that_is_a_numpy_scalar_is_saved_as_a_number(tmp_path):
-    X, y = draw(line, 300, seed=0)
-    features = tuple(Feature(name=name, range=(-9, 9)) for name in "abc")
-    task = Task(name="made-up", labels=("no", "yes"), features=features)
-    model = train(task, X, labels=y, options={"c": np.float64(2)}, threshold=np.float32(0.5))
-    save(model, tmp_path / "made-up.joblib")
-    assert load(tmp_path / "made-up.joblib").task.options == {"c": 2}
-
-
-def test_the_sample_size_is_that_of_rileys_example():
-    # BMJ 2020;368:m441 and pmsampsize: 24 parameters, a prevalence of 0.174 and an R² of 0.288.
-    null_loss = log_loss([0, 1], [0.174, 0.174], sample_weight=[0.826, 0.174])
-    assert patients_needed(24, 0.174, null_loss + np.log(1 - 0.288) / 2) == pytest.approx(
-        662, abs=7
-    )
-
-
 def test_a_wide_model_is_the_same_with_a_plain_inverse(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 1)) + 0.05 * rng.normal(size=(400, 110))  # nearly collinear
     y = (rng.random(400) < expit(2 * X[:, 0])).astype(int)
     by_halves = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
-    monkeypatch.setattr("medpredict.ml.additive._inverse", np.linalg.inv)
+    monkeypatch.setattr("medpredict.ml.empirical_bayes._inverse", np.linalg.inv)
     plain = AdditiveRecipe().fit(X, y, [Column()] * 110, rng).predict(X)
     assert by_halves == pytest.approx(plain, abs=1e-7)
 
 
-def test_a_costly_model_is_cross_validated_once(monkeypatch):
-    X, y = draw(line, 300, seed=0)
-    features = tuple(Feature(name=name, range=(-9, 9)) for name in "abc")
-    task = Task(name="made-up", labels=("no", "yes"), features=features)
-    assert "repeated 3 times" in str(train(task, X, labels=y).card["performance"])
-    monkeypatch.setattr("medpredict.training.resampling._REPEAT_BELOW_WORK", 300 * 12**2)
-    assert "repeated" not in str(train(task, X, labels=y).card["performance"])
+def test_a_row_that_is_alone_in_the_last_block_gets_the_same_bits():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows_in_cache(np.empty((0, 40))) + 1, 40))
+    y = (rng.random(len(X)) < expit(X.sum(axis=1))).astype(int)
+    model = AdditiveRecipe().fit(X[:500], y[:500], [Column()] * 40, rng)
+    for first in range(10):
+        X[-1] = X[first]
+        log_odds = model.log_odds(X)
+        assert log_odds[-1] == log_odds[first]

@@ -50,11 +50,11 @@ def test_varied_cohorts_meet_the_criteria():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("additive._MOST_STEPS", 2),
-        ("additive._PENALTIES_SETTLED", 0),
-        ("additive._inverse", lambda matrix: np.linalg.inv(0 * matrix)),
-        ("additive._inverse", lambda matrix: np.nan * matrix),
-        ("logistic._MOST_ROUNDS", 1),
+        ("empirical_bayes._MOST_STEPS", 2),
+        ("empirical_bayes._PENALTY_TOLERANCE", 0),
+        ("empirical_bayes._inverse", lambda matrix: np.linalg.inv(0 * matrix)),
+        ("empirical_bayes._inverse", lambda matrix: np.nan * matrix),
+        ("terms._MOST_ROUNDS", 1),
     ],
     ids=["mode", "penalties", "singular", "not a number", "neutral terms"],
 )

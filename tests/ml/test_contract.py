@@ -36,9 +36,8 @@ def draw(n, seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.normal(size=n), rng.lognormal(size=n), rng.normal(size=n), np.ones(n)])
     X = np.column_stack([X, rng.integers(3, size=n)])
-    y = (rng.random(n) < expit(2 * X[:, 0] + np.log(X[:, 1]) - X[:, 2] + (X[:, 4] == 1))).astype(
-        int
-    )
+    log_odds = 2 * X[:, 0] + np.log(X[:, 1]) - X[:, 2] + (X[:, 4] == 1)
+    y = (rng.random(n) < expit(log_odds)).astype(int)
     X[rng.random(n) < 0.1, 4] = np.nan
     X[rng.random(n) < 0.3, 1] = np.nan
     return X, y
@@ -51,7 +50,7 @@ def fit(kind, d=None, seed=0):
     return train(task, X[:, :d], labels=y, options=options, seed=seed)
 
 
-def brought(kind, folder):
+def imported(kind, folder):
     """The model that `draw` uses, as an equation, or a model from scikit-learn, as ONNX."""
     features = tuple(replace(f, if_missing=1) if f.optional else f for f in FEATURES)
     examples = {"one": {"signed": 2, "often_missing": 3, "never_missing": 4, "constant": 5}}
@@ -62,9 +61,8 @@ def brought(kind, folder):
             task(threshold=0.5, equation={"log_odds": text}, expected_risks={"one": "0.998"})
         )
     X, y = draw(500, seed=0)
-    trees = ExtraTreesClassifier(20, min_samples_leaf=5, random_state=0).fit(
-        np.nan_to_num(X, nan=1), y
-    )
+    trees = ExtraTreesClassifier(20, min_samples_leaf=5, random_state=0)
+    trees.fit(np.nan_to_num(X, nan=1), y)
     onnx.save(to_onnx(trees, X[:1].astype(np.float32)), folder / "model.onnx")
     risks = {"one": f"{trees.predict_proba([[2, 3, 4, 5, 1]])[0, 1]:.5f}"}
     return build(task(threshold=0.5, onnx=str(folder / "model.onnx"), expected_risks=risks))
@@ -74,7 +72,7 @@ def brought(kind, folder):
 def model(request, tmp_path_factory):
     if request.param in KINDS:
         return fit(request.param)
-    return brought(request.param, tmp_path_factory.mktemp("brought"))
+    return imported(request.param, tmp_path_factory.mktemp("imported"))
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,5 @@
+"""The random forest, against brute force and scikit-learn."""
+
 from dataclasses import replace
 from itertools import combinations
 from math import comb, log
@@ -127,10 +129,10 @@ def test_scoring_equals_a_plain_walk(options, least_leaves, table_fits, monkeypa
 @pytest.mark.parametrize("table_fits", [True, False])
 def test_shapley_values_equal_the_sum_over_all_256_coalitions(table_fits, monkeypatch):
     if not table_fits:
-        monkeypatch.setattr("medpredict.ml.trees._MAX_SHAPLEY_BYTES", 0)
+        monkeypatch.setattr("medpredict.ml.shapley._MAX_TABLE_BYTES", 0)
     recipe = ForestRecipe(trees=3, min_leaf=4, max_depth=12)
     model = recipe.fit(X, y, DIABETES.columns, np.random.default_rng(0))
-    model = replace(model, missing_odds=np.ones(8))  # the trees alone, blanked and made monotone
+    model = replace(model, missing_odds=np.ones(8))  # the trees alone, masked and made monotone
     rows = awkward_rows(model.trees, 5)
     base, values = model.explain(rows)
     for row, found in zip(rows, values, strict=True):

@@ -1,3 +1,5 @@
+"""The plain logistic regression and its solvers, against scikit-learn and a published run."""
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -34,21 +36,15 @@ def test_newton_agrees_with_scikit_learn(c, copies):
 
 
 def test_gradient_matches_finite_differences_with_the_penalty_on():
-    Z, w, penalty = (
-        rng().normal(size=(50, 4)),
-        np.array([1.0, -2, 0.5, 3]),
-        np.array([2.0, 5, 1, 0]),
-    )
-    labels = y[:50] * 1.0
-    slopes = [
-        (
-            solvers.objective(Z, labels, w + h, penalty)
-            - solvers.objective(Z, labels, w - h, penalty)
-        )
-        / 2e-6
-        for h in np.eye(4) * 1e-6
-    ]
-    assert solvers.gradient(Z, labels, w, penalty) == pytest.approx(slopes, abs=1e-6)
+    Z, labels = rng().normal(size=(50, 4)), y[:50] * 1.0
+    w, penalty = np.array([1.0, -2, 0.5, 3]), np.array([2.0, 5, 1, 0])
+
+    def objective(w):
+        return solvers.penalised_log_likelihood(Z @ w, labels, w, penalty)
+
+    slopes = [(objective(w + h) - objective(w - h)) / 2e-6 for h in np.eye(4) * 1e-6]
+    residuals = labels - solvers.sigmoid(Z @ w)
+    assert solvers.gradient(Z, residuals, w, penalty) == pytest.approx(slopes, abs=1e-6)
 
 
 def test_sigmoid_cannot_overflow():

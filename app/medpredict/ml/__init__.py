@@ -1,1 +1,4 @@
-"""The learning algorithms, in NumPy alone. Nothing here knows of medicine, files or HTTP."""
+"""The learning algorithms, in NumPy. Nothing here knows about medicine, files or HTTP.
+
+Start with `logistic.py` and `forest.py`. The default model for a new task is in `additive.py`.
+"""

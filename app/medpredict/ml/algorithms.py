@@ -1,4 +1,4 @@
-"""The algorithms that a task can name, and the estimators that come of them."""
+"""The algorithms that a task can name, and the estimators that a model file can hold."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -25,7 +25,7 @@ ESTIMATORS: dict[str, type[Estimator]] = {
 
 
 def recipe_for(algorithm: str, options: Mapping[str, Any]) -> Recipe:
-    """With no option, a logistic regression chooses its own curves. Any option makes it plain."""
+    """Without options, "logistic" means the additive model. Any option makes it the plain one."""
     if algorithm == "logistic" and not options:
         return AdditiveRecipe()
     return ALGORITHMS[algorithm](**options)
@@ -40,8 +40,11 @@ def refuse_idle_options(algorithm: str, options: Mapping[str, Any]) -> None:
     settings = {option.name: options.get(option.name, option.default) for option in declared}
     for option in declared:
         needs = option.metadata.get("needs")
-        if not (needs and options.get(option.name)):  # Turned off, it asks for no effect.
-            continue
-        if not any(settings[name] == value for name, value in needs.items()):
+        is_turned_on = options.get(option.name)
+        if (
+            needs
+            and is_turned_on
+            and not any(settings[name] == value for name, value in needs.items())
+        ):
             name, value = next(iter(needs.items()))
             raise InputError(f"The option {option.name} has no effect unless {name} is {value}.")

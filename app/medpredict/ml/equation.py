@@ -1,9 +1,10 @@
 """A model that is written out as an equation, as in a paper.
 
-Its steps are compiled to a list of NumPy operations. The text is parsed, and never run.
+The equation is a series of named steps. Python's parser reads each one, and `_Compiler` turns the
+allowed syntax into a list of NumPy operations. The text itself is never executed.
 
-NaN stands for "no value", and spreads: a comparison with it is neither true nor false. The log of
-0 and a division by 0 give NaN too, since an infinity could end as a risk of exactly 0 or 1.
+NaN stands for "no value", and it propagates: a comparison with it is neither true nor false. The
+log of 0 and a division by 0 give NaN too, since an infinity could end as a risk of exactly 0 or 1.
 """
 
 import ast
@@ -20,15 +21,18 @@ import numpy as np
 
 from medpredict.errors import InputError, Problem, listed, quoted
 from medpredict.ml.arrays import Floats, blocks, level_values
-from medpredict.ml.estimator import Unit, permutation_shapley
+from medpredict.ml.estimator import Unit
+from medpredict.ml.shapley import permutation_shapley
 from medpredict.ml.solvers import logit, sigmoid
 
-SMALLEST_RISK = 1e-12  # that has log-odds of its own
+SMALLEST_RISK = 1e-12  # A smaller risk gets the log-odds of this one.
 
 _VALUES_AT_ONCE = 2_000_000  # in all slots
 _LONGEST_STEP = 10_000  # characters
 _MOST_OPERATIONS = 30_000
 _TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
+
+Operation = tuple[int, Callable[..., Floats], tuple[int, ...]]  # slot, function, arguments' slots
 
 
 class Literal(NamedTuple):
@@ -41,12 +45,12 @@ class Literal(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """Each slot holds a feature's values, a constant, or the results of operations in turn."""
+    """A compiled equation. Each slot holds a feature, a constant or an operation's result."""
 
     slots: list[Any]
-    operations: list[tuple[int, Callable[..., Floats], tuple[int, ...]]]
+    operations: list[Operation]
     literals: list[Literal]
-    result: int
+    result: int  # the slot of the last step
 
     @cached_property
     def rows_at_once(self) -> int:
@@ -54,7 +58,7 @@ class Program:
         return min(_VALUES_AT_ONCE // arrays, 8192)
 
     def run(self, X: Floats, changed: Mapping[int, Floats] | None = None) -> Floats:
-        """`changed` replaces constants, by slot."""
+        """Compute the last step. `changed` replaces the constants in some slots."""
         slots = self.slots.copy()
         slots[: X.shape[1]] = np.ascontiguousarray(X.T)
         for slot, values in (changed or {}).items():
@@ -97,72 +101,65 @@ class Equation:
 
     @cached_property
     def program(self) -> Program:
-        steps = dict(zip(self.step_names, self.step_texts, strict=True))
-        return _compile(steps, self.features, self.levels, self.fills)
+        return _Compiler(self).compile()
 
     def _last_step(self, X: Floats) -> Floats:
-        """NaN for a row that gets no probability."""
+        """The last step's value, or NaN for a row that gets no probability."""
         last = np.empty(len(X))
         for rows in blocks(len(X), self.program.rows_at_once):
             last[rows] = self.program.run(X[rows])
-        is_wrong = (
-            np.isinf(last) if self.explanation_unit == "log_odds" else (last < 0) | (last > 1)
-        )
-        last[is_wrong] = np.nan
+        if self.explanation_unit == "log_odds":
+            last[np.isinf(last)] = np.nan
+        else:
+            last[(last < 0) | (last > 1)] = np.nan
         return last
 
 
 def name_in_text(feature: str) -> str:
-    """A feature that is called by a reserved word, such as `class`, is written `class_`."""
+    """How an equation spells a feature. A reserved word, such as `class`, becomes `class_`."""
     return f"{feature}_" if keyword.iskeyword(feature) else unicodedata.normalize("NFKC", feature)
 
 
 def as_numbers(levels: Sequence[str]) -> Floats | None:
-    """A table for `level_values`, if the levels are codes."""
+    """A table for `level_values` if every level is a number, and otherwise None."""
     try:
         return np.array([*map(float, levels), math.nan])
     except ValueError:
         return None
 
 
-def _compile(
-    steps: Mapping[str, str],
-    features: Sequence[str],
-    levels: Sequence[Sequence[str]],
-    fills: Floats,
-) -> Program:
-    """`fills` has the value that each feature gets if it is missing, or NaN."""
-    compiler, last = _Compiler(features, levels, fills), list(steps)[-1]
-    if last not in ("risk", "log_odds"):
-        raise _step_error(last, "the last step must be called risk or log_odds.")
-    for name, text in steps.items():
-        compiler.add_step(name, text, is_last=name == last)
-    if unused := [name for name in steps if name != last and name not in compiler.used_steps]:
-        raise _step_error(unused[0], "no later step uses it.")
-    if unused := [name for at, name in enumerate(features) if at not in compiler.used_features]:
-        raise _step_error(last, f"no step uses the feature {listed(unused)}.")
-    return Program(compiler.slots, compiler.operations, compiler.literals, compiler.steps[last])
-
-
 class _Compiler:
-    """Each method that takes a node returns the slot that will hold its value."""
+    """Each method that takes a syntax node returns the slot that will hold the node's value."""
 
-    def __init__(
-        self, names: Sequence[str], levels: Sequence[Sequence[str]], fills: Floats
-    ) -> None:
-        self._features = {name_in_text(name): at for at, name in enumerate(names)}
-        self._levels, self._fills = levels, fills
-        self._step = self._text = ""
-        self._intermediate: set[int] = set()  # slots whose values are read only once
-        self._spare: list[int] = []  # those that have been read, and can be used again
-        self.slots: list[Any] = [None] * len(names)
-        self.operations: list[tuple[int, Callable[..., Floats], tuple[int, ...]]] = []
-        self.literals: list[Literal] = []
-        self.steps: dict[str, int] = {}
-        self.used_steps: set[str] = set()
-        self.used_features: set[int] = set()
+    def __init__(self, equation: Equation) -> None:
+        self._equation = equation
+        self._features = {name_in_text(name): at for at, name in enumerate(equation.features)}
+        self._steps: dict[str, int] = {}  # the slot of each step so far
+        self._step = self._text = ""  # the name and text of the current step
+        self._used_steps = set[str]()
+        self._used_features = set[int]()
+        self._slots: list[Any] = [None] * len(equation.features)
+        self._temporary = set[int]()  # slots whose values are read only once
+        self._free: list[int] = []  # those that have been read, and can be used again
+        self._operations: list[Operation] = []
+        self._literals: list[Literal] = []
 
-    def add_step(self, name: str, text: str, is_last: bool) -> None:
+    def compile(self) -> Program:
+        equation = self._equation
+        *earlier, last = equation.step_names
+        if last not in ("risk", "log_odds"):
+            raise _step_error(last, "the last step must be called risk or log_odds.")
+        for name, text in zip(equation.step_names, equation.step_texts, strict=True):
+            self._add_step(name, text, is_last=name == last)
+        for name in earlier:
+            if name not in self._used_steps:
+                raise _step_error(name, "no later step uses it.")
+        unused = [name for f, name in enumerate(equation.features) if f not in self._used_features]
+        if unused:
+            raise _step_error(last, f"no step uses the feature {listed(unused)}.")
+        return Program(self._slots, self._operations, self._literals, self._steps[last])
+
+    def _add_step(self, name: str, text: str, is_last: bool) -> None:
         text = text.translate(_TYPESET)
         self._step, self._text = name, text
         if name_in_text(name) != name or not name.isidentifier():
@@ -173,13 +170,13 @@ class _Compiler:
             raise _step_error(name, f"a step can have {_LONGEST_STEP:,} characters. Split it.")
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(f"(\n{text}\n)", mode="eval")  # so that it may span lines
-            self.steps[name] = self._value(tree.body)
-            self._intermediate.discard(self.steps[name])
+                tree = ast.parse(f"(\n{text}\n)", mode="eval")  # In brackets, it may span lines.
+            self._steps[name] = self._value(tree.body)
+            self._temporary.discard(self._steps[name])
         except SyntaxError as error:
             where = self._place(error.lineno or 2, (error.offset or 1) - 1)
             raise _step_error(
-                name, f"{where}, it cannot be read. Is a sign or a bracket lacking?"
+                name, f"{where}, it cannot be read. Is an operator or a bracket missing?"
             ) from None
         except (RecursionError, MemoryError):
             raise _step_error(name, "it has too many terms or brackets. Split it.") from None
@@ -187,14 +184,13 @@ class _Compiler:
     def _value(self, node: ast.expr) -> int:
         match node:
             case ast.Constant(int() | float() as number) if abs(number) < 1e300:
-                self.literals.append(Literal(len(self.slots), self._step, float(number)))
+                self._literals.append(Literal(len(self._slots), self._step, float(number)))
                 return self._constant(number)
             case ast.Name(name):
                 return self._named(node, name)
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
-                return self._apply(
-                    _ARITHMETIC[type(operator)], self._value(left), self._value(right)
-                )
+                function = _ARITHMETIC[type(operator)]
+                return self._apply(function, self._value(left), self._value(right))
             case ast.BinOp(op=ast.BitXor()):
                 raise self._fault(node, "write a power with **, not ^.")
             case ast.UnaryOp(ast.USub(), operand):
@@ -202,27 +198,28 @@ class _Compiler:
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self._value(operand)
             case ast.UnaryOp(ast.Not(), operand):
-                return self._apply(_choose, self._value(operand), *map(self._constant, (0, 1)))
+                test = self._value(operand)
+                return self._apply(_choose, test, self._constant(0), self._constant(1))
             case ast.BoolOp(operator, values):
                 return reduce(partial(self._join, operator), [*map(self._value, values)])
-            case ast.Compare(left, operators, others):
+            case ast.Compare(left, operators, others):  # a < b < c means a < b and b < c.
                 tests = map(self._comparison, [left, *others], operators, others)
                 return reduce(partial(self._join, ast.And()), [*tests])
-            case ast.IfExp(test, if_true, if_false):
-                return self._apply(_choose, *map(self._value, (test, if_true, if_false)))
+            case ast.IfExp(condition, if_true, if_false):
+                return self._apply(_choose, *map(self._value, (condition, if_true, if_false)))
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(node, name, arguments)
             case ast.Tuple([_, second, *_]):
                 raise self._fault(second, "a comma comes before it. Write decimals with a point.")
-        raise self._fault(node, "an equation cannot hold this.")
+        raise self._fault(node, "an equation cannot contain this.")
 
     def _named(self, node: ast.expr, name: str) -> int:
-        if name in self.steps:
-            self.used_steps.add(name)
-            return self.steps[name]
+        if name in self._steps:
+            self._used_steps.add(name)
+            return self._steps[name]
         if name not in self._features:
-            raise self._fault(node, "it is no feature, and no earlier step.")
-        levels, slot = self._levels[self._features[name]], self._feature(name)
+            raise self._fault(node, "it is not a feature or an earlier step.")
+        levels, slot = self._levels(name), self._feature(name)
         if not levels:
             return slot
         if (table := as_numbers(levels)) is None:
@@ -230,34 +227,41 @@ class _Compiler:
         return self._apply(partial(level_values, table), slot)
 
     def _feature(self, name: str) -> int:
-        at = self._features[name]
-        self.used_features.add(at)
-        return (
-            at if np.isnan(self._fills[at]) else self._apply(partial(_filled, self._fills[at]), at)
-        )
+        f = self._features[name]  # The first slots hold the features.
+        self._used_features.add(f)
+        fill = self._equation.fills[f]
+        return f if np.isnan(fill) else self._apply(partial(_filled, fill), f)
+
+    def _levels(self, name: str) -> list[str]:
+        """The levels of a category. The list is empty for any other name."""
+        return self._equation.levels[self._features[name]] if name in self._features else []
 
     def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> int:
         if type(operator) not in _COMPARISONS:
             raise self._fault(left, "the comparisons are ==, !=, <, <=, > and >=.")
-        compare = partial(_compare, _COMPARISONS[type(operator)])
-        match left, operator, right:
-            case (ast.Name(name), ast.Eq() | ast.NotEq(), ast.Constant(level) as node) | (
-                ast.Constant(level) as node,
-                ast.Eq() | ast.NotEq(),
-                ast.Name(name),
-            ) if name in self._features and self._levels[self._features[name]]:
-                levels = self._levels[self._features[name]]
-                words = [each.casefold() for each in levels]
-                word = f"{level:.15g}" if isinstance(level, float) else str(level).casefold()
-                if word not in words:
-                    raise self._fault(node, f"the levels of {name} are {listed(levels)}.")
-                is_level = np.arange(len(words)) == words.index(word)
-                table = np.append(is_level == isinstance(operator, ast.Eq), np.nan)
-                return self._apply(partial(level_values, table), self._feature(name))
-        return self._apply(compare, self._value(left), self._value(right))
+        function = _COMPARISONS[type(operator)]
+        if isinstance(operator, ast.Eq | ast.NotEq):
+            match left, right:
+                case (ast.Name(name), ast.Constant() as level) | (
+                    ast.Constant() as level,
+                    ast.Name(name),
+                ) if self._levels(name):
+                    return self._compare_with_level(function, name, level)
+        return self._apply(partial(_compare, function), self._value(left), self._value(right))
+
+    def _compare_with_level(self, function: np.ufunc, name: str, level: ast.Constant) -> int:
+        levels = self._levels(name)
+        words = [each.casefold() for each in levels]
+        value = level.value
+        word = f"{value:.15g}" if isinstance(value, float) else str(value).casefold()
+        if word not in words:
+            raise self._fault(level, f"the levels of {name} are {listed(levels)}.")
+        results = function(np.arange(len(words)), words.index(word))
+        table = np.append(results, np.nan)
+        return self._apply(partial(level_values, table), self._feature(name))
 
     def _join(self, operator: ast.boolop, left: int, right: int) -> int:
-        """The right side counts only if the left leaves it open, so it may then have no value."""
+        """`and` and `or` short-circuit: if the left side decides, the right may have no value."""
         no, yes = self._constant(0), self._constant(1)
         truth = self._apply(_choose, right, yes, no)
         outcomes = (truth, no) if isinstance(operator, ast.And) else (yes, truth)
@@ -266,14 +270,13 @@ class _Compiler:
     def _call(self, node: ast.expr, name: str, arguments: list[ast.expr]) -> int:
         match arguments:
             case [ast.Name(feature)] if name == "missing" and feature in self._features:
-                self.used_features.add(self._features[feature])
+                self._used_features.add(self._features[feature])
                 return self._apply(_missing, self._features[feature])
             case [argument] if name in _OF_ONE:
                 return self._apply(_OF_ONE[name], self._value(argument))
             case [_, _, *_] if name in _OF_SEVERAL:
-                return reduce(
-                    partial(self._apply, _OF_SEVERAL[name]), [*map(self._value, arguments)]
-                )
+                slots = [self._value(each) for each in arguments]
+                return reduce(partial(self._apply, _OF_SEVERAL[name]), slots)
         raise self._fault(
             node,
             f"the functions are {listed(_OF_ONE)} of one value (log is the natural one), min and "
@@ -281,19 +284,20 @@ class _Compiler:
         )
 
     def _constant(self, value: float) -> int:
-        self.slots.append(np.array(float(value)))
-        return len(self.slots) - 1
+        self._slots.append(np.array(float(value)))
+        return len(self._slots) - 1
 
     def _apply(self, function: Callable[..., Floats], *arguments: int) -> int:
-        if len(self.operations) >= _MOST_OPERATIONS:
+        """Add an operation. Its result reuses a free slot if there is one, to save memory."""
+        if len(self._operations) >= _MOST_OPERATIONS:
             raise _step_error(self._step, f"an equation can have {_MOST_OPERATIONS:,} operations.")
-        self._spare += self._intermediate.intersection(arguments)
-        if not self._spare:
-            self._spare.append(len(self.slots))
-            self.slots.append(None)
-        slot = self._spare.pop()
-        self._intermediate.add(slot)
-        self.operations.append((slot, function, arguments))
+        self._free += self._temporary.intersection(arguments)
+        if not self._free:
+            self._free.append(len(self._slots))
+            self._slots.append(None)
+        slot = self._free.pop()
+        self._temporary.add(slot)
+        self._operations.append((slot, function, arguments))
         return slot
 
     def _fault(self, node: ast.expr, reason: str) -> InputError:
@@ -302,6 +306,7 @@ class _Compiler:
         return _step_error(self._step, f"{where}, {quoted(text)}: {reason}")
 
     def _place(self, line: int, column: int) -> str:
+        """Describe a position. The parser's line 1 is the bracket that `_add_step` adds."""
         lines = self._text.count("\n") + 1
         if not 1 < line <= lines + 1:
             return "at its end"

@@ -1,38 +1,36 @@
-"""A random forest (Breiman, 2001): the mean answer of trees grown on different bags of rows.
+"""A random forest (Breiman, 2001).
 
-Two things are added to the usual method. Withholding an optional value does not move the mean risk
-(`_Blanker`), and the answer keeps to each feature's direction (`_make_monotone`).
+Each tree is grown on a bootstrap sample of the rows, called its bag. Each split is the one that
+lowers the Gini impurity most, among a few features that are drawn at random. The forest predicts
+the mean of its trees' predictions.
+
+`growth.py` grows the trees, `trees.py` stores and scores them, and `shapley.py` explains them.
+Two things are added to Breiman's method. The risk obeys monotonic constraints (`monotone.py`), and
+withholding an optional value does not move the mean risk (the last part of this file).
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from medpredict.errors import InputError
-from medpredict.ml.arrays import Bools, Floats, Ints, blocks, keep_freed_memory
-from medpredict.ml.estimator import Column, Unit, check_option_types
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks, keep_freed_memory, map_blocks
+from medpredict.ml.estimator import Column, Unit, check_option_types, neutral_features
 from medpredict.ml.growth import Criterion, RankedRows, grow, rank_rows
+from medpredict.ml.monotone import make_monotone
+from medpredict.ml.shapley import TreeShap
 from medpredict.ml.solvers import logit, shift_to_mean, sigmoid
-from medpredict.ml.trees import (
-    LEAF,
-    BitmaskScorer,
-    Leaves,
-    ShapleyExplainer,
-    Trees,
-    leaves_of,
-    table_bytes,
-)
+from medpredict.ml.trees import LEAF, BitmaskScorer, Trees, leaves_of, table_bytes
 
-_MAX_TABLE_BYTES = 64 << 20  # past this, walk the trees
-# Rows times trees in one step: enough to make a NumPy call worthwhile, and few enough for the
-# cache. It also sets the order of the random draws, so changing it changes every fitted forest.
+_MAX_TABLE_BYTES = 64 << 20  # A forest that needs a larger table is walked, which is much slower.
+# Rows times trees in one step: enough to repay a NumPy call, and few enough for the cache. It also
+# sets the order of the random draws, so changing it changes every fitted forest.
 _ROWS_IN_FLIGHT = 60_000
-_MOST_SHIFTS, _CALIBRATED = 50, 0.02  # the distance of observed/expected from 1
 
 
 @dataclass(frozen=True)
@@ -47,52 +45,46 @@ class Forest:
 
     trees: Trees
     importances: Floats  # [d], summing to 1
-    bags: int  # with `bag_seed`, enough to draw the bags again
+    bags: int  # With `bag_seed`, this is enough to draw the bags again.
     bag_seed: int
     level_ranks: list[Floats]  # for each category, the number that the trees know each level by
-    missing_odds: Floats  # [d]: what the odds are multiplied by where a value is missing
+    missing_odds: Floats  # [d], what the odds are multiplied by where a value is missing
 
     def predict(self, X: Floats) -> Floats:
-        probability = self._mean_of_trees(X)
-        for f in self._corrected:
-            probability = _scale_odds(probability, np.isnan(X[:, f]), self.missing_odds[f])
-        return probability
+        encoded, count = _encode_levels(X, self.level_ranks), len(self.trees.roots)
+        if self._scorer:
+            total = self._scorer.total(encoded)
+        else:
+            total = map_blocks(self.trees.total, encoded, _ROWS_IN_FLIGHT // count)
+        risk = total / count
+        for f in self._corrected_features:
+            risk = _scale_odds(risk, np.isnan(X[:, f]), self.missing_odds[f])
+        return risk
 
     def log_odds(self, X: Floats) -> Floats:
         return logit(self.predict(X))
 
     def explain(self, X: Floats) -> tuple[float, Floats]:
-        """The trees' mean answer in training, and each feature's Shapley value, [n, d].
+        """The trees' mean prediction in training, and each feature's Shapley value, [n, d].
 
         The correction for a missing value, if there is one, is added to that feature's value.
         """
-        count = len(self.trees.roots)
+        encoded, count = _encode_levels(X, self.level_ranks), len(self.trees.roots)
         base = self._explainer.base / count
-        values = self._explainer.total(_rank_levels(X, self.level_ranks)) / count
-        for f in self._corrected:
-            before = base + values.sum(axis=1)
-            values[:, f] += _scale_odds(before, np.isnan(X[:, f]), self.missing_odds[f]) - before
+        values = self._explainer.total(encoded) / count
+        for f in self._corrected_features:
+            risk = base + values.sum(axis=1)
+            values[:, f] += _scale_odds(risk, np.isnan(X[:, f]), self.missing_odds[f]) - risk
         return base, values
 
-    def _mean_of_trees(self, X: Floats) -> Floats:
-        X, count = _rank_levels(X, self.level_ranks), len(self.trees.roots)
-        if self._scorer:
-            return self._scorer.total(X) / count
-        total = np.empty(len(X))
-        for rows in blocks(len(X), _ROWS_IN_FLIGHT // count):
-            total[rows] = self.trees.walk(X[rows]).sum(axis=1)
-        return total / count
-
     def out_of_bag(self, X: Floats) -> Floats:
-        """For the rows that it was fitted on: the mean answer of the trees that never saw each."""
-        X, count = _rank_levels(X, self.level_ranks), len(self.trees.roots)
+        """For each training row, the mean prediction of the trees that never saw it, or NaN."""
+        encoded, count = _encode_levels(X, self.level_ranks), len(self.trees.roots)
+        predictions = map_blocks(self.trees.walk, encoded, _ROWS_IN_FLIGHT // count)
         bags = islice(_draw_bags(len(X), self.bags, self.bag_seed), count)
-        unseen = np.array([bag == 0 for bag in bags]).T
-        mean = np.full(len(X), np.nan)
-        for rows in blocks(len(X), _ROWS_IN_FLIGHT // count):
-            total = (self.trees.walk(X[rows]) * unseen[rows]).sum(axis=1)
-            voters = unseen[rows].sum(axis=1)
-            np.divide(total, voters, out=mean[rows], where=voters > 0)
+        is_unseen = np.transpose([bag == 0 for bag in bags])
+        with np.errstate(invalid="ignore"):
+            mean: Floats = np.sum(predictions * is_unseen, axis=1) / is_unseen.sum(axis=1)
         return mean
 
     def __getstate__(self) -> dict[str, Any]:
@@ -100,7 +92,7 @@ class Forest:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
-    def _corrected(self) -> list[int]:
+    def _corrected_features(self) -> list[int]:
         return [f for f, factor in enumerate(self.missing_odds) if factor != 1]
 
     @cached_property
@@ -110,12 +102,13 @@ class Forest:
         return BitmaskScorer(leaves_of(self.trees, d)) if fits else None
 
     @cached_property
-    def _explainer(self) -> ShapleyExplainer:
-        return ShapleyExplainer(leaves_of(self.trees, len(self.importances)))
+    def _explainer(self) -> TreeShap:
+        return TreeShap(leaves_of(self.trees, len(self.importances)))
 
 
-# Any one of these options makes a forest other than the textbook's.
+# Any one of these settings makes `is_textbook` false.
 _NOT_TEXTBOOK = {"vote": "average", "features_per": "node", "bags": 0}
+_LOWEST_SETTINGS = {"trees": 1, "max_depth": 1, "max_features": 0, "min_leaf": 0, "bags": 0}
 
 
 @dataclass(frozen=True)
@@ -155,15 +148,14 @@ class ForestRecipe:
 
     @property
     def is_textbook(self) -> bool:
-        """These three options together ask for the textbook's forest, with nothing added to it."""
+        """These three settings together ask for the textbook's forest, with nothing added to it."""
         return self.features_per == "tree" and self.bags > 0 and self.vote == "majority"
 
     def __post_init__(self) -> None:
         check_option_types(self)
-        lowest = {"trees": 1, "max_depth": 1, "max_features": 0, "min_leaf": 0, "bags": 0}
-        for name, least in lowest.items():
-            if getattr(self, name) < least:
-                raise InputError(f"{name} must be at least {least}.")
+        for name, lowest in _LOWEST_SETTINGS.items():
+            if getattr(self, name) < lowest:
+                raise InputError(f"{name} must be at least {lowest}.")
         if not 0 < self.sharpness <= 10:
             raise InputError("sharpness must be above 0, and at most 10.")
         if not 0 <= self.blank_share < 1:
@@ -177,243 +169,186 @@ class ForestRecipe:
             raise InputError(f"max_features can be at most {d}.")
         if self.bags > n:
             raise InputError("There are more bags than rows to fill them.")
-        keep_freed_memory()
-        level_ranks = _order_levels(X, y, columns)
-        data = rank_rows(_rank_levels(X, level_ranks))
-        blanker = _Blanker(data, y, columns, 0 if self.is_textbook else self.blank_share)
-        min_leaf = self.min_leaf or max(10, n // 100)
-        # Hidden values make each drawn feature less informative, so one more is drawn.
-        max_features = self.max_features or math.ceil(math.sqrt(d)) + blanker.hides_any
+        neutral = neutral_features(columns) if self.blank_share and not self.is_textbook else []
+        level_ranks = _rank_levels(X, y, columns)
         bag_seed = int(rng.integers(2**63))
-        bags = _draw_bags(n, self.bags, bag_seed)
 
-        def draw(nodes: Ints) -> Ints:
-            return rng.random((len(nodes), d)).argsort(axis=1)[:, :max_features]
-
-        parts = []
-        for group in blocks(self.trees, _ROWS_IN_FLIGHT // n):
-            members = np.arange(group.stop - group.start)
-            once = self.features_per == "tree"
-            features: Any = draw(members).__getitem__ if once else draw
-            weights = np.array([next(bags) for _ in members])
-            rows = blanker.copies(len(members), rng)
-            parts.append(grow(rows, y, weights, features, self.max_depth, min_leaf, self.criterion))
-        trees = Trees.join(parts)
-
+        trees = self._grow_trees(_encode_levels(X, level_ranks), y, neutral, bag_seed, rng)
         importances = _gini_importances(trees, d)
         if self.monotone and not self.is_textbook:
-            trees = _make_monotone(trees, columns)
+            trees = make_monotone(trees, columns)
         if self.sharpness != 1:
             trees = _sharpen(trees, self.sharpness)
         if self.vote == "majority":
-            trees = replace(trees, value=(np.sign(trees.value - 0.5) + 1) / 2)  # a tie is half
+            votes = np.heaviside(trees.value - 0.5, 0.5)  # A tie is half a vote.
+            trees = replace(trees, value=votes)
+
         forest = Forest(trees, importances, self.bags, bag_seed, level_ranks, np.ones(d))
-        if self.is_textbook or not self.blank_share:
-            return forest
-        forest = replace(forest, missing_odds=_neutral_odds(forest.predict, X, columns))
-        lacks_values = np.isnan(X[:, [column.has_neutral_gaps for column in columns]]).any()
-        return _calibrate(forest, X, y) if lacks_values and self.vote == "average" else forest
+        if neutral:
+            forest = replace(forest, missing_odds=_neutral_odds(forest, X, neutral))
+        if self.vote == "average" and np.isnan(X[:, neutral]).any():
+            forest = _calibrate_in_the_large(forest, X, y)
+        return forest
+
+    def _grow_trees(
+        self, X: Floats, y: Ints, neutral: list[int], bag_seed: int, rng: np.random.Generator
+    ) -> Trees:
+        n, d = X.shape
+        min_leaf = self.min_leaf or max(10, n // 100)
+        # Masking makes each drawn feature less informative, so one more is drawn.
+        max_features = self.max_features or math.ceil(math.sqrt(d)) + bool(neutral)
+        keep_freed_memory()
+        data = rank_rows(X)
+        chances = {f: _masking_chances(X[:, f], y, self.blank_share) for f in neutral}
+        all_bags = _draw_bags(n, self.bags, bag_seed)
+
+        def draw_features(nodes: Ints) -> Ints:
+            shuffled = rng.random((len(nodes), d)).argsort(axis=1)
+            return shuffled[:, :max_features]
+
+        def grow_batch(count: int) -> Trees:
+            bags = np.array([next(all_bags) for _ in range(count)])
+            features_of: Any = draw_features
+            if self.features_per == "tree":  # Draw once, and let each node look up its tree's.
+                features_of = draw_features(np.arange(count)).__getitem__
+            masked = _masked_copies(data, chances, count, rng)
+            return grow(masked, y, bags, features_of, self.max_depth, min_leaf, self.criterion)
+
+        batches = blocks(self.trees, _ROWS_IN_FLIGHT // n)
+        return Trees.join([grow_batch(batch.stop - batch.start) for batch in batches])
 
 
-def _calibrate(forest: Forest, X: Floats, y: Ints) -> Forest:
-    """Shift the leaves' log-odds until the mean risk is that of the rows.
+def _draw_bags(n: int, disjoint_bags: int, seed: int) -> Iterator[Ints]:
+    """For one tree after another, yield how many times each row is in its bag."""
+    rng = np.random.default_rng(seed)
+    if disjoint_bags:
+        bag_of_row = rng.permutation(n) % disjoint_bags
+        for bag in cycle(range(disjoint_bags)):
+            yield (bag_of_row == bag).astype(np.intp)
+    while True:  # The bootstrap draws n rows with replacement.
+        yield np.bincount(rng.integers(n, size=n), minlength=n)
 
-    Hiding values evenly in both classes moves it, if the rows lack them mostly in one class.
-    """
-    for _ in range(_MOST_SHIFTS):
-        risk = forest.predict(X)
-        if abs(y.mean() / risk.mean() - 1) < _CALIBRATED:
-            break
-        shift = shift_to_mean(logit(risk), float(y.mean()))
-        value = sigmoid(logit(forest.trees.value) + shift)
-        forest = replace(forest, trees=replace(forest.trees, value=value))
-    return forest
+
+def _gini_importances(trees: Trees, d: int) -> Floats:
+    """The mean decrease in impurity: each feature's share of the impurity that splits remove."""
+    impurity = trees.cover * trees.value * (1 - trees.value)
+    decrease = impurity - impurity[trees.left] - impurity[trees.right]
+    is_split = trees.feature != LEAF
+    totals = np.bincount(trees.feature[is_split], decrease[is_split], minlength=d)
+    return totals / (totals.sum() or 1.0)
 
 
 def _sharpen(trees: Trees, factor: float) -> Trees:
-    """Spread the leaves' answers, keeping their order and their mean."""
-    leaves = trees.feature == LEAF
-    log_odds, cover = factor * logit(trees.value), trees.cover[leaves]
-    shift = shift_to_mean(
-        log_odds[leaves], float(np.average(trees.value[leaves], weights=cover)), cover
-    )
+    """Multiply the leaves' log-odds by `factor`, and shift them to keep their mean risk."""
+    is_leaf = trees.feature == LEAF
+    cover = trees.cover[is_leaf]
+    mean_risk = np.average(trees.value[is_leaf], weights=cover)
+    log_odds = factor * logit(trees.value)
+    shift = shift_to_mean(log_odds[is_leaf], mean_risk, cover)
     return replace(trees, value=sigmoid(log_odds + shift))
 
 
-def _scale_odds(probability: Floats, where: Bools, factor: float) -> Floats:
-    scaled = probability * factor
-    return np.where(where, scaled / (scaled + (1 - probability)), probability)
-
-
-def _order_levels(X: Floats, y: Ints, columns: Sequence[Column]) -> list[Floats]:
-    """Number each category's levels by their share of class 1. It is empty without categories.
+def _rank_levels(X: Floats, y: Ints, columns: Sequence[Column]) -> list[Floats]:
+    """Rank each category's levels by their share of class 1. With no category, the list is empty.
 
     The best split of a category is then a cut, like that of a number (Breiman and others, 1984).
     """
     ranks = []
     for values, column in zip(X.T, columns, strict=True):
         is_level = values[:, None] == np.arange(column.levels)
-        share = (y @ is_level + y.mean()) / (is_level.sum(axis=0) + 1)  # an unseen level is average
+        # One average row is added to each level, so that a level that was never seen is average.
+        share = (y @ is_level + y.mean()) / (is_level.sum(axis=0) + 1)
         ranks.append(share.argsort(kind="stable").argsort() * 1.0)
     return ranks if any(map(len, ranks)) else []
 
 
-def _rank_levels(X: Floats, level_ranks: list[Floats]) -> Floats:
-    ranked = X.copy() if level_ranks else X
+def _encode_levels(X: Floats, level_ranks: list[Floats]) -> Floats:
+    """Replace each level of a category with its rank."""
+    encoded = X.copy() if level_ranks else X
     for f, ranks in enumerate(level_ranks):
         if len(ranks):
-            known = ~np.isnan(X[:, f])
-            ranked[known, f] = ranks.take(X[known, f].astype(np.intp))
-    return ranked
+            is_known = ~np.isnan(X[:, f])
+            encoded[is_known, f] = ranks.take(X[is_known, f].astype(np.intp))
+    return encoded
 
 
-def _draw_bags(n: int, disjoint: int, seed: int) -> Iterator[Ints]:
-    """For tree after tree, how often each row is in its bag."""
-    rng = np.random.default_rng(seed)
-    while not disjoint:
-        yield np.bincount(rng.integers(n, size=n), minlength=n)
-    bag_of_row = rng.permutation(n) % disjoint
-    while True:
-        yield from ((bag_of_row == bag).astype(np.intp) for bag in range(disjoint))
+# Neutral missing values
+#
+# A tree that has seldom met a missing value sends it with the majority, or learns the outcome of
+# the few rows that lacked it. Either way, withholding the value would move the risk. So known
+# values are masked at random, until each tree sees each optional feature missing in at least
+# `blank_share` of its rows, and in the same share of both classes. That a value is missing then
+# says nothing about the label. Two small corrections follow the fit.
 
-
-def _gini_importances(trees: Trees, d: int) -> Floats:
-    """Each feature's share of the Gini impurity that all splits remove."""
-    impurity = trees.cover * trees.value * (1 - trees.value)
-    inner = np.flatnonzero(trees.feature != LEAF)
-    removed = impurity[inner] - impurity[trees.left[inner]] - impurity[trees.right[inner]]
-    totals = np.bincount(trees.feature[inner], removed, minlength=d)
-    return totals / (totals.sum() or 1.0)
-
-
-_CHANCE_STEPS = 1 << 16  # chances are drawn as 16-bit integers, which is quicker than as floats
-_NEGLIGIBLE_SHIFT = 0.005
+_CHANCE_STEPS = 1 << 16  # Chances are 16-bit integers, which are quicker to draw than floats.
+_NEGLIGIBLE_SHIFT = 0.005  # in the mean risk
 _ROWS_TO_MEASURE = 5000
+_MOST_SHIFTS = 50
+_CALIBRATION_TOLERANCE = 0.02  # for the distance of observed/expected from 1
 
 
-class _Blanker:
-    """Hides some known values from each tree, so that it learns what to do without them.
+def _masking_chances(values: Floats, y: Ints, least_share: float) -> Ints:
+    """The chance of masking each of a feature's values, out of `_CHANCE_STEPS`."""
+    class_sizes = np.maximum(np.bincount(y, minlength=2), 1)
+    missing_shares = np.bincount(y, np.isnan(values), minlength=2) / class_sizes
+    target_share = max(least_share, *missing_shares)
+    chance_by_class = (target_share - missing_shares) / np.maximum(1 - missing_shares, 1e-9)
+    steps: Floats = np.minimum(chance_by_class * _CHANCE_STEPS, _CHANCE_STEPS - 1)
+    return steps.astype(np.uint16)[y]
 
-    A tree that has seldom met a missing value sends it with the majority, or learns the outcome of
-    the few rows that lacked it. Either way, withholding the value would move the risk. So each tree
-    sees each optional feature missing in a fair share of its rows, and in the same share of both
-    classes: that a value is missing then says nothing of the label.
+
+def _masked_copies(
+    data: RankedRows, chances: dict[int, Ints], trees: int, rng: np.random.Generator
+) -> RankedRows:
+    """Copy the rows for each tree, end to end, and mask different values in each copy."""
+    if not chances:
+        return data
+    d, n = data.ranks.shape
+    ranks = np.repeat(data.ranks[:, None], trees, axis=1)
+    for f, chance in chances.items():
+        is_kept = rng.integers(_CHANCE_STEPS, size=(trees, n), dtype=np.uint16) >= chance
+        ranks[f] *= is_kept  # Rank 0 means missing.
+    return data._replace(ranks=ranks.reshape(d, -1))
+
+
+def _neutral_odds(forest: Forest, X: Floats, neutral: list[int]) -> Floats:
+    """For each feature, find the factor on the odds that keeps the mean risk when it is withheld.
+
+    Masking does nearly all the work. But with few rows, a leaf cannot hold the missing values by
+    themselves, and a shift of a point or two can remain. Where none does, the factor is 1.
     """
-
-    def __init__(
-        self, data: RankedRows, y: Ints, columns: Sequence[Column], least_share: float
-    ) -> None:
-        self._data = data
-        self._chances = {}  # for each optional feature, the chance of hiding each row's value
-        class_sizes = np.maximum(np.bincount(y, minlength=2), 1)
-        for f, column in enumerate(columns):
-            if column.has_neutral_gaps and least_share:
-                missing = np.bincount(y, data.ranks[f] == 0, minlength=2) / class_sizes
-                chance = (max(least_share, *missing) - missing) / np.maximum(1 - missing, 1e-9)
-                steps = np.minimum(chance * _CHANCE_STEPS, _CHANCE_STEPS - 1)
-                self._chances[f] = steps.astype(np.uint16)[y]
-
-    @property
-    def hides_any(self) -> bool:
-        return bool(self._chances)
-
-    def copies(self, trees: int, rng: np.random.Generator) -> RankedRows:
-        """The rows once for each tree, end to end, each copy with its own values hidden."""
-        if not self.hides_any:
-            return self._data
-        d, n = self._data.ranks.shape
-        ranks = np.repeat(self._data.ranks[:, None], trees, axis=1)
-        for f, chances in self._chances.items():
-            ranks[f] *= rng.integers(_CHANCE_STEPS, size=(trees, n), dtype=np.uint16) >= chances
-        return replace(self._data, ranks=ranks.reshape(d, -1))
-
-
-def _neutral_odds(
-    predict: Callable[[Floats], Floats], X: Floats, columns: Sequence[Column]
-) -> Floats:
-    """For each feature, the factor on the odds that keeps the mean risk when it is withheld.
-
-    Hiding values does nearly all the work. But with few rows, a leaf cannot hold the missing values
-    by themselves, and a shift of a point or two can remain. Where none does, the factor is 1.
-    """
-    factors = np.ones(len(columns))
     X = X[:: math.ceil(len(X) / _ROWS_TO_MEASURE)]
-    optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
-    risk = predict(X) if optional else np.empty(0)
-    for f in optional:
-        known = ~np.isnan(X[:, f])
-        withheld = X[known]
+    risk = forest.predict(X)
+    factors = np.ones(X.shape[1])
+    for f in neutral:
+        is_known = ~np.isnan(X[:, f])
+        if not is_known.any():
+            continue
+        withheld = X[is_known]
         withheld[:, f] = np.nan
-        shifted = predict(withheld)
-        if known.any() and abs(shifted.mean() - risk[known].mean()) > _NEGLIGIBLE_SHIFT:
-            factors[f] = np.exp(shift_to_mean(logit(shifted), float(risk[known].mean())))
+        risk_if_withheld, mean_risk = forest.predict(withheld), risk[is_known].mean()
+        if abs(risk_if_withheld.mean() - mean_risk) > _NEGLIGIBLE_SHIFT:
+            shift = shift_to_mean(logit(risk_if_withheld), mean_risk)
+            factors[f] = np.exp(shift)
     return factors
 
 
-_PAIRS_AT_ONCE = 200_000  # of neighbouring leaves
+def _scale_odds(risk: Floats, where: Bools, factor: float) -> Floats:
+    scaled = risk * factor
+    return np.where(where, scaled / (scaled + (1 - risk)), risk)
 
 
-def _make_monotone(trees: Trees, columns: Sequence[Column]) -> Trees:
-    """Correct grown trees so that their answer never runs against a feature's direction.
+def _calibrate_in_the_large(forest: Forest, X: Floats, y: Ints) -> Forest:
+    """Shift the leaves' log-odds until the mean risk is the prevalence.
 
-    Within a tree, leaf i comes before leaf j if a row can step from i's box into j's by raising
-    such a feature alone: the boxes touch along that feature, and overlap on every other. Carrying
-    maxima forward along these steps gives the lowest monotone tree above the grown one. Carrying
-    minima backward gives the highest one below it. Their mean is monotone too, and a leaf that
-    broke no order keeps its value.
+    Masking moves the mean risk if the training rows lack values mostly in one class.
     """
-    if not any(column.direction for column in columns):
-        return trees
-    leaves = leaves_of(trees, len(columns))
-    steps: list[Ints] = [np.empty((2, 0), np.intp)]
-    for f, column in enumerate(columns):
-        if column.direction:
-            steps += [pairs[:: column.direction] for pairs in _neighbours(leaves, f, columns)]
-    before, after = np.concatenate(steps, axis=1)
-    above = _carry_maxima(leaves.value, before, after)
-    below = -_carry_maxima(-leaves.value, after, before)
-    value = trees.value.copy()
-    value[leaves.node] = (above + below) / 2
-    return replace(trees, value=value)
-
-
-def _neighbours(leaves: Leaves, f: int, columns: Sequence[Column]) -> Iterator[Ints]:
-    """Pairs [2, k] of leaves, in which a row steps from the first to the second as `f` rises."""
-    # A split of missing from known values is a cut at -inf, and no value lies below that one.
-    lowest = np.array([[edges[0] == -np.inf] for edges in leaves.edges], leaves.low.dtype)
-    low, high = np.maximum(leaves.low, lowest), leaves.high
-
-    # Join the leaves that end at a cut with those of the same tree that start just after it.
-    holders = np.flatnonzero(low[f] <= high[f])
-    tree_start = leaves.tree[holders].astype(np.int64) * (len(leaves.edges[f]) + 1)
-    starts, ends = tree_start + low[f, holders], tree_start + high[f, holders] + 1
-    order = starts.argsort(kind="stable")
-    first = starts[order].searchsorted(ends, "left")
-    counts = starts[order].searchsorted(ends, "right") - first
-
-    borders = counts.cumsum().searchsorted(np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
-    for part in np.split(np.arange(len(holders)), borders):
-        sizes = counts[part]
-        i = np.repeat(holders[part], sizes)
-        j = holders[
-            order[np.arange(len(i)) + np.repeat(first[part] - sizes.cumsum() + sizes, sizes)]
-        ]
-        for g, column in enumerate(columns):
-            if g != f:
-                start = np.maximum(low[g].take(i), low[g].take(j))
-                overlap = start <= np.minimum(high[g].take(i), high[g].take(j))
-                if column.optional:
-                    overlap |= leaves.takes_missing[g].take(i) & leaves.takes_missing[g].take(j)
-                i, j = i.compress(overlap), j.compress(overlap)
-        yield np.array([i, j])
-
-
-def _carry_maxima(values: Floats, source: Ints, target: Ints) -> Floats:
-    """Raise each target to its source's value, until nothing changes."""
-    values = values.copy()
-    while True:
-        carried = values.take(source)
-        rising = np.flatnonzero(carried > values.take(target))
-        if not len(rising):
-            return values
-        np.maximum.at(values, target.take(rising), carried.take(rising))
+    prevalence = y.mean()
+    for _ in range(_MOST_SHIFTS):
+        risk = forest.predict(X)
+        if abs(prevalence / risk.mean() - 1) < _CALIBRATION_TOLERANCE:
+            break
+        shift = shift_to_mean(logit(risk), prevalence)
+        value = sigmoid(logit(forest.trees.value) + shift)
+        forest = replace(forest, trees=replace(forest.trees, value=value))
+    return forest

@@ -1,10 +1,15 @@
-"""Grow CART trees together, a level at a time, so that each NumPy call works on many nodes.
+"""Grow classification trees by CART (Breiman, Friedman, Olshen and Stone, 1984).
 
-The best split of every node in a level comes from one histogram. Each feature that a node has drawn
-is a slot, with a bin for each rank of that feature (0: missing). One pass drops every sample into
-its bins. Running sums over the bins in use then give what lies to the left of every possible cut:
+A node is split at the cut that leaves the least impurity in its two children. It stays a leaf if
+it is pure, is at the greatest depth, or has no cut that leaves `min_leaf` rows on each side. Each
+cut is tried with the missing values on the left, and with them on the right.
 
-    rank            1  2  5  |  (next slot)
+For speed, many trees grow together, a level at a time, so that each NumPy call works on many nodes.
+The splits come from histograms, as in LightGBM (Ke and others, 2017). Each node has one histogram
+for each feature that it has drawn, with a bin for each rank of that feature. Running sums over the
+occupied bins give what lies to the left of every possible cut:
+
+    rank            1  2  5  |  (next histogram)
     weight          2  1  2
     positive        0  1  2
     left weight     2  3  5
@@ -12,24 +17,20 @@ its bins. Running sums over the bins in use then give what lies to the left of e
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints, joined_ranges, run_starts
 from medpredict.ml.trees import LEAF, Trees
 
 Criterion = Literal["gini", "entropy"]
 
 _MAX_CUTS = 1023
-_SPARSE = 5  # bins for each sample
-_LOW_HALF = 0xFFFFFFFF
 
 
-@dataclass(frozen=True)
-class RankedRows:
+class RankedRows(NamedTuple):
     """Training rows as ranks. A value of rank r or less is at most `cuts[feature, r]`."""
 
     ranks: Ints  # [d, n]
@@ -37,14 +38,14 @@ class RankedRows:
     cuts: Floats  # [d, _MAX_CUTS + 1]; rank 0, missing, has the cut -inf
 
     def ranks_of(self, row: Ints, feature: Ints, sizes: Ints) -> Ints:
-        """The ranks of rows that come in groups of `sizes`, each group in its own feature."""
+        """Look up ranks for runs of rows. Each run has its own `feature` and size."""
         index = np.repeat(feature * self.ranks.shape[1], sizes)
         index += row
         return self.ranks.take(index)
 
 
 def rank_rows(X: Floats) -> RankedRows:
-    """Cut midway between neighbouring values; only near quantiles where there are too many."""
+    """Put a cut midway between neighbouring values, or only at quantiles if there are too many."""
     ranks = np.zeros(X.shape[::-1], np.int16)
     table = np.full((X.shape[1], _MAX_CUTS + 1), -np.inf)
     for f, column in enumerate(X.T):
@@ -53,17 +54,18 @@ def rank_rows(X: Floats) -> RankedRows:
         cuts = (values[:-1] + values[1:]) / 2
         if len(cuts) > _MAX_CUTS:
             quantiles = np.linspace(0, known.sum(), _MAX_CUTS + 2)[1:-1]
-            cuts = np.unique(cuts.take(counts.cumsum().searchsorted(quantiles), mode="clip"))
+            at_quantiles = counts.cumsum().searchsorted(quantiles)
+            cuts = np.unique(cuts.take(at_quantiles, mode="clip"))
         ranks[f, known] = cuts.searchsorted(column[known]) + 1
         table[f, 1 : len(cuts) + 1] = cuts
-    return RankedRows(ranks, np.maximum.reduce(ranks, axis=1) + 1, table)
+    return RankedRows(ranks, ranks.max(axis=1) + 1, table)
 
 
 class Tally(NamedTuple):
-    """What each of several groups of samples holds."""
+    """Totals for each of several sets of samples, such as the nodes of a level."""
 
-    rows: Ints
-    weight: Floats
+    rows: Ints  # distinct rows
+    weight: Floats  # rows counted as often as they are in the bag
     positive: Floats  # the weight of class 1
 
     def at(self, index: Ints | Bools) -> "Tally":
@@ -81,23 +83,14 @@ class Tally(NamedTuple):
         )
 
 
-class BaggedRows(NamedTuple):
-    """Training rows in trees, in order of their node."""
+class Samples(NamedTuple):
+    """The rows in the trees' bags, in order of their node."""
 
-    row: Ints
-    code: Ints  # twice the bootstrap weight, plus the label
+    row: Ints  # where each is in `RankedRows.ranks`
+    code: Ints  # twice the weight, plus the label; one array is quicker to move than two
 
-    @classmethod
-    def of(cls, data: RankedRows, bags: Ints, y: Ints) -> "BaggedRows":
-        """`data` holds the rows once for all the trees, or once for each tree."""
-        drawn = np.flatnonzero(bags > 0)
-        row = drawn % len(y)
-        is_shared = data.ranks.shape[1] == len(y)
-        code = 2 * bags.take(drawn) + y.take(row)
-        return cls(row if is_shared else drawn, code.astype(np.int32))
-
-    def at(self, index: Ints) -> "BaggedRows":
-        return BaggedRows(self.row.take(index), self.code.take(index))
+    def at(self, index: Ints) -> "Samples":
+        return Samples(self.row.take(index), self.code.take(index))
 
 
 class BestSplits(NamedTuple):
@@ -107,7 +100,7 @@ class BestSplits(NamedTuple):
     feature: Ints
     rank: Ints  # known values up to this rank go left
     missing_left: Bools
-    left: Tally
+    left: Tally  # the left child
 
 
 def grow(
@@ -121,48 +114,63 @@ def grow(
 ) -> Trees:
     """Grow one tree for each row of `bags` [trees, n], which counts the draws of each row.
 
+    `data` holds the rows once for all the trees, or once for each tree.
     `draw_features` takes the tree of each node and gives the features to try, [nodes, m].
     `min_leaf` counts distinct rows.
     """
-    samples = BaggedRows.of(data, bags, y)
-    order = np.arange(len(samples.row))  # which of them the current level holds, node by node
-    tree = np.arange(len(bags))
+    samples = _samples_in(bags, data, y)
+    order = np.arange(len(samples.row))  # the samples of the current level, node by node
+    tree = np.arange(len(bags))  # of each node in the current level
     nodes = Tally(np.count_nonzero(bags, axis=1), bags.sum(axis=1) * 1.0, bags @ y * 1.0)
 
-    levels: list[dict[str, np.ndarray]] = []
-    numbered = 0
+    levels = []
+    next_node = 0
     for depth in count():
         level = _as_leaves(nodes)
         levels.append(level)
-        numbered += len(tree)
-        mixed = (nodes.positive > 0) & (nodes.positive < nodes.weight)
-        is_open = mixed & (nodes.rows >= 2 * min_leaf)
+        next_node += len(tree)
+
+        # Find the best split of each node that may be split.
+        is_impure = (nodes.positive > 0) & (nodes.positive < nodes.weight)
+        is_open = is_impure & (nodes.rows >= 2 * min_leaf)
         if depth == max_depth or not is_open.any():
             break
-        samples = samples.at(order[np.repeat(is_open, nodes.rows)])
+        samples = samples.at(order[is_open.repeat(nodes.rows)])
         nodes, tree = nodes.at(is_open), tree[is_open]
         splits = _best_splits(data, samples, nodes, draw_features(tree), min_leaf, criterion)
-        found = splits.found
 
-        # The next level is all the left children, then all the right ones.
-        parents = np.flatnonzero(is_open)[found]
+        # Record the splits. The next level is all the left children, and then all the right ones.
+        parents = np.flatnonzero(is_open)[splits.found]
+        left_children = next_node + np.arange(len(parents))
         level["feature"][parents] = splits.feature
         level["cut"][parents] = data.cuts[splits.feature, splits.rank]
         level["missing_left"][parents] = splits.missing_left
-        level["left"][parents] = numbered + np.arange(len(parents))
-        level["right"][parents] = numbered + len(parents) + np.arange(len(parents))
+        level["left"][parents] = left_children
+        level["right"][parents] = left_children + len(parents)
 
-        if not found.all():
-            samples, nodes = samples.at(np.flatnonzero(found.repeat(nodes.rows))), nodes.at(found)
+        # Send the samples to the children.
+        if not splits.found.all():
+            samples = samples.at(np.flatnonzero(splits.found.repeat(nodes.rows)))
+            nodes, tree = nodes.at(splits.found), tree[splits.found]
         rank = data.ranks_of(samples.row, splits.feature, nodes.rows)
-        goes_left = rank <= np.repeat(splits.rank.astype(rank.dtype), nodes.rows)
-        goes_left &= (rank > 0) | np.repeat(splits.missing_left, nodes.rows)
-        order = np.concatenate([np.flatnonzero(goes_left), np.flatnonzero(~goes_left)])
+        goes_left = rank <= splits.rank.astype(rank.dtype).repeat(nodes.rows)
+        goes_left &= (rank > 0) | splits.missing_left.repeat(nodes.rows)
+        order = np.append(np.flatnonzero(goes_left), np.flatnonzero(~goes_left))
         nodes = splits.left.concat(nodes.minus(splits.left))
-        tree = np.tile(tree[found], 2)
+        tree = np.tile(tree, 2)
 
-    columns = {name: np.concatenate([level[name] for level in levels]) for name in levels[0]}
-    return Trees(roots=np.arange(len(bags), dtype=np.int32), **columns)
+    arrays = {}
+    for name in levels[0]:
+        arrays[name] = np.concatenate([level[name] for level in levels])
+    return Trees(roots=np.arange(len(bags), dtype=np.int32), **arrays)
+
+
+def _samples_in(bags: Ints, data: RankedRows, y: Ints) -> Samples:
+    drawn = np.flatnonzero(bags > 0)
+    row = drawn % len(y)
+    code = 2 * bags.take(drawn) + y.take(row)
+    is_shared = data.ranks.shape[1] == len(y)
+    return Samples(row if is_shared else drawn, code.astype(np.int32))
 
 
 def _as_leaves(nodes: Tally) -> dict[str, np.ndarray]:
@@ -180,105 +188,135 @@ def _as_leaves(nodes: Tally) -> dict[str, np.ndarray]:
 
 def _best_splits(
     data: RankedRows,
-    samples: BaggedRows,
+    samples: Samples,
     nodes: Tally,
     drawn: Ints,
     min_leaf: int,
     criterion: Criterion,
 ) -> BestSplits:
-    """Split each node by the best cut in the features that it has `drawn`, [nodes, m]."""
-    count, m = drawn.shape
-    widths = data.counts[drawn]
-    first_bin = widths.cumsum() - widths.ravel()
-    bins = np.repeat(first_bin.reshape(count, m).T.astype(np.int32), nodes.rows, axis=1)
-    for draw, features in zip(bins, drawn.T, strict=True):
-        draw += data.ranks_of(samples.row, features, nodes.rows)
-    used, sums = _running_sums(bins, samples.code, int(widths.sum()))
+    """Find each node's best cut among the features that it has `drawn`, [nodes, m]."""
+    m = drawn.shape[1]
+    first_bin, occupied, sums = _histograms(data, samples, nodes, drawn)
 
-    # Each slot has two runs of cuts. In the first, missing values lie to the left, since they sort
-    # first. The second starts after them, and so has them on the right.
-    first = used.searchsorted(first_bin)
-    has_missing = used.take(first) == first_bin
-    start = np.column_stack([first, first + 1]).ravel()
-    before, whole = sums.at(start), nodes.repeat(2 * m)
-    slot_end = before.rows[::2].repeat(2) + whole.rows
-    last_allowed = np.minimum(before.rows + whole.rows - min_leaf, slot_end - 1)
-    low = sums.rows.searchsorted(before.rows + min_leaf)
-    sizes = np.maximum(sums.rows.searchsorted(last_allowed, "right") - low, 0)
-    sizes[1::2] *= has_missing
+    # Each histogram is scanned twice. The first scan has the missing values on the left, since
+    # they are in its first bin. The second starts after that bin, and so has them on the right.
+    first = occupied.searchsorted(first_bin)
+    has_missing = occupied[first] == first_bin
+    scan_start = np.column_stack([first, first + 1]).ravel()
+    before, parent = sums.at(scan_start), nodes.repeat(2 * m)  # for each scan
 
-    # Only those cuts leave enough rows on each side.
-    offsets = sizes.cumsum() - sizes
-    cuts = np.arange(sizes.sum()) + np.repeat(low - offsets, sizes)
-    left_weight = sums.weight.take(cuts) - before.weight.repeat(sizes)
-    left_positive = sums.positive.take(cuts) - before.positive.repeat(sizes)
+    # The candidates are the cuts that leave `min_leaf` rows on each side.
+    histogram_end = sums.rows[first].repeat(2) + parent.rows
+    last_allowed = np.minimum(before.rows + parent.rows - min_leaf, histogram_end - 1)
+    first_cut = sums.rows.searchsorted(before.rows + min_leaf)
+    cut_counts = np.maximum(sums.rows.searchsorted(last_allowed, "right") - first_cut, 0)
+    cut_counts[1::2] *= has_missing  # Without missing values, one scan is enough.
+    cuts = joined_ranges(first_cut, cut_counts)
+
+    # A candidate's cost is the impurity of its two children.
+    left_weight = sums.weight.take(cuts) - before.weight.repeat(cut_counts)
+    left_positive = sums.positive.take(cuts) - before.positive.repeat(cut_counts)
     costs = _impurity(left_weight, left_positive, criterion)
-    right_weight = whole.weight.repeat(sizes) - left_weight
-    costs += _impurity(right_weight, whole.positive.repeat(sizes) - left_positive, criterion)
+    right_weight = parent.weight.repeat(cut_counts) - left_weight
+    right_positive = parent.positive.repeat(cut_counts) - left_positive
+    costs += _impurity(right_weight, right_positive, criterion)
 
-    found = sizes.reshape(count, -1).any(axis=1)
-    best = _first_minima(costs, offsets[:: 2 * m][found])
-    run, cut = offsets.searchsorted(best, "right") - 1, cuts[best]
-    slot, left = run // 2, sums.at(cut).minus(before.at(run))
+    # Choose the cheapest candidate of each node.
+    found = cut_counts.reshape(-1, 2 * m).any(axis=1)
+    first_candidate = run_starts(cut_counts)  # of each scan
+    best = _first_minima(costs, first_candidate[:: 2 * m][found])
+    cut, scan = cuts[best], first_candidate.searchsorted(best, "right") - 1
+    histogram, left = scan // 2, sums.at(cut).minus(before.at(scan))
+
     # A node that saw no missing value sends them with the majority.
-    larger = 2 * left.weight >= nodes.weight[found]
-    missing_left = np.where(has_missing[slot], run % 2 == 0, larger)
-    # Cut midway to the next value that the node holds.
-    rank, following = used[cut - 1] - first_bin[slot], used[cut] - first_bin[slot]
-    middle = (rank + following - 1) // 2 * (rank > 0)
-    return BestSplits(found, drawn.ravel()[slot], middle, missing_left, left)
+    is_left_larger = 2 * left.weight >= nodes.weight[found]
+    missing_left = np.where(has_missing[histogram], scan % 2 == 0, is_left_larger)
+    # Cut midway between the ranks on either side, unless only missing values go left.
+    below = occupied[cut - 1] - first_bin[histogram]
+    above = occupied[cut] - first_bin[histogram]
+    rank = np.where(below > 0, (below + above - 1) // 2, 0)
+    return BestSplits(found, drawn.take(histogram), rank, missing_left, left)
 
 
 def _impurity(weight: Floats, positive: Floats, criterion: Criterion) -> Floats:
-    """Weight times impurity, so that children's add up. Gini is halved: p (1 - p)."""
+    """A node's weight times its impurity, which is p (1 - p) for Gini, or else the entropy."""
     negative = weight - positive
     if criterion == "gini":
         return positive * negative / weight
-
-    def x_log_x(x: Floats) -> Floats:
-        return x * np.log(np.maximum(x, 1))  # weights are whole numbers
-
-    return x_log_x(weight) - x_log_x(positive) - x_log_x(negative)
+    return _x_log_x(weight) - _x_log_x(positive) - _x_log_x(negative)
 
 
-def _running_sums(bins: Ints, code: Ints, size: int) -> tuple[Ints, Tally]:
-    """From each sample's bins [m, samples], of `size` in all: the bins in use, in order.
+def _x_log_x(x: Floats) -> Floats:
+    return x * np.log(np.maximum(x, 1))  # Weights are whole numbers, so this changes only 0.
 
-    The tally has what lies before each of them, and then the total.
+
+def _first_minima(values: Floats, starts: Ints) -> Ints:
+    """The index of the first smallest value in each of the runs that begin at `starts`."""
+    sizes = np.diff(starts, append=len(values))
+    minima = np.minimum.reduceat(values, starts)
+    hits = np.flatnonzero(values == minima.repeat(sizes))
+    return hits[hits.searchsorted(starts)]
+
+
+# Building the histograms takes most of a fit's time, so the rest of this file is written for speed.
+
+_SPARSE = 5  # With more bins than this for each sample, sorting is quicker than counting.
+_LOW_HALF = 0xFFFFFFFF
+
+
+def _histograms(
+    data: RankedRows, samples: Samples, nodes: Tally, drawn: Ints
+) -> tuple[Ints, Ints, Tally]:
+    """Build a histogram for each drawn feature of each node, with all their bins end to end.
+
+    Return each histogram's first bin, the occupied bins in order, and running sums over those.
+    The sums hold what lies before each occupied bin, and then the total.
     """
-    if size > _SPARSE * bins.size:  # Deep in a tree most bins are empty, and sorting is quicker.
-        bits = int(code.max()).bit_length()
-        keys: Ints = bins.astype(np.uint32 if size << bits < 2**32 else np.uint64)
-        keys <<= bits
-        keys |= code.view(np.uint32)
-        keys = keys.ravel()
-        keys.sort()
-        ordered, weight = keys >> bits, (keys & (1 << bits) - 1) >> 1
-        rows = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        counted = weight, weight * (keys & 1)
-        totals = (_from_zero(each).take(rows).astype(np.float64) for each in counted)
-        return ordered.take(rows[:-1]).astype(np.intp), Tally(rows, *totals)
-
-    packed = (code.astype(np.int64) >> 1 << 32) + 1  # One sum then gives both weight and rows.
-    cells, by_label = np.zeros((2, size), np.int64), (code & 1).astype(np.intp) * size
-    for draw in bins:
-        np.add.at(cells.ravel(), draw + by_label, packed)
-    both = cells[0] + cells[1]
-    used = np.flatnonzero(both > 0)
-    both, positive = _from_zero(both.take(used)), _from_zero(cells[1].take(used))
-    return used, Tally(both & _LOW_HALF, (both >> 32) * 1.0, (positive >> 32) * 1.0)
+    widths = data.counts[drawn].ravel()
+    first_bin, bin_count = run_starts(widths), int(widths.sum())
+    by_draw = first_bin.reshape(drawn.shape).T.astype(np.int32)
+    bins = by_draw.repeat(nodes.rows, axis=1)  # [m, samples]
+    for sample_bins, features in zip(bins, drawn.T, strict=True):
+        sample_bins += data.ranks_of(samples.row, features, nodes.rows)
+    running_sums = _sum_by_sorting if bin_count > _SPARSE * bins.size else _sum_by_counting
+    return first_bin, *running_sums(bins, samples.code, bin_count)
 
 
-def _from_zero(values: Ints) -> Ints:
+def _sum_by_counting(bins: Ints, code: Ints, bin_count: int) -> tuple[Ints, Tally]:
+    weight, label = code.astype(np.int64) >> 1, code & 1
+    packed = (weight << 32) + 1  # One sum then has the weight in its high half and rows in its low.
+    by_class = np.zeros((2, bin_count), np.int64)
+    class_start = label.astype(np.intp) * bin_count
+    for sample_bins in bins:
+        np.add.at(by_class.ravel(), class_start + sample_bins, packed)
+    both = by_class[0] + by_class[1]
+    occupied = np.flatnonzero(both > 0)
+    sums = _running_sum(both.take(occupied))
+    positive_sums = _running_sum(by_class[1].take(occupied))
+    return occupied, Tally(sums & _LOW_HALF, (sums >> 32) * 1.0, (positive_sums >> 32) * 1.0)
+
+
+def _sum_by_sorting(bins: Ints, code: Ints, bin_count: int) -> tuple[Ints, Tally]:
+    """Deep in a tree, most bins are empty. This sorts keys that hold each sample's bin and code."""
+    code_bits = int(code.max()).bit_length()
+    keys: Ints = bins.astype(np.uint32 if bin_count << code_bits < 2**32 else np.uint64)
+    keys <<= code_bits
+    keys |= code.view(np.uint32)
+    keys = keys.ravel()
+    keys.sort()
+    bins, code = keys >> code_bits, keys & (2**code_bits - 1)
+    weight, label = code >> 1, code & 1
+    is_border = np.concatenate([[True], bins[1:] != bins[:-1], [True]])
+    rows = np.flatnonzero(is_border)
+    weights = _running_sum(weight).take(rows).astype(np.float64)
+    positives = _running_sum(weight * label).take(rows).astype(np.float64)
+    occupied = bins.take(rows[:-1]).astype(np.intp)
+    return occupied, Tally(rows, weights, positives)
+
+
+def _running_sum(values: Ints) -> Ints:
     """Running sums that start at 0. `np.cumulative_sum` would copy them to put the 0 in front."""
     sums = np.empty(len(values) + 1, values.dtype)
     sums[0] = 0
     np.add.accumulate(values, dtype=values.dtype, out=sums[1:])
     return sums
-
-
-def _first_minima(values: Floats, starts: Ints) -> Ints:
-    """The index of the first smallest value in each of the segments that begin at `starts`."""
-    lowest = np.repeat(np.minimum.reduceat(values, starts), np.diff(starts, append=len(values)))
-    hits = np.flatnonzero(values == lowest)
-    return hits[hits.searchsorted(starts)]

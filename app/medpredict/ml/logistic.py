@@ -1,17 +1,17 @@
-"""Logistic regression, with everything that it does to a value inside the fitted model.
+"""Logistic regression with a ridge penalty (le Cessie and van Houwelingen, 1992).
 
-The log-odds are an intercept plus one term for each feature. `SumOfTerms` scores and explains any
-model of that form, including the one in `additive.py`. In the plain model here, for a number x,
+The log-odds are an intercept plus one term for each feature. For a number x,
 
-    z = (t(x) - mean) / scale        where t is the log, the square root or nothing
+    z    = (t(x) - mean) / scale        where t is the log, the square root or the identity
     term = weight * z + knot_weight * max(z, 0) - centre
 
-so it is a straight line that may have one knot, at the mean, and `centre` makes it average 0 in
-training. A category's term is the effect of its level. The fit maximises the log-likelihood less
-|coefficients|^2 / 2C.
+so the term is a straight line, or with `knots` a linear spline with one knot at the mean. `centre`
+makes it average 0 in training. A category's term is the effect of its level.
+
+The fit maximises the log-likelihood minus |coefficients|^2 / 2C, by a method from `solvers.py`.
+`terms.py` scores and explains the fitted model.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,119 +19,23 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from medpredict.errors import InputError, LimitError
+from medpredict.errors import InputError
 from medpredict.ml import solvers
-from medpredict.ml.arrays import Bools, Floats, Ints, level_values, row_blocks
-from medpredict.ml.estimator import Column, Unit, check_option_types
-from medpredict.ml.solvers import shift_to_mean, sigmoid
+from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.estimator import Column, check_option_types
+from medpredict.ml.terms import (
+    IMPORTANCE_ROWS,
+    LOG_OFFSET,
+    SumOfTerms,
+    centred_indicators,
+    check_design_size,
+)
 
 Transform = Literal["none", "sqrt", "log"]
 
-_MOST_COEFFICIENTS, _MOST_VALUES = 2500, 250_000_000
-_MOST_ROUNDS, _TERMS_SETTLED = 200, 0.01  # in log-odds
-_KNOT_SCALE = 0.7  # below 1, so that the penalty holds a change of slope back more than a slope
-LOG_OFFSET = 0.1  # of the mean, so that a value of 0 has a log and is no outlier
-
-
-class SumOfTerms(ABC):
-    """A number's term is its weighted segments less its centre. A category's is its level's."""
-
-    explanation_unit: ClassVar[Unit] = "log_odds"
-    gap_rule: ClassVar[str] = (
-        "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean "
-        "risk as it is."
-    )
-
-    centre: Floats  # [d]
-    level_effects: list[Floats]  # for each feature; empty for a number
-    if_missing: Floats  # [d], the term of a value that was not measured
-    intercept: float
-
-    @abstractmethod
-    def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """From columns [d, n]: each segment's slopes [d], and its values [d, n] in C order.
-
-        The values are finite even where a column has a missing value.
-        """
-
-    def predict(self, X: Floats) -> Floats:
-        return sigmoid(self.log_odds(X))
-
-    def log_odds(self, X: Floats) -> Floats:
-        """Features are added in their order, so a row gets the same last bit in any batch."""
-        if len(X) == 1:  # NumPy would add a lone row's values in another order.
-            return self.log_odds(X.repeat(2, axis=0))[:1]
-        total = np.full(len(X), self._base)
-        for rows in row_blocks(X):
-            columns, part = X[rows].T, total[rows]
-            for slopes, values in self.segments(columns):
-                part += np.einsum("f,fn->n", slopes, values)
-            for f, effects in self._level_tables.items():
-                part += level_values(effects, columns[f])
-            if np.count_nonzero(missing := np.isnan(columns)):
-                is_missing = missing.astype(np.float64, order="C")
-                part += np.einsum("f,fn->n", self._missing_terms, is_missing)
-        return total
-
-    def explain(self, X: Floats) -> tuple[float, Floats]:
-        """The mean log-odds in training, and each feature's share of the rest, [n, d]."""
-        return self.intercept, np.where(np.isnan(X), self.if_missing, self._terms(X.T).T)
-
-    def neutral_missing_terms(
-        self, X: Floats, columns: Sequence[Column], mean_risk: float
-    ) -> tuple[Floats, float]:
-        """`if_missing` with the terms for neutral missing values, and the intercept to go with it.
-
-        A feature's term keeps the mean risk of the rows that have it, when it is withheld. It is
-        not 0: the risk at the mean log-odds is not the mean of the risks. The terms move the rows
-        that lack values, so the intercept is refitted to `mean_risk` with them as an offset. Each
-        depends on the other, so Newton's steps for the terms alternate with that refit.
-
-        The slopes must stay fixed. If refitted, they steepen to undo the offset wherever the
-        healthy lack values. That raises the terms again, without limit.
-        """
-        optional = [f for f, column in enumerate(columns) if column.has_neutral_gaps]
-        if not optional:
-            return self.if_missing, self.intercept
-        intercept, log_odds = self.intercept, self.log_odds(X)
-        own = np.hstack([self._terms(X[rows].T)[optional] for rows in row_blocks(X)])
-        is_missing = np.isnan(X.T[optional]).astype(np.float64)
-        is_known = 1 - is_missing
-        if_missing = self.if_missing.copy()
-        for _ in range(_MOST_ROUNDS):
-            withheld = sigmoid(log_odds - own + if_missing[optional, None])
-            shortfall = np.vecdot(is_known, sigmoid(log_odds) - withheld)
-            slope = np.vecdot(is_known, withheld * (1 - withheld))
-            steps = np.clip(shortfall / np.maximum(slope, 1e-12), -1, 1)
-            if_missing[optional] += steps
-            log_odds += steps @ is_missing
-            shift = shift_to_mean(log_odds, mean_risk)
-            intercept += shift
-            log_odds += shift
-            if np.abs([shift, *steps]).max() < _TERMS_SETTLED:
-                return if_missing, intercept
-        raise solvers.ConvergenceError(solvers.NO_CONVERGENCE)
-
-    def _terms(self, columns: Floats) -> Floats:
-        terms = np.zeros(columns.shape) - self.centre[:, None]
-        for slopes, values in self.segments(columns):
-            terms += slopes[:, None] * values
-        for f, effects in self._level_tables.items():
-            terms[f] += level_values(effects, columns[f])
-        return terms
-
-    @cached_property
-    def _base(self) -> float:
-        return self.intercept - float(self.centre.sum())
-
-    @cached_property
-    def _missing_terms(self) -> Floats:
-        """What turns the term that the segments give a missing value into `if_missing`."""
-        return self.if_missing - self._terms(np.full((len(self.centre), 1), np.nan))[:, 0]
-
-    @cached_property
-    def _level_tables(self) -> dict[int, Floats]:
-        return {f: np.append(each, 0) for f, each in enumerate(self.level_effects) if len(each)}
+_HINGE_SCALE = (
+    0.7  # Being below 1, it makes the penalty shrink a change of slope more than a slope.
+)
 
 
 @dataclass(frozen=True)
@@ -142,138 +46,28 @@ class Logistic(SumOfTerms):
     transform: Transform
     offset: Floats  # [d], added before a log is taken
     mean: Floats  # [d], of the transformed training rows
-    scale: Floats  # [d]
+    scale: Floats  # [d], their standard deviation
     weights: Floats  # [d]
     knot_weights: Floats  # [d]
     centre: Floats
     level_effects: list[Floats]
     if_missing: Floats
     intercept: float
-    importances: Floats  # [d], the spread of each contribution, with the sign of its trend
+    importances: Floats  # [d], the standard deviation of each term, with the sign of its trend
 
     def segments(self, columns: Floats) -> Iterator[tuple[Floats, Floats]]:
         offset, mean, slope_below, slope_above = self._lines
         centred = _transformed(columns, self.transform, offset)
         centred -= mean
-        zeros = np.zeros(columns.shape[1])  # NumPy compares with an array faster than with a number
-        yield slope_below, np.fmin(centred, zeros)
-        yield slope_above, np.fmax(centred, zeros, out=centred)
+        knot = np.zeros(columns.shape[1])  # NumPy is faster with an array than with the number 0.
+        yield slope_below, np.fmin(centred, knot)
+        yield slope_above, np.fmax(centred, knot, out=centred)
 
     @cached_property
     def _lines(self) -> tuple[Floats, ...]:
-        slopes = self.weights / self.scale, (self.weights + self.knot_weights) / self.scale
-        return self.offset[:, None], self.mean[:, None], *slopes
-
-
-class _DesignMatrix:
-    """The matrix that the solvers see, and the way back from its coefficients to features.
-
-    Its columns are: each feature standardised; if there are knots, each again as 0.7 max(z, 0); a 0
-    or 1 for each level of each category; a 0 or 1 for each feature whose absence is informative;
-    and the intercept. The first three are centred, so a missing value is a 0 and pulls no
-    coefficient either way.
-    """
-
-    def __init__(
-        self, X: Floats, columns: Sequence[Column], transform: Transform, knots: bool
-    ) -> None:
-        n, d = X.shape
-        require_room(n, d * (1 + knots) + sum(column.levels for column in columns))
-        missing = np.isnan(X)
-        self._missing = missing if missing.any() else None
-        self._known = np.maximum(n - np.count_nonzero(missing, axis=0), 1) if missing.any() else n
-        self._directions = np.array([column.direction for column in columns])
-        self._knots = knots
-
-        self.offset = np.zeros(d)
-        if transform == "log":
-            self.offset = LOG_OFFSET * self._mean_of(X.copy() if missing.any() else X)
-            self.offset[self.offset <= 0] = 1
-        Z = _transformed(X, transform, self.offset)
-        Z[:, [column.levels > 0 for column in columns]] = 0
-        self.mean = self._centre(Z)
-        self.scale = np.sqrt(np.einsum("ij,ij->j", Z, Z) / self._known)
-        is_constant = self.scale <= 1e-12 * np.abs(self.mean)
-        self.scale[is_constant] = 1
-        Z *= ~is_constant / self.scale
-
-        self._blocks = [Z, self._knot_columns(Z)] if knots else [Z]
-        self._levels = [
-            indicators(x, column.levels) for x, column in zip(X.T, columns, strict=True)
-        ]
-        levels = [block for block, _ in self._levels if block.size]
-        self._informative = np.flatnonzero([column.informative_gaps for column in columns])
-        absent = missing[:, self._informative]
-        self.matrix = np.concatenate([*self._blocks, *levels, absent, np.ones((n, 1))], axis=1)
-        # The sign that each coefficient must have, or 0 if it is free.
-        self.signs = np.zeros(self.matrix.shape[1])
-        self.signs[: d * len(self._blocks)] = np.tile(self._directions, len(self._blocks))
-
-    def _knot_columns(self, Z: Floats) -> Floats:
-        """For a feature with a direction, Z keeps only the part below the knot.
-
-        Each of its two coefficients is then a slope, whose sign is easy to hold.
-        """
-        above = np.maximum(Z, 0)
-        self._mean_above = self._centre(above)
-        self._knot_scale = np.where(self._directions, 1, _KNOT_SCALE)
-        directed = self._directions != 0
-        Z[:, directed] -= above[:, directed]
-        above *= self._knot_scale
-        return above
-
-    def _mean_of(self, values: Floats) -> Floats:
-        """The mean of each column's known values. It sets the others to 0."""
-        if self._missing is not None:
-            values[self._missing] = 0
-        mean: Floats = np.ones(len(values)) @ values / self._known
-        return mean
-
-    def _centre(self, values: Floats) -> Floats:
-        """Subtract each column's mean, which it returns, and leave missing values at 0."""
-        mean = self._mean_of(values)
-        values -= mean
-        if self._missing is not None:
-            values[self._missing] = 0
-        return mean
-
-    def lines(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each feature's weight, knot weight and centre."""
-        d = len(self.mean)
-        weights = coefficients[:d]
-        if not self._knots:
-            return weights, np.zeros(d), np.zeros(d)
-        is_directed = self._directions != 0
-        knot_weights = coefficients[d : 2 * d] * self._knot_scale - weights * is_directed
-        return weights, knot_weights, knot_weights * self._mean_above
-
-    def level_effects(self, coefficients: Floats) -> list[Floats]:
-        effects, start = [], len(self.mean) * len(self._blocks)
-        for _, shares in self._levels:
-            own = coefficients[start : start + len(shares)]
-            effects.append((own - own @ shares) * (shares > 0))  # a level never seen is average
-            start += len(shares)
-        return effects
-
-    def missing_effects(self, coefficients: Floats) -> Floats:
-        effects = np.zeros(len(self.mean))
-        effects[self._informative] = coefficients[-1 - len(self._informative) : -1]
-        return effects
-
-    def importances(self, coefficients: Floats) -> Floats:
-        """The standard deviation of each contribution, signed by its trend if it is a number's."""
-        d = len(self.mean)
-        spread = coefficients[:d].copy()
-        if self._knots:
-            Z, above = (block[:20_000] for block in self._blocks)  # enough rows to tell
-            contributions = Z * coefficients[:d] + above * coefficients[d : 2 * d]
-            weights, knot_weights, _ = self.lines(coefficients)
-            spread = np.copysign(contributions.std(axis=0), weights + knot_weights / 2)
-        pairs = zip(self.level_effects(coefficients), self._levels, strict=True)
-        for f, (effects, (_, shares)) in enumerate(pairs):
-            if len(shares):
-                spread[f] = np.sqrt(shares @ effects**2)
-        return spread
+        slope_below = self.weights / self.scale
+        slope_above = (self.weights + self.knot_weights) / self.scale
+        return self.offset[:, None], self.mean[:, None], slope_below, slope_above
 
 
 @dataclass(frozen=True)
@@ -288,7 +82,7 @@ class LogisticRecipe:
         metadata={"help": "step size of the batch solver", "needs": {"solver": "batch"}},
     )
     transform: Transform = field(default="none", metadata={"help": "applied before scaling"})
-    knots: bool = field(default=False, metadata={"help": "let each line bend at its mean"})
+    knots: bool = field(default=False, metadata={"help": "add a spline knot at each mean"})
 
     def __post_init__(self) -> None:
         check_option_types(self)
@@ -303,77 +97,173 @@ class LogisticRecipe:
             raise InputError(
                 f"The transform {self.transform} needs features that cannot be negative."
             )
-        design = _DesignMatrix(X, columns, self.transform, self.knots)
-        coefficients = self._solve_with_signs(design, y.astype(np.float64), rng)
-        model = Logistic(
-            self.transform,
-            design.offset,
-            design.mean,
-            design.scale,
-            *design.lines(coefficients),
-            design.level_effects(coefficients),
-            if_missing=design.missing_effects(coefficients),
-            intercept=float(coefficients[-1]),
-            importances=design.importances(coefficients),
-        )
-        mean_risk = float(sigmoid(design.matrix @ coefficients).mean())
+        design = _Design(X, columns, self.transform, self.knots)
+        w = self._solve_with_signs(design, y.astype(np.float64), rng)
+        model = design.model(w)
+        mean_risk = solvers.sigmoid(design.matrix @ w).mean()
         if_missing, intercept = model.neutral_missing_terms(X, columns, mean_risk)
         return replace(model, if_missing=if_missing, intercept=intercept)
 
-    def _solve_with_signs(
-        self, design: _DesignMatrix, y: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """While a slope runs against its feature's direction, hold the worst at 0 and refit."""
-        is_free = np.ones(len(design.signs), np.bool_)
-        while True:
-            coefficients = np.zeros(len(is_free))
-            matrix = design.matrix if is_free.all() else design.matrix[:, is_free]
-            coefficients[is_free] = self._solve(matrix, y, rng)
-            agreement = coefficients * design.signs
-            if agreement.min() >= 0:
-                return coefficients
-            is_free[agreement.argmin()] = False
-
-    def _solve(self, matrix: Floats, y: Floats, rng: np.random.Generator) -> Floats:
-        penalty = np.append(np.full(matrix.shape[1] - 1, 1 / self.c), 0)  # none on the intercept
-        problem = matrix, y, np.zeros(len(penalty)), penalty
-        with np.errstate(over="ignore", invalid="ignore"):  # the next check reports it
+    def _solve(self, X: Floats, y: Floats, rng: np.random.Generator) -> Floats:
+        """Maximise the penalised log-likelihood for the design matrix X, starting from 0."""
+        w = np.zeros(X.shape[1])
+        penalty = np.full_like(w, 1 / self.c)
+        penalty[-1] = 0  # The intercept is not penalised.
+        with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported below.
             match self.solver:
                 case "newton":
-                    return solvers.newton(*problem, self.iterations)
+                    return solvers.newton(X, y, w, penalty, self.iterations)
                 case "batch":
-                    w = solvers.batch_ascent(*problem, self.iterations, self.step)
+                    w = solvers.batch_ascent(X, y, w, penalty, self.iterations, self.step)
                 case "stochastic":
-                    w = solvers.stochastic_ascent(*problem, self.iterations, rng)
-            reached = solvers.objective(matrix, y, w, penalty)
-        if not reached >= -len(y) * np.log(2) - 1e-9:  # the objective with all weights at 0
+                    w = solvers.stochastic_ascent(X, y, w, penalty, self.iterations, rng)
+            at_end = solvers.penalised_log_likelihood(X @ w, y, w, penalty)
+        at_start = len(y) * np.log(0.5)
+        if not at_end >= at_start - 1e-9:
             raise solvers.ConvergenceError(
                 f"The {self.solver} solver ended on a worse fit than it began with. Use a smaller "
                 "step, more iterations, or Newton's method."
             )
         return w
 
+    def _solve_with_signs(self, design: "_Design", y: Floats, rng: np.random.Generator) -> Floats:
+        """Apply the monotonic constraints: fix the worst wrong-signed slope at 0, and refit."""
+        w = self._solve(design.matrix, y, rng)
+        is_free = np.ones(len(w), np.bool_)
+        while np.any(w * design.signs < 0):
+            worst = np.argmin(w * design.signs)
+            is_free[worst] = False
+            w[worst] = 0
+            w[is_free] = self._solve(design.matrix[:, is_free], y, rng)
+        return w
 
-def require_room(rows: int, coefficients: int) -> None:
-    if coefficients > _MOST_COEFFICIENTS or rows * coefficients > _MOST_VALUES:
-        raise LimitError(
-            f"This logistic model would have {coefficients:,} coefficients and {rows:,} rows. It "
-            f"can have {_MOST_COEFFICIENTS:,} coefficients, and {_MOST_VALUES:,} in coefficients "
-            'times rows. Merge levels, drop features, or set algorithm = "forest".'
+
+class _Design:
+    """The design matrix, [n, p], and the conversion of its coefficients to a model.
+
+    Its columns are, in order:
+
+    1. Each number, standardised to z.
+    2. With `knots`, each number's hinge, max(z, 0).
+    3. An indicator for each level of each category.
+    4. An indicator for each feature whose missing values are informative.
+    5. The intercept.
+
+    The first three kinds are centred, and are 0 for a missing value, which therefore pulls their
+    coefficients neither way.
+    """
+
+    def __init__(
+        self, X: Floats, columns: Sequence[Column], transform: Transform, knots: bool
+    ) -> None:
+        n, d = X.shape
+        levels = np.array([column.levels for column in columns])
+        directions = np.array([column.direction for column in columns])
+        check_design_size(n, d * (1 + knots) + levels.sum())
+        is_missing = np.isnan(X)
+        self._missing = np.flatnonzero(is_missing)
+        self._known_counts = np.maximum(n - np.bincount(self._missing % d, minlength=d), 1)
+        self._transform, self._knots = transform, knots
+        self._is_monotone = directions != 0
+        self._informative = np.flatnonzero([column.informative_gaps for column in columns])
+
+        self._offset = np.zeros(d)
+        if transform == "log":
+            self._offset = LOG_OFFSET * self._known_means(X.copy())
+            self._offset[self._offset <= 0] = 1
+        Z = _transformed(X, transform, self._offset)
+        Z[:, levels > 0] = 0
+        self._standardise(Z)
+        parts = [Z, self._split_at_knot(Z)] if knots else [Z]
+        signs = np.tile(directions, len(parts))
+
+        self._level_shares = {}
+        for f in np.flatnonzero(levels):
+            indicators, self._level_shares[f] = centred_indicators(X[:, f], levels[f])
+            parts.append(indicators)
+        parts += is_missing[:, self._informative], np.ones((n, 1))
+
+        self._parts = parts
+        self.matrix = np.hstack(parts)
+        self.signs = np.zeros(self.matrix.shape[1])  # that each coefficient must have, or 0 if any
+        self.signs[: len(signs)] = signs
+
+    def model(self, w: Floats) -> Logistic:
+        ends = np.cumsum([part.shape[1] for part in self._parts])
+        coefficients = iter(np.split(w, ends))  # of each part in turn
+
+        weights = next(coefficients)
+        d = len(weights)
+        knot_weights, centre, importances = np.zeros(d), np.zeros(d), weights.copy()
+        if self._knots:
+            hinge_weights = next(coefficients)
+            knot_weights = hinge_weights * self._hinge_scale - weights * self._is_monotone
+            centre = knot_weights * self._hinge_mean
+            Z, hinges = (part[:IMPORTANCE_ROWS] for part in self._parts[:2])
+            spread = np.std(Z * weights + hinges * hinge_weights, axis=0)
+            importances = np.copysign(spread, weights + knot_weights / 2)
+
+        level_effects = [np.empty(0)] * d
+        for f, shares in self._level_shares.items():
+            effects = next(coefficients)
+            # Centre the effects. A level that was never seen gets the average, which is 0.
+            level_effects[f] = (effects - effects @ shares) * (shares > 0)
+            importances[f] = np.sqrt(shares @ level_effects[f] ** 2)
+
+        if_missing = np.zeros(d)
+        if_missing[self._informative] = next(coefficients)
+        return Logistic(
+            self._transform,
+            self._offset,
+            self._mean,
+            self._scale,
+            weights,
+            knot_weights,
+            centre,
+            level_effects,
+            if_missing,
+            float(w[-1]),
+            importances,
         )
 
+    def _standardise(self, Z: Floats) -> None:
+        """Give each column a mean of 0 and a standard deviation of 1, in place."""
+        self._mean = self._centre(Z)
+        sum_of_squares = np.einsum("ij,ij->j", Z, Z)
+        self._scale = np.sqrt(sum_of_squares / self._known_counts)
+        is_constant = self._scale <= 1e-12 * np.abs(self._mean)
+        self._scale[is_constant] = 1
+        Z *= ~is_constant / self._scale
 
-def indicators(values: Floats, levels: int) -> tuple[Floats, Floats]:
-    """A centred column for each level, and the share of the known values that each level has."""
-    if not levels:
-        return np.empty((0, 0)), np.empty(0)
-    is_level: Bools = values[:, None] == np.arange(levels)
-    shares = is_level.sum(axis=0) / max(is_level.sum(), 1)
-    return (is_level - shares) * ~np.isnan(values)[:, None], shares
+    def _split_at_knot(self, Z: Floats) -> Floats:
+        """Return the hinges, and take a monotone feature's hinge out of Z.
+
+        The two coefficients of such a feature are then its slopes below and above the knot, so its
+        constraint is only on their signs.
+        """
+        hinges = np.maximum(Z, 0)
+        self._hinge_mean = self._centre(hinges)
+        Z[:, self._is_monotone] -= hinges[:, self._is_monotone]
+        self._hinge_scale = np.where(self._is_monotone, 1, _HINGE_SCALE)
+        hinges *= self._hinge_scale
+        return hinges
+
+    def _centre(self, values: Floats) -> Floats:
+        """Subtract each column's mean in place, and return the means. Missing values become 0."""
+        means = self._known_means(values)
+        values -= means
+        values.put(self._missing, 0)
+        return means
+
+    def _known_means(self, values: Floats) -> Floats:
+        """The mean of each column's known values. Missing values become 0, in place."""
+        values.put(self._missing, 0)
+        means: Floats = np.ones(len(values)) @ values / self._known_counts
+        return means
 
 
 def _transformed(X: Floats, transform: Transform, offset: Floats) -> Floats:
-    """A new array, in C order."""
+    """t(X + offset), as a new array in C order."""
     values: Floats = np.add(X, offset, order="C")
     if transform == "log":
         np.log(values, out=values)

@@ -1,4 +1,9 @@
-"""A model that was fitted elsewhere, and is run by ONNX Runtime."""
+"""An imported model that ONNX Runtime runs.
+
+The graph comes from outside, so nothing is assumed about it. It may fail on some rows, take a fixed
+batch of one, or let the rows of a batch affect each other. It therefore runs one row at a time
+until `probed` has shown that batches give the same results.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -8,9 +13,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from medpredict.errors import InputError, quoted, require_extra
-from medpredict.ml.arrays import Floats, blocks, level_values
+from medpredict.ml.arrays import Floats, Ints, blocks, level_values, map_blocks
 from medpredict.ml.equation import SMALLEST_RISK, as_numbers
-from medpredict.ml.estimator import Unit, permutation_shapley
+from medpredict.ml.estimator import Unit
+from medpredict.ml.shapley import permutation_shapley
 from medpredict.ml.solvers import logit
 
 DTYPES: dict[str, Any] = {
@@ -27,7 +33,7 @@ _ENCODERS = "OneHotEncoder", "LabelEncoder", "CategoryMapper"
 _TRUTH = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 _MOST_ROWS_AT_ONCE = 4096
 _BYTES_AT_ONCE = 32 << 20  # of all the values that a graph computes for one batch
-ROUNDING = 1e-5  # of single precision, by which a sum of leaves can pass 0 or 1
+ROUNDING = 1e-5  # In single precision, a sum of leaves can pass 0 or 1 by this much.
 
 
 class Encoder(NamedTuple):
@@ -42,7 +48,16 @@ class Graph(NamedTuple):
     session: Any  # of ONNX Runtime
     words: set[str]  # all the text that it holds, such as the levels of its categories
     encoders: list[Encoder]
-    support_vectors: int  # A node keeps a number for each, and for each row, in no tensor.
+    support_vectors: int  # Each needs memory for each row, which no tensor shows.
+
+
+class _Input(NamedTuple):
+    """How to fill one input of the graph."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    features: Ints
+    level_tables: dict[int, Any]  # for each column that is a category
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,7 @@ class OnnxModel:
     fills: Floats  # [d], the value in place of a missing one, or NaN
     reference: Floats  # [d], the patient that explanations start from
 
-    rows_at_once = 0  # until it is `probed`, it runs each row alone; this is not saved
+    rows_at_once = 0  # This is not saved. It is 0 until the model has been `probed`.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A session cannot be pickled, so a copy opens its own."""
@@ -67,7 +82,7 @@ class OnnxModel:
         return OnnxModel, values, {"rows_at_once": self.rows_at_once}
 
     def probed(self, X: Floats) -> Self:
-        """The model with the largest batches that these rows show to be safe."""
+        """Return the model with the largest batch size that these rows show to be safe."""
         if self.rows_at_once:
             return self
         alone = self.predict(X)
@@ -79,11 +94,11 @@ class OnnxModel:
 
     def with_rows_at_once(self, rows: int) -> Self:
         model = replace(self)
-        vars(model).update(graph=self.graph, rows_at_once=rows)
+        vars(model).update(graph=self.graph, rows_at_once=rows)  # The copy shares the session.
         return model
 
     def predict(self, X: Floats) -> Floats:
-        """NaN for a row on which the graph fails, or gives no number from 0 to 1."""
+        """The risk, or NaN for a row on which the graph fails, or gives no number from 0 to 1."""
         risk = self.raw_output(X)
         risk[np.abs(risk - 0.5) > 0.5 + ROUNDING] = np.nan
         return np.minimum(np.maximum(risk, 0), 1)
@@ -95,15 +110,15 @@ class OnnxModel:
         return permutation_shapley(self.predict, self.reference, X)
 
     def feed(self, X: Floats) -> dict[str, np.ndarray]:
-        """The rows as the graph's inputs take them."""
+        """Convert rows to the graph's inputs."""
         if self._has_fills:
             X = np.where(np.isnan(X), self.fills, X)
         feed = {}
-        for input_name, dtype, shape, features, tables in self._feeds:
+        for name, (dtype, shape, features, tables) in self._inputs.items():
             values = X[:, features].astype(object if dtype is object else np.float64, copy=False)
             for at, table in tables.items():
                 values[:, at] = level_values(table, X[:, features[at]])
-            feed[input_name] = values.astype(dtype, order="C").reshape(shape)
+            feed[name] = values.astype(dtype, order="C").reshape(shape)
         return feed
 
     def run(self, name: str, X: Floats) -> np.ndarray | None:
@@ -123,13 +138,14 @@ class OnnxModel:
         return values
 
     def trace(self, batches: Sequence[Floats]) -> list[dict[str, Any]]:
-        """For each batch, all that the graph takes and computes, by name. A failure is empty."""
+        """For each batch, every tensor that the graph takes or computes. A failure gives none."""
         session = open_graph(self.content, shows_all_values=True).session
         names = [each.name for each in session.get_outputs()]
         traces = []
         for feed in map(self.feed, batches):
             try:
-                traces.append(feed | dict(zip(names, session.run(names, feed), strict=True)))
+                outputs = session.run(names, feed)
+                traces.append(feed | dict(zip(names, outputs, strict=True)))
             except Exception:
                 traces.append({})
         return traces
@@ -139,43 +155,41 @@ class OnnxModel:
         return open_graph(self.content)
 
     def _run_by_halves(self, X: Floats) -> Floats:
-        """A batch that fails is halved, until the rows that fail are alone."""
+        """Halve a batch that fails, until each row that fails is alone."""
         values = self.run(self.output, X)
         if values is not None:
             return values[:, self.column]
         if len(X) == 1:
             return np.array([np.nan])
-        halves = [self._run_by_halves(X[half]) for half in blocks(len(X), (len(X) + 1) // 2)]
-        return np.concatenate(halves)
+        return map_blocks(self._run_by_halves, X, (len(X) + 1) // 2)
 
     def _rows_that_fit(self, pair: Floats) -> int:
-        """A row needs the memory that the second of these two adds."""
+        """Choose a batch size from the memory that the second of these two rows adds."""
         if len(pair) < 2:
             return 1
         one, two = map(_bytes_in, self.trace([pair[:1], pair]))
         if not (one and two):  # such as a graph that takes a fixed batch of one
             return 1
-        bytes_a_row = max(two - one, 1) + 8 * self.graph.support_vectors
-        return min(max(_BYTES_AT_ONCE // bytes_a_row, 1), _MOST_ROWS_AT_ONCE)
+        bytes_per_row = max(two - one, 1) + 8 * self.graph.support_vectors
+        return min(max(_BYTES_AT_ONCE // bytes_per_row, 1), _MOST_ROWS_AT_ONCE)
 
     @cached_property
     def _has_fills(self) -> bool:
         return not np.isnan(self.fills).all()
 
     @cached_property
-    def _feeds(self) -> list[tuple[Any, ...]]:
-        """Each input's name, type, shape and features, and what their levels are sent as."""
-        feeds = []
+    def _inputs(self) -> dict[str, _Input]:
+        inputs = {}
         for each, features in zip(self.graph.session.get_inputs(), self.inputs, strict=True):
-            dtype, levels = DTYPES[each.type], [self.levels[feature] for feature in features]
+            dtype, levels = DTYPES[each.type], [self.levels[f] for f in features]
             tables = {at: level_table(words, dtype) for at, words in enumerate(levels) if words}
             shape = (-1,) if len(each.shape) == 1 else (-1, len(features))
-            feeds.append((each.name, dtype, shape, np.array(features), tables))
-        return feeds
+            inputs[each.name] = _Input(dtype, shape, np.array(features), tables)
+        return inputs
 
 
 def level_table(levels: Sequence[str], dtype: Any) -> np.ndarray | None:
-    """What an input of this type gets for each level, and then for a missing value, if it can."""
+    """A table for `level_values`, or None if an input of this type cannot take these levels."""
     if dtype is object:
         return np.array([*levels, ""], object)
     if dtype is np.bool_:
@@ -204,7 +218,7 @@ def open_graph(content: bytes, shows_all_values: bool = False) -> Graph:
             if part.domain not in _STANDARD_DOMAINS or part.op_type == "Loop":
                 raise InputError(
                     f"onnx: it uses {quoted(part.op_type)}. Only the standard operators are run, "
-                    "and not Loop, which need never end."
+                    "and not Loop, which might never end."
                 )
         elif isinstance(part, onnx.AttributeProto):
             words.update(map(_decoded, part.strings))
@@ -214,11 +228,13 @@ def open_graph(content: bytes, shows_all_values: bool = False) -> Graph:
                 support_vectors += part.i
     encoders = [_encoder(node) for node in model.graph.node if node.op_type in _ENCODERS]
 
-    # A classifier's default output is a dict for each row. The matrix behind it is far quicker.
-    for node in (node for node in model.graph.node if node.op_type == "ZipMap"):
-        for output in (each for each in model.graph.output if each.name in node.output):
-            output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, 1, None))
-            node.CopyFrom(onnx.helper.make_node("Cast", node.input, node.output, to=1))
+    # A classifier's default output is a dict for each row. The matrix behind it is far quicker, so
+    # the ZipMap that makes the dicts is replaced with a cast to float, which is type 1.
+    for node in model.graph.node:
+        for output in model.graph.output:
+            if node.op_type == "ZipMap" and output.name in node.output:
+                output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, 1, None))
+                node.CopyFrom(onnx.helper.make_node("Cast", node.input, node.output, to=1))
 
     if shows_all_values:
         computed = {name for node in model.graph.node for name in node.output if name}
