@@ -39,12 +39,9 @@ def refuse_idle_options(algorithm: str, options: Mapping[str, Any]) -> None:
     declared = fields(ALGORITHMS[algorithm])
     settings = {option.name: options.get(option.name, option.default) for option in declared}
     for option in declared:
-        needs = option.metadata.get("needs")
+        needs = option.metadata.get("needs", {})
         is_turned_on = options.get(option.name)
-        if (
-            needs
-            and is_turned_on
-            and not any(settings[name] == value for name, value in needs.items())
-        ):
+        takes_effect = any(settings[name] == value for name, value in needs.items())
+        if needs and is_turned_on and not takes_effect:
             name, value = next(iter(needs.items()))
             raise InputError(f"The option {option.name} has no effect unless {name} is {value}.")

@@ -346,7 +346,8 @@ def _calibrate_in_the_large(forest: Forest, X: Floats, y: Ints) -> Forest:
     prevalence = y.mean()
     for _ in range(_MOST_SHIFTS):
         risk = forest.predict(X)
-        if abs(prevalence / risk.mean() - 1) < _CALIBRATION_TOLERANCE:
+        observed_over_expected = prevalence / risk.mean()
+        if abs(observed_over_expected - 1) < _CALIBRATION_TOLERANCE:
             break
         shift = shift_to_mean(logit(risk), prevalence)
         value = sigmoid(logit(forest.trees.value) + shift)

@@ -208,6 +208,8 @@ def open_graph(content: bytes, shows_all_values: bool = False) -> Graph:
         model = onnx.load_model_from_string(content)
     except Exception:
         raise InputError("onnx: it is not an ONNX file, or it is damaged.") from None
+
+    # Refuse what is unsafe, and note what the graph holds.
     words, support_vectors = set[str](), 0
     for part in _nested_messages(model):
         if isinstance(part, onnx.TensorProto):
@@ -236,7 +238,7 @@ def open_graph(content: bytes, shows_all_values: bool = False) -> Graph:
                 output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, 1, None))
                 node.CopyFrom(onnx.helper.make_node("Cast", node.input, node.output, to=1))
 
-    if shows_all_values:
+    if shows_all_values:  # Make every tensor an output.
         computed = {name for node in model.graph.node for name in node.output if name}
         hidden = computed - {each.name for each in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(hidden))

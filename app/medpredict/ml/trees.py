@@ -224,6 +224,7 @@ class BitmaskScorer:
 
 def table_bytes(trees: Trees, d: int) -> int:
     """An upper bound on the size of a `BitmaskScorer`'s table, found without building it."""
-    words = len(trees.roots) + int(np.sum(trees.feature == LEAF)) // _BITS
+    leaves = int(np.sum(trees.feature == LEAF))
+    words = len(trees.roots) + leaves // _BITS
     intervals = sum(len(edges) + 1 for edges in _edges_of(trees, d))
     return 8 * words * intervals
