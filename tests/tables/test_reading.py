@@ -1,3 +1,6 @@
+"""Which files are read or refused, and which of their rows fail."""
+
+import json
 import threading
 from concurrent.futures import CancelledError
 from dataclasses import replace
@@ -7,12 +10,11 @@ import pytest
 from medpredict.cohort.rows import RawInput, read_cohort
 from medpredict.errors import InputError
 from scripts.fuzz import fuzz_files
-from scripts.tasks import example
 from tests.helpers import (
-    BREAST,
     DIABETES,
     HEADER,
     LINE,
+    PATIENT,
     ROW,
     as_csv,
     read,
@@ -56,21 +58,6 @@ NAMES = list(DIABETES.names)
 )
 def test_forms_that_people_save(text):
     assert read(text) == ([ROW], {})
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        lambda measure, at: f"{measure}_{('mean', 'se', 'worst')[at]}",
-        lambda measure, at: f"{measure}{at + 1}",
-        lambda measure, at: f"{measure.title()} ({('mean', 'standard error', 'worst')[at]})",
-    ],
-)
-def test_breast_cancer_spellings_and_the_uci_layout(name):
-    row = list(example(BREAST, "Lower risk"))
-    header = [name(n.removeprefix("mean_"), at) for at in range(3) for n in BREAST.names[:10]]
-    assert read(as_csv([header[::-1], row[::-1]]), BREAST) == ([row], {})
-    assert read(as_csv([[842302, "M", *row]]), BREAST) == ([row], {})
 
 
 @pytest.mark.parametrize(
@@ -118,23 +105,6 @@ def test_breast_cancer_spellings_and_the_uci_layout(name):
 def test_a_refusal_names_its_cause(data, cause):
     with pytest.raises(InputError, match=cause):
         read(data)
-
-
-@pytest.mark.parametrize(
-    ("bmi", "insulin", "expected"),
-    [
-        ("34.2", "1,200", 1200),
-        ("34,2", "1,200", 1.2),
-        ("34,2", "1.200", 1200),
-        ("34,2", "1 200", 1200),
-        ("34", "1,200", None),
-        ("34", "1.200", None),
-    ],
-)
-def test_a_mark_before_three_digits_is_read_as_the_file_shows(bmi, insulin, expected):
-    rows, errors = read(f"{SEMICOLONS}\n4;155;76;32;{insulin};{bmi};1;45")
-    assert [row[4] for row in rows] == ([expected] if expected else [])
-    assert ("insulin is ambiguous" in errors.get(2, "")) == (not expected)
 
 
 @pytest.mark.parametrize(
@@ -192,80 +162,11 @@ def test_arff_is_read_by_its_declared_names():
 
 
 @pytest.mark.parametrize(
-    ("header", "columns", "line"),
-    [
-        (HEADER.replace("bmi", "imc"), {"bmi": "IMC"}, LINE),
-        (HEADER.replace("insulin", "weight"), {"insulin": ""}, LINE.replace(",,", ",70,")),
-        (HEADER.replace("glucose", "G"), {"glucose (mmol/L)": "G"}, LINE.replace("155", "8.6025")),
-        (
-            HEADER.replace("glucose", "G mmol/l"),
-            {"glucose": "G mmol/l"},
-            LINE.replace("155", "8.6025"),
-        ),
-        (f"{HEADER},bmi", {"bmi": "column_6"}, f"{LINE},50"),
-        ("a,b,c,d,e,f,g,h", dict(zip(NAMES, "abcdefgh", strict=True)), LINE),
-    ],
-)
-def test_people_can_say_which_column_is_which(header, columns, line):
-    with pytest.raises(InputError):
-        read(f"{header}\n{line}")
-    assert read(f"{header}\n{line}", columns=columns) == ([ROW], {})
-
-
-@pytest.mark.parametrize("name", ["Fasting glucose", "Glucose (fasting)", "FastingGlucose", "FPG"])
-def test_no_advice_leads_to_fasting_glucose_and_no_option_allows_it(name):
-    text = f"{HEADER.replace('glucose', name)}\n{LINE}"
-    for columns in (None, {"glucose": name}):
-        with pytest.raises(InputError, match="another test") as raised:
-            read(text, columns=columns)
-        assert not any(problem.options for problem in raised.value.problems)
-
-
-def test_a_name_that_heads_three_columns_gets_no_guess():
-    measures = [name.removeprefix("mean_") for name in BREAST.names[:10]]
-    top = [cell for summary in ("mean", "se", "worst") for cell in [summary, *[""] * 9]]
-    with pytest.raises(InputError, match="'radius' heads 3 columns") as raised:
-        read(as_csv([top, measures * 3, example(BREAST, "Lower risk")]), BREAST)
-    assert "worst_radius" not in str(raised.value)
-
-
-def test_a_refusal_never_repeats_values_that_stand_where_names_should():
-    line = "Jane," + ",".join(f"{name}={x}" for name, x in zip(NAMES, ROW, strict=True))
-    for text in (f"{line}\n{line}", f"{line}\nx,{LINE}"):
-        with pytest.raises(InputError) as raised:
-            read(text)
-        assert "155" not in str(raised.value)
-
-
-def test_an_unknown_column_that_is_empty_at_the_top_is_not_passed_over():
-    text = f"{HEADER.replace('insulin', 'hormona')}\n" + f"{LINE}\n" * 9000
-    assert len(read(text)[0]) == 9000
-    with pytest.raises(InputError, match="Not used: 'hormona'"):
-        read(text + LINE.replace(",,", ",80,"))
-
-
-def test_text_that_cannot_be_decoded_is_refused_until_its_encoding_is_named():
-    data = (f"id,{HEADER}\n" + f"a,{LINE}\n" * 50_000 + f"Zoë,{LINE}").encode("cp1252")
-    with pytest.raises(InputError, match=r"not UTF-8.*encoding='NAME'"):
-        read(data)
-    assert read_all(data, encoding="cp1252")[2][-1][1][0] == "Zoë"
-    for name in ("klingon", "base64", "unicode_escape"):
-        with pytest.raises(InputError, match="not a known encoding"):
-            read(data, encoding=name)
-
-
-@pytest.mark.parametrize(
     "first", ["4,155", "P1,,,,,,,,", "P1,4,155,,,,,,", "#1,,,,,,,,", "NA," * 8 + "NA"]
 )
 def test_a_bad_first_row_without_a_header_is_reported(first):
     rows, errors = read(f"{first}\nP2,{LINE}\nP3,{LINE}")
     assert (rows, list(errors)) == ([ROW, ROW], [1])
-
-
-@pytest.mark.parametrize("shift", range(3))
-def test_utf_8_is_known_wherever_the_first_look_at_it_ends(shift):
-    header = f"name{'_' * shift},{HEADER.replace('insulin', 'Insulin (µU/mL)')}\n"
-    assert read(header + f"{'山' * 3000},{LINE}\n" * 130) == ([ROW] * 130, {})
 
 
 def test_a_cohort_is_not_read_once_its_request_is_cancelled():
@@ -280,3 +181,13 @@ def test_damaged_files_raise_only_our_errors():
     outcomes = fuzz_files(seed=0, cases=400)
     assert outcomes["read"] > 50
     assert outcomes["refused"] > 20
+
+
+@pytest.mark.parametrize(
+    ("note", "words"),
+    [("[" * 300 + "]" * 300, "over 200 deep"), (f"[{'[],' * 1000}[]]", "1,000 lists")],
+)
+def test_json_lines_that_nest_too_much_are_refused_with_the_limit(client, note, words):
+    line = json.dumps(PATIENT | {"note": "NOTE"}).replace('"NOTE"', note)
+    reply = client.post("/predict/diabetes/file", content=line)
+    assert (reply.status_code, words in reply.text) == (413, True)

@@ -8,12 +8,12 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
-from medpredict.errors import InputError, listed
+from medpredict.errors import InputError, Problem, listed, sentences
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.tables.reading import Table
 from medpredict.tables.sheet import RowChunk
 from medpredict.tables.values import RowParser, decimal_marks, is_number, read_level
-from medpredict.task.columns import Placement, Placements
+from medpredict.task.columns import Placement, Placements, in_order
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 from medpredict.task.names import normalise_name
@@ -25,9 +25,9 @@ _GROUPED_OR_DECIMAL = re.compile(r"\s*\d{1,3}[.,]\d{3}\s*")
 
 
 def split_pasted(task: Task, text: str) -> tuple[dict[str, str], dict[str, str]]:
-    """From a row, with or without its header: each feature's cell, and the units that it states.
+    """Read a row, with or without its header, into each feature's cell and any stated unit.
 
-    An empty unit is the feature's own.
+    A stated unit is empty if it is the feature's own.
     """
     header, row, placements = _find_row(task, text)
     cells, units = {}, {}
@@ -43,34 +43,42 @@ def split_pasted(task: Task, text: str) -> tuple[dict[str, str], dict[str, str]]
 def _as_in_form(feature: Feature, cell: str) -> str:
     """A level is spelt as in the form's choices. Other text stays, to be judged at its field."""
     level = read_level(feature, cell) if feature.levels else math.inf
-    return cell.strip() if level == math.inf else str(feature.shown(level) or "")
+    if level == math.inf:
+        return cell.strip()
+    return str(feature.shown(level) or "")
 
 
 def _find_row(task: Task, text: str) -> tuple[list[str], list[str], Placements]:
+    """The header, the row, and the place of each feature in them."""
     d, line = len(task.names), text.strip("\r\n")
     separator = next((mark for mark in "\t;," if mark in line), None)
     cells = line.split(separator)
     is_plain_line = not re.search('["\r\n]', line)
     # One cell for each field needs no search, so its values may be bad, or in the chosen units.
     if is_plain_line and len(cells) == d and not any(map(task.name_table.find, cells)):
-        return [""] * d, cells, {index: Placement(index) for index in range(d)}
+        return [""] * d, cells, in_order(task)
     try:
         with Table(task, io.BytesIO(text.encode()), encoding="utf-8") as table:
             layout = table.layout
     except InputError as error:
-        if (first := error.problems[0]).type in ("unmatched_columns", "duplicate_feature"):
-            cause = first.msg.removesuffix(" Choose one with")
-            raise InputError(f"{cause} {_HEADER_RULE}") from None
+        if error.problems[0].type in ("unmatched_columns", "duplicate_feature"):
+            causes = map(_without_options, error.problems)
+            raise InputError(sentences(*causes, _HEADER_RULE)) from None
         layout = None
     if layout and len(layout.first_rows) > 1:
         raise InputError("Paste one patient here. To score several, send them as a file.")
-    if layout is None or layout.misfit(layout.first_rows[0][1]):
-        order = listed((feature.label for feature in task.features), 4)
+    if layout is None or layout.length_error(layout.first_rows[0][1]):
+        order = listed(task.titles.values(), 4)
         raise InputError(
             f"The pasted text is not one patient's row. Copy {d} cells in the form's order "
             f"({order}), or a row together with its header."
         )
     return layout.header, layout.first_rows[0][1], layout.placements
+
+
+def _without_options(problem: Problem) -> str:
+    """A message's last sentence leads up to its options, which the form does not have."""
+    return problem.msg[: problem.msg.rfind(". ") + 1] if problem.options else problem.msg
 
 
 def accepted_in(feature: Feature, unit: str | None) -> str:
@@ -86,7 +94,11 @@ def accepted_in(feature: Feature, unit: str | None) -> str:
 def read_typed(
     task: Task, cells: Mapping[str, str], units: Mapping[str, str], example: Mapping[str, object]
 ) -> tuple[Floats, Bools, dict[str, str]]:
-    """The row [1, d] in the features' own units, which values were limits, and why any is bad."""
+    """Read the form's fields.
+
+    Return the row [1, d] in the features' own units, which of its values were written as limits,
+    and a message for each feature whose value is refused.
+    """
     placements, row = {}, []
     for index, feature in enumerate(task.features):
         unit = units.get(feature.name) or None
@@ -94,15 +106,15 @@ def read_typed(
             raise InputError(f"{feature.label} cannot be given in that unit. Reload the page.")
         factor = feature.other_units.get(unit or "", 1)
         placements[index] = Placement(index, unit, factor)
-        row.append(_as_meant(cells.get(feature.name, ""), feature, factor))
+        row.append(_resolve_mark(cells.get(feature.name, ""), feature, factor))
     parser = RowParser(task, placements, decimal_marks(row))
     X, limits = parser.parse(RowChunk([(1, row)]))
 
     problems = {}
     for at in np.flatnonzero(task.faults(X)).tolist():
         feature, value = task.features[at], X.item(at)
-        is_unclear = math.isinf(value) and is_number(row[at])
-        if feature.admits(value) or (is_unclear and not feature.levels):
+        is_ambiguous = math.isinf(value) and is_number(row[at]) and not feature.levels
+        if feature.admits(value) or is_ambiguous:  # It is not simply out of range.
             message = parser.refusal(at, row, value).replace(feature.name, feature.label, 1)
         else:
             message = _what_to_type(feature, value, placements[at], example.get(feature.name))
@@ -122,7 +134,7 @@ def _what_to_type(feature: Feature, value: float, placement: Placement, usual: o
     return message
 
 
-def _as_meant(cell: str, feature: Feature, factor: float) -> str:
+def _resolve_mark(cell: str, feature: Feature, factor: float) -> str:
     """`1,222` is 1.222 where 1222 is impossible, whatever marks the other fields have."""
     if feature.levels or not _GROUPED_OR_DECIMAL.fullmatch(cell):
         return cell
@@ -131,6 +143,7 @@ def _as_meant(cell: str, feature: Feature, factor: float) -> str:
 
 
 def _likely_unit(feature: Feature, typed: float, chosen: str | None) -> str | None:
-    if chosen and feature.admits(typed) and not math.isnan(typed):
-        return feature.unit
-    return None if chosen else feature.likely_unit(typed)
+    """A unit, other than the chosen one, in which the typed number would be in range."""
+    if not chosen:
+        return feature.likely_unit(typed)
+    return feature.unit if feature.admits(typed) and not math.isnan(typed) else None

@@ -1,7 +1,7 @@
-"""The whole pipe: a file or a frame in, blocks of checked rows out, in bounded memory.
+"""Read a file or a frame as blocks of checked rows, in bounded memory.
 
-`Choice` picks the sheet, `RowScreen` sets aside the rows that are not data, and a table gives the
-rest. A `PlainTable` gives only their cells, and a `Table` also the values of a task's features.
+A table chooses the sheet to read, and its `RowScreen` sets aside the rows that are not data. A
+`PlainTable` gives only the cells of the other rows. A `Table` also gives a task's feature values.
 """
 
 import threading
@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import compress, groupby, islice
 from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
@@ -26,7 +26,6 @@ from medpredict.tables.layout import (
     Wanted,
     count_numbers,
     evidence,
-    find_header,
     find_layout,
     holds_measurements,
     is_comment,
@@ -35,15 +34,13 @@ from medpredict.tables.layout import (
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.sheet import Chunk, LeftOut, Sheet, Sheets, column_of
 from medpredict.tables.values import RowParser, is_missing
-from medpredict.task.columns import is_bookkeeping, match_columns, names_a_patient, same_name
+from medpredict.task.columns import match_columns, names_a_patient, same_name, unknown_columns
 from medpredict.task.definition import Task
 from medpredict.task.frames import Frame, aligned, as_cells, as_frame, read_frame
 from medpredict.task.names import normalise_name
 
-_ROWS_IN_A_SHEET = 1 << 20  # spreadsheets can export this many empty ones
-
-_FREE_PADDING = 1_000_000  # cells; past this, padding short rows may at most double the file
-
+_ROWS_IN_A_SHEET = 1 << 20  # A spreadsheet can export this many empty rows.
+_FREE_PADDING = 1_000_000  # Past this many cells, padding short rows may at most double the file.
 _MOST_FAULTS_DESCRIBED = 3  # in one row
 _SPLIT_IT = "Split it, or ask whoever runs the service to process it whole."
 _NO_MEASUREMENTS = "The row holds no measurements."
@@ -51,59 +48,37 @@ _NO_MEASUREMENTS = "The row holds no measurements."
 GIVEN_LABELS = "the given labels"  # the header of the column that `labels=` becomes
 
 
-class Choice:
-    """The one sheet that has the wanted columns, with its layout. Close it to close the reader."""
-
-    def __init__(self, sheets: Sheets, wanted: Wanted, max_rows: int | None = None) -> None:
-        self.left_out: list[LeftOut] = []
-        # Sheets arrive in order, so the search pauses at the chosen one while its rows are read.
-        self._search = _search(sheets, wanted, max_rows, self.left_out)
-        self.sheet, self.layout, has_more_rows = next(self._search)
-        if not has_more_rows:
-            self._check_other_sheets()  # a small file is refused before any row of it is used
-        self.left_out += self.layout.left_out
-
-    def chunks(self) -> Iterator[Chunk]:
-        """All the sheet's rows. After them, a second sheet of data refuses the file."""
-        yield from self.sheet.chunks
-        self._check_other_sheets()
-
-    def _check_other_sheets(self) -> None:
-        """Resume the search, which raises if another sheet has data too."""
-        next(self._search, None)
-
-    def close(self) -> None:
-        self._search.close()
-
-
-def _search(
+def _search_sheets(
     sheets: Sheets, wanted: Wanted, max_rows: int | None, left_out: list[LeftOut]
 ) -> Generator[tuple[Sheet, Layout, bool]]:
-    """Yield the first sheet that can be read. When resumed, account for the sheets after it."""
+    """Yield the first sheet that can be read, its layout, and whether it goes on past its head.
+
+    Sheets arrive in order, so the search pauses there while the rows are read. When it is resumed,
+    it adds the later sheets to `left_out`, or refuses the file if one of them has data too.
+    """
     vocabulary = wanted.vocabulary
     with_data: list[str] = []
-    refusals: list[tuple[Evidence, list[Problem]]] = []
+    refusals: dict[Evidence, list[Problem]] = {}
     was_read = False
     with closing(sheets):
-        for sheet, *rivals in sheets:
-            if rivals:
-                sheet = max(sheet, *rivals, key=lambda each: evidence(vocabulary, each.preview))
+        for sheet, *alternatives in sheets:
+            if alternatives:
+                sheet = max(sheet, *alternatives, key=lambda s: evidence(vocabulary, s.preview))
             sheet.chunks = _within_limit(sheet.chunks, max_rows)
             head, has_more_rows = sheet.read_head()
             if sheet.name is not None and not head:
-                left_out.append(
-                    LeftOut(sheet=sheet.name, reason=sheet.why_unread or "It is empty.")
-                )
+                reason = sheet.why_unread or "It is empty."
+                left_out.append(LeftOut(sheet=sheet.name, reason=reason))
                 continue
             try:
-                layout = find_layout(wanted, sheet, head, find_header(vocabulary, sheet, head))
+                layout = find_layout(wanted, sheet, head)
             except InputError as error:
-                if sheet.name is None:  # the file has no other sheet
+                if sheet.name is None:  # The file has no other sheet.
                     raise
                 found = evidence(vocabulary, head)
-                refusals.append((found, error.problems))
+                refusals.setdefault(found, error.problems)
                 if found.names > vocabulary.size / 2 and found.numbers:
-                    with_data.append(sheet.name)  # it is data, so it must not be passed over
+                    with_data.append(sheet.name)  # It is data, so it must not be passed over.
                 else:
                     reason = f"Its rows were not read. {error.problems[0].msg}"
                     left_out.append(LeftOut(sheet=sheet.name, reason=reason))
@@ -118,165 +93,37 @@ def _search(
         message = f"The sheets {listed(map(quoted, with_data))} {both} hold data. Choose one with"
         options, choice = {"sheet": "NAME"}, {"sheets": with_data}
         raise InputError([Problem(("body",), message, "several_sheets", options, choice)])
-    if not was_read and refusals:
-        _, problems = max(refusals, key=lambda refusal: refusal[0])  # the likeliest sheet's
-        raise InputError(problems)
-    if not was_read:
-        raise InputError("The file is empty.")
+    if not was_read:  # The likeliest sheet's problems are the ones to report.
+        raise InputError(refusals[max(refusals)] if refusals else "The file is empty.")
 
 
 def _within_limit(chunks: Iterator[Chunk], max_rows: int | None) -> Iterator[Chunk]:
     """Refuse an endless run of empty rows, which no other limit counts."""
     for chunk in chunks:
         if max_rows and chunk.row_numbers[0] > max_rows + _ROWS_IN_A_SHEET:
-            raise too_many_rows(max_rows)
+            raise _too_many_rows(max_rows)
         yield chunk
 
 
-def too_many_rows(limit: int) -> LimitError:
+def _too_many_rows(limit: int) -> LimitError:
     return LimitError(f"The file has more than {limit:,} rows. {_SPLIT_IT}")
 
 
-class RowScreen:
-    def __init__(self, wanted: Wanted, choice: Choice) -> None:
-        self._task, self._wanted = wanted.task, wanted
-        self._sheet, self._layout, self._left_out = choice.sheet, choice.layout, choice.left_out
-        self._width = len(self._layout.header)
-        if task := wanted.task:
-            placements = self._layout.placements.items()
-            self._number_columns = [p.column for f, p in placements if not task.features[f].levels]
-            self._vocabulary = wanted.vocabulary
-        else:
-            self._number_columns = self._layout.wanted_columns
-            self._vocabulary = Vocabulary.of_header(self._layout.header)
-        self._padding_left = _FREE_PADDING
-        self._watched_columns = self._columns_to_watch()
-
-    def screen(
-        self, chunk: Chunk, is_doubtful: Bools
-    ) -> tuple[Bools, dict[int, list[str]], dict[int, str]]:
-        """Which rows are data, the cells of those that had to be fitted, and the errors of some.
-
-        Only the doubtful and the irregular rows are looked at, since all others are data.
-        """
-        is_data = np.ones(len(is_doubtful), np.bool_)
-        is_data[: bisect_right(chunk.row_numbers, self._layout.last_row_above)] = False
-        is_doubtful = is_doubtful | chunk.is_irregular(self._width) | bool(self._sheet.comment_mark)
-        fitted, errors = {}, {}
-        for at in np.flatnonzero(is_data & is_doubtful).tolist():
-            number, cells = chunk.row_numbers[at], chunk.row(at)
-            is_record = self._sheet.header is not None and len(cells) == self._width
-            if not (is_record or "".join(cells).strip()):
-                is_data[at] = False
-            elif reason := self._reason_to_leave_out(number, cells):
-                is_data[at] = False
-                self._left_out.append(LeftOut(row=number, reason=reason))
-            else:
-                if error := self._fault(cells):
-                    errors[at] = error
-                    last = self._width - 1  # a row that is too long keeps its surplus in this cell
-                    cells = [*cells[:last], self._sheet.separator.join(cells[last:])]
-                if chunk.lengths[at] != self._width:
-                    self._count_padding(chunk.lengths[at])
-                    fitted[at] = self._layout.fitted(cells)
-        self._padding_left += self._width * (int(is_data.sum()) - len(fitted))
-        if unread := self._sheet.errors:
-            errors |= {at: unread.pop(n) for at, n in enumerate(chunk.row_numbers) if n in unread}
-        return is_data, fitted, errors
-
-    def _fault(self, cells: list[str]) -> str | None:
-        if self._task and all(map(is_missing, cells)):  # such as a rule of dashes, or blank units
-            return _NO_MEASUREMENTS
-        return self._layout.misfit(cells) or self._joined_by_quotes(cells)
-
-    def _count_padding(self, length: int) -> None:
-        self._padding_left += 2 * length - self._width
-        if self._padding_left < 0:
-            raise LimitError(f"Most rows have far fewer cells than the header's {self._width:,}.")
-
-    def watch(self, block: "Block") -> None:
-        task, header = self._task, self._layout.header
-        for column in self._watched_columns:
-            if task and holds_measurements(task, header[column], block.texts(column)):
-                match_columns(task, header, [column], self._wanted.chosen)  # It raises.
-
-    def _columns_to_watch(self) -> list[int]:
-        """The unused columns that start empty, and may yet hold a feature that has no column.
-
-        Measurements further down such a column refuse the file, as they would at the top.
-        """
-        task, layout = self._task, self._layout
-        if not task or len(layout.placements) == len(task.features) or not layout.has_header:
-            return []
-        return [
-            c
-            for c in layout.other_columns
-            if not (is_bookkeeping(layout.header[c]) or self._wanted.is_other(layout.header[c]))
-            and all(map(is_missing, column_of(layout.first_rows, c)))
-        ]
-
-    def _reason_to_leave_out(self, number: int, cells: list[str]) -> str | None:
-        mark = self._sheet.comment_mark
-        if mark and cells[0].lstrip().startswith(mark):
-            return "It is a comment."
-        number_cells = [cells[c] if c < len(cells) else "" for c in self._number_columns]
-        # Without a task, the key column must hold a name, which is far quicker to test.
-        may_be_header = self._task or self._vocabulary.count(number_cells or cells[:1])
-        if (
-            self._sheet.header is None
-            and may_be_header
-            and is_header(self._vocabulary, cells, number_cells)
-        ):
-            if not self._repeats_header(cells):
-                # In files joined end to end, the rows after it would be misread.
-                raise InputError(
-                    f"Row {number} is a second header, with other columns. Split the file there."
-                )
-            return "It repeats the header."
-        return "It is a comment." if is_comment(cells, self._width) else None
-
-    def _repeats_header(self, cells: list[str]) -> bool:
-        """Whether every feature and every other known column is where the first header has it."""
-        layout = self._layout
-        own = list(map(normalise_name, layout.header))
-        names = list(map(normalise_name, cells[: self._width + 1]))
-        if [name for name in names if name] == [name for name in own if name]:
-            return True
-        if len(cells) != self._width or not self._task:
-            return False
-        find = self._task.name_table.find
-        for column in (c for c in range(self._width) if names[c] != own[c]):
-            if column not in layout.feature_columns:
-                if names[column] in own or find(cells[column]):
-                    return False
-            elif not find(cells[column]) or find(cells[column]) != find(layout.header[column]):
-                return False
-        return True
-
-    def _joined_by_quotes(self, cells: list[str]) -> str | None:
-        """Two stray quotes turn the lines of several patients into one valid CSV record."""
-        if self._sheet.encoding is None:
-            return None
-        separator, columns = self._sheet.separator, self._number_columns
-        lines = [line for line in separator.join(cells).splitlines() if line.strip()]
-        split = [line.split(separator if separator != " " else None) for line in lines]
-        if len(split) < 2 or any(len(line) != self._width for line in split):
-            return None
-        if any(count_numbers([line[c] for c in columns]) < len(columns) / 2 for line in split):
-            return None
-        return (
-            f"Quotes join {len(lines)} lines, each of which looks like a row of its own. If they "
-            "are, remove the stray quotes."
-        )
+def _all_except(count: int, indices: Iterable[int]) -> Ints:
+    return np.delete(np.arange(count), list(indices))
 
 
 class Block:
-    """The rows of a chunk that are data, each as wide as the header, and their values."""
+    """The rows of a chunk that are data, each as wide as the header, and their values.
+
+    `fitted` has the cells of the rows that were padded or cut to that width, and `errors` says why
+    each bad row is refused. Both are keyed by the row's index in the block.
+    """
 
     def __init__(
         self, chunk: Chunk, is_data: Bools, fitted: dict[int, list[str]], errors: dict[int, str]
     ) -> None:
-        """`fitted` and `errors` are by the row's index in the chunk."""
+        """These `fitted` and `errors` are keyed by the row's index in the chunk."""
         self.chunk, self.rows = chunk, np.flatnonzero(is_data)
         index = is_data.cumsum() - 1
         self.fitted = {int(index[at]): cells for at, cells in fitted.items()}
@@ -286,10 +133,10 @@ class Block:
         self.limits: Bools | None = None  # which values of X were written like `<0.5`, if any were
 
     def texts(self, column: int) -> list[str]:
-        return self._with_fitted(self.chunk.texts(column), column)
+        return self._with_surplus(self.chunk.texts(column), column)
 
     def stored(self, column: int) -> list[Any]:
-        return self._with_fitted(self.chunk.stored(column), column)
+        return self._with_surplus(self.chunk.stored(column), column)
 
     def row(self, at: int) -> list[str]:
         return self.fitted.get(at) or self.chunk.row(int(self.rows[at]))
@@ -300,26 +147,24 @@ class Block:
         return None if lines is None else list(self._of_data(lines))
 
     def refuse(self, errors: Mapping[int, str]) -> None:
-        """Make bad rows of some good ones. `errors` are by the row's index in `X`."""
-        good_rows = np.delete(np.arange(len(self.rows)), list(self.errors))
+        """Turn some good rows into bad ones. `errors` are keyed by the row's index in `X`."""
+        good_rows = _all_except(len(self.rows), self.errors)
         self.errors |= {int(good_rows[at]): error for at, error in errors.items()}
-        self.X = np.delete(self.X, list(errors), axis=0)
-        if self.limits is not None:
-            self.limits = np.delete(self.limits, list(errors), axis=0)
+        self.drop_values(errors)
 
-    def X_of_all_rows(self) -> Floats:
-        """With NaN for the rows that have an error."""
-        if not self.errors:
-            return self.X
-        X = np.full((len(self.row_numbers), self.X.shape[1]), np.nan)
-        X[np.delete(np.arange(len(X)), list(self.errors))] = self.X
-        return X
+    def drop_values(self, rows: Iterable[int]) -> None:
+        kept = _all_except(len(self.X), rows)
+        self.X = self.X.T.take(kept, axis=1).T  # Each column stays contiguous.
+        if self.limits is not None:
+            self.limits = self.limits[kept]
 
     def _of_data(self, values: Sequence[Any]) -> Sequence[Any]:
-        is_whole = len(self.rows) == len(values)
-        return values if is_whole else [values[at] for at in self.rows.tolist()]
+        if len(self.rows) == len(values):
+            return values
+        return [values[at] for at in self.rows.tolist()]
 
-    def _with_fitted(self, values: Sequence[Any], column: int) -> list[Any]:
+    def _with_surplus(self, values: Sequence[Any], column: int) -> list[Any]:
+        """A column's cells. In a row that was too long, the last one also holds the surplus."""
         cells = list(self._of_data(values))
         for at, row in self.fitted.items():
             if self.chunk.lengths[self.rows[at]] > len(row) == column + 1:
@@ -327,10 +172,137 @@ class Block:
         return cells
 
 
+class RowScreen:
+    """Tells data from empty rows, comments and repeated headers, and fails misshapen rows."""
+
+    def __init__(
+        self, wanted: Wanted, sheet: Sheet, layout: Layout, left_out: list[LeftOut]
+    ) -> None:
+        self._task, self._sheet, self._layout, self._left_out = wanted.task, sheet, layout, left_out
+        self._width = len(layout.header)
+        self._names = list(map(normalise_name, layout.header))
+        self._padding_left = _FREE_PADDING
+        if task := wanted.task:
+            self._number_columns = list(_numeric_features(task, layout))
+            self._vocabulary = wanted.vocabulary
+        else:
+            self._number_columns = layout.wanted_columns
+            # Data may hold one of the file's own names, such as `patient`, but hardly two.
+            columns = {name: column for column, name in enumerate(self._names)}
+            self._vocabulary = Vocabulary(columns, enough=2)
+
+    def screen(self, chunk: Chunk, is_doubtful: Bools) -> Block:
+        """Only the doubtful and the irregular rows are looked at, since all others are data."""
+        sheet, width = self._sheet, self._width
+        is_data = np.ones(len(is_doubtful), np.bool_)
+        is_data[: bisect_right(chunk.row_numbers, self._layout.last_row_above)] = False
+        is_doubtful = is_doubtful | chunk.is_irregular(width) | bool(sheet.comment_mark)
+        fitted, errors = {}, {}
+        for at in np.flatnonzero(is_data & is_doubtful).tolist():
+            number, cells = chunk.row_numbers[at], chunk.row(at)
+            # In a format that declares its columns, even a record with no values is a row.
+            is_record = sheet.header is not None and len(cells) == width
+            if not (is_record or "".join(cells).strip()):
+                is_data[at] = False
+            elif reason := self._reason_to_leave_out(number, cells):
+                is_data[at] = False
+                self._left_out.append(LeftOut(row=number, reason=reason))
+            else:
+                if error := self._error(cells):
+                    errors[at] = error
+                    last = width - 1  # A row that is too long keeps its surplus in this cell.
+                    cells = [*cells[:last], sheet.separator.join(cells[last:])]
+                if chunk.lengths[at] != width:
+                    self._count_padding(chunk.lengths[at])
+                    fitted[at] = (cells + [""] * width)[:width]
+        whole_rows = int(is_data.sum()) - len(fitted)
+        self._padding_left += width * whole_rows
+        if unread := sheet.errors:
+            errors |= {at: unread.pop(n) for at, n in enumerate(chunk.row_numbers) if n in unread}
+        return Block(chunk, is_data, fitted, errors)
+
+    def _error(self, cells: list[str]) -> str | None:
+        if self._task and all(map(is_missing, cells)):  # such as a line of dashes
+            return _NO_MEASUREMENTS
+        return self._layout.length_error(cells) or self._joined_by_quotes(cells)
+
+    def _count_padding(self, length: int) -> None:
+        """Each cell that the file has allows one of padding."""
+        self._padding_left += 2 * length - self._width
+        if self._padding_left < 0:
+            raise LimitError(f"Most rows have far fewer cells than the header's {self._width:,}.")
+
+    def _reason_to_leave_out(self, number: int, cells: list[str]) -> str | None:
+        mark = self._sheet.comment_mark
+        if mark and cells[0].lstrip().startswith(mark):
+            return "It is a comment."
+        if self._sheet.header is None and self._is_header(cells):
+            if self._repeats_header(cells):
+                return "It repeats the header."
+            # In files joined end to end, the rows after it would be misread.
+            raise InputError(
+                f"Row {number} is a second header, with other columns. Split the file there."
+            )
+        return "It is a comment." if is_comment(cells, self._width) else None
+
+    def _is_header(self, cells: list[str]) -> bool:
+        padded = cells + [""] * self._width
+        number_cells = [padded[column] for column in self._number_columns]
+        # Without a task, the key column must hold a name, which is far quicker to test.
+        if not (self._task or self._vocabulary.count(number_cells or cells[:1])):
+            return False
+        return is_header(self._vocabulary, cells, number_cells)
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """Whether every feature and every other known column is where the first header has it."""
+        names = list(map(normalise_name, cells[: self._width + 1]))
+        if list(filter(None, names)) == list(filter(None, self._names)):
+            return True
+        if len(cells) != self._width or not self._task:
+            return False
+        find = self._task.name_table.find
+        for column, name in enumerate(names):
+            if name == self._names[column]:
+                continue
+            match = find(cells[column])
+            if column in self._layout.wanted_columns:
+                if not match or match != find(self._layout.header[column]):
+                    return False
+            elif match or name in self._names:
+                return False
+        return True
+
+    def _joined_by_quotes(self, cells: list[str]) -> str | None:
+        """Two stray quotes turn the lines of several patients into one valid CSV record."""
+        if self._sheet.encoding is None:  # Only a text file has quotes.
+            return None
+        text = self._sheet.separator.join(cells)
+        lines = list(filter(str.strip, text.splitlines()))
+        if len(lines) < 2 or not all(map(self._looks_like_a_row, lines)):
+            return None
+        return (
+            f"Quotes join {len(lines)} lines, each of which looks like a row of its own. If they "
+            "are, remove the stray quotes."
+        )
+
+    def _looks_like_a_row(self, line: str) -> bool:
+        separator = self._sheet.separator
+        cells = line.split(None if separator == " " else separator)
+        if len(cells) != self._width:
+            return False
+        number_cells = [cells[column] for column in self._number_columns]
+        return count_numbers(number_cells) >= len(number_cells) / 2
+
+
+def _numeric_features(task: Task, layout: Layout) -> dict[int, int]:
+    """The index of each feature that is a number, by its column."""
+    return {p.column: f for f, p in layout.placements.items() if not task.features[f].levels}
+
+
 class Rows(NamedTuple):
     """All the rows of a table, good and bad."""
 
-    X: Floats  # the values of a bad row mean nothing
+    X: Floats  # The values of a bad row mean nothing.
     numbers: Ints  # by which a message names each row
     cells: dict[int, list[str]]  # of the columns that were asked for
     errors: dict[int, str]  # by the row's index
@@ -356,34 +328,36 @@ class PlainTable:
         sheets = read_file(
             file, sheet, encoding, max_unpacked_bytes, is_upload, owns_process, cancelled
         )
-        self._choice = choice = Choice(sheets, wanted, max_rows)
-        self._max_rows, self._max_values = max_rows, max_values
-        self._features = len(wanted.task.features) if wanted.task else 1
-        self.source, self.layout, self.left_out = choice.sheet, choice.layout, choice.left_out
-        self._screen = RowScreen(wanted, choice)
+        self._wanted, self._max_rows, self._max_values = wanted, max_rows, max_values
+        self.left_out: list[LeftOut] = []
+        self._search = _search_sheets(sheets, wanted, max_rows, self.left_out)
+        self.source, self.layout, has_more_rows = next(self._search)
+        if not has_more_rows:
+            self._check_other_sheets()  # A small file is refused before any row of it is used.
+        self.left_out += self.layout.left_out
+        self._screen = RowScreen(wanted, self.source, self.layout, self.left_out)
         self._units: dict[int, str] = {}  # of the features, by column
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._choice.close()
+        self._search.close()  # It closes the reader.
 
     def blocks(
         self, *, training: bool = False, cancelled: threading.Event | None = None
     ) -> Iterator[Block]:
         count = 0
-        for chunk in self._choice.chunks():
+        for chunk in self.source.chunks:
             if cancelled and cancelled.is_set():
                 raise CancelledError
             chunk.units = self._units
             block = self._read(chunk, training)
-            count += len(block.row_numbers)
-            if self._max_rows and max(count, len(self.left_out)) > self._max_rows:
-                raise too_many_rows(self._max_rows)
-            self._check_values(count)
+            count += len(block.rows)
+            self._check_size(count)
             if block.row_numbers:
                 yield block
+        self._check_other_sheets()
         if not count:
             raise InputError("The file has a header but no rows.")
 
@@ -398,30 +372,37 @@ class PlainTable:
         for block in self.blocks(training=training, cancelled=cancelled):
             errors |= {len(numbers) + index: error for index, error in block.errors.items()}
             numbers += block.row_numbers
-            parts.append(block.X_of_all_rows())
+            parts.append(block.X)
             for column, kept in cells.items():
                 kept += block.texts(column)
-        return Rows(np.concatenate(parts), np.array(numbers), cells, errors)
+        X = good_values = np.concatenate(parts)
+        if errors:
+            X = np.full((len(numbers), X.shape[1]), np.nan)
+            X[_all_except(len(X), errors)] = good_values
+        return Rows(X, np.array(numbers), cells, errors)
 
     def read_columns(self, units: Sequence[str]) -> list[Sequence[str]]:
         """Every column's cells, in these units, without the rows that do not fit the header."""
         self._units = {c: unit for c, unit in enumerate(units) if c != self.layout.key_column}
-        rows, errors = [], list[str]()
-        for block in self.blocks():
-            cells = zip(*map(block.texts, range(len(units))), strict=True)
-            rows += [row for at, row in enumerate(cells) if at not in block.errors]
-            errors += block.errors.values()
-        if not rows:
-            raise InputError(f"No row can be used. {errors[0]}")
-        return list(zip(*rows, strict=True))
+        rows = self.read_all(range(len(units)))
+        is_good = [at not in rows.errors for at in range(len(rows.X))]
+        if not any(is_good):
+            raise InputError(f"No row can be used. {rows.errors[0]}")
+        return [tuple(compress(cells, is_good)) for cells in rows.cells.values()]
 
     def _read(self, chunk: Chunk, training: bool) -> Block:
-        """A row with a number in the key column is data."""
+        """A row with a number in the key column is certain to be data."""
         [keys] = chunk.numbers([self.layout.key_column or 0], self.layout.marks)
-        return Block(chunk, *self._screen.screen(chunk, ~np.isfinite(keys)))
+        return self._screen.screen(chunk, ~np.isfinite(keys))
 
-    def _check_values(self, rows: int) -> None:
-        features = self._features
+    def _check_other_sheets(self) -> None:
+        """Resume the search, which raises if another sheet has data too."""
+        next(self._search, None)
+
+    def _check_size(self, rows: int) -> None:
+        if self._max_rows and max(rows, len(self.left_out)) > self._max_rows:
+            raise _too_many_rows(self._max_rows)
+        features = len(self._wanted.task.features) if self._wanted.task else 1
         if self._max_values and rows * features > self._max_values:
             raise LimitError(
                 f"For a model of {features} features, a file can have at most "
@@ -444,12 +425,12 @@ class Table(PlainTable):
         """`columns` maps features to headers. `set_aside` names columns that have another use."""
         super().__init__(Wanted(task, columns or {}, set_aside), file, **reading)
         self.task = task
-        self.refused = Counter[str]()  # how many values so far, by feature
+        self.refused = Counter[str]()  # how many values have been refused, by feature
         self.parser = RowParser(task, self.layout.placements, self.layout.marks)
-        self._units = {
-            column: unit or task.features[index].unit or ""
-            for index, (column, unit, _) in self.layout.placements.items()
-        }
+        self.numeric_features = _numeric_features(task, self.layout)
+        for index, (column, unit, _) in self.layout.placements.items():
+            self._units[column] = unit or task.features[index].unit or ""
+        self._watched_columns = self._columns_to_watch()
 
     def ids_of(self, block: Block) -> list[str] | None:
         column = self.layout.id_column
@@ -460,26 +441,37 @@ class Table(PlainTable):
 
     @cached_property
     def patient_column(self) -> int | None:
-        """Beside a `patient_id`, a plain `id` is that of a row or a visit."""
+        """Where there is also a `patient_id`, a plain `id` is that of a row or a visit."""
         layout, stated = self.layout, self.task.group_column or ""
         columns = [c for c in layout.other_columns if same_name(layout.header[c], stated)]
         columns += [c for c in layout.id_columns if names_a_patient(layout.header[c])]
         return columns[0] if columns else layout.id_column
 
-    @cached_property
-    def numeric_features(self) -> dict[int, int]:
-        """The features that are numbers, by their column."""
-        features, placements = self.task.features, self.layout.placements.items()
-        return {p.column: f for f, p in placements if not features[f].levels}
+    def _columns_to_watch(self) -> list[int]:
+        """The unknown columns that start empty, and may yet hold a feature that has no column."""
+        layout = self.layout
+        if len(layout.placements) == len(self.task.features) or not layout.has_header:
+            return []
+        unknown = unknown_columns(self.task, layout.header, self._wanted.others)
+        return [c for c in unknown if all(map(is_missing, column_of(layout.first_rows, c)))]
+
+    def _check_watched_columns(self, block: Block) -> None:
+        """Measurements further down such a column refuse the file, as they would at the top."""
+        header = self.layout.header
+        for column in self._watched_columns:
+            if holds_measurements(self.task, header[column], block.texts(column)):
+                match_columns(self.task, header, [column], self._wanted.chosen)
 
     def _read(self, chunk: Chunk, training: bool) -> Block:
         X, limits = self.parser.parse(chunk)
-        # A header or a comment has a value that cannot be read, and an empty row has none.
-        is_doubtful = np.logical_or(np.isinf(X).any(axis=1), np.isnan(X).all(axis=1))
-        block = Block(chunk, *self._screen.screen(chunk, is_doubtful))
-        self._screen.watch(block)
+        is_unreadable = np.isinf(X).any(axis=1)  # as a header or a comment is
+        is_empty = np.isnan(X).all(axis=1)
+        block = self._screen.screen(chunk, np.logical_or(is_unreadable, is_empty))
+        self._check_watched_columns(block)
         if len(block.rows) < len(X):
             X, limits = X[block.rows], limits[block.rows]
+        block.X, block.limits = X, limits if limits.any() else None
+
         faults = self.task.faults(X, training=training)
         faults[list(block.errors)] = False
         if faults.any():
@@ -487,43 +479,42 @@ class Table(PlainTable):
             for at in np.flatnonzero(faults.any(axis=1)).tolist():
                 block.errors[at] = self._describe(block.row(at), X[at], faults[at])
         if block.errors:
-            is_good = np.delete(np.arange(len(X)), list(block.errors))
-            X, limits = X.T.take(is_good, axis=1).T, limits[is_good]
-        block.X, block.limits = X, limits if limits.any() else None
+            block.drop_values(block.errors)
         return block
 
     def _describe(self, cells: list[str], values: Floats, faults: Bools) -> str:
-        if all(is_missing(cells[column]) for column in self.layout.feature_columns):
+        if all(is_missing(cells[column]) for column in self.layout.wanted_columns):
             return _NO_MEASUREMENTS
         faulty = [index for index in self.layout.placements if faults[index]]
-        reasons = [
-            self.parser.refusal(f, cells, values[f]) for f in faulty[:_MOST_FAULTS_DESCRIBED]
-        ]
-        if not reasons:  # An imported model needs a feature that has no column.
-            return self.task.features[faults.argmax()].refusal(values[faults.argmax()])
-        more = len(faulty) - len(reasons)
-        return " ".join(reasons) + (f" And {more} more." if more else "")
+        if not faulty:  # An imported model needs a feature that has no column.
+            first = faults.argmax()
+            return self.task.features[first].refusal(values[first])
+        described = faulty[:_MOST_FAULTS_DESCRIBED]
+        reasons = [self.parser.refusal(index, cells, values[index]) for index in described]
+        if more := len(faulty) - len(described):
+            reasons.append(f"And {more} more.")
+        return " ".join(reasons)
 
 
 class MemoryRows:
     """Rows that Python code holds, numbered from 0. Features are read as `predict` reads them."""
 
     def __init__(self, wanted: Wanted, rows: Any, labels: Any = None) -> None:
-        task, key = wanted.task, wanted.key
-        names = key.names[:1] if key else task.names if task else ()
+        task = wanted.task
+        names = task.names if task else ()
+        if wanted.key:
+            names = (wanted.key.names[0],)
         frame = rows if isinstance(rows, Frame) else as_frame(rows, names)
         if not frame.rows:
             raise InputError("There are no rows.")
-        self._count, header = frame.rows, frame.header
+        self._frame, header = frame, frame.header
         self._values = read_frame(task, frame, wanted.chosen, wanted.others) if task else None
         if labels is not None:
-            frame = frame._replace(
-                columns=[*frame.columns, aligned(labels, rows, frame.rows, "labels")]
-            )
+            labels = aligned(labels, rows, frame.rows, "labels")
+            self._frame = frame._replace(columns=[*frame.columns, labels])
             header = [*header, GIVEN_LABELS]
-        self._frame = frame
         placements = self._values.placements if self._values else {}
-        key_column = key.find(frame.header) if key else None
+        key_column = wanted.key_column(frame.header)
         self.layout = Layout(header, True, placements, [], [], key_column=key_column)
         self.left_out: list[LeftOut] = []
 
@@ -533,11 +524,11 @@ class MemoryRows:
         training: bool = False,
         cancelled: threading.Event | None = None,
     ) -> Rows:
-        X, errors = np.empty((self._count, 0)), {}
+        X, errors = np.empty((self._frame.rows, 0)), {}
         if values := self._values:
             X = np.ascontiguousarray(values.X)
             problems = values.problems(values.task.faults(X, training=training))
             for row, found in groupby(problems, lambda problem: int(problem.loc[0])):
                 errors[row] = " ".join(each.msg for each in islice(found, _MOST_FAULTS_DESCRIBED))
         cells = {column: as_cells(self._frame.array(column)) for column in columns}
-        return Rows(X, np.arange(self._count), cells, errors)
+        return Rows(X, np.arange(len(X)), cells, errors)

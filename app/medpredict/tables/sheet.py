@@ -26,8 +26,9 @@ from medpredict.ml.arrays import Bools, Floats, Ints, floats
 Bytes = NDArray[np.uint8]
 Row = tuple[int, list[str]]  # the number that a spreadsheet would show, and the cells
 
-HEADER_WITHIN = 200  # rows from the top
+HEADER_WITHIN = 200  # The header must be among this many rows at the top.
 
+# A sheet's head, from which its columns and its decimal mark are judged, ends at either of these.
 HEAD_ROWS = 400
 _HEAD_CHARACTERS = 1 << 20
 
@@ -76,12 +77,14 @@ class Chunk(ABC):
         return np.array([simple_numbers_in(self.texts(column), marks) for column in columns])
 
     def distinct(self, column: int, rows: Ints | None = None) -> tuple[list[str], Ints]:
-        """The different texts of these rows, and which of them each row has."""
+        """The distinct texts of these rows, and each row's index among them."""
         texts = self.texts(column)
-        return factorise(texts if rows is None else [texts[at] for at in rows.tolist()])
+        if rows is not None:
+            texts = [texts[at] for at in rows.tolist()]
+        return factorise(texts)
 
     def is_irregular(self, width: int) -> Bools:
-        """Which rows are not one line of so many cells."""
+        """Which rows span several lines, or do not have `width` cells."""
         return np.not_equal(self.lengths, width)
 
     def lines(self, separator: str) -> list[str] | None:
@@ -108,7 +111,8 @@ class RowChunk(Chunk):
         return self._rows[at]
 
     def is_irregular(self, width: int) -> Bools:
-        has_line_ends = ["\n" in text or "\r" in text for text in map("".join, self._rows)]
+        texts = map("".join, self._rows)
+        has_line_ends = ["\n" in text or "\r" in text for text in texts]
         return np.logical_or(super().is_irregular(width), has_line_ends)
 
 
@@ -133,6 +137,7 @@ class TypedChunk(Chunk):
 
 
 def _typed_numbers(values: Sequence[Any]) -> Floats:
+    """A value that is not a plain number becomes infinity, so that its text is read."""
     plain = {float, NoneType}
     if not plain.issuperset(map(type, values)):
         values = [
@@ -159,10 +164,11 @@ def as_text(value: object) -> str:
         case timedelta():  # in hours, as a spreadsheet shows it
             hours, rest = divmod(abs(value), timedelta(hours=1))
             return "-" * (value.days < 0) + str(hours) + str(rest).removeprefix("0")
-    return value if isinstance(value, str) else str(value)
+    return value if isinstance(value, str) else str(value)  # A CodedCell keeps its labels.
 
 
 def factorise(texts: list[Any]) -> tuple[list[Any], Ints]:
+    """The distinct values, and the index of each value among them."""
     index = {text: at for at, text in enumerate(dict.fromkeys(texts))}
     return list(index), np.fromiter(map(index.__getitem__, texts), np.intp, len(texts))
 
@@ -178,11 +184,11 @@ def simple_numbers_in(cells: Sequence[str], marks: set[str]) -> Floats:
 def simple_numbers(
     text: Bytes, ends: Ints, wanted: Bools, separator: str, marks: set[str]
 ) -> Floats:
-    """The value of each wanted cell of a text, in which the cells end at these places.
+    """The value of each wanted cell of a text, given where each cell ends.
 
-    A simple number has only digits, a minus sign, the file's one decimal mark and padding. Those
-    become a JSON array for orjson, which is many times faster than reading each. An empty cell is
-    NaN, and any other is infinity.
+    A simple number has only digits, a minus sign, the file's one decimal mark and padding. Such
+    cells become one JSON array for orjson, which is many times faster than reading each. An empty
+    cell is NaN, and any other is infinity.
     """
     as_json = bytearray(b"!" * 256)  # for any byte that a simple number cannot have
     for byte in b"0123456789- ":
@@ -191,16 +197,18 @@ def simple_numbers(
         as_json[ord(*marks)] = ord(".")
     as_json[ord(separator)] = as_json[ord("\n")] = ord(",")
 
-    sizes = np.diff(ends, prepend=-1)
+    sizes = np.diff(ends, prepend=-1)  # Each includes the cell's separator.
     is_simple = wanted & (sizes > 1)
     array = _gather(text, sizes, is_simple).translate(as_json)
     if b"!" in array:
         cells = np.flatnonzero(is_simple)
         strays = np.flatnonzero(np.frombuffer(array, np.uint8) == ord("!"))
-        is_simple[cells[sizes[cells].cumsum().searchsorted(strays, "right")]] = False
+        ends_in_array = sizes[cells].cumsum()
+        is_simple[cells[ends_in_array.searchsorted(strays, "right")]] = False
         array = _gather(text, sizes, is_simple).translate(as_json)
     try:
-        numbers = floats(orjson.loads(b"[%s]" % memoryview(array)[:-1]))
+        without_last_comma = memoryview(array)[:-1]
+        numbers = floats(orjson.loads(b"[%s]" % without_last_comma))
     except ValueError:  # JSON has no 007 and no 1., so the texts must then be read.
         numbers = np.empty(0)
     if len(numbers) == len(ends):
@@ -241,8 +249,10 @@ class Sheet:
             if rows := chunk.filled_rows():
                 taken.append(chunk)
             head += rows
-            characters += sum(len("".join(cells)) + len(cells) for _, cells in rows)
-            if has_more := len(head) >= HEAD_ROWS or characters >= _HEAD_CHARACTERS:
+            for _, cells in rows:
+                characters += len("".join(cells)) + len(cells)
+            has_more = len(head) >= HEAD_ROWS or characters >= _HEAD_CHARACTERS
+            if has_more:
                 break
         self.chunks = chain(taken, self.chunks)
         return head, has_more
@@ -257,6 +267,7 @@ def column_of(rows: Iterable[Row], column: int) -> list[str]:
 
 
 def usual_length(rows: list[Row]) -> int:
+    """The most common number of cells."""
     return Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
 
 
@@ -283,13 +294,16 @@ def with_labels(cells: Sequence[str]) -> list[str]:
 def as_category(cells: Sequence[str]) -> Sequence[str]:
     """With no task to go by, a column is a category if each of its values has a label."""
     labels = labels_of(cells)
-    return with_labels(cells) if labels and labels.keys() >= set(filter(None, cells)) else cells
+    is_labelled = labels and all(cell in labels for cell in cells if cell)
+    return with_labels(cells) if is_labelled else cells
 
 
 def as_levels(cells: Sequence[str], is_level: Callable[[str], bool]) -> Sequence[str]:
     """A category's codes or its labels, whichever spell more of its levels. Labels win a tie.
 
-    Where the levels are 0 and 1, the labels "no" and "yes" spell them, whatever their codes.
+    Where the levels are 0 and 1, the labels "no" and "yes" spell them, whatever their codes. If
+    such a label contradicts its code, any other value is refused. A label such as "smoker" cannot
+    be checked against 0 and 1, so its code is read.
     """
     labels = labels_of(cells)
     if labels and is_level("0") and is_level("1") and not is_level("2"):

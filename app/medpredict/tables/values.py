@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from medpredict.ml.arrays import Bools, Floats, floats
 from medpredict.tables.sheet import Chunk, as_levels, factorise, in_percent, simple_numbers_in
-from medpredict.task.columns import Placement
+from medpredict.task.columns import Placements
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
@@ -38,7 +38,7 @@ def is_limit(cell: str, signs: tuple[str, ...] = _LIMIT_SIGNS) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    if _UNGROUPED.fullmatch(cell):  # nearly all are, and cleaning is slow
+    if _UNGROUPED.fullmatch(cell):  # Nearly all numbers match, and cleaning is slow.
         return True
     text = _digits(cell)
     return bool(_UNGROUPED.fullmatch(text) or _GROUPED.fullmatch(text))
@@ -55,14 +55,19 @@ def _cleaned(cell: str) -> str:
 
 
 def _digits(cell: str) -> str:
+    """The cell without padding, and without the sign of a limit such as `<=0.5`."""
     text = _cleaned(cell)
     return text[1:].removeprefix("=").lstrip() if text.startswith(_LIMIT_SIGNS) else text
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that are surely decimal: `26,5` proves that the comma is, and `1,200` does not."""
+    """The marks that some cell proves to be decimal: `26,5` does, and `1,200` does not."""
     texts = set(cells)
-    return {mark for mark in ".," if any(_proves(text, mark) for text in texts)}
+    marks = set()
+    for mark in ".,":
+        if any(_proves(text, mark) for text in texts):
+            marks.add(mark)
+    return marks
 
 
 def _proves(cell: str, mark: str) -> bool:
@@ -74,7 +79,7 @@ def _proves(cell: str, mark: str) -> bool:
     return mark in text and bool(_UNGROUPED.fullmatch(text))
 
 
-def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
+def _read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
     """The cell's value: NaN if it is missing, and infinity if it is ambiguous or not a number.
 
     `marks` are the file's decimal marks, and `highest` is the largest value that is possible.
@@ -91,17 +96,18 @@ def read_number(cell: str, marks: set[str], highest: float = math.inf) -> float:
     as_thousands = float(text.replace(mark, "").replace(",", "."))
     if as_decimal is None or (marks and mark not in marks):
         return as_thousands
-    if marks == {mark} or (as_thousands > highest and (mark in marks or mark == ".")):
+    may_be_decimal = mark in marks or mark == "."
+    if marks == {mark} or (may_be_decimal and as_thousands > highest):
         return as_decimal
     return math.inf
 
 
 def read_numbers(cells: Sequence[str], marks: set[str], highest: float = math.inf) -> Floats:
-    """`read_number` for each cell."""
+    """`_read_number` for each cell."""
     values = simple_numbers_in(cells, marks).copy()
     rows = np.flatnonzero(np.isinf(values))
     texts, which = factorise([cells[at] for at in rows.tolist()])
-    values[rows] = floats([read_number(text, marks, highest) for text in texts])[which]
+    values[rows] = floats([_read_number(text, marks, highest) for text in texts])[which]
     return values
 
 
@@ -111,32 +117,27 @@ def read_lone_column(cells: Sequence[str]) -> Floats:
     If no cell shows it, `1.281` is a decimal, unless others are like `985`, with no decimals.
     """
     distinct = set(cells)
-    if not (marks := decimal_marks(distinct)):
-        has_hundreds = any(len(cell.strip()) == 3 and cell.strip().isdecimal() for cell in distinct)
-        marks = {","} if has_hundreds and any("." in cell for cell in distinct) else {"."}
+    marks = decimal_marks(distinct)
+    if not marks:
+        has_points = any("." in cell for cell in distinct)
+        has_hundreds = any(len(cell) == 3 and cell.isdecimal() for cell in map(str.strip, distinct))
+        marks = {"," if has_points and has_hundreds else "."}
     return read_numbers(cells, marks)
 
 
 def read_level(feature: Feature, cell: str) -> float:
     """The index of the cell's level: NaN if it is missing, and infinity if it is unknown."""
-    number = feature.level_number(cell)  # this goes first, as a level may be called `unknown`
+    number = feature.level_number(cell)  # This goes first, as a level may be called `unknown`.
     if number == math.inf and (code := ungrouped_number(cell)) is not None:
-        number = feature.level_number(code)  # 01 is the level 1
+        number = feature.level_number(code)  # 01 is the level 1.
     return math.nan if number == math.inf and is_missing(cell) else number
-
-
-def _numbers_among_codes(feature: Feature) -> list[float]:
-    """Its codes for a missing value that the task writes as text, such as "999"."""
-    words = [code for code in feature.missing_codes if isinstance(code, str) and not feature.levels]
-    return [number for number in map(ungrouped_number, words) if number is not None]
 
 
 class RowParser:
     """Turns a chunk into the task's matrix, in its units. An unreadable cell becomes infinity."""
 
-    def __init__(self, task: Task, placements: Mapping[int, Placement], marks: set[str]) -> None:
+    def __init__(self, task: Task, placements: Placements, marks: set[str]) -> None:
         self._task, self._placements, self._marks = task, placements, marks
-        self._numeric_codes = list(map(_numbers_among_codes, task.features))
 
     def parse(self, chunk: Chunk) -> tuple[Floats, Bools]:
         """The values, [n, d], and which of them were written as a limit such as `<0.5`."""
@@ -157,8 +158,6 @@ class RowParser:
                 texts, which = chunk.distinct(column, rows)
                 values[index, rows] = self.as_written(index, texts)[which]
                 limits[index, rows] = np.array(list(map(is_limit, texts)))[which]
-            if codes := self._numeric_codes[index]:
-                values[index, np.isin(values[index], codes)] = np.nan
             if factor != 1:
                 values[index] = feature.in_own_unit(values[index], factor)
         return self._task.mark_missing(values.T), limits.T
@@ -176,8 +175,10 @@ class RowParser:
         values = read_numbers(cells, self._marks, feature.high / factor)
         if feature.diagnostic_from is not None:
             # Read as its number, `<200` would meet a diagnostic level of 200. So it is unreadable.
-            reached = np.flatnonzero(feature.in_own_unit(values, factor) >= feature.diagnostic_from)
-            values[[at for at in reached.tolist() if is_limit(cells[at], _BELOW)]] = math.inf
+            is_diagnostic = feature.in_own_unit(values, factor) >= feature.diagnostic_from
+            for at in np.flatnonzero(is_diagnostic).tolist():
+                if is_limit(cells[at], _BELOW):
+                    values[at] = math.inf
         return values
 
     def refusal(self, index: int, cells: list[str], value: float) -> str:

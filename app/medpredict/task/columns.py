@@ -1,7 +1,12 @@
-"""Which column of a file or a frame holds each feature. Where there is doubt, it refuses."""
+"""Find the column of a file or a frame that holds each feature, and refuse where it is in doubt.
+
+An optional feature with no column counts as not measured. But if an unused column holds
+measurements, it could be that feature under another name, so the rows are refused.
+"""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +14,7 @@ from medpredict.errors import InputError, Problem, listed, quoted
 from medpredict.task.definition import Outcome, Task
 from medpredict.task.names import Match, normalise_name, words_of
 
-# What a scored file gains. `contribution_<feature>` and `input_<one of these>` are ours too.
+# The columns that scoring adds to a file, with `base` and `contribution_<feature>` between them.
 RESULT_COLUMNS = ("prediction", "probability", "missing", "warnings", "error")
 LAST_COLUMNS = ("model_version", "threshold")
 
@@ -25,6 +30,7 @@ _NAMES_A_PATIENT = re.compile(
 )
 LABEL_NAMES = {"outcome", "class", "label", "target", "diagnosis", "type", "result", "y"}
 _ROW_NUMBER = re.compile(r"|unnamed\d+|index|rows?|rownames?|rowid|rownumber|no|nr|x|obs")
+# A message must not repeat a header that may be a patient's value.
 _LOOKS_LIKE_A_VALUE = re.compile(r"[=:]\s*\d|^\W*\d+(\W|$)")
 _MOST_OPTIONS_SHOWN = 3
 _MOST_COLUMNS_COMPARED = 200
@@ -38,7 +44,12 @@ class Placement(NamedTuple):
     factor: float = 1
 
 
-Placements = dict[int, Placement]  # by feature, in order; one that was not measured is absent
+Placements = dict[int, Placement]  # by the feature's index, in order, if it has a column
+
+
+def in_order(task: Task, start: int = 0) -> Placements:
+    """The features side by side, in the task's order, from this column on."""
+    return {index: Placement(start + index) for index in range(len(task.features))}
 
 
 def is_id(name: str) -> bool:
@@ -59,27 +70,26 @@ def is_measurement(task: Task, name: str, numbers: Sequence[float | str]) -> boo
     """Whether a column with these numbers in it may be a measurement, and is not just a label."""
     distinct = set(numbers)
     is_named_as_label = len(distinct) <= 2 and normalise_name(name) in label_names(task)
-    is_two_valued = len(distinct) == 2 and len(numbers) >= 20  # fewer rows may be so by chance
+    is_two_valued = len(distinct) == 2 and len(numbers) >= 20  # Fewer may be so by chance.
     return bool(distinct - {0, 1}) and not (is_named_as_label or is_two_valued)
 
 
 def holds_levels(task: Task, name: str, values: Sequence[object]) -> bool:
     """Whether a column's values are all levels of some category, and it is not just a label."""
     distinct = {str(value) for value in values}
-    fits = (
-        all(feature.level_number(value) != math.inf for value in distinct)
-        for feature in task.features
-        if feature.levels
-    )
-    return bool(distinct) and any(fits) and normalise_name(name) not in label_names(task)
+    if not distinct or normalise_name(name) in label_names(task):
+        return False
+    return any(f.levels and math.inf not in map(f.level_number, distinct) for f in task.features)
 
 
-def is_bookkeeping(name: str) -> bool:
-    """Whether a column holds an id, a row number or one of our own results."""
+def _is_bookkeeping(name: str) -> bool:
+    """Whether a column holds an id, a row number or a result of earlier scoring."""
     bare = re.sub("^(input_)+", "", name)
-    ours = bare in (*RESULT_COLUMNS, "base", *LAST_COLUMNS)
-    is_key = is_id(name) or "id" in words_of(name) or _ROW_NUMBER.fullmatch(normalise_name(name))
-    return bool(ours or is_key or bare.startswith("contribution_"))
+    if bare in (*RESULT_COLUMNS, "base", *LAST_COLUMNS) or bare.startswith("contribution_"):
+        return True
+    return (
+        is_id(name) or "id" in words_of(name) or bool(_ROW_NUMBER.fullmatch(normalise_name(name)))
+    )
 
 
 def parse_choices(pairs: Sequence[str]) -> dict[str, str]:
@@ -91,10 +101,14 @@ def parse_choices(pairs: Sequence[str]) -> dict[str, str]:
     return chosen
 
 
-def unknown_columns(task: Task, header: Sequence[str]) -> list[int]:
-    """The columns whose name is neither a feature's nor bookkeeping."""
-    unmatched = [column for column, name in enumerate(header) if not _match_header(task, name)]
-    return [column for column in unmatched if not is_bookkeeping(header[column])]
+def unknown_columns(task: Task, header: Sequence[str], set_aside: Collection[str]) -> list[int]:
+    """The columns whose name is not a feature's, not bookkeeping, and not in `set_aside`."""
+
+    def is_known(name: str) -> bool:
+        is_set_aside = any(same_name(name, other) for other in set_aside)
+        return bool(_match_header(task, name)) or _is_bookkeeping(name) or is_set_aside
+
+    return [column for column, name in enumerate(header) if not is_known(name)]
 
 
 def match_columns(
@@ -123,9 +137,10 @@ def match_columns(
         if unused:
             columns += _parts_of_name(task.names[index], header, columns[0], unused)
         if len(columns) > 1:
-            problems.append(_two_columns(task, header, index, columns))
+            problems.append(_several_columns(task, header, index, columns))
     unmatched = sorted(set(range(len(task.features))) - {*decided, *placements})
-    if unmatched and (unused or not all(task.features[index].optional for index in unmatched)):
+    lacks_required = not all(task.features[index].optional for index in unmatched)
+    if lacks_required or (unmatched and unused):
         problems += _unmatched(task, header, unmatched, unused)
     if problems:
         raise InputError(problems)
@@ -139,8 +154,9 @@ def _parts_of_name(name: str, header: Sequence[str], found: int, unused: list[in
     """
     if normalise_name(header[found]).startswith(normalise_name(name)):
         return []
-    words = {column: set(words_of(header[column])) for column in unused}
-    return [column for column in unused if words[column] and words[column] <= {*words_of(name)}]
+    own_words = set(words_of(name))
+    words = {column: words_of(header[column]) for column in unused}
+    return [column for column in unused if words[column] and own_words.issuperset(words[column])]
 
 
 def _match_header(task: Task, name: str) -> Match | None:
@@ -154,6 +170,7 @@ def _match_header(task: Task, name: str) -> Match | None:
 def _chosen_placements(
     task: Task, header: Sequence[str], chosen: Mapping[str, str | None]
 ) -> dict[int, Placement | None]:
+    """Where the user put each feature. None is for one that they said was not measured."""
     placements: dict[int, Placement | None] = {}
     for key, name in chosen.items():
         match = task.name_table.find(key)
@@ -173,9 +190,9 @@ def _chosen_placements(
 
 def _chosen_placement(task: Task, header: Sequence[str], match: Match, name: str) -> Placement:
     column = find_column(header, name)
-    if other_test := task.name_table.other_test(header[column], match.feature):
+    if other_test := task.name_table.other_test(header[column], [match.feature]):
         raise InputError(other_test)
-    if match.unit is None:  # the header may still declare one, as `Insulina (pmol/L)` does
+    if match.unit is None:  # The header may still state one, as `Insulina (pmol/L)` does.
         for unit, factor in task.features[match.feature].other_units.items():
             if normalise_name(header[column]).endswith(normalise_name(unit)):
                 return Placement(column, unit, factor)
@@ -205,53 +222,55 @@ def same_name(a: str, b: str) -> bool:
 def address(header: Sequence[str], column: int) -> str:
     """What to call a column in a message: its header, unless that is unclear or may be a value."""
     name = header[column].strip()
-    if not name or len(name) > 100 or _LOOKS_LIKE_A_VALUE.search(name):
-        return f"column_{column + 1}"
-    return name if header.count(header[column]) == 1 else f"column_{column + 1}"
+    is_unclear = not 0 < len(name) <= 100 or header.count(header[column]) > 1
+    return f"column_{column + 1}" if is_unclear or _LOOKS_LIKE_A_VALUE.search(name) else name
 
 
 def _choice(
     task: Task, header: Sequence[str], features: list[int], columns: list[int]
 ) -> dict[str, list[str]]:
+    """A problem's `ctx`, from which a client can ask its user to match the columns."""
     return {
         "features": [task.names[index] for index in features],
         "columns": [address(header, column) for column in columns[:_MOST_COLUMNS_COMPARED]],
     }
 
 
-def _two_columns(task: Task, header: Sequence[str], index: int, columns: list[int]) -> Problem:
+def _several_columns(task: Task, header: Sequence[str], index: int, columns: list[int]) -> Problem:
     feature = task.features[index]
-    names = listed(quoted(address(header, column)) for column in columns[:20])
+    choice = _choice(task, header, [index], columns)
+    names = listed(map(quoted, choice["columns"][:20]))
     message = f"{names} could each be {feature.label} ({feature.accepted}). Choose one with"
     options = {"columns": {feature.name: "HEADER"}}
-    choice = _choice(task, header, [index], columns)
     return Problem(("body", feature.name), message, "duplicate_feature", options, choice)
 
 
 def _unmatched(
     task: Task, header: Sequence[str], unmatched: list[int], unused: list[int]
-) -> Iterator[Problem]:
+) -> list[Problem]:
+    """Say which features have no column and which columns have no feature, and then what to do."""
     choice = _choice(task, header, unmatched, unused)
     names = [header[column].strip() for column in unused]
-    repeated = [name for name in names if name and names.count(name) > 1]
-    if repeated:
-        yield _problem(
-            f"{quoted(repeated[0])} heads {names.count(repeated[0])} columns, so its name does not "
-            "say which is which. Give each column a name of its own, in one header row."
-        )._replace(ctx=choice)
-        return
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            message = (
+                f"{quoted(name)} heads {count} columns, so its name does not say which is which. "
+                "Give each column a name of its own, in one header row."
+            )
+            return [_problem(message)._replace(ctx=choice)]
 
     if len(unmatched) == len(task.features):
-        found = f"None of the {len(header)} columns is a feature of this model, which"
-        summary = f"{found} needs {listed(task.titles.values(), 8)}."
+        summary = (
+            f"None of the {len(header)} columns is a feature of this model, which needs "
+            f"{listed(task.titles.values(), 8)}."
+        )
     else:
         titles = (task.features[index].label for index in unmatched)
         summary = f"No column is named as {listed(titles)}."
     if unused:
         summary += f" Not used: {listed(map(quoted, choice['columns']))}."
-    yield _problem(summary)._replace(ctx=choice)
-
-    yield from _advice(task, header, unmatched, unused[:_MOST_COLUMNS_COMPARED])
+    advice = _advice(task, header, unmatched, unused[:_MOST_COLUMNS_COMPARED])
+    return [_problem(summary)._replace(ctx=choice), *advice]
 
 
 def _advice(
@@ -259,19 +278,17 @@ def _advice(
 ) -> Iterator[Problem]:
     """Suggest `columns` options, but none that would mislabel a column or discard a likely one."""
     table = task.name_table
-    free, likely = [], {}
+    free = []  # the columns that could be offered for a feature
+    likely = {}  # the column that each feature is probably in
     for column in unused:
         name = header[column]
-        other_tests = [why for index in unmatched if (why := table.other_test(name, index))]
-        wrong_units = {index: why for index in unmatched if (why := table.wrong_unit(name, index))}
-        if other_tests:
-            yield _problem(other_tests[0])
-        elif wrong_units:
-            index, why = wrong_units.popitem()
+        if objection := table.other_test(name, unmatched):
+            yield _problem(objection)
+        elif wrong_unit := table.wrong_unit(name, unmatched):
+            index, why = wrong_unit
             likely[index], feature = column, task.features[index]
-            key = f"{feature.name} ({feature.unit})" if feature.unit else feature.name
             advice = f"{why} Only if it is that measurement, as {feature.accepted}, say so with"
-            yield _problem(advice, columns={key: address(header, column)})
+            yield _problem(advice, columns={feature.name_and_unit: address(header, column)})
         else:
             free.append(column)
             if (meant := table.resembling(name, unmatched)) is not None:
@@ -283,12 +300,9 @@ def _advice(
         offered = {index: address(header, c) for index, c in likely.items() if c in free}
         columns = {task.names[index]: offered.get(index, "HEADER") for index in shown}
         yield _problem("If a column holds the same measurement, name it with", columns=columns)
-    absent = [task.names[index] for index in unmatched if index not in likely]
+    absent = {task.names[index]: "" for index in unmatched if index not in likely}
     if absent and not required:
-        yield _problem(
-            "If it was not measured at all, give it no column with",
-            columns=dict.fromkeys(absent, ""),
-        )
+        yield _problem("If it was not measured at all, give it no column with", columns=absent)
 
 
 def _problem(message: str, **options: object) -> Problem:

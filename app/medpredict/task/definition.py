@@ -56,7 +56,7 @@ class Task(Outcome):
     equation: dict[str, str] = field(default_factory=dict)
     features: tuple[Feature, ...]
     examples: dict[str, dict[str, float | str]] = field(default_factory=dict)
-    expected_risks: dict[str, str] = field(default_factory=dict)  # as written, so with their digits
+    expected_risks: dict[str, str] = field(default_factory=dict)  # text, to keep their digits
 
     def __post_init__(self) -> None:
         _check_keys(self)
@@ -96,8 +96,8 @@ class Task(Outcome):
     def probe_rows(self) -> Floats:
         """Invented rows across the ranges and levels, on which to try an imported model.
 
-        They go from the first example to rows that share nothing with it, since most risks are
-        near 0 or 1 when every value is extreme.
+        The first row is the first example, and each later one shares fewer values with it. Wholly
+        random rows would show little, since most of their risks are near 0 or 1.
         """
         rng = np.random.RandomState(0)  # its stream is the same in every release
         shape = _PROBE_ROWS, len(self.features)
@@ -114,7 +114,7 @@ class Task(Outcome):
 
     @property
     def brings_model(self) -> bool:
-        """Whether it is for `build`, and not for `train`."""
+        """Whether it describes an imported model, for `build`, and not one for `train`."""
         return bool(self.equation or self.onnx)
 
     @cached_property
@@ -131,16 +131,17 @@ class Task(Outcome):
 
     @cached_property
     def formula(self) -> Equation | None:
+        """Its `equation` as a model, whose reference patient is the first example."""
         if not self.equation:
             return None
         steps = list(self.equation), list(self.equation.values())
         first = self.example_rows(self.examples)[0]
-        reference = np.where(np.isinf(first), self.middle, first)  # that example will be refused
+        reference = np.where(np.isinf(first), self.middle, first)  # It is refused later.
         return Equation(*steps, list(self.names), self.levels, self.fills, reference)
 
     @cached_property
     def imported(self) -> Imported | None:
-        """The model without whose probability a row is refused, if it is at hand."""
+        """The imported model, if there is one. A row to which it gives no risk is refused."""
         return self.formula
 
     def with_imported(self, model: Imported) -> Self:
@@ -151,16 +152,18 @@ class Task(Outcome):
 
     def spelt_out(self, patient: Mapping[str, Any]) -> dict[str, float | str | None]:
         """The patient with every feature, and each level as the task spells it."""
-        levels = self.decode(np.array(self.encode(patient), np.float64))
-        return {f.name: (levels if f.levels else patient).get(f.name) for f in self.features}
+        decoded = self.decode(np.array(self.encode(patient), np.float64))
+        numbers = {f.name: patient.get(f.name) for f in self.features if not f.levels}
+        return decoded | numbers  # An integer stays one.
 
     def with_feature(self, name: str, /, **changes: Any) -> Self:
-        features = (replace(f, **changes) if f.name == name else f for f in self.features)
-        return replace(self, features=tuple(features))
+        features = {feature.name: feature for feature in self.features}
+        features[name] = replace(features[name], **changes)
+        return replace(self, features=tuple(features.values()))
 
     @property
     def label(self) -> str:
-        """What a page calls it."""
+        """Its title, or else its name as words."""
         return self.title or re.sub("[-_]", " ", self.name).capitalize()
 
     @cached_property
@@ -213,9 +216,9 @@ class Task(Outcome):
         """Which values are refused, [n, d], once the missing ones are marked."""
         faults = self.rules.faults(X, training)
         if self.imported:  # A row also fails if it gets no probability.
-            sound = np.flatnonzero(~faults.any(axis=1))
-            rows, features = rows_without_risk(self.imported, X[sound])
-            faults[sound[rows], features] = True
+            valid = np.flatnonzero(~faults.any(axis=1))
+            rows, features = rows_without_risk(self.imported, X[valid])
+            faults[valid[rows], features] = True
         return faults
 
     def problems(self, X: Floats, faults: Bools) -> Iterator[Problem]:
@@ -252,7 +255,8 @@ def _check_keys(task: Task) -> None:
     """Refuse a task whose keys are wrong or disagree. Each feature checks its own."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", task.name):
         raise TaskError("name", "use up to 64 small letters, digits, - and _, as in a URL.")
-    if len({label.strip().casefold() for label in task.labels} - {""}) != 2:
+    labels = {label.strip().casefold() for label in task.labels}
+    if len(labels - {""}) != 2:
         raise TaskError("labels", "give two different words, the disease second.")
     if not 0 < task.sensitivity <= 1:
         raise TaskError("sensitivity", "give a share above 0 and at most 1, such as 0.9.")
@@ -260,13 +264,16 @@ def _check_keys(task: Task) -> None:
         raise TaskError("algorithm", f"the choices are {listed(ALGORITHMS)}.")
     if not 0 < len(set(task.names)) == len(task.names) <= MAX_FEATURES:
         raise TaskError("features", f"give 1 to {MAX_FEATURES}, each with its own name.")
-    numbers = [feature.name for feature in task.features if not feature.levels]
+    numbers = {feature.name for feature in task.features if not feature.levels}
     for feature in task.features:
-        if feature.at_least not in (None, *numbers) or feature.at_least == feature.name:
+        if feature.at_least is not None and feature.at_least not in numbers - {feature.name}:
             raise feature.error("at_least", "it must name another feature that is a number.")
-    _ = task.name_table  # it refuses a spelling that two features share
+    _ = task.name_table  # Building it refuses a spelling that two features share.
     _check_options(task)
-    _check_own_model(task)
+    if task.brings_model:
+        _check_imported_model(task)
+    else:
+        _check_trained_model(task)
     _check_examples(task)
 
 
@@ -281,15 +288,14 @@ def _check_options(task: Task) -> None:
         raise TaskError("options", str(error)) from None
 
 
-def _check_own_model(task: Task) -> None:
-    if not task.brings_model:
-        filled = [
-            f"features.{f.name}.if_missing" for f in task.features if f.if_missing is not None
-        ]
-        given = [key for key in ("threshold", "expected_risks") if getattr(task, key)]
-        if stray := [*given, *filled]:
-            raise TaskError(stray[0], "it goes with [equation] or onnx, and not with training.")
-        return
+def _check_trained_model(task: Task) -> None:
+    stray = [key for key in ("threshold", "expected_risks") if getattr(task, key)]
+    stray += [f"features.{f.name}.if_missing" for f in task.features if f.if_missing is not None]
+    if stray:
+        raise TaskError(stray[0], "it goes with [equation] or onnx, and not with training.")
+
+
+def _check_imported_model(task: Task) -> None:
     if task.equation and task.onnx:
         raise TaskError("onnx", "give either onnx or [equation].")
     if task.threshold is None or not 0 <= task.threshold <= 1:
@@ -320,6 +326,8 @@ def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _given_fields(instance: Task | Feature) -> dict[str, Any]:
+    """The fields that differ from their default. A model's version is a hash of these."""
+
     def plain(value: Any) -> Any:
         return list(map(plain, value)) if isinstance(value, tuple) else value
 

@@ -20,12 +20,13 @@ import numpy as np
 from medpredict.errors import InputError, Problem, listed
 from medpredict.ml.arrays import Bools, Floats, extremes
 
-RESERVED_NAMES = ("id", "features", "instances")  # requests use these keys for other things
+RESERVED_NAMES = ("id", "features", "instances")  # Requests use these keys for other things.
 MAX_LEVELS = 50
 MAX_MAGNITUDE = 1e15  # so that no sum of squares overflows
+_MANY_ROWS = 100  # From here on, it is quicker to check a column's extremes than all its values.
 
-# Other words for two levels. 1 is not among those for "yes", because many files code "no" as 1.
-_BOOLEANS: dict[tuple[str, ...], list[tuple[str, str]]] = {
+# Synonyms of a pair of levels. 1 does not mean "yes", because many files code "no" as 1.
+_SYNONYMS: dict[tuple[str, ...], list[tuple[str, str]]] = {
     ("0", "1"): [("false", "true")],
     ("no", "yes"): [("false", "true"), ("n", "y")],
     ("female", "male"): [("f", "m")],
@@ -121,7 +122,7 @@ class Feature:
 
     @property
     def label(self) -> str:
-        """What a page calls it."""
+        """Its title, or else its name as words."""
         return self.title or self.name.replace("_", " ").capitalize()
 
     @property
@@ -133,7 +134,16 @@ class Feature:
         return self.range[1] if self.range else len(self.levels) - 1
 
     @property
+    def name_and_unit(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    @property
+    def accepted_units(self) -> str:
+        return " or ".join([self.unit or "no unit", *self.other_units])
+
+    @property
     def accepted(self) -> str:
+        """The values that it accepts, in words."""
         if self.levels:
             return f"one of {', '.join(self.levels)}"
         kind = "a whole number" if self.whole else "a number"
@@ -141,11 +151,11 @@ class Feature:
 
     @property
     def fill(self) -> float:
-        """The value of the matrix that stands in for a missing one, or NaN."""
+        """The encoded `if_missing`, which is imputed for a missing value, or else NaN."""
         return self.encode(self.if_missing)
 
     def encode(self, value: object) -> float:
-        """A value of the matrix. It is infinite for one of the wrong kind."""
+        """A request's value as the matrix holds it. One of the wrong type becomes infinity."""
         if value is None:
             return math.nan
         if self.levels:
@@ -170,9 +180,16 @@ class Feature:
 
     @cached_property
     def blanks(self) -> list[float]:
-        """The numbers that mean "not measured"."""
-        codes = [code for code in self.missing_codes if not isinstance(code, str)]
-        return [] if self.levels else [0] * self.zero_is_missing + codes
+        """The numbers that mean "not measured", even if the task writes one as text."""
+        if self.levels:
+            return []
+        numbers: list[float] = [0] if self.zero_is_missing else []
+        for code in self.missing_codes:
+            if not isinstance(code, str):
+                numbers.append(code)
+            elif re.fullmatch(r"[+-]?\d*[.,]?\d+", code.strip()):
+                numbers.append(float(code.replace(",", ".")))
+        return numbers
 
     def in_own_unit(self, values: Floats, factor: float) -> Floats:
         """Change a unit. A code for "not measured" is the same in any, so it is found first."""
@@ -195,7 +212,8 @@ class Feature:
         if self.admits(value):
             return f"The model gives no probability for this {self.label} with the other values."
         if math.isnan(value):
-            codes = listed(map(_exact_word, [0] * self.zero_is_missing + [*self.missing_codes]))
+            zero = [0] if self.zero_is_missing else []
+            codes = listed(map(_exact_word, [*zero, *self.missing_codes]))
             blank = f" ({codes} counts as not measured)" if codes else ""
             return f"{self.name} is required{blank}: give {self.accepted}.{self._if_guessed}"
         reason = f"{self.name} must be {self.accepted}"
@@ -208,11 +226,10 @@ class Feature:
 
     @property
     def _if_guessed(self) -> str:
-        """How to admit a value that only a draft's guess refuses."""
-        advice = (
-            " If the row is right, ask the model's maker to allow it and train the model again."
-        )
-        return advice if self.guessed else ""
+        """Advice for a value that is refused only by what a drafted task guessed."""
+        if not self.guessed:
+            return ""
+        return " If the row is right, ask the model's maker to allow it and train the model again."
 
     def likely_unit(self, value: float) -> str | None:
         """Another unit in which a value that is out of range would be in range."""
@@ -227,11 +244,12 @@ class Feature:
 
     @cached_property
     def _level_numbers(self) -> dict[str, float]:
+        """What each word encodes as. A level's exact spelling overrules any other reading."""
         exact: dict[str, float] = {_exact_word(level): at for at, level in enumerate(self.levels)}
         loose = {_loose_word(word): at for word, at in exact.items()}
         others = dict.fromkeys(self._missing_words, math.nan)
         own = sorted(loose)
-        for pair in _BOOLEANS.get(tuple(own), []):
+        for pair in _SYNONYMS.get(tuple(own), []):
             others |= {word: loose[level] for word, level in zip(pair, own, strict=True)}
         return others | loose | exact
 
@@ -246,13 +264,10 @@ def _loose_word(word: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
 
 
-_MANY_ROWS = 100
-
-
 class ValueRules:
     """The one rule for which values the features accept, applied to whole matrices.
 
-    Its arrays are [1, d], since NumPy is quickest when a lone row has their shape.
+    Its arrays are [1, d], because NumPy is quickest on a single row if it need not broadcast.
     """
 
     def __init__(self, features: Sequence[Feature]) -> None:
@@ -298,7 +313,9 @@ class ValueRules:
 
 def round_significant(values: Floats, digits: int) -> Floats:
     with np.errstate(all="ignore"):
-        decimals = np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), -22, 22)
+        exponent = np.floor(np.log10(np.abs(values)))
+        decimals = np.clip(digits - 1 - exponent, -22, 22)  # Up to 1e22, a power of ten is exact.
         up, down = 10.0 ** np.maximum(decimals, 0), 10.0 ** np.maximum(-decimals, 0)
-        rounded: Floats = np.round(values * up / down) / up * down
+        scaled = np.round(values * up / down)
+        rounded: Floats = scaled / up * down
     return rounded

@@ -5,24 +5,25 @@ Each value is read by its type. Text is never taken for a number, and a null nev
 
 import math
 import numbers
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
-from itertools import chain, filterfalse, islice
+from itertools import chain, filterfalse, islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from medpredict.errors import InputError, Problem
-from medpredict.ml.arrays import Bools, Floats, blocks, floats
+from medpredict.ml.arrays import Bools, Floats, blocks
 from medpredict.task.columns import (
     Placement,
     Placements,
     holds_levels,
+    in_order,
     is_measurement,
     match_columns,
-    same_name,
     unknown_columns,
 )
 from medpredict.task.definition import Task
@@ -35,7 +36,7 @@ class Frame(NamedTuple):
     header: list[str]
     columns: list[Any]  # arrays, or series of pandas or Polars, which are slow to convert
     rows: int
-    own_columns: int  # any after these come from an index
+    own_columns: int  # Any after these come from a pandas index.
     matrix: np.ndarray | None = None  # the own columns, if they are one array of doubles
 
     def array(self, column: int) -> np.ndarray:
@@ -74,36 +75,48 @@ class FrameValues(NamedTuple):
 def read_rows(
     task: Task, rows: Any, chosen: Mapping[str, str | None]
 ) -> tuple[Floats, Iterator[Problem]]:
-    """Any rows to predict for as a matrix, and what is wrong with them, located by row."""
+    """Read rows to predict for into a matrix. Each problem's location starts with its row."""
     if chosen and not hasattr(rows, "columns"):
         raise InputError("columns applies to a frame, and these rows are not one.")
     if hasattr(rows, "iloc") and rows.ndim == 1:  # one row of a frame
         rows = rows.to_dict()
     if isinstance(rows, Mapping):
         rows = [rows]
-    if not is_records(rows):
-        values = read_frame(task, as_frame(rows, task.names), chosen)
-        return values.X, values.problems(task.faults(values.X))
-
-    by_keys: dict[tuple[Any, ...], list[int]] = {}  # Dicts with the same keys are read together.
-    for number, row in enumerate(rows):
-        by_keys.setdefault(tuple(row), []).append(number)
-    X = np.full((len(rows), len(task.features)), np.nan)
-    problems: list[Problem] = []
-    for group in by_keys.values():
-        try:
-            values = _read_records(task, [rows[number] for number in group])
-        except InputError as error:
-            problems += [p._replace(loc=(row, *p.loc)) for row in group for p in error.problems]
-        else:
-            X[group] = values.X
-            found = values.problems(task.faults(values.X))
-            problems += [p._replace(loc=(group[int(p.loc[0])], p.loc[1])) for p in found]
-    return X, iter(sorted(problems, key=lambda problem: problem.loc[0]))
+    if _is_records(rows):
+        return _read_records(task, rows)
+    values = read_frame(task, as_frame(rows, task.names), chosen)
+    return values.X, values.problems(task.faults(values.X))
 
 
-def is_records(rows: Any) -> bool:
+def _is_records(rows: Any) -> bool:
     return isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)
+
+
+def _read_records(
+    task: Task, rows: Sequence[Mapping[Any, Any]]
+) -> tuple[Floats, Iterator[Problem]]:
+    """Each key must be a feature or `id`. Dicts that have the same keys are read together."""
+    groups = defaultdict(list)
+    for number, row in enumerate(rows):
+        groups[tuple(row)].append(number)
+    X = np.full((len(rows), len(task.features)), np.nan)
+    problems = []
+    for group in groups.values():
+        frame = as_frame([rows[number] for number in group], task.names)
+        matches, bad_keys = task.name_table.match_keys([key for key in frame.header if key != "id"])
+        if bad_keys:
+            problems += [p._replace(loc=(row, *p.loc)) for row, p in product(group, bad_keys)]
+            continue
+        placements = {
+            match.feature: Placement(frame.header.index(key), match.unit, match.factor)
+            for key, match in matches.items()
+        }
+        values = _read(task, frame, placements)
+        X[group] = values.X
+        for problem in values.problems(task.faults(values.X)):
+            at, feature = problem.loc
+            problems.append(problem._replace(loc=(group[int(at)], feature)))
+    return X, iter(sorted(problems, key=lambda problem: problem.loc[0]))
 
 
 def as_frame(rows: Any, names: Sequence[str]) -> Frame:
@@ -112,9 +125,9 @@ def as_frame(rows: Any, names: Sequence[str]) -> Frame:
         return Frame(rows.columns, rows.get_columns(), len(rows), rows.width)
     if hasattr(rows, "iloc") and rows.ndim == 2:
         return _from_pandas(rows)
-    if is_records(rows):
-        keys = list({key: None for row in rows for key in row})
-        arrays = [np.fromiter((row.get(key) for row in rows), object, len(rows)) for key in keys]
+    if _is_records(rows):
+        keys = list(dict.fromkeys(chain.from_iterable(rows)))
+        arrays = [_values_of(key, rows) for key in keys]
         return Frame(list(map(str, keys)), arrays, len(rows), len(keys))
     array = as_array(rows)
     if array.ndim != 2 or array.shape[1] != len(names):
@@ -124,6 +137,10 @@ def as_frame(rows: Any, names: Sequence[str]) -> Frame:
         )
     matrix = array if array.dtype == np.float64 else None
     return Frame(list(names), list(array.T), len(array), len(names), matrix)
+
+
+def _values_of(key: Any, rows: Sequence[Mapping[Any, Any]]) -> np.ndarray:
+    return np.fromiter((row.get(key) for row in rows), object, len(rows))
 
 
 def _from_pandas(frame: Any) -> Frame:
@@ -158,78 +175,67 @@ def read_frame(
 ) -> FrameValues:
     """`chosen` maps features to headers. `set_aside` names columns that have another use."""
     header = frame.header
-    measured = [
-        column
-        for column in unknown_columns(task, header[: frame.own_columns])
-        if not any(same_name(header[column], name) for name in set_aside)
-        and _may_be_a_feature(task, header[column], frame.columns[column])
-    ]
+    unknown = unknown_columns(task, header[: frame.own_columns], set_aside)
+    measured = [c for c in unknown if _may_be_a_feature(task, header[c], frame.columns[c])]
     return _read(task, frame, match_columns(task, header, measured, chosen))
-
-
-def _read_records(task: Task, rows: Sequence[Mapping[Any, Any]]) -> FrameValues:
-    """Dicts that have the same keys, each of which must be a feature or `id`."""
-    frame = as_frame(rows, task.names)
-    matches, problems = task.name_table.match_keys([key for key in frame.header if key != "id"])
-    if problems:
-        raise InputError(problems)
-    placements = {
-        match.feature: Placement(frame.header.index(key), match.unit, match.factor)
-        for key, match in matches.items()
-    }
-    return _read(task, frame, placements)
 
 
 def _read(task: Task, frame: Frame, placements: Placements) -> FrameValues:
     d = len(task.features)
-    is_in_order = placements == {at: Placement(at) for at in range(d)} and d <= frame.own_columns
-    if frame.matrix is not None and is_in_order and not task.has_categories:  # It needs no copy.
-        return FrameValues(task, frame, placements, task.mark_missing(frame.matrix[:, :d]))
-    X = np.empty((d, frame.rows))
-    for index, feature in enumerate(task.features):
-        if placement := placements.get(index):
-            X[index] = read_column(feature, frame.columns[placement.column], placement.factor)
-        else:
-            X[index] = np.nan
-    return FrameValues(task, frame, placements, task.mark_missing(X.T))
+    is_in_order = placements == in_order(task) and d <= frame.own_columns
+    if frame.matrix is not None and is_in_order and not task.has_categories:
+        X = frame.matrix[:, :d]  # It needs no copy.
+    else:
+        X = np.empty((frame.rows, d), order="F")
+        for index, feature in enumerate(task.features):
+            if placement := placements.get(index):
+                X[:, index] = read_column(
+                    feature, frame.columns[placement.column], placement.factor
+                )
+            else:
+                X[:, index] = np.nan
+    return FrameValues(task, frame, placements, task.mark_missing(X))
 
 
 def read_column(feature: Feature, column: Any, factor: float = 1) -> Floats:
     if feature.levels:
         return _read_levels(feature, column)
     values = _to_numpy(column)
-    if values.dtype.kind in "iuf":
-        return feature.in_own_unit(as_decimals(values), factor)
-    return feature.in_own_unit(np.array([_number(feature, x) for x in values], np.float64), factor)
+    if values.dtype.kind not in "iuf":
+        values = np.array([_number(feature, value) for value in values], np.float64)
+    return feature.in_own_unit(as_decimals(values), factor)
 
 
 def _read_levels(feature: Feature, column: Any) -> Floats:
     """A series finds its distinct values quickly, and only those are looked up."""
 
-    def levels(values: Iterable[Any]) -> list[float]:
-        return [math.nan if _is_blank(value) else feature.level_number(value) for value in values]
+    def encode(values: Iterable[Any]) -> Floats:
+        return np.array(
+            [math.nan if _is_blank(x) else feature.level_number(x) for x in values], float
+        )
 
     if hasattr(column, "factorize"):  # pandas, where a null has the code -1
-        with suppress(TypeError):  # A list has no hash.
+        with suppress(TypeError):  # A value may be unhashable, as a list is.
             codes, distinct = column.factorize()
-            values: Floats = floats(levels([*distinct.tolist(), None]))[codes]
-            return values
+            return encode([*distinct.tolist(), None]).take(codes)
     elif str(getattr(column, "dtype", "")).startswith(("String", "Categorical", "Enum")):  # Polars
         distinct = column.drop_nulls().unique().to_list()
         if distinct:
-            return _to_numpy(column.replace_strict(distinct, list(map(float, levels(distinct)))))
-    return np.array(levels(_to_numpy(column).tolist()), np.float64)
+            return _to_numpy(column.replace_strict(distinct, encode(distinct).tolist()))
+    return encode(_to_numpy(column).tolist())
 
 
 def _is_blank(value: Any) -> bool:
     """Empty text is how SPSS, Stata and SAS write a missing word."""
-    return not value if isinstance(value, str) else is_null(value)
+    return not value if isinstance(value, str) else _is_null(value)
 
 
-def is_null(value: Any) -> bool:
+def _is_null(value: Any) -> bool:
     """None, NaN of any type, or pandas' NA and NaT."""
-    if isinstance(value, float | np.floating | Decimal):
-        return value.is_nan() if isinstance(value, Decimal) else math.isnan(value)
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    if isinstance(value, Decimal):
+        return value.is_nan()
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
@@ -246,13 +252,12 @@ def as_decimals(values: Any) -> Floats:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | Decimal) and not isinstance(
-        value, bool | np.timedelta64
-    )
+    is_real = isinstance(value, numbers.Real | Decimal)
+    return is_real and not isinstance(value, bool | np.timedelta64)
 
 
 def _number(feature: Feature | None, value: Any) -> float:
-    if is_null(value) or (feature and isinstance(value, str) and feature.is_missing_code(value)):
+    if _is_null(value) or (feature and isinstance(value, str) and feature.is_missing_code(value)):
         return math.nan
     if not _is_number(value):
         return math.inf
@@ -267,15 +272,17 @@ def _wrong_type(feature: Feature, value: Any) -> str:
 
 
 def _may_be_a_feature(task: Task, name: str, column: Any) -> bool:
+    """Judge a column by its first 1,000 values that are not null."""
     by_position = getattr(column, "iloc", column)
     values = chain.from_iterable(_to_numpy(by_position[rows]) for rows in blocks(len(column), 1000))
-    known = list(islice(filterfalse(is_null, values), 1000))
-    numeric = [x for x in (_number(None, value) for value in known) if math.isfinite(x)]
-    return holds_levels(task, name, known) or is_measurement(task, name, numeric)
+    known = list(islice(filterfalse(_is_null, values), 1000))
+    numeric = [_number(None, value) for value in known]
+    finite = list(filter(math.isfinite, numeric))
+    return holds_levels(task, name, known) or is_measurement(task, name, finite)
 
 
 def aligned(values: Any, rows: Any, count: int, keyword: str) -> np.ndarray:
-    """If both have a pandas index, each value belongs to the row that has its index."""
+    """One value for each row, as an array. If both have a pandas index, they are joined by it."""
     if hasattr(values, "iloc") and hasattr(rows, "iloc") and not values.index.equals(rows.index):
         if not (values.index.is_unique and rows.index.isin(values.index).all()):
             raise InputError(
@@ -292,10 +299,14 @@ def aligned(values: Any, rows: Any, count: int, keyword: str) -> np.ndarray:
 
 def as_cells(array: np.ndarray) -> list[str]:
     """A column of labels, ids or groups, as a file would write it."""
-    if array.dtype.kind in "fM":
-        array = as_decimals(array) if array.dtype.kind == "f" else array.astype("datetime64[s]")
-    return ["" if is_null(value) else _as_text(value) for value in array.tolist()]
+    if array.dtype.kind == "f":
+        array = as_decimals(array)
+    elif array.dtype.kind == "M":
+        array = array.astype("datetime64[s]")
+    return list(map(_as_text, array.tolist()))
 
 
 def _as_text(value: object) -> str:
+    if _is_null(value):
+        return ""
     return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -4,12 +4,13 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from medpredict.errors import MAX_PROBLEMS, Problem, quoted
 from medpredict.task.feature import Feature
 
-LONGEST_NAME = 500  # a questionnaire's export has whole questions as headers
+LONGEST_NAME = 500  # A questionnaire's export has whole questions as headers.
 _NAME_AND_UNIT = re.compile(r"(.+?)[(\[](.*)[)\]]\s*", re.DOTALL)
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _SIGNS = "%‰#+−±<>≤≥"
@@ -25,17 +26,18 @@ def normalise_name(name: str) -> str:
     """
     folded = unicodedata.normalize("NFKC", name).casefold().translate(_SAME_LETTERS)
     signed = _MINUS.sub("−", folded.lstrip("# "))
-    return _NOT_A_LETTER.sub(lambda found: "".join(filter(_has_meaning, found[0])), signed)
+    return _NOT_A_LETTER.sub(_meaningful_part, signed)
+
+
+def _meaningful_part(punctuation: re.Match[str]) -> str:
+    return "".join(c for c in punctuation[0] if c in _SIGNS or _is_part_of_a_word(c))
 
 
 def words_of(name: str) -> list[str]:
     """The words of `FastingGlucose`, `fasting_glucose` or `Fasting glucose`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:LONGEST_NAME])
-    return "".join(c if _is_part_of_a_word(c) else " " for c in spaced.casefold()).split()
-
-
-def _has_meaning(character: str) -> bool:
-    return character in _SIGNS or _is_part_of_a_word(character)
+    runs = groupby(spaced.casefold(), _is_part_of_a_word)
+    return ["".join(characters) for is_word, characters in runs if is_word]
 
 
 def _is_part_of_a_word(character: str) -> bool:
@@ -51,6 +53,8 @@ class Match(NamedTuple):
 
 
 class Names:
+    """Every spelling of a task's features. It refuses one that two features share."""
+
     def __init__(self, features: Sequence[Feature]) -> None:
         self._features = features
         self._table: dict[str, Match] = {}
@@ -94,18 +98,30 @@ class Names:
             problems.append(Problem((key[:40],), self._why_unknown(key, absent), "unknown_feature"))
         return matches, problems
 
-    def other_test(self, name: str, index: int) -> str | None:
-        """The objection to a name that marks another test, such as fasting glucose."""
-        feature, words = self._features[index], words_of(name)
-        rest = [word for word in words if word not in feature.other_tests]
-        if len(rest) == len(words):
+    def other_test(self, name: str, among: Collection[int]) -> str | None:
+        """Object to a name that marks another test than one of these, such as fasting glucose."""
+        words = words_of(name)
+        for index in among:
+            feature = self._features[index]
+            rest = [word for word in words if word not in feature.other_tests]
+            if len(rest) < len(words) and (not rest or _shares_a_word(rest, feature)):
+                meaning = feature.meaning[:1].lower() + feature.meaning[1:] or feature.label
+                return (
+                    f"{quoted(name)} is another test than the one that the model learnt from "
+                    f"({meaning}), and cannot stand in for it."
+                )
+        return None
+
+    def wrong_unit(self, name: str, among: Collection[int]) -> tuple[int, str] | None:
+        """For an unknown name such as `age (months)`, which of these it names, and an objection."""
+        parts = _NAME_AND_UNIT.fullmatch(name[:LONGEST_NAME])
+        match = parts and self.find(parts[1])
+        if not match or match.unit or match.feature not in among:
             return None
-        if rest and not self._shares_a_word(rest, index):
-            return None
-        meaning = feature.meaning[:1].lower() + feature.meaning[1:] or feature.label
-        return (
-            f"{quoted(name)} is another test than the one that the model learnt from ({meaning}), "
-            "and cannot stand in for it."
+        feature = self._features[match.feature]
+        return match.feature, (
+            f"{quoted(name)} has a unit or a note that is unknown. "
+            f"{feature.name} takes {feature.accepted_units}."
         )
 
     def resembling(self, name: str, among: Collection[int]) -> int | None:
@@ -118,28 +134,19 @@ class Names:
             found = [self._table[each].feature for each in close if not self._table[each].unit]
         return found[0] if len(found) == 1 and found[0] in among else None
 
-    def _shares_a_word(self, words: list[str], index: int) -> bool:
-        feature = self._features[index]
-        own = {word for name in (feature.name, *feature.spellings) for word in words_of(name)}
-        return any(len(word) > 1 and word in own for word in words)
-
-    def wrong_unit(self, name: str, index: int) -> str | None:
-        parts = _NAME_AND_UNIT.fullmatch(name[:LONGEST_NAME])
-        if not parts or self.find(parts[1]) != Match(index):
-            return None
-        feature = self._features[index]
-        units = " or ".join([feature.unit or "no unit", *feature.other_units])
-        return f"{quoted(name)} has a unit or a note that is unknown. {feature.name} takes {units}."
-
     def _why_unknown(self, key: str, absent: list[int]) -> str:
-        for index in absent:
-            if objection := self.other_test(key, index) or self.wrong_unit(key, index):
-                return objection
+        if objection := self.other_test(key, absent):
+            return objection
+        if wrong_unit := self.wrong_unit(key, absent):
+            return wrong_unit[1]
         if (meant := self.resembling(key, absent)) is not None:
-            feature = self._features[meant]
-            unit = f" ({feature.unit})" if feature.unit else ""
-            return f"{quoted(key)} is unknown. Did you mean {feature.name}{unit}?"
+            return f"{quoted(key)} is unknown. Did you mean {self._features[meant].name_and_unit}?"
         return f"{quoted(key)} is not a feature of this model."
+
+
+def _shares_a_word(words: list[str], feature: Feature) -> bool:
+    own = {word for name in (feature.name, *feature.spellings) for word in words_of(name)}
+    return any(len(word) > 1 and word in own for word in words)
 
 
 def _spellings(index: int, feature: Feature) -> Iterator[tuple[str, str, Match]]:

@@ -5,7 +5,7 @@ import json
 import os
 import textwrap
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ def parse_task(text: str) -> Task:
         raise TaskError("features", "give each feature a table of its own, such as [features.age].")
 
     _codes_to_words(data, "labels", "label_spellings")
-    if isinstance(data.get("expected_risks"), dict):  # 0.10 says more than 0.1
+    if isinstance(data.get("expected_risks"), dict):  # 0.10 is more precise than 0.1.
         written = tomllib.loads(text, parse_float=str)["expected_risks"]
         data["expected_risks"] = {title: str(risk) for title, risk in written.items()}
     errors = list(_unknown_keys(data, _TASK_KEYS, ""))
@@ -75,7 +75,9 @@ def _codes_to_words(table: dict[str, Any], *keys: str) -> None:
 
 
 def _unknown_keys(table: dict[str, Any], known: list[str], prefix: str) -> Iterator[TaskError]:
-    for key in (key for key in table if key not in known):
+    for key in table:
+        if key in known:
+            continue
         if prefix and key in _TASK_KEYS:
             advice = "It is a key of the task, so it belongs above the first [table]."
         elif close := difflib.get_close_matches(key, known, n=1):
@@ -86,7 +88,7 @@ def _unknown_keys(table: dict[str, Any], known: list[str], prefix: str) -> Itera
 
 
 def _wrong_types(data: dict[str, Any], features: dict[str, Any]) -> Iterator[TaskError]:
-    from pydantic import TypeAdapter, ValidationError  # slow to import, and scoring never needs it
+    from pydantic import TypeAdapter, ValidationError  # Scoring avoids this slow import.
 
     shaped = {**data, "features": [{"name": name, **f} for name, f in features.items()]}
     try:
@@ -114,9 +116,9 @@ def comment(text: str) -> str:
 def task_text(
     task: Task, notes: Mapping[str, str] | None = None, commented_out: Collection[str] = ()
 ) -> str:
-    """`notes` are comments by key, such as `labels` or `features.age.range`."""
+    """A task file. `notes` are comments by key, such as `labels` or `features.age.range`."""
 
-    def lines(table: Mapping[str, Any], *place: str) -> Iterable[str]:
+    def lines(table: Mapping[str, Any], *place: str) -> Iterator[str]:
         if place:
             yield f"\n[{tomlkit.key(place).as_string()}]"
         for key, value in table.items():
@@ -131,11 +133,13 @@ def task_text(
     tables = {kind: data.pop(kind, {}) for kind in ("features", "examples")}
     equation, risks = data.pop("equation", {}), data.pop("expected_risks", {})
     text = list(lines(data))
-    text += lines(equation, "equation") if equation else []
+    if equation:
+        text += lines(equation, "equation")
     for kind, named in tables.items():
         for name, table in named.items():
             text += lines(table, kind, name)
-    text += lines(risks, "expected_risks") if risks else []
+    if risks:
+        text += lines(risks, "expected_risks")
     return "\n".join(text) + "\n"
 
 
