@@ -375,7 +375,7 @@ def _try_out(task: Task, rows: list[Row], placements: Placements) -> tuple[float
     rows = [row for row in rows[:100] if len(row[1]) > last_column]
     X, _ = RowParser(task, placements, _marks_in(rows, columns)).parse(RowChunk(rows))
     faults = task.faults(X, training=True)
-    valid_rows = faults.any(axis=1).tolist().count(False)
+    valid_rows = int((~faults.any(axis=1)).sum())
     return valid_rows / max(len(rows), 1), [problem.msg for problem in task.problems(X, faults)]
 
 

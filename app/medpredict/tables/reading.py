@@ -158,6 +158,14 @@ class Block:
         if self.limits is not None:
             self.limits = self.limits[kept]
 
+    def X_of_all_rows(self) -> Floats:
+        """`X` with a row of NaN for each row that has an error."""
+        if not self.errors:
+            return self.X
+        X = np.full((len(self.rows), self.X.shape[1]), np.nan)
+        X[_all_except(len(X), self.errors)] = self.X
+        return X
+
     def _of_data(self, values: Sequence[Any]) -> Sequence[Any]:
         if len(self.rows) == len(values):
             return values
@@ -372,14 +380,10 @@ class PlainTable:
         for block in self.blocks(training=training, cancelled=cancelled):
             errors |= {len(numbers) + index: error for index, error in block.errors.items()}
             numbers += block.row_numbers
-            parts.append(block.X)
+            parts.append(block.X_of_all_rows())
             for column, kept in cells.items():
                 kept += block.texts(column)
-        X = good_values = np.concatenate(parts)
-        if errors:
-            X = np.full((len(numbers), X.shape[1]), np.nan)
-            X[_all_except(len(X), errors)] = good_values
-        return Rows(X, np.array(numbers), cells, errors)
+        return Rows(np.concatenate(parts), np.array(numbers), cells, errors)
 
     def read_columns(self, units: Sequence[str]) -> list[Sequence[str]]:
         """Every column's cells, in these units, without the rows that do not fit the header."""

@@ -103,12 +103,13 @@ def parse_choices(pairs: Sequence[str]) -> dict[str, str]:
 
 def unknown_columns(task: Task, header: Sequence[str], set_aside: Collection[str]) -> list[int]:
     """The columns whose name is not a feature's, not bookkeeping, and not in `set_aside`."""
-
-    def is_known(name: str) -> bool:
-        is_set_aside = any(same_name(name, other) for other in set_aside)
-        return bool(_match_header(task, name)) or _is_bookkeeping(name) or is_set_aside
-
-    return [column for column, name in enumerate(header) if not is_known(name)]
+    unknown = []
+    for column, name in enumerate(header):
+        if _match_header(task, name) or _is_bookkeeping(name):
+            continue
+        if not any(same_name(name, other) for other in set_aside):
+            unknown.append(column)
+    return unknown
 
 
 def match_columns(

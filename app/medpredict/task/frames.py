@@ -217,7 +217,8 @@ def _read_levels(feature: Feature, column: Any) -> Floats:
     if hasattr(column, "factorize"):  # pandas, where a null has the code -1
         with suppress(TypeError):  # A value may be unhashable, as a list is.
             codes, distinct = column.factorize()
-            return encode([*distinct.tolist(), None]).take(codes)
+            values: Floats = encode([*distinct.tolist(), None])[codes]
+            return values
     elif str(getattr(column, "dtype", "")).startswith(("String", "Categorical", "Enum")):  # Polars
         distinct = column.drop_nulls().unique().to_list()
         if distinct:
