@@ -167,3 +167,16 @@ def test_a_pasted_header_is_refused_with_its_cause_and_without_options(client, h
     [problem] = reply.json()["detail"]
     assert cause in problem["msg"]
     assert " with " not in problem["msg"]
+
+
+@pytest.mark.parametrize(
+    ("top", "header"),
+    [
+        ("", ["column_1", "column_2"]),
+        ("age,died\n", ["age", "died"]),
+        ("Ward 3\nage,died\n", ["age", "died"]),
+    ],
+)
+def test_with_no_name_to_look_for_the_first_row_is_not_assumed_to_be_the_header(top, header):
+    with PlainTable(Wanted(None), io.BytesIO(f"{top}54,0\n61,1\n".encode())) as table:
+        assert table.layout.header == header

@@ -52,7 +52,7 @@ class Vocabulary:
         self._spellings = spellings
         self._has_numbers = any(map(str.isdigit, spellings))
         self.size = len(set(spellings.values()))
-        self.enough = min(enough, self.size)
+        self.enough = min(enough, self.size) or 1
 
     def count(self, cells: list[str]) -> int:
         """How many of the expected columns these cells name."""
