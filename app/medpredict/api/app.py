@@ -1,4 +1,4 @@
-"""Wire the app together."""
+"""Build the FastAPI app: its middleware, the routes of the service, and those of each model."""
 
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
@@ -8,14 +8,14 @@ from starlette.routing import BaseRoute
 from medpredict import __version__
 from medpredict.api import pages, predict, score_file, status, v2, validate
 from medpredict.api.middleware import RequestMiddleware
-from medpredict.api.openapi import name_schemas, serve_document
+from medpredict.api.openapi import serve_document
 from medpredict.api.responses import handle_http_exception
 from medpredict.api.routing import ApiKeys, RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.versions import VersionedRoutes
+from medpredict.model.predictor import Predictor
 from medpredict.settings import Settings, read_settings
 
-_MODEL_ROUTES = predict, score_file, pages, validate, status, v2
 _ABOUT = (
     "Checked, explained risk predictions. `probability` is always that of the disease. For "
     "research and teaching: this is not a medical device."
@@ -41,9 +41,8 @@ def build_app(state: AppState) -> FastAPI:
         redirect_slashes=False,
         exception_handlers={HTTPException: handle_http_exception},
     )
-    keys = ApiKeys(state.settings.api_keys)
     app.state.medpredict = state
-    app.state.keys = keys
+    app.state.keys = keys = ApiKeys(state.settings.api_keys)
     if state.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -67,7 +66,6 @@ def build_app(state: AppState) -> FastAPI:
     validate.add_service_routes(routes, state)
     v2.add_service_routes(routes, state)
     pages.add_service_routes(routes)
-    name_schemas(app)
     return app
 
 
@@ -87,6 +85,11 @@ def _follow_models(app: FastAPI, state: AppState, keys: ApiKeys) -> None:
     router = app.router
     added: list[BaseRoute] = []
 
+    def add_version(routes: VersionedRoutes, predictor: Predictor, is_live: bool) -> None:
+        routes.version, routes.is_live = predictor.version, is_live
+        for module in predict, score_file, pages, validate, v2:
+            module.add_model_routes(routes, state, predictor)
+
     def rebuild() -> None:
         app.openapi_tags = _groups(state)
         # Every route is added again, even if a model was only removed. FastAPI, and any app that
@@ -95,12 +98,12 @@ def _follow_models(app: FastAPI, state: AppState, keys: ApiKeys) -> None:
         outdated = set(map(id, added))
         router.routes = [route for route in router.routes if id(route) not in outdated]
         start = len(router.routes)
-        for predictor in state.predictors.values():
-            routes = VersionedRoutes(router, keys, predictor.name)
-            for each in filter(None, [state.shadows.get(predictor.name), predictor]):
-                routes.version, routes.is_live = each.version, each is predictor
-                for module in _MODEL_ROUTES:
-                    module.add_model_routes(routes, state, each)
+        for name, predictor in state.predictors.items():
+            routes = VersionedRoutes(router, keys, name)
+            if name in state.shadows:
+                add_version(routes, state.shadows[name], is_live=False)
+            add_version(routes, predictor, is_live=True)
+            status.add_model_routes(routes, state, predictor)
         added[:] = router.routes[start:]
 
     rebuild()

@@ -17,19 +17,19 @@ Json = dict[str, Any]
 
 
 # True while our own document is built. In another app's, the schemas must stay inline.
-_wants_names = ContextVar("wants_names", default=False)
+_is_own_document = ContextVar("is_own_document", default=False)
 
 
 class LazyOperation(UserDict[str, Any]):
-    """A route's `openapi_extra`. Building every one at once would slow the start."""
+    """A route's `openapi_extra`, built when it is first read, so that the service starts sooner."""
 
     def __init__(self, build: Callable[[], Json]) -> None:
         self._build = build
-        self.schemas: Json = {}  # those that it refers to by name, in our own document
+        self.schemas: Json = {}  # the object schemas that `_named` refers to, by name
 
     @property
     def data(self) -> Json:  # type: ignore[override]
-        return self._named if _wants_names.get() else self._inline
+        return self._named if _is_own_document.get() else self._inline
 
     @cached_property
     def _inline(self) -> Json:
@@ -37,27 +37,29 @@ class LazyOperation(UserDict[str, Any]):
 
     @cached_property
     def _named(self) -> Json:
-        def hoist(node: Json) -> Json:
-            if node.get("default", "") is None:  # FastAPI leaves these out too
+        def move_to_components(node: Json) -> Json:
+            if node.get("default", "") is None:  # FastAPI leaves out null defaults too.
                 del node["default"]
             if node.get("type") != "object" or "properties" not in node or "title" not in node:
                 return node
             self.schemas[node["title"]] = node
             return {"$ref": f"#/components/schemas/{node['title']}"}
 
-        operation: Json = _map_nodes(hoist, self._build())
+        operation: Json = _map_nodes(move_to_components, self._build())
         return operation
 
 
 def describe_post(request: Json, reply: Json, query: type[Query] = Query) -> Json:
     """An operation with these bodies, each by media type, and these query parameters."""
-    parameters, whole = [], query.model_json_schema()
-    for name, schema in whole["properties"].items():
-        about = schema.pop("description")
-        shown = schema["anyOf"][0] if "anyOf" in schema else schema  # a query cannot send null
-        parameters.append({"name": name, "in": "query", "description": about, "schema": shown})
-        if name in whole.get("required", ()):
-            parameters[-1] |= {"required": True, "example": schema["examples"][0]}
+    query_schema = query.model_json_schema()
+    parameters = []
+    for name, schema in query_schema["properties"].items():
+        parameter = {"name": name, "in": "query", "description": schema.pop("description")}
+        # An optional parameter is "anyOf" its type and null, but a query cannot send null.
+        parameter["schema"] = schema["anyOf"][0] if "anyOf" in schema else schema
+        if name in query_schema.get("required", ()):
+            parameter |= {"required": True, "example": schema["examples"][0]}
+        parameters.append(parameter)
     body = {"required": True, "content": request}
     return {"parameters": parameters, "requestBody": body, "responses": {"200": {"content": reply}}}
 
@@ -68,12 +70,15 @@ def describe_get(reply_type: type) -> Json:
 
 @cache
 def shared_content(body: type) -> Json:
-    """For a type that every model's routes use."""
+    """`json_content`, cached for a type that every model's routes use."""
     return json_content(body)
 
 
 def json_content(body: Any, examples: Mapping[str, Any] | None = None) -> Json:
-    """References are inlined, so that the schema is valid in any app that includes the route."""
+    """Describe a JSON body of this type.
+
+    References are inlined, so that the schema is valid in any app that includes the route.
+    """
     schema = TypeAdapter(body).json_schema()
     definitions = schema.pop("$defs", {})
 
@@ -88,42 +93,35 @@ def json_content(body: Any, examples: Mapping[str, Any] | None = None) -> Json:
     return {"application/json": content}
 
 
-def name_schemas(app: FastAPI) -> None:
-    """In our own document, object schemas are in `components`, so that generators name them.
+def serve_document(app: FastAPI) -> None:
+    """Serve `/openapi.json`, with the object schemas in `components`.
 
-    That also keeps FastAPI from copying the schema of an evaluation for every model.
+    Client generators then name those schemas, and FastAPI does not copy the large schema of an
+    evaluation for every model. The document is built in a thread, because FastAPI's own route would
+    block the event loop, and for 100 models that takes seconds.
     """
     generate = app.openapi
+    lock = asyncio.Lock()
 
-    def openapi() -> Json:
-        token = _wants_names.set(True)
+    def with_named_schemas() -> Json:
+        token = _is_own_document.set(True)
         try:
-            document = generate()  # FastAPI keeps it until the routes change
+            document = generate()  # FastAPI caches it until the routes change.
         finally:
-            _wants_names.reset(token)
+            _is_own_document.reset(token)
         for route in app.routes:
-            if isinstance(operation := getattr(route, "openapi_extra", None), LazyOperation):
+            operation = getattr(route, "openapi_extra", None)
+            if isinstance(operation, LazyOperation):
                 document["components"]["schemas"] |= operation.schemas
         return document
 
-    app.openapi = openapi  # type: ignore[method-assign]  # the way that FastAPI's docs extend it
-
-
-def serve_document(app: FastAPI) -> None:
-    """FastAPI's own route builds the document on the event loop: for 100 models, for seconds."""
-    lock = asyncio.Lock()
-    encoded: Json | None = None
-    content = b""
-
-    async def openapi(_: Request) -> Response:
-        nonlocal encoded, content
-        async with lock:  # callers that arrive together share one build
+    async def endpoint(_: Request) -> Response:
+        async with lock:  # Callers that arrive together share one build.
             document = await asyncio.to_thread(app.openapi)
-            if document is not encoded:
-                encoded, content = document, orjson.dumps(document)
-        return Response(content, media_type="application/json")
+            return Response(orjson.dumps(document), media_type="application/json")
 
-    app.add_route("/openapi.json", openapi, include_in_schema=False)
+    app.openapi = with_named_schemas  # type: ignore[method-assign]  # as FastAPI's docs advise
+    app.add_route("/openapi.json", endpoint, include_in_schema=False)
 
 
 def _map_nodes(replace: Callable[[Json], Any], tree: Any) -> Any:

@@ -18,13 +18,7 @@ from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from medpredict.api.body import Body
-from medpredict.api.parsing import (
-    VersionQuery,
-    parse_json,
-    parse_query,
-    problems_of,
-    with_options,
-)
+from medpredict.api.parsing import VersionQuery, parse_json, parse_query, problems_of, with_options
 from medpredict.api.predict import heading
 from medpredict.api.recording import AddAnswers
 from medpredict.api.responses import JsonReply
@@ -72,7 +66,7 @@ def add_service_routes(routes: RouterBuilder) -> None:
 
     async def static_file(request: Request, name: str) -> Response:
         response = await static.get_response(name, request.scope)
-        response.headers["Cache-Control"] = "no-cache"  # an upgrade must not mix old and new files
+        response.headers["Cache-Control"] = "no-cache"  # An upgrade must not mix old and new files.
         return response
 
     async def swagger_file(request: Request, name: str) -> Response:
@@ -98,11 +92,6 @@ def _html(name: str, policy: str) -> FileResponse:
     return FileResponse(_WEB / name, headers=headers)
 
 
-def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
-    _add_form_routes(routes, state, predictor)
-    _add_outline_route(routes, state, predictor)
-
-
 class FormInput(BaseModel):
     """A pasted row or the text of each field, with the units that were chosen."""
 
@@ -113,16 +102,18 @@ class FormInput(BaseModel):
     units: dict[str, str] = {}
 
 
-def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
-    task = predictor.task
+def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    task, settings = predictor.task, state.settings
 
     def answer(content: bytes, _: Checkpoint, add: AddAnswers) -> Response:
         try:
             entry = FormInput.model_validate(parse_json(content))
         except ValidationError as error:
             raise InputError(problems_of(error, ("body",))) from None
-        cells, stated = split_pasted(task, entry.text) if entry.text else (entry.cells, {})
-        units = entry.units | stated
+        cells, units = entry.cells, entry.units
+        if entry.text:
+            cells, pasted_units = split_pasted(task, entry.text)
+            units = units | pasted_units
         example = next(iter(predictor.examples.values()))
         X, limits, problems = read_typed(task, cells, units, example)
         reply: dict[str, Any] = {"cells": cells, "units": units, "problems": problems}
@@ -131,30 +122,47 @@ def _add_form_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
             reply["values"] = task.decode(X[0])
             reply["answer"] = heading(predictions) | predictions.records[0]
             reply["curves"] = what_if(predictor, X[0], units)
-            add(predictions, [(0, {"id": None})])
+            add(predictions, [(0, {"id": None})])  # to the metrics and the audit log
         return JsonReply(orjson.dumps(reply))
 
     async def read(request: Request) -> Response:
-        body = Body(request, state.settings.max_single_bytes, state.traffic)
+        body = Body(request, settings.max_single_bytes, state.traffic)
         return await state.recorder.run(request, predictor, body, state.batch_queue, answer)
 
     async def form(request: Request) -> Response:
         features = []
         for feature in task.features:
             ranges = {unit: accepted_in(feature, unit) for unit in ("", *feature.other_units)}
-            units = {"otherUnits": feature.other_units, "ranges": ranges}
-            features.append({**units, "diagnosticFrom": feature.diagnostic_from})
+            features.append(
+                {
+                    "otherUnits": feature.other_units,
+                    "ranges": ranges,
+                    "diagnosticFrom": feature.diagnostic_from,
+                }
+            )
         description = {
             "card": predictor.card,
             "features": features,
             "equation": task.equation,
             "fields": _page_fields(),
-            "maxFileBytes": state.settings.max_file_bytes,
+            "maxFileBytes": settings.max_file_bytes,
         }
         return JsonReply(orjson.dumps(description))
 
+    async def outline(request: Request) -> Response:
+        query = parse_query(request, OutlineQuery)
+
+        def work(body: bytes, checkpoint: Checkpoint) -> bytes:
+            upload = read_upload(request, body, query)
+            limits = settings.file_limits(checkpoint.is_trial) | {"cancelled": checkpoint}
+            return orjson.dumps(outline_of(upload.content, task, upload.options, limits))
+
+        body = Body(request, settings.max_file_bytes, state.traffic)
+        return JsonReply(await body.process(state.file_queue, work))
+
     routes.add("GET", f"/models/{task.name}/form", form, include_in_schema=False)
     routes.add("POST", f"/models/{task.name}/read", read, include_in_schema=False)
+    routes.add("POST", f"/models/{task.name}/outline", outline, include_in_schema=False)
 
 
 def _page_fields() -> dict[str, Any]:
@@ -170,19 +178,3 @@ def _page_fields() -> dict[str, Any]:
                 "limits": option.bounds.limits if option.bounds else {},
             }
     return fields
-
-
-def _add_outline_route(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
-    async def outline(request: Request) -> Response:
-        query = parse_query(request, OutlineQuery)
-
-        def work(body: bytes, checkpoint: Checkpoint) -> bytes:
-            upload = read_upload(request, body, query)
-            limits = state.settings.file_limits(checkpoint.is_trial) | {"cancelled": checkpoint}
-            options = upload.options(query)
-            return orjson.dumps(outline_of(upload.content, predictor.task, options, limits))
-
-        body = Body(request, state.settings.max_file_bytes, state.traffic)
-        return JsonReply(await body.process(state.file_queue, work))
-
-    routes.add("POST", f"/models/{predictor.name}/outline", outline, include_in_schema=False)

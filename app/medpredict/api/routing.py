@@ -38,6 +38,8 @@ _KEY_SCHEMES: tuple[Any, ...] = (
 
 @dataclass
 class RouterBuilder:
+    """Adds routes to a router. `tag` is the group in which /docs shows them."""
+
     router: APIRouter
     keys: "ApiKeys"
     tag: str = "service"
@@ -62,7 +64,7 @@ class RouterBuilder:
         dependencies = self.keys.dependencies if needs_key else []
         reasons = dict(refusals or {})
         if method == "POST":
-            options["response_class"] = Response  # or FastAPI would list JSON as the first reply
+            options["response_class"] = Response  # Otherwise FastAPI lists JSON as the first reply.
             reasons |= {400 if is_v2(path) else 422: "The content is refused", **_BODY_REFUSALS}
         if dependencies:
             reasons[401] = "No valid API key"
@@ -90,6 +92,8 @@ class RouterBuilder:
 
 
 class ErrorHandlingRoute(APIRoute):
+    """A route that turns the errors of its endpoint and dependencies into replies."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         return partial(self.answer, super().get_route_handler())
 
@@ -117,6 +121,7 @@ class ApiKeys:
         return [*map(Depends, _KEY_SCHEMES), Depends(self.check)] if self._digests else []
 
     async def check(self, request: Request) -> None:
+        """Refuse a request with no valid key. Logs name the caller by the start of its digest."""
         context = context_of(request.scope)
         offered = [context.headers.get(b"x-api-key", b"")]
         scheme, _, token = context.headers.get(b"authorization", b"").partition(b" ")

@@ -4,11 +4,12 @@ The reply is CSV, a workbook, JSON, or a scored file with the summary that the w
 the columns do not fit the model, the refusal names another model that the file seems to be for.
 """
 
+import heapq
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import count
+from itertools import chain, count
 from typing import IO, Annotated, Any, NotRequired
 from urllib.parse import quote
 
@@ -26,7 +27,7 @@ from medpredict.api.responses import JSON, BigResponse, negotiate, spooled_reply
 from medpredict.api.routing import RouterBuilder
 from medpredict.api.state import AppState
 from medpredict.api.traffic import Checkpoint
-from medpredict.api.uploads import Upload, UploadQuery, read_upload, upload_content
+from medpredict.api.uploads import UploadQuery, read_upload, upload_content
 from medpredict.errors import InputError, Problem
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
@@ -37,7 +38,7 @@ from medpredict.tables.layout import MOST_COLUMNS
 from medpredict.tables.readers.formats import read_file
 from medpredict.tables.reading import Block, Table
 from medpredict.tables.scoring import HIDDEN_ROWS, Totals, Writer, blocks_to_score
-from medpredict.tables.sheet import HEADER_WITHIN, LeftOut, Sheets, usual_length
+from medpredict.tables.sheet import HEADER_WITHIN, LeftOut, usual_length
 from medpredict.tables.writers.csv_writer import CsvWriter
 from medpredict.tables.writers.xlsx_writer import XLSX, XlsxWriter
 from medpredict.task.definition import Task
@@ -46,9 +47,10 @@ from medpredict.task.names import LONGEST_NAME, normalise_name
 CSV = "text/csv"
 WITH_SUMMARY = "application/vnd.medpredict.summary"
 
+_ENDINGS = {CSV: "csv", XLSX: "xlsx"}
 _PREVIEW_ROWS = 10
 _MOST_LISTED = 100  # of the rows that failed or were left out, in a summary
-_MOST_GUESSES = 3  # at the intended model, since the file is opened again for each
+_MOST_GUESSES = 3  # of the intended model, since the file is opened again for each guess
 
 
 class ScoringQuery(UploadQuery, PredictQuery):
@@ -102,94 +104,62 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
 
 
 class _ScoringJob:
+    """One request's work. `run` sets all other state, since a stopped trial runs it again."""
+
     def __init__(self, state: AppState, predictor: Predictor, request: Request) -> None:
         self._state, self._predictor, self._request = state, predictor, request
         self._query = parse_query(request, FileQuery)
         self._media_type = negotiate(request, CSV, JSON, XLSX, WITH_SUMMARY)
 
     def run(self, body: bytes, checkpoint: Checkpoint, add: AddAnswers) -> Response:
-        self._totals = Totals(self._predictor.profile)
-        self._limits = self._state.settings.file_limits(checkpoint.is_trial)
-        self._limits["cancelled"] = checkpoint
-        upload = read_upload(self._request, body, self._query)
-        limit = self._state.settings.max_reply_bytes
-        with self._open(upload) as table, spooled_reply(limit) as out:
-            summary = Summary(table, self._totals) if self._media_type == WITH_SUMMARY else None
+        state, predictor, query = self._state, self._predictor, self._query
+        self._totals = totals = Totals(predictor.profile)
+        table = self._open(body, checkpoint)
+        summary = Summary(table, totals) if self._media_type == WITH_SUMMARY else None
+
+        def score(block: Block) -> Predictions:
+            checkpoint()
+            if query.explain:
+                state.check_explained(totals.scored + len(block.X))
+            predictions = predictor.predict_matrix(block.X, query.explain, query.threshold)
+            predictions = predictions.with_limits(block.limits)
+            totals.add(block, predictions)
+            add(predictions, _audited_patients(table, block))
+            if summary:
+                summary.add(block, predictions)
+            return predictions
+
+        with table, spooled_reply(state.settings.max_reply_bytes) as out:
             try:
-                self._write(table, out, summary, checkpoint, add)
+                with self._writer(table, out) as writer:
+                    for block in blocks_to_score(table):
+                        writer.write(block, score(block))
             finally:
-                self._state.metrics.count_refused(self._predictor.name, table.refused)
+                state.metrics.count_refused(predictor.name, table.refused)
             headers = self._headers(table)
             if summary:
-                content = summary.as_dict()
                 out.seek(0, io.SEEK_END)
-                headers["X-Summary-Length"] = str(out.write(orjson.dumps(content)))
-        return BigResponse(out, self._state.traffic, self._media_type, headers)
+                length = out.write(orjson.dumps(summary.as_dict()))
+                headers["X-Summary-Length"] = str(length)
+        return BigResponse(out, state.traffic, self._media_type, headers)
 
-    def _open(self, upload: Upload) -> Table:
+    def _open(self, body: bytes, checkpoint: Checkpoint) -> Table:
+        task = self._predictor.task
+        content, _, options = read_upload(self._request, body, self._query)
+        options |= self._state.settings.file_limits(checkpoint.is_trial)
+        options["cancelled"] = checkpoint
         try:
-            return self._table(self._predictor.task, upload)
+            return Table(task, io.BytesIO(content), **options)
         except InputError as error:
-            is_mismatch = error.problems[0].type in ("unmatched_columns", "no_header")
-            if is_mismatch and (name := self._intended_model(upload)):
-                message = f"The file is for the {name} model, not for {self._predictor.name}."
-                problem = Problem(("body",), message, "other_model", ctx={"models": [name]})
-                raise InputError([problem]) from None
-            raise
-
-    def _intended_model(self, upload: Upload) -> str | None:
-        """Another model that can read the file, if no header names a feature of this one."""
-        find_feature = self._predictor.task.name_table.find
-        for task in self._likely_tasks(upload):
-            with suppress(InputError), self._table(task, upload) as table:
-                if not table.layout.has_header or not any(map(find_feature, table.layout.header)):
-                    return task.name
-        return None
-
-    def _likely_tasks(self, upload: Upload) -> list[Task]:
-        options = upload.options(self._query)
-        limit = self._limits["max_unpacked_bytes"]
-        file = io.BytesIO(upload.content)
-        others = [p.task for p in self._state.predictors.values() if p is not self._predictor]
-        try:
-            sheets = read_file(
-                file,
-                options.get("sheet"),
-                options.get("encoding"),
-                limit,
-                True,
-                cancelled=self._limits["cancelled"],
-            )
-            return _closest_tasks(sheets, others)
-        except InputError:  # the first refusal is the one to report
-            return []
-
-    def _table(self, task: Task, upload: Upload) -> Table:
-        limits = self._limits
-        return Table(task, io.BytesIO(upload.content), **limits, **upload.options(self._query))
-
-    def _write(
-        self,
-        table: Table,
-        out: IO[bytes],
-        summary: "Summary | None",
-        checkpoint: Checkpoint,
-        add: AddAnswers,
-    ) -> None:
-        state, query = self._state, self._query
-        with self._writer(table, out) as writer:
-            for block in blocks_to_score(table):
-                checkpoint()
-                if query.explain:
-                    state.check_explained(self._totals.scored + len(block.X))
-                predictions = self._predictor.predict_matrix(
-                    block.X, query.explain, query.threshold
-                ).with_limits(block.limits)
-                self._totals.add(block, predictions)
-                add(predictions, _audited_patients(table, block))
-                writer.write(block, predictions)
-                if summary:
-                    summary.add(block, predictions)
+            if error.problems[0].type not in ("unmatched_columns", "no_header"):
+                raise
+            served = self._state.predictors.values()
+            others = [each.task for each in served if each is not self._predictor]
+            name = _intended_model(content, options, task, others)
+            if name is None:
+                raise
+        message = f"The file is for the {name} model, not for {task.name}."
+        raise InputError([Problem(("body",), message, "other_model", ctx={"models": [name]})])
 
     def _writer(self, table: Table, out: IO[bytes]) -> Writer:
         if self._media_type == JSON:
@@ -200,59 +170,83 @@ class _ScoringJob:
         return CsvWriter(table, self._query.explain, out)
 
     def _headers(self, table: Table) -> dict[str, str]:
+        totals = self._totals
         sheets = sum("sheet" in each for each in table.left_out)
         headers = {
             "X-Model-Version": self._predictor.version,
-            "X-Rows-Scored": str(self._totals.scored),
-            "X-Rows-Failed": str(self._totals.failed),
-            "X-Rows-Hidden": str(self._totals.hidden),
+            "X-Rows-Scored": str(totals.scored),
+            "X-Rows-Failed": str(totals.failed),
+            "X-Rows-Hidden": str(totals.hidden),
             "X-Rows-Left-Out": str(len(table.left_out) - sheets),
             "X-Sheets-Left-Out": str(sheets),
             "Vary": "Accept",
         }
-        shifts = self._totals.shifts(table.task)
+        shifts = totals.shifts(table.task)
         if shifts is not None:
             headers["X-Shifted-Features"] = ", ".join(quote(shift["feature"]) for shift in shifts)
-        if self._media_type in (CSV, XLSX):
-            name = f"{self._predictor.name}-scored.{'csv' if self._media_type == CSV else 'xlsx'}"
-            headers["Content-Disposition"] = f'attachment; filename="{name}"'
+        if ending := _ENDINGS.get(self._media_type):
+            filename = f"{table.task.name}-scored.{ending}"
+            headers["Content-Disposition"] = f'attachment; filename="{filename}"'
         return headers
 
 
 def _audited_patients(table: Table, block: Block) -> Iterator[Patient]:
+    """Each row's index among the predictions, or None if it failed, and what identifies it."""
     ids, indexes = table.patient_ids_of(block), count()
     for at, number in enumerate(block.row_numbers):
         identity = {"id": ids[at] if ids else None, "row": number}
-        yield None if at in block.errors else next(indexes), identity
+        index = None if at in block.errors else next(indexes)
+        yield index, identity
 
 
-def _closest_tasks(sheets: Sheets, tasks: Iterable[Task]) -> list[Task]:
-    """Guess which tasks a file is for, from one reading of its first rows.
-
-    The best have the most features named in the file, and then the nearest number of columns.
-    """
-    tasks = list(tasks)
-    spellings = {name for task in tasks for name in task.name_table.spellings}
-    names: set[str] = set()
-    widths: set[int] = set()
-    with closing(sheets):
-        for readings in sheets:
-            for sheet in readings:
-                rows = sheet.preview or sheet.read_head()[0]
-                top = [sheet.header or [], *(cells for _, cells in rows[:HEADER_WITHIN])]
-                cells = {c for row in top for c in row[:MOST_COLUMNS] if len(c) <= LONGEST_NAME}
-                names |= spellings.intersection(map(normalise_name, cells))
-                if rows:
-                    widths.add(usual_length(rows))
+def _intended_model(
+    content: bytes, options: dict[str, Any], refusing: Task, others: list[Task]
+) -> str | None:
+    """Another model that can read the file, if no header names a feature of the refusing one."""
+    try:
+        names, widths = _names_and_widths(content, options, others)
+    except InputError:  # The first refusal is the one to report.
+        return None
 
     def likeness(task: Task) -> tuple[int, int]:
-        own = task.name_table.spellings
-        named = {own[name] for name in names & own.keys()}
-        d = len(task.features)
-        spare_columns = min((width - d for width in widths if width >= d), default=MOST_COLUMNS)
-        return len(named), -spare_columns
+        """The best task has the most features named in the file, and then the nearest width."""
+        spellings, needed = task.name_table.spellings, len(task.features)
+        named_features = {spellings[name] for name in names & spellings.keys()}
+        spare_columns = [width - needed for width in widths if width >= needed]
+        return len(named_features), -min(spare_columns, default=MOST_COLUMNS)
 
-    return sorted(tasks, key=likeness, reverse=True)[:_MOST_GUESSES]
+    for task in heapq.nlargest(_MOST_GUESSES, others, key=likeness):
+        with suppress(InputError), Table(task, io.BytesIO(content), **options) as table:
+            header = table.layout.header if table.layout.has_header else []
+            if not any(map(refusing.name_table.find, header)):
+                return task.name
+    return None
+
+
+def _names_and_widths(
+    content: bytes, options: dict[str, Any], tasks: list[Task]
+) -> tuple[set[str], set[int]]:
+    """Read the top of each sheet once, for the tasks' feature names and the numbers of columns."""
+    sheets = read_file(
+        io.BytesIO(content),
+        options.get("sheet"),
+        options.get("encoding"),
+        options["max_unpacked_bytes"],
+        is_upload=True,
+        cancelled=options["cancelled"],
+    )
+    spellings = set(chain.from_iterable(task.name_table.spellings for task in tasks))
+    names, widths = set[str](), set[int]()
+    with closing(sheets):
+        for sheet in chain.from_iterable(sheets):
+            rows = sheet.preview or sheet.read_head()[0]
+            top_rows = [cells for _, cells in rows[:HEADER_WITHIN]]
+            for cells in [sheet.header or [], *top_rows]:
+                short_cells = {cell for cell in cells[:MOST_COLUMNS] if len(cell) <= LONGEST_NAME}
+                names |= spellings.intersection(map(normalise_name, short_cells))
+            if rows:
+                widths.add(usual_length(rows))
+    return names, widths
 
 
 class JsonWriter(Writer):
@@ -262,7 +256,8 @@ class JsonWriter(Writer):
         self._table, self._totals, self._out = table, totals, out
 
     def write(self, block: Block, predictions: Predictions) -> None:
-        self._out.write(b"," if self._out.tell() else reply_opening(predictions))
+        is_first = self._out.tell() == 0
+        self._out.write(reply_opening(predictions) if is_first else b",")
         rows = _row_answers(self._table, block, predictions)
         self._out.write(orjson.dumps(rows)[1:-1])  # without its brackets
 
@@ -276,7 +271,7 @@ class JsonWriter(Writer):
 
 
 class Summary:
-    """It is appended to the scored file, so that the page gets both in one reply."""
+    """What the page shows of a scored file. It is appended to the file, to need one reply."""
 
     def __init__(self, table: Table, totals: Totals) -> None:
         self._table, self._totals = table, totals
@@ -291,16 +286,14 @@ class Summary:
         counts = predictions.warning_flags.sum(axis=0).tolist()
         for warning, rows in zip(predictions.flagger.warnings, counts, strict=True):
             self._warnings[warning.message] += rows
-        if len(self._preview) < _PREVIEW_ROWS or (
-            block.errors and len(self._failures) < _MOST_LISTED
-        ):
+        has_failures_to_list = block.errors and len(self._failures) < _MOST_LISTED
+        if has_failures_to_list or len(self._preview) < _PREVIEW_ROWS:
             self._list_rows(block, predictions)
         self._next_row += len(block.row_numbers)
 
     def _list_rows(self, block: Block, predictions: Predictions) -> None:
-        for number, answer in enumerate(
-            _row_answers(self._table, block, predictions), self._next_row
-        ):
+        answers = _row_answers(self._table, block, predictions)
+        for number, answer in enumerate(answers, self._next_row):
             rows = self._failures if "error" in answer else self._preview
             rows.append({"id": None, "output_row": number} | answer)
         del self._preview[_PREVIEW_ROWS:], self._failures[_MOST_LISTED:]
@@ -308,13 +301,17 @@ class Summary:
     def as_dict(self) -> dict[str, Any]:
         table, totals = self._table, self._totals
         self._warnings[f"{HIDDEN_ROWS}."] = totals.hidden
+        warnings = [{"message": text, "rows": n} for text, n in self._warnings.most_common() if n]
         return {
             **self._heading,
-            **{name: getattr(totals, name) for name in ("scored", "positive", "warned", "failed")},
+            "scored": totals.scored,
+            "positive": totals.positive,
+            "warned": totals.warned,
+            "failed": totals.failed,
             "kind": "csv" if table.source.encoding else "xlsx",
             "preview": self._preview,
             "failures": self._failures,
-            "warnings": [{"message": m, "rows": n} for m, n in self._warnings.most_common() if n],
+            "warnings": warnings,
             "left_out": table.left_out[:_MOST_LISTED],
             "left_out_count": len(table.left_out),
             "shifted": totals.shifts(table.task),

@@ -1,4 +1,4 @@
-"""Health, the list of models, their cards, and metrics."""
+"""Health, metrics, the list of models, and each model's card, task, drift and shadow."""
 
 import asyncio
 from functools import partial
@@ -47,7 +47,7 @@ class ModelList(TypedDict):
 
 @with_config(title="Drift")
 class DriftReport(TypedDict):
-    """Covers the rows since this version went into service. `shifted` is null if unknown."""
+    """It covers the rows since this version went live. `shifted` is null if unknown."""
 
     model: str
     model_version: str
@@ -58,7 +58,7 @@ class DriftReport(TypedDict):
 
 @with_config(title="Shadow")
 class ShadowReport(TypedDict):
-    """Covers the rows since this pair of versions began. A difference is shadow minus live."""
+    """It covers the rows since either version changed. A difference is shadow minus live."""
 
     model: str
     model_version: str
@@ -98,6 +98,8 @@ def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
 
 
 def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
+    name = predictor.name
+
     async def card() -> Response:
         return JsonReply(orjson.dumps(predictor.card))
 
@@ -105,10 +107,10 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         return predictor.task.to_dict()
 
     async def drift() -> DriftReport:
-        counter = state.metrics.drift[predictor.name]
+        counter = state.metrics.drift[name]
         rows, shifts = counter.judge(await _totals(state))
         return {
-            "model": predictor.name,
+            "model": name,
             "model_version": counter.predictor.version,
             "rows": rows,
             "shifted": shifts,
@@ -116,12 +118,15 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
         }
 
     async def shadow() -> Response:
-        if (pair := state.metrics.shadows.get(predictor.name)) is None:
-            raise HttpError(404, "not_found", f"The model {predictor.name} has no shadow.")
-        return JsonReply(orjson.dumps(pair.compare(await _totals(state))))
+        pair = state.metrics.shadows.get(name)
+        if pair is None:
+            raise HttpError(404, "not_found", f"The model {name} has no shadow.")
+        totals = await _totals(state)
+        return JsonReply(orjson.dumps(pair.compare(totals)))
 
-    path = f"/models/{predictor.name}"
-    summary, describe = "How the shadow's answers differ", partial(describe_get, ShadowReport)
+    path = f"/models/{name}"
+    summary = "How the shadow's answers differ"
+    describe = partial(describe_get, ShadowReport)
     routes.add("GET", f"{path}/shadow", shadow, summary, describe, {404: "There is no shadow"})
     routes.add("GET", path, card, "The model card", partial(describe_get, Card))
     routes.add("GET", f"{path}/task", task, "The model's task, in the shape of a task file")
@@ -140,7 +145,7 @@ def _drift_message(rows: int, shifts: list[Shift] | None, titles: dict[str, str]
 
 
 async def _totals(state: AppState) -> Counts:
-    if state.metrics.shared:  # give the other workers time to share their latest counts
+    if state.metrics.shared:  # Give the other workers time to share their latest counts.
         await asyncio.sleep(2 * SHARE_SECONDS)
     return state.metrics.totals()
 

@@ -25,15 +25,8 @@ class UploadQuery(Query):
 
 class Upload(NamedTuple):
     content: bytes
-    charset: str | None
     filename: str | None
-
-    def options(self, query: UploadQuery) -> dict[str, Any]:
-        """The keywords with which a `Table` reads it. A text file has its declared charset."""
-        options = options_in(query, ReadOptions)
-        if self.charset and may_be_text(self.content):
-            options.setdefault("encoding", self.charset)
-        return options
+    options: dict[str, Any]  # the keywords with which a `Table` reads it
 
 
 def read_upload(request: Request, body: bytes, query: UploadQuery) -> Upload:
@@ -41,9 +34,13 @@ def read_upload(request: Request, body: bytes, query: UploadQuery) -> Upload:
     kind, parameters = parse_options_header(request.headers.get("content-type"))
     if kind.lower() == b"multipart/form-data":
         body, parameters = _only_part(body, parameters.get(b"boundary", b""))
-    charset = parameters.get(b"charset", b"").decode("latin-1")
-    filename = query.filename or parameters.get(b"filename", b"").decode(errors="replace")
-    return Upload(body, charset or None, PureWindowsPath(filename).name[:200] or None)
+    options = options_in(query, ReadOptions)
+    charset = parameters.get(b"charset")
+    if charset and may_be_text(body):
+        options.setdefault("encoding", charset.decode("latin-1"))
+    path = query.filename or parameters.get(b"filename", b"").decode(errors="replace")
+    filename = PureWindowsPath(path).name[:200]  # It accepts both kinds of slash.
+    return Upload(body, filename or None, options)
 
 
 def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]:
@@ -52,39 +49,42 @@ def _only_part(body: bytes, boundary: bytes) -> tuple[bytes, dict[bytes, bytes]]
     Starlette's form parser would write a big file to disk. python-multipart's FormParser has a
     reference cycle, which would keep the file in memory until the next garbage collection.
     """
-    names: list[bytes] = []
-    values: list[bytes] = []
-    content, begins, ends = io.BytesIO(), [], []
+    content = io.BytesIO()
+    headers: dict[bytes, bytes] = {}
+    header_name = b""
+    events = set()
 
-    def begin_part() -> None:
-        begins.append(True)
-        if len(begins) > 1:
+    def on_part_begin() -> None:
+        if "begin" in events:
             raise InputError("Send one multipart field, named file. Options go in the query.")
+        events.add("begin")
 
-    def add_name(data: bytes, start: int, end: int) -> None:
-        names.append(data[start:end].lower())
-        values.append(b"")
+    def on_header_field(data: bytes, start: int, end: int) -> None:
+        nonlocal header_name
+        header_name = data[start:end].lower()
 
-    def set_value(data: bytes, start: int, end: int) -> None:
-        values[-1] = data[start:end]
+    def on_header_value(data: bytes, start: int, end: int) -> None:
+        headers[header_name] = data[start:end]
+
+    def on_part_data(data: bytes, start: int, end: int) -> None:
+        content.write(memoryview(data)[start:end])
 
     callbacks: Any = {
-        "on_part_begin": begin_part,
-        "on_header_field": add_name,
-        "on_header_value": set_value,
-        "on_part_data": lambda data, start, end: content.write(memoryview(data)[start:end]),
-        "on_end": lambda: ends.append(True),
+        "on_part_begin": on_part_begin,
+        "on_header_field": on_header_field,
+        "on_header_value": on_header_value,
+        "on_part_data": on_part_data,
+        "on_end": lambda: events.add("end"),
     }
     with suppress(ValueError):
         MultipartParser(boundary, callbacks).write(body)
-    if not (ends and boundary):
+    if not boundary or "end" not in events:
         raise InputError("The multipart body is malformed or cut short.")
-    headers = dict(zip(names, values, strict=True))
     _, disposition = parse_options_header(headers.get(b"content-disposition"))
-    _, of_type = parse_options_header(headers.get(b"content-type"))
+    _, type_parameters = parse_options_header(headers.get(b"content-type"))
     if disposition.get(b"name") != b"file":
         raise InputError("The multipart body has no field named file.")
-    return content.getvalue(), of_type | disposition
+    return content.getvalue(), type_parameters | disposition
 
 
 def upload_content(rows: list[list[Any]]) -> Json:

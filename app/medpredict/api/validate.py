@@ -1,6 +1,5 @@
-"""`/evaluate/{model}`, and `/evaluate` for a column of risks."""
+"""Validate a model at `/evaluate/{model}`, or a column of risks at `/evaluate`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -9,12 +8,7 @@ from pydantic import Field
 
 from medpredict.api.body import Body
 from medpredict.api.openapi import Json, describe_post, shared_content
-from medpredict.api.parsing import (
-    ThresholdQuery,
-    options_in,
-    parse_query,
-    with_options,
-)
+from medpredict.api.parsing import ThresholdQuery, options_in, parse_query, with_options
 from medpredict.api.responses import (
     JSON,
     BigResponse,
@@ -51,34 +45,17 @@ _COLUMN_QUERY = with_options(ColumnQuery, EvaluateOptions, without=("against",))
 
 
 def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
-    def example() -> list[list[Any]]:
-        return [["risk", "label"], [0.1, 0], [0.7, 1]]
-
     summary = "Validate a column of risks in a labelled file, with no model"
-    _add_route(routes, state, None, "/evaluate", summary, example)
+    _add_route(routes, state, None, "/evaluate", summary)
 
 
 def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predictor) -> None:
-    task = predictor.task
-
-    def example() -> list[list[Any]]:
-        """Two invented patients, of whom the one with the higher risk has the disease."""
-        patients = list(predictor.examples.values())[:2]
-        order = predictor.predict(patients).probability.argsort().tolist()
-        rows = [[*patients[order[at]].values(), task.labels[at]] for at in (0, -1)]
-        return [[*task.names, "label"], *rows]
-
     summary = "Validate the model on a labelled file"
-    _add_route(routes, state, predictor, f"/evaluate/{task.name}", summary, example)
+    _add_route(routes, state, predictor, f"/evaluate/{predictor.name}", summary)
 
 
 def _add_route(
-    routes: RouterBuilder,
-    state: AppState,
-    predictor: Predictor | None,
-    path: str,
-    summary: str,
-    example: Callable[[], list[list[Any]]],
+    routes: RouterBuilder, state: AppState, predictor: Predictor | None, path: str, summary: str
 ) -> None:
     settings = state.settings
     query_type: type[UploadQuery] = _MODEL_QUERY if predictor else _COLUMN_QUERY
@@ -99,13 +76,13 @@ def _add_route(
             upload = read_upload(request, body, query)
             limits = settings.file_limits(checkpoint.is_trial)
             rows = RawInput(upload.content, upload.filename, limits, checkpoint)
-            given = options | upload.options(query)
+            given = options | upload.options
             if predictor and "against" in given:
                 given["against"] = _other_model(given["against"], predictor, state)
-            result: Any
+            status = 200
             try:
-                result, status = evaluate_for(spelling, predictor, rows, given, not is_page), 200
-            except VerdictError as failure:
+                result: Any = evaluate_for(spelling, predictor, rows, given, not is_page)
+            except VerdictError as failure:  # raised with `strict`
                 result, status = failure.evaluation, 409
             if media_type == JSON:
                 content = orjson.dumps(result)
@@ -125,7 +102,7 @@ def _add_route(
         from medpredict.evaluation.evaluate import Evaluation
 
         replies = {**shared_content(Evaluation), HTML: {"schema": {"type": "string"}}}
-        operation = describe_post(upload_content(example()), replies, query_type)
+        operation = describe_post(upload_content(_example(predictor)), replies, query_type)
         about = "With `strict`, the conclusion is not `fits`"
         operation["responses"]["409"] = {"description": about, "content": replies}
         return operation
@@ -141,9 +118,25 @@ def _add_route(
     )
 
 
+def _example(predictor: Predictor | None) -> list[list[Any]]:
+    """A file of two invented patients, of whom the one with the higher risk has the disease."""
+    if predictor is None:
+        return [["risk", "label"], [0.1, 0], [0.7, 1]]
+    patients = list(predictor.examples.values())[:2]
+    order = predictor.predict(patients).probability.argsort()
+    lower, higher = patients[order[0]], patients[order[-1]]
+    negative, positive = predictor.task.labels
+    return [
+        [*predictor.task.names, "label"],
+        [*lower.values(), negative],
+        [*higher.values(), positive],
+    ]
+
+
 def _other_model(name: str, predictor: Predictor, state: AppState) -> Predictor:
     """Another model in service, or else a bundled one. A request never names a file."""
-    served = {each.name: each for each in state.predictors.values() if each.name != predictor.name}
+    served = state.predictors.copy()
+    served.pop(predictor.name, None)
     if name in served:
         return served[name]
     if name in BUNDLED:

@@ -6,7 +6,7 @@ on it.
 
 import math
 from collections.abc import Sequence
-from typing import NotRequired, cast
+from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -14,9 +14,9 @@ from medpredict.errors import in_words, listed, quoted
 from medpredict.ml.estimator import Estimator
 from medpredict.model.profile import (
     BUILT,
-    NO_PROFILE,
     RECALIBRATED,
     ROWS_TO_DESCRIBE_A_POPULATION,
+    TRAINING,
     Profile,
 )
 from medpredict.stats.curves import Performance
@@ -28,7 +28,7 @@ NOTICE = "For research and teaching. This is not a medical device."
 
 
 class RowsUsed(TypedDict):
-    """`sha256` is of the file; `rows_sha256` is of its distinct rows, however they were saved."""
+    """`sha256` hashes the file, and `rows_sha256` its distinct rows, however they were saved."""
 
     origin: str
     credit: str | None
@@ -62,7 +62,7 @@ class Importances(TypedDict):
 
 class OddsRatio(TypedDict):
     feature: str
-    value: float | str | None  # null for "not measured"
+    value: float | str | None  # null for a missing value
     against: float | str | None
     odds_ratio: Figure
 
@@ -76,7 +76,7 @@ class Stability(TypedDict):
 
 
 class Rivalry(Comparison):
-    """This model less another."""
+    """A paired comparison with another model. Each difference is this model minus the other."""
 
     model_version: str  # of the other
     has_seen_rows: bool  # whether the other was fitted or tuned on some of them
@@ -92,7 +92,7 @@ class Horizon(TypedDict):
 
 
 class LineageStep(TypedDict):
-    """One recalibration of a parent version. Both are at the new threshold; `after` is held out."""
+    """One recalibration. `before` and `after` use the new threshold, and `after` is held out."""
 
     parent: str
     method: str
@@ -111,15 +111,15 @@ class Measurements(TypedDict, total=False):
     data: RowsUsed
     performance: Performance
     importances: Importances
-    odds_ratios: list[OddsRatio]  # of a logistic model, each with the other features held still
+    odds_ratios: list[OddsRatio]  # of a logistic model, each adjusted for the other features
     stability: Stability
     replaces: Rivalry
     lineage: list[LineageStep]  # the oldest step first
-    notes: list[str]  # what training found worth saying
+    notes: list[str]  # remarks that training or building made
 
 
 class History(Measurements, total=False):
-    """Each key replaces what the card would say without it."""
+    """Where a predictor came from. Each of these keys overrides the card's default."""
 
     purpose: str
     applies_to: str
@@ -129,7 +129,7 @@ class History(Measurements, total=False):
 
 
 class Distribution(TypedDict):
-    """The rows up to each edge, then those above the last, then those in which it is missing."""
+    """It counts the values up to each edge, then those above the last, then the missing ones."""
 
     edges: list[float]
     counts: list[int]
@@ -177,7 +177,11 @@ def write_card(
     history: History,
 ) -> Card:
     outcome = in_words(task.labels[1])
-    without_history: History = {
+    card: dict[str, Any] = {
+        "model": task.name,
+        "model_version": version,
+        "title": task.label,
+        "labels": list(task.labels),
         "purpose": task.purpose or f"Estimates the probability of the outcome “{outcome}”.",
         "applies_to": task.applies_to or "People like those that the model was made for.",
         "algorithm": {"name": estimator.algorithm},
@@ -187,13 +191,6 @@ def write_card(
             "sensitivity": None,
             "specificity": None,
         },
-    }
-    card = {
-        "model": task.name,
-        "model_version": version,
-        "title": task.label,
-        "labels": list(task.labels),
-        **without_history,
         "not_for": task.not_for
         or "Any other group, unless the model has been evaluated on labelled rows from it.",
         "notice": NOTICE,
@@ -203,33 +200,31 @@ def write_card(
         "examples": examples,
     }
     if horizon := horizon_of(history):
-        card["purpose"] = f"{card['purpose']} {describe_horizon(horizon)}"
+        card["purpose"] += f" {describe_horizon(horizon)}"
     return cast(Card, card)
 
 
 def _describe_missing_values(task: Task, rule: str) -> str:
-    """`rule` is what the estimator does with a missing value that the task says nothing of."""
-    optional = [feature.label for feature in task.features if feature.optional]
+    """`rule` says what the estimator does with a missing value that the task has no rule for."""
+    features = task.features
+    optional = [f.label for f in features if f.optional]
     if not optional:
-        return "Every feature is required, so a row with a gap is refused."
-    informative = [f.label for f in task.features if f.missing_is_informative]
-    sentences = [f"A row may lack {listed(optional)}."]
+        return "Every feature is required, so a row with a missing value is refused."
+    informative = [f.label for f in features if f.missing_is_informative]
+    imputed = [f"{f.label} counts as {f.if_missing}" for f in features if f.if_missing is not None]
+
+    text = f"A row may lack {listed(optional)}."
     if informative:
-        sentences.append(
-            f"The lack of {listed(informative)} moves the risk, as it did in training."
-        )
-    filled = [
-        f"{f.label} counts as {f.if_missing}" for f in task.features if f.if_missing is not None
-    ]
-    if filled:
-        sentences.append(f"If it is missing, {listed(filled, 30)}.")
-    if len(informative) + len(filled) < len(optional):
-        sentences.append(
-            f"For the others: {rule[0].lower()}{rule[1:]}" if informative or filled else rule
-        )
-    if len(optional) < len(task.features):
-        sentences.append("A row that lacks any other feature is refused.")
-    return " ".join(sentences)
+        text += f" The lack of {listed(informative)} moves the risk, as it did in training."
+    if imputed:
+        text += f" If it is missing, {listed(imputed, 30)}."
+    if not informative and not imputed:
+        text += f" {rule}"
+    elif len(informative + imputed) < len(optional):
+        text += f" For the others: {rule[0].lower()}{rule[1:]}"
+    if len(optional) < len(features):
+        text += " A row that lacks any other feature is refused."
+    return text
 
 
 def _describe_feature(task: Task, profile: Profile, at: int) -> FeatureCard:
@@ -246,29 +241,29 @@ def _describe_feature(task: Task, profile: Profile, at: int) -> FeatureCard:
         "levels": list(feature.levels),
     }
     if len(profile.ranges):
-        seen = profile.ranges[at].tolist()
-        card["training_range"] = None if math.isnan(seen[0]) else seen
+        low, high = profile.ranges[at].tolist()
+        card["training_range"] = None if math.isnan(low) else [low, high]
     if profile.histograms:
-        edges, counts = profile.histograms[at].edges, profile.histograms[at].counts
-        card["distribution"] = {"edges": edges[:-1].tolist(), "counts": counts.tolist()}
+        bins = profile.histograms[at]
+        card["distribution"] = {"edges": bins.edges[:-1].tolist(), "counts": bins.counts.tolist()}
     return card
 
 
 def horizon_of(history: History) -> Horizon | None:
-    """The time within which the risk is, if the last recalibration of the risks had one."""
+    """The prediction horizon, if the last recalibration that changed the risks had one."""
     steps = [step for step in history.get("lineage", []) if step["method"] != "none"]
     return steps[-1].get("follow_up") if steps else None
 
 
-def describe_horizon(own: Horizon) -> str:
+def describe_horizon(horizon: Horizon) -> str:
     return (
-        f"The model was recalibrated to the risk within {own['horizon']:g}, in the unit of the "
-        f"column {quoted(in_words(own['time_column']))}."
+        f"The model was recalibrated to the risk within {horizon['horizon']:g}, in the unit of "
+        f"the column {quoted(in_words(horizon['time_column']))}."
     )
 
 
 def reference_after(lineage: Sequence[LineageStep], is_built: bool = False) -> str:
     """A profile's `reference`, for a model of which only the card is known."""
-    is_replaced = any(step["cohort"]["rows"] >= ROWS_TO_DESCRIBE_A_POPULATION for step in lineage)
-    first = BUILT if is_built else NO_PROFILE.reference
-    return RECALIBRATED if is_replaced else first
+    if any(step["cohort"]["rows"] >= ROWS_TO_DESCRIBE_A_POPULATION for step in lineage):
+        return RECALIBRATED
+    return BUILT if is_built else TRAINING

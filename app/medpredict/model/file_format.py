@@ -1,7 +1,36 @@
 """The model file: a predictor as plain data in a pickle, and the migrations from older formats.
 
-A pickle that holds anything else is refused, so opening a file runs none of its code. The format is
-described in docs/training.md.
+A `.joblib` file is one uncompressed dict, so `joblib.load` opens it without this package. We do not
+use `joblib.load`, because it runs whatever a file tells it to. We accept only the pickle opcodes
+for dicts, lists, text, bytes, numbers, booleans and None. The dict has these keys:
+
+    format        3. A file that one release saved opens in every later one.
+    checksum      The SHA-256 of all the rest, as `checksum` computes it. It shows damage, but not
+                  who made the file.
+    task          The model's name.
+    features      The names of its features, in order.
+    version       A hash of `definition` (without its prose, `source`, `onnx`, `label_column` and
+                  `group_column`), `model`, `calibration`, `threshold` and `profile`.
+    definition    The whole task, in the shape of a task file: features, units, ranges, spellings,
+                  labels and diagnostic levels.
+    model         The estimator, as an object of the kind `additive`, `logistic`, `forest`,
+                  `equation` or `onnx`. A forest holds an object of the kind `trees`.
+    calibration   The `intercept` and `slope` that are applied to the estimator's log-odds.
+    threshold     The probability from which the disease is predicted.
+    profile       What the model remembers of its training rows: an object with `ranges`,
+                  `histograms`, `filters` and `reference`. It is empty if the model saw no rows.
+    examples      Invented patients by title, for the form and for OpenAPI.
+    history       The model's rows, figures, stability and lineage, if it has any, as `History` in
+                  card.py lists them. No answer depends on them.
+    card          What `/models/{model}` served when the file was saved, for programs that open the
+                  file by themselves.
+    known_answer  The examples as `rows`, and the `probabilities` that they must get.
+
+An object is a dict with its `kind`, and a key for each field of the class that `_KINDS` names. An
+array is a dict with its `dtype`, its `shape`, and its `bytes` in row-major order.
+
+A file of format 1 or 2 is migrated as it is opened, and keeps its version and all that its card
+says. Any change to the layout needs a new format number and a migration.
 """
 
 import hashlib
@@ -32,42 +61,42 @@ SUFFIX = ".joblib"
 
 
 def to_bytes(predictor: Predictor) -> bytes:
-    import joblib  # slow to import, and only saving needs it
+    import joblib  # It is slow to import, and only saving needs it.
 
     task = predictor.task
     rows = np.array([task.encode(example) for example in predictor.examples.values()])
-    content = {
+    probabilities = predictor.predict_matrix(rows).probability
+    parts = {
         "format": FORMAT,
         "task": task.name,
-        "features": list(task.names),
+        "features": task.names,
         "version": predictor.version,
         "definition": task.to_dict(),
-        "model": _flatten(predictor.estimator),
+        "model": predictor.estimator,
         "calibration": predictor.calibration._asdict(),
         "threshold": predictor.threshold,
-        "profile": _flatten(predictor.profile),
+        "profile": predictor.profile,
         "examples": predictor.examples,
         "history": predictor.history,
-        "card": predictor.card,  # for programs that open the file without this package
-        "known_answer": {
-            "rows": rows.tolist(),
-            "probabilities": predictor.predict_matrix(rows).probability.tolist(),
-        },
+        "card": predictor.card,
+        "known_answer": {"rows": rows.tolist(), "probabilities": probabilities.tolist()},
     }
-    content = simplified(content)
+    content = simplified(parts)
+    content["checksum"] = checksum(content)
     file = io.BytesIO()
-    joblib.dump({**content, "checksum": checksum(content)}, file, protocol=4)
-    # It is read back, so that a file that would not load never replaces one that does.
-    from_bytes(file.getvalue, Path(f"{predictor.name}{SUFFIX}"))
+    joblib.dump(content, file, protocol=4)
+    # Read it back, so that a file that would not load never replaces one that does.
+    from_bytes(file.getvalue, Path(predictor.name + SUFFIX))
     return file.getvalue()
 
 
-def from_bytes(content: Callable[[], bytes], path: Path) -> Predictor:
+def from_bytes(read: Callable[[], bytes], path: Path) -> Predictor:
+    """Any failure, also of `read`, is raised as a `ModelFileError` that names the path."""
     cause = None
     try:
-        return _checked_predictor(_unpickle(content()), path)
+        return _checked_predictor(_unpickle(read()), path)
     except (OSError, MemoryError) as error:
-        cause = error  # it tells the registry that the file itself may be sound
+        cause = error  # This tells the registry to try again, since the file may be sound.
         reason = getattr(error, "strerror", None) or "it cannot be read"
     except ModelFileError as error:
         reason = str(error)
@@ -79,13 +108,12 @@ def from_bytes(content: Callable[[], bytes], path: Path) -> Predictor:
 
 
 def _checked_predictor(content: dict[str, Any], path: Path) -> Predictor:
-    if content["format"] not in (*_MIGRATIONS, FORMAT):
-        raise ModelFileError(
-            f"its format is {int(content['format'])}, and this release reads up to {FORMAT}"
-        )
+    number = content["format"]
+    if number not in (*_MIGRATIONS, FORMAT):
+        raise ModelFileError(f"its format is {int(number)}, and this release reads up to {FORMAT}")
     if content.pop("checksum") != checksum(content):
         raise ModelFileError("its checksum does not match, so it is damaged")
-    for older in range(content["format"], FORMAT):
+    for older in range(number, FORMAT):
         content = _MIGRATIONS[older](content)
 
     predictor = Predictor(
@@ -103,28 +131,36 @@ def _checked_predictor(content: dict[str, Any], path: Path) -> Predictor:
         raise ModelFileError("its features are not those of its task, or are in another order")
     if predictor.version != content["card"]["model_version"]:
         raise ModelFileError("its version is damaged")
-
-    known = content["known_answer"]
-    if not _gives_known_answer(predictor, np.array(known["rows"]), known["probabilities"]):
+    if not _gives_known_answer(predictor, content["known_answer"]):
         raise ModelFileError("it does not give the answer that it gave when it was saved")
     return predictor
 
 
-def _gives_known_answer(predictor: Predictor, rows: Floats, known: list[float]) -> bool:
-    model = predictor.estimator
+def _gives_known_answer(predictor: Predictor, known: dict[str, Any]) -> bool:
+    rows, model = np.array(known["rows"]), predictor.estimator
+
+    def is_within(tolerance: float, answers: Floats) -> bool:
+        errors = np.abs(answers - known["probabilities"])
+        return bool(errors.max() < tolerance)
+
     answers = predictor.predict_matrix(rows).probability
     if not isinstance(model, OnnxModel):
-        return bool(np.abs(answers - known).max() < 1e-9)
-    if np.abs(answers - known).max() < 1e-5:
+        return is_within(1e-9, answers)
+    if is_within(1e-5, answers):  # ONNX Runtime works in single precision.
         return True
     # Earlier releases ran the examples together, even through a graph whose rows affect each other.
     together = replace(predictor, estimator=model.with_rows_at_once(len(rows)))
-    return bool(np.abs(together.probability(rows) - known).max() < 1e-5)
+    return is_within(1e-5, together.probability(rows))
 
 
 # The names of these classes' fields are part of the file format.
-_KINDS: dict[str, Any] = dict(ESTIMATORS)
-_KINDS |= {"trees": Trees, "profile": Profile, "histogram": Histogram, "row_filter": RowFilter}
+_KINDS: dict[str, Any] = {
+    **ESTIMATORS,
+    "trees": Trees,
+    "profile": Profile,
+    "histogram": Histogram,
+    "row_filter": RowFilter,
+}
 _KIND_OF = {cls: kind for kind, cls in _KINDS.items()}
 
 # Dicts, lists, text, bytes and numbers. No opcode here imports, calls or builds an object.
@@ -135,20 +171,17 @@ _DATA_OPCODES = frozenset(
     BINFLOAT NONE NEWTRUE NEWFALSE
     """.split()  # noqa: SIM905
 )
-_MAX_PARTS = 500_000  # a pickle can repeat a list by reference until it never ends
-
-
-def _flatten(value: object) -> Any:
-    if is_dataclass(value):
-        parts = {field.name: _flatten(getattr(value, field.name)) for field in fields(value)}
-        return {"kind": _KIND_OF[type(value)], **parts}
-    if isinstance(value, np.ndarray):
-        return {"dtype": value.dtype.str, "shape": list(value.shape), "bytes": value.tobytes()}
-    return list(map(_flatten, value)) if isinstance(value, list) else value
+# A small pickle can repeat a list by reference so often that a walk through it would never end.
+_MAX_PARTS = 500_000
 
 
 def simplified(value: Any) -> Any:
-    """With lists for tuples, and Python's numbers for NumPy's."""
+    """As plain data: dicts for objects and arrays, lists for tuples, and Python's own numbers."""
+    if is_dataclass(value):
+        parts = {field.name: getattr(value, field.name) for field in fields(value)}
+        value = {"kind": _KIND_OF[type(value)], **parts}
+    if isinstance(value, np.ndarray):
+        value = {"dtype": value.dtype.str, "shape": value.shape, "bytes": value.tobytes()}
     if isinstance(value, dict):
         return {simplified(key): simplified(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
@@ -157,7 +190,7 @@ def simplified(value: Any) -> Any:
 
 
 def _rebuild(value: Any) -> Any:
-    """The inverse of `_flatten`."""
+    """The objects and arrays that `simplified` turned into dicts."""
     if isinstance(value, list):
         return list(map(_rebuild, value))
     if not isinstance(value, dict):
@@ -176,6 +209,7 @@ def _unpickle(raw: bytes) -> Any:
 
 
 def checksum(data: object) -> str:
+    """The SHA-256 of the data as JSON with sorted keys, where bytes stand as their own SHA-256."""
     digest = hashlib.sha256()
     encoder = json.JSONEncoder(sort_keys=True, default=lambda b: hashlib.sha256(b).hexdigest())
     for count, text in enumerate(encoder.iterencode(data)):
@@ -259,44 +293,42 @@ _FORMAT_1_FOREST_NOTE = (
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """The same model in format 2, with its version, its card and its fitted answers unchanged."""
-    name, card = content["task"], content["card"]
+    name, card, model = content["task"], content["card"], content["model"]
     if name not in _FORMAT_1_TASKS:
         raise ModelFileError("it is in format 1, but not of a task that release 0.1.0 had")
-    definition = {
+    features = card["features"]
+    definition = {key: card[key] for key in ("title", "labels", "purpose", "applies_to", "not_for")}
+    definition |= {
         "name": name,
-        **{key: card[key] for key in ("title", "labels", "purpose", "applies_to", "not_for")},
         **_FORMAT_1_TASKS[name],
-        "algorithm": content["model"]["kind"],
+        "algorithm": model["kind"],
         "sensitivity": card["threshold"]["target_sensitivity"],
-        "features": {
-            feature["name"]: _feature_from_format_1(feature) for feature in card["features"]
-        },
+        "features": {feature["name"]: _feature_from_format_1(feature) for feature in features},
     }
-    ranges = np.array([feature["training_range"] for feature in card["features"]], np.float64)
-    if content["model"]["kind"] == "forest":
-        content = content | {"card": card | {"missing_values": _FORMAT_1_FOREST_NOTE}}
+    ranges = np.array([feature["training_range"] for feature in features], np.float64)
+    if model["kind"] == "forest":
+        card["missing_values"] = _FORMAT_1_FOREST_NOTE
     return content | {
         "version": card["model_version"],
         "definition": definition,
-        "model": _estimator_from_format_1(content["model"]),
+        "model": _estimator_from_format_1(model),
         "calibration": {"intercept": 0.0, "slope": 1.0},
         "threshold": card["threshold"]["value"],
-        "profile": _flatten(Profile(ranges, histograms=[], filters=[])),
+        "profile": simplified(Profile(ranges, histograms=[], filters=[])),
     }
 
 
 def _estimator_from_format_1(model: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had no categories, no knots and no corrections for missing values."""
     if model["kind"] == "forest":
-        return model | {
-            "level_ranks": [],
-            "missing_odds": _flatten(np.ones(model["importances"]["shape"])),
-        }
-    zeros = _flatten(np.zeros(model["weights"]["shape"]))
+        ones = np.ones(model["importances"]["shape"])
+        return model | {"level_ranks": [], "missing_odds": simplified(ones)}
+    transform = "sqrt" if model.pop("square_root") else "none"
+    zeros = np.zeros(model["weights"]["shape"])
     return {
-        **{key: value for key, value in model.items() if key != "square_root"},
-        **dict.fromkeys(("offset", "knot_weights", "centre", "if_missing"), zeros),
-        "transform": "sqrt" if model["square_root"] else "none",
+        **model,
+        **dict.fromkeys(("offset", "knot_weights", "centre", "if_missing"), simplified(zeros)),
+        "transform": transform,
         "level_effects": [],
         "importances": model["weights"],
     }
@@ -309,8 +341,9 @@ def _feature_from_format_1(card: dict[str, Any]) -> dict[str, Any]:
         return feature | _FORMAT_1_DIABETES[card["name"]]
     measure, summary = card["grid"]
     number, words = _FORMAT_1_SUMMARIES[summary]
-    spellings = [f"{measure} {word}" for word in words] + [f"{word} {measure}" for word in words]
-    feature["spellings"] = [*spellings, f"{measure} {number}"]
+    suffixed = [f"{measure} {word}" for word in words]
+    prefixed = [f"{word} {measure}" for word in words]
+    feature["spellings"] = [*suffixed, *prefixed, f"{measure} {number}"]
     if summary == "Worst":
         feature["at_least"] = card["name"].replace("worst", "mean")
     return feature
@@ -324,5 +357,5 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"examples": card["examples"], "history": history, "profile": profile}
 
 
-# Each brings the content of a file in that format up to the next one.
+# Each function converts the content of a file from that format to the next one.
 _MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

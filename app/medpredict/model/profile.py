@@ -1,7 +1,8 @@
-"""What a model remembers of its training rows. None of it is any one patient's row."""
+"""What a model remembers of its training rows: ranges for warnings, histograms for drift, and a
+filter that measures a cohort's overlap with them. None of it is any one patient's row.
+"""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,45 +14,52 @@ from medpredict.stats.intervals import Interval, wilson
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
-_BITS_A_ROW = 1 / math.log(1.5)  # so that 1 - exp(-rows / bits) is a third
-_CERTAINTY = 3.1  # standard errors, which strangers pass one time in a thousand
-_LEAST_OVERLAP = 0.02
+_BITS_PER_ROW = 1 / math.log(1.5)  # The share of set bits, 1 - exp(-rows / bits), is then a third.
+_CRITICAL_Z = 3.1  # A cohort of unseen rows exceeds it one time in a thousand.
+_MIN_OVERLAP = 0.02
+_MIN_DISTINCT_SHARE = 0.995
 
 ROWS_TO_DESCRIBE_A_POPULATION = 100
 # Values of a profile's `reference`.
+TRAINING = "training"
 BUILT = "the rows that it was built with"
 RECALIBRATED = "the rows that it was recalibrated on"
 
 
 @dataclass(frozen=True, eq=False)
 class RowFilter:
-    """Tells what share of a cohort a model has already seen, without being able to tell who.
+    """Estimates the share of a cohort that a model has already seen, without telling which rows.
 
-    Each row sets one bit of a table so small that a third of its bits end up set. A stranger then
-    hits a set bit one time in three, so one hit says next to nothing. But a cohort of strangers
-    hits a third of the time, and a cohort of training rows every time, and what lies between gives
-    the share.
+    It is a Bloom filter (Bloom, 1970) with one hash function, and so small that a third of its bits
+    are set. An unseen row hits a set bit one time in three, so a single hit identifies nobody. But
+    training rows always hit, so a cohort's hit rate gives its overlap. An overlap is detected from
+    about 2% of 12,000 rows, 10% of 500, or 40% of 30. The filter knows rows, not patients, so it
+    cannot detect a training patient's other visits.
     """
 
-    use: str  # what the rows were used for
+    use: str  # "trained" or "recalibrated"
     bits: NDArray[np.uint8]  # packed
 
     @classmethod
     def of(cls, X: Floats, use: str) -> "RowFilter":
         hashes = np.unique(row_hashes(X))
-        table = np.zeros(8 * math.ceil(len(hashes) * _BITS_A_ROW / 8), np.bool_)
-        table[hashes % np.uint64(len(table))] = True
+        size = 8 * math.ceil(len(hashes) * _BITS_PER_ROW / 8)
+        table = np.zeros(size, np.bool_)
+        table[hashes % np.uint64(size)] = True
         return cls(use, np.packbits(table))
 
     def overlap(self, X: Floats) -> Interval | None:
-        """The share of these distinct rows that it has seen, or None if there is no sign of any."""
-        table = np.unpackbits(self.bits).astype(np.bool_)
-        hits = table[np.unique(row_hashes(X)) % np.uint64(len(table))]
-        chance = float(table.mean())
-        hit_rate = wilson(float(hits.mean()), len(hits))
-        share = Interval(*(max(x - chance, 0) / (1 - chance) for x in hit_rate))
-        is_clear = hits.mean() - chance > _CERTAINTY * math.sqrt(chance * (1 - chance) / len(hits))
-        return share if is_clear and share.value >= _LEAST_OVERLAP else None
+        """The share of the distinct rows that it has seen, or None if that is not significant."""
+        table = np.unpackbits(self.bits)
+        hashes = np.unique(row_hashes(X))
+        hits = table[hashes % np.uint64(len(table))]
+        hit_rate, chance = float(hits.mean()), float(table.mean())
+        standard_error = math.sqrt(chance * (1 - chance) / len(hits))
+        if hit_rate - chance <= _CRITICAL_Z * standard_error:
+            return None
+        rates = wilson(hit_rate, len(hits))
+        share = Interval._make(max(rate - chance, 0) / (1 - chance) for rate in rates)
+        return share if share.value >= _MIN_OVERLAP else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,31 +67,31 @@ class Profile:
     ranges: Floats  # [d, 2]: each feature's range, rounded outwards, or NaN if it had no value
     histograms: list[Histogram]  # one for each feature; a file of format 1 has none
     filters: list[RowFilter]  # one for each cohort that it was fitted or recalibrated on
-    reference: str = "training"  # what a message calls the rows that the histograms describe
+    reference: str = TRAINING  # what a message calls the rows that the histograms describe
 
     @classmethod
     def of(cls, task: Task, X: Floats, population: Floats | None = None) -> "Profile":
-        """`population` is the part of the rows that is like those to come, if not all are."""
+        """`population` is the subset of the rows that is like future patients, if not all are."""
         ranges = np.array(list(map(_rounded_range, task.features, X.T)))
         histograms = _histograms(task, X if population is None else population)
         return cls(ranges, histograms, _filters(X, "trained"))
 
     @classmethod
     def of_users(cls, task: Task, X: Floats, population: Floats) -> "Profile":
-        """For a model that was fitted elsewhere, from rows like those that it will see."""
-        own = cls.of(task, X, population)
-        ranges = np.where(np.isnan(own.ranges), task.ranges, own.ranges)
-        return cls(ranges, own.histograms, [], BUILT)
+        """The profile of an imported model, from rows like those that it will be given."""
+        seen = cls.of(task, X, population)
+        ranges = np.where(np.isnan(seen.ranges), task.ranges, seen.ranges)
+        return cls(ranges, seen.histograms, [], BUILT)
 
     def recalibrated_on(self, task: Task, X: Floats, population: Floats) -> "Profile":
-        """The model is now meant for this population, so drift is measured from here."""
-        inherited = replace(
-            self._made_private(task), filters=[*self.filters, *_filters(X, "recalibrated")]
-        )
+        """A recalibrated model is meant for the new population, so drift is measured from that."""
+        filters = self.filters + _filters(X, "recalibrated")
+        inherited = replace(self._made_private(task), filters=filters)
         if len(population) < ROWS_TO_DESCRIBE_A_POPULATION:
             return inherited
         if len(self.ranges):
-            population = np.where(np.isnan(self.ranges[:, 0]), np.nan, population)
+            is_unused = np.isnan(self.ranges[:, 0])
+            population = np.where(is_unused, np.nan, population)
         return replace(inherited, histograms=_histograms(task, population), reference=RECALIBRATED)
 
     def _made_private(self, task: Task) -> "Profile":
@@ -98,41 +106,43 @@ class Profile:
         return replace(self, ranges=ranges, histograms=histograms)
 
     def count(self, X: Floats) -> Ints:
-        """How many rows fall in each bin of each feature, end to end. Such counts can be added."""
+        """The rows in each bin of each feature, in one flat array, so that results can be added."""
         counts = [each.count(values) for each, values in zip(self.histograms, X.T, strict=False)]
         return np.concatenate(counts or [np.zeros(0, np.intp)])
-
-    def split(self, counts: Ints) -> Sequence[Ints]:
-        """Such counts, by feature."""
-        return np.split(counts, np.cumsum([len(each.counts) for each in self.histograms])[:-1])
 
     def shifts(self, task: Task, counts: Ints) -> list[Shift] | None:
         """The features that have shifted, or None if there is no distribution to compare with."""
         if not self.histograms:
             return None
-        return find_shifts(task.features, self.histograms, self.split(counts), self.reference)
+        ends = np.cumsum([len(each.counts) for each in self.histograms])
+        by_feature = np.split(counts, ends[:-1])
+        return find_shifts(task.features, self.histograms, by_feature, self.reference)
 
 
 NO_PROFILE = Profile(np.empty((0, 2)), histograms=[], filters=[])  # for a model that saw no rows
 
 
 def _rounded_range(feature: Feature, values: Floats, growth: float = 1) -> tuple[float, float]:
-    """The ends are two patients' values, so each moves out to a round number, such as 85 for 81.
+    """The extremes are two patients' values, so each is rounded outwards, such as 81 to 85.
 
-    `growth` is the factor by which an earlier rounding may have widened them already.
+    `growth` is the factor by which an earlier rounding may already have widened the range.
     """
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if feature.levels or not low < high:
         return low, high
+    width = (high - low) / growth
 
-    def step(end: float) -> float:
-        size = 10.0 ** math.floor(math.log10(min(abs(end) or math.inf, (high - low) / growth))) / 2
-        return max(size, 1) if feature.whole else size
+    def round_up(end: float) -> float:
+        scale = min(abs(end) or math.inf, width)
+        step = 10.0 ** math.floor(math.log10(scale)) / 2
+        if feature.whole:
+            step = max(step, 1)
+        steps = math.ceil(round(end / step, 9))
+        rounded = float(f"{steps * step:.12g}")  # without the noise of binary fractions
+        return max(rounded, end)
 
-    steps = round(low / step(low), 9), round(high / step(high), 9)
-    ends = math.floor(steps[0]) * step(low), math.ceil(steps[1]) * step(high)
-    below, above = (float(f"{end:.12g}") for end in ends)
-    return max(min(below, low), feature.low), min(max(above, high), feature.high)
+    below = 0 - round_up(-low)  # A plain minus sign would turn 0.0 into -0.0.
+    return max(below, feature.low), min(round_up(high), feature.high)
 
 
 def _histograms(task: Task, X: Floats) -> list[Histogram]:
@@ -144,7 +154,7 @@ def _filters(X: Floats, use: str) -> list[RowFilter]:
 
 
 def row_hashes(X: NDArray[np.floating]) -> NDArray[np.uint64]:
-    """Equal for rows that are equal in single precision. This hash is part of the file format."""
+    """Rows that are equal in single precision hash alike. The hash is part of the file format."""
     canonical = X.astype(np.float32)
     canonical[X == 0] = 0  # and not -0.0
     canonical[np.isnan(canonical)] = np.inf
@@ -158,9 +168,13 @@ def row_hashes(X: NDArray[np.floating]) -> NDArray[np.uint64]:
 
 
 def rows_are_distinctive(X: Floats) -> bool:
-    """Whether equal rows are likely one patient. With a few coarse features, they are not."""
+    """Whether equal rows are probably one patient. With a few coarse features, they are not.
+
+    Shuffling each column by itself makes rows of unrelated patients, which should rarely be equal.
+    """
     shuffled, rng = X.astype(np.float32, order="F"), np.random.default_rng(0)
     for column in shuffled.T:  # one at a time, so that other threads get their turn
-        column.sort()
+        column.sort()  # The order of the rows must not affect the result.
         rng.permuted(column, out=column)
-    return len(np.unique(row_hashes(shuffled))) >= 0.995 * len(X)
+    distinct = np.unique(row_hashes(shuffled))
+    return len(distinct) >= _MIN_DISTINCT_SHARE * len(X)

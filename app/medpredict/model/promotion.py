@@ -1,10 +1,10 @@
-"""A shadow is a version on trial beside the live one: where it is kept, and how it goes live."""
+"""Save a shadow, which is a version on trial beside the live one, promote it, or roll back."""
 
 from pathlib import Path
 
-from medpredict.errors import InputError, listed
+from medpredict.errors import InputError, ModelFileError, listed
 from medpredict.model import store
-from medpredict.model.file_format import SUFFIX, to_bytes
+from medpredict.model.file_format import to_bytes
 from medpredict.model.predictor import Predictor
 from medpredict.model.store import Installed
 
@@ -12,12 +12,15 @@ FOLDER = "shadow"  # inside the folder of the live models
 
 
 def difference(shadow: Predictor, live: Predictor) -> str | None:
-    """What would make a caller's row, or its answer, mean something else to the shadow."""
-    ours, theirs = _shared(shadow), _shared(live)
-    return next((what for what in ours if ours[what] != theirs[what]), None)
+    """Name what would make a caller's row, or its answer, mean something else to the shadow."""
+    expected = _interface(live)
+    for name, value in _interface(shadow).items():
+        if value != expected[name]:
+            return name
+    return None
 
 
-def _shared(predictor: Predictor) -> dict[str, object]:
+def _interface(predictor: Predictor) -> dict[str, object]:
     task = predictor.task
     units = [feature.unit for feature in task.features]
     return {"labels": task.labels, "features": task.names, "units": units, "levels": task.levels}
@@ -33,26 +36,31 @@ def save_shadows(shadows: list[Predictor], folder: Path) -> Installed:
         if shadow.version == live.version:
             raise InputError(f"Nothing was saved: version {live.version} is live already.")
         _require_alike(shadow, live)
-    bundled = {} if live_folder == folder else store.model_files(live_folder)
-    copied = store.put({name: path.read_bytes() for name, path in bundled.items()}, folder)
-    saved = store.put({shadow.name: to_bytes(shadow) for shadow in shadows}, folder / FOLDER)
-    return Installed(saved.saved, saved.kept, copied.saved)
+    contents = {shadow.name: to_bytes(shadow) for shadow in shadows}
+    copied = {} if live_folder == folder else store.install([], folder).copied
+    return store.put(contents, folder / FOLDER)._replace(copied=copied)
 
 
 def promote(name: str, folder: Path) -> Installed:
-    """The shadow's file is removed last, so a run that is killed loses no model."""
-    if name not in store.model_files(folder / FOLDER):
+    """Make the shadow live. Its file is removed last, so a run that is killed loses no model."""
+    path = store.model_files(folder / FOLDER).get(name)
+    if path is None:
         raise InputError(f"There is no shadow of {name} in {folder}. {_choices(name, folder)}")
-    with store.locked(folder / FOLDER):
-        path = folder / FOLDER / f"{name}{SUFFIX}"
+    with store.locked(path.parent):
         content, shadow = path.read_bytes(), store.load(name, path.parent)
-        _require_alike(shadow, store.load(name, folder))
+        try:
+            _require_alike(shadow, store.load(name, folder))
+        except ModelFileError:
+            # A damaged live file cannot be compared, and must not block its own replacement.
+            if name not in store.model_files(folder):
+                raise
         installed = store.put({name: content}, folder)
         path.unlink()
     return installed
 
 
 def restore(name: str, folder: Path, version: str) -> Installed:
+    """Make a previous version live again."""
     path = _previous(name, folder).get(version)
     if path is None:
         raise InputError(f"{name} has no previous version {version}. {_choices(name, folder)}")

@@ -1,6 +1,7 @@
 """Where model files are kept: finding, loading and saving them, one at a time or into a folder.
 
-`install` is safe beside other runs, and keeps the files that it replaces.
+`install` and `put` lock the folder against other runs, and keep each file that they replace as
+`previous/NAME-VERSION.joblib`.
 """
 
 import hashlib
@@ -8,8 +9,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from medpredict.atomic import PendingFile, replacing
 from medpredict.errors import InputError, ModelFileError, listed
@@ -24,9 +25,11 @@ if not BUNDLED_MODELS.is_dir():
 
 PREVIOUS = "previous"  # the subfolder that keeps replaced files
 
+Model = Predictor | str | os.PathLike[str]
+
 
 def model_files(folder: Path) -> dict[str, Path]:
-    """The model files in a folder, by name."""
+    """The model files in a folder by name, without hidden ones."""
     paths = sorted(folder.glob(f"[!.]*{SUFFIX}"))
     return {path.stem: path for path in paths}
 
@@ -70,38 +73,39 @@ def save(predictor: Predictor, path: str | os.PathLike[str]) -> None:
         file.write(to_bytes(predictor))
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(NamedTuple):
     """The files that were written, each by its model's name."""
 
     saved: dict[str, Path]
-    kept: dict[str, Path]  # where each replaced file now is
+    kept: dict[str, Path]  # where each replaced file was moved
     copied: dict[str, Path]  # the bundled models that a new folder was given
 
 
 def install(predictors: Iterable[Predictor], folder: Path) -> Installed:
     """Save the models. A new folder for a bundled task also gets the other bundled models."""
     contents = {predictor.name: to_bytes(predictor) for predictor in predictors}
-    return put(contents, folder, model_files(BUNDLED_MODELS))
+    bundled = model_files(BUNDLED_MODELS)
+    is_bundled_task = contents.keys() <= bundled.keys()
+    others = [path for name, path in bundled.items() if name not in contents]
+    return put(contents, folder, others if is_bundled_task else [])
 
 
-def put(
-    contents: dict[str, bytes], folder: Path, bundled_files: dict[str, Path] | None = None
-) -> Installed:
-    """Every file is written before any is replaced, so a full disk changes no model."""
-    bundled_files = bundled_files or {}
+def put(contents: dict[str, bytes], folder: Path, copy_if_new: Iterable[Path] = ()) -> Installed:
+    """Write model files by name, and also copy some others if the folder has no model yet.
+
+    Every file is written before any is replaced, so a full disk changes no model.
+    """
     saved = {name: folder / f"{name}{SUFFIX}" for name in contents}
-    kept: dict[str, Path] = {}
-    copied: dict[str, Path] = {}
-    drafts: list[PendingFile] = []
+    kept, copied, drafts = {}, {}, []
     folder.mkdir(parents=True, exist_ok=True)
 
     with locked(folder), ExitStack() as stack:
 
         def write(path: Path, content: bytes, like: Path | None = None) -> None:
-            drafts.append(draft := stack.enter_context(closing(PendingFile(path))))
+            draft = stack.enter_context(closing(PendingFile(path)))
             draft.file.write(content)
             draft.seal(like)
+            drafts.append(draft)
 
         stack.callback(_remove_if_empty, folder / PREVIOUS)
         for name, path in saved.items():
@@ -109,13 +113,11 @@ def put(
                 kept[name] = folder / PREVIOUS / f"{name}-{_version_of_file(path, old)}{SUFFIX}"
                 kept[name].parent.mkdir(exist_ok=True)
                 write(kept[name], old, like=path)
-        is_new = not model_files(folder) and saved.keys() <= bundled_files.keys()
-        for name, path in saved.items():
             write(path, contents[name])
-        for name, bundled in bundled_files.items():
-            if is_new and name not in saved:
-                copied[name] = folder / bundled.name
-                write(copied[name], bundled.read_bytes())
+        if not model_files(folder):
+            for source in copy_if_new:
+                copied[source.stem] = folder / source.name
+                write(copied[source.stem], source.read_bytes())
         for draft in drafts:
             draft.publish()
     return Installed(saved, kept, copied)
@@ -138,9 +140,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _version_of_file(path: Path, content: bytes) -> str:
+    """The model's version, or a hash of the file if it is damaged."""
     with suppress(ModelFileError):
         version = read(path).version
-        if re.fullmatch(r"\w{1,64}", version):  # it comes from a file, and goes into a path
+        if re.fullmatch(r"\w{1,64}", version):  # It becomes part of a path, so it must be safe.
             return version
     return hashlib.sha256(content).hexdigest()[:12]
 
@@ -150,13 +153,10 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-Model = Predictor | str | os.PathLike[str]
-
-
 def as_predictor(model: Model) -> Predictor:
-    if not isinstance(model, Predictor | str | os.PathLike):
-        raise InputError(
-            f"The model must be a medpredict model, its name or its path, not a "
-            f"{type(model).__name__}."
-        )
-    return model if isinstance(model, Predictor) else load(model)
+    if isinstance(model, Predictor):
+        return model
+    if isinstance(model, str | os.PathLike):
+        return load(model)
+    kind = type(model).__name__
+    raise InputError(f"The model must be a medpredict model, its name or its path, not a {kind}.")
