@@ -5,6 +5,7 @@
 It needs Java 17 or later, and `pip install . "pyspark[sql]"`. Spark listens on loopback only.
 """
 
+import math
 import os
 import re
 import subprocess
@@ -70,7 +71,7 @@ def is_right(answer: dict[str, Any], patient: dict[str, Any]) -> bool:
     except medpredict.InputError as error:
         feature = error.problems[0].loc[-1]
         return answer["risk"] is None and str(feature) in (answer["error"] or "")
-    return answer["error"] is None and bool(abs(answer["risk"] - risk) < 1e-12)
+    return answer["error"] is None and math.isclose(answer["risk"], risk, rel_tol=0, abs_tol=1e-12)
 
 
 def main() -> None:

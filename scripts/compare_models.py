@@ -1,4 +1,4 @@
-"""Compare the default model's log loss with that of other models, for docs/training.md.
+"""Compare the default model's log loss with that of other models, for docs/methods.md.
 
 `public FOLDER` cross-validates on the files of `PUBLIC`. All models get the same 5 folds, and the
 peers are tuned within each. `simulated` fits to varied simulated cohorts, scores new rows, and
@@ -100,7 +100,8 @@ def read(path: Path, cohort: Public) -> tuple[Floats, Ints, list[Column]]:
         if not pd.api.types.is_numeric_dtype(values):
             codes, distinct = pd.factorize(values)
             frame[name], levels = np.where(codes < 0, np.nan, codes), len(distinct)
-        columns.append(Column(optional=bool(values.isna().any()), levels=levels))
+        has_missing = bool(values.isna().any())
+        columns.append(Column(optional=has_missing, levels=levels))
     return frame.to_numpy(float), y, columns
 
 
@@ -155,11 +156,11 @@ def explainable_boosting(columns: list[Column]) -> Fit:
 
     kinds = ["nominal" if column.levels else "continuous" for column in columns]
     model = ExplainableBoostingClassifier(feature_types=kinds, n_jobs=1, random_state=0)
-    fills = [
-        (SimpleImputer(strategy="most_frequent" if column.levels else "median"), [at])
-        for at, column in enumerate(columns)
-    ]
-    return _fit_of(make_pipeline(make_column_transformer(*fills), model))
+    imputers = []
+    for at, column in enumerate(columns):
+        strategy = "most_frequent" if column.levels else "median"
+        imputers.append((SimpleImputer(strategy=strategy), [at]))
+    return _fit_of(make_pipeline(make_column_transformer(*imputers), model))
 
 
 def cross_validated(fit: Fit, X: Floats, y: Ints) -> float:
@@ -172,15 +173,17 @@ def cross_validated(fit: Fit, X: Floats, y: Ints) -> float:
 def compare_public(folder: Path) -> None:
     print("| Cohort | Rows | Default | Straight lines | Logistic | Splines | Boosting | EBM |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    gaps = []
+    excess_losses = []
     for name, cohort in PUBLIC.items():
         X, y, columns = read(folder / f"{name}.csv", cohort)
         fits = [ours(columns), ours(columns, c=1.0), *scikit_learn(columns)]
         fits.append(explainable_boosting(columns))
         losses = np.array([cross_validated(fit, X, y) for fit in fits])
-        gaps.append(losses - losses[2:5].min())
+        best_of_scikit_learn = losses[2:5].min()
+        excess_losses.append(losses - best_of_scikit_learn)
         print(f"| {name} | {len(y):,} |", *(f"{x:.3f} |" for x in losses), flush=True)
-    print("| Mean gap to scikit-learn's best | |", *(f"{x:.4f} |" for x in np.mean(gaps, 0)))
+    means = np.mean(excess_losses, axis=0)
+    print("| Mean excess over scikit-learn's best | |", *(f"{mean:.4f} |" for mean in means))
 
 
 NEW_ROWS = 5000
@@ -203,7 +206,7 @@ def simulate(seed: int) -> tuple[Floats, Ints, list[Column]]:
     latent = rng.normal(size=(count, n)) + rng.uniform(0, 1) * rng.normal(size=n)
     log_odds = rng.normal(0, rng.uniform(0.1, 0.9), count) @ latent
     features = list(latent)
-    if has_trait():  # a curve
+    if has_trait():  # a non-linear effect
         log_odds += rng.uniform(0.3, 1.2) * np.abs(latent[0])
     if has_trait():  # heavy tails: a skewed measurement, and one with outliers on both sides
         outlying = rng.standard_t(2, n)
@@ -231,7 +234,7 @@ def simulate(seed: int) -> tuple[Floats, Ints, list[Column]]:
     y = np.zeros(n, int)
     while np.bincount(y[:rows], minlength=2).min() < FEWEST_CASES:
         y = (rng.random(n) < risk).astype(int)
-    if has_trait():  # a separating sign, which only cases have
+    if has_trait():  # quasi-complete separation: a sign that only cases have
         features.append(y * (rng.random(n) < rng.uniform(0.02, 0.5)))
         columns.append(Column())
     X = np.column_stack(features)

@@ -10,12 +10,8 @@ from scripts.tasks import TASKS
 
 if __name__ == "__main__":
     task, data = TASKS["breast-cancer"], load_breast_cancer()
-    with (
-        Path(bundled.__file__)
-        .with_name("data")
-        .joinpath("breast-cancer.csv")
-        .open("w", newline="") as file
-    ):
+    path = Path(bundled.__file__).parent / "data/breast-cancer.csv"
+    with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*task.names, "diagnosis"])
         for values, target in zip(data.data.tolist(), data.target, strict=True):

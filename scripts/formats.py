@@ -26,7 +26,8 @@ def _csv(header: Sequence[str], rows: Rows) -> bytes:
 
 
 def _json_lines(header: Sequence[str], rows: Rows) -> bytes:
-    return "\n".join(json.dumps(dict(zip(header, row, strict=True))) for row in rows).encode()
+    records = [dict(zip(header, row, strict=True)) for row in rows]
+    return "\n".join(map(json.dumps, records)).encode()
 
 
 def _xlsx(header: Sequence[str], rows: Rows) -> bytes:

@@ -1,19 +1,16 @@
-"""Feed damaged files to the table reader and the model loader, and damaged equations and requests.
+"""Feed damaged files, model files, equations and HTTP requests to the package.
 
-Only our own errors may come out.
+    python -m scripts.fuzz [SEED] [CASES]
 
-python scripts/fuzz.py [SEED] [CASES]
-
-It needs LibreOffice, to make .xls and .ods files.
+Only the package's own errors may come out. It needs LibreOffice, to make .xls and .ods files.
 """
 
+import argparse
 import gzip
 import io
 import pickle
 import random
-import re
 import socket
-import sys
 import tempfile
 import zipfile
 from collections import Counter
@@ -40,37 +37,37 @@ from scripts.formats import FORMATS
 from scripts.launch import medpredict
 from scripts.tasks import TASKS
 
-_PIECES = [
-    *(b'",;\t |#=-.\r\n\0\xff'[at : at + 1] for at in range(14)),
-    *(
-        text.encode()
-        for text in ("1e999", "1,200", "NA", "²", "\ufeff", "😀", "(mg/dL)", "9" * 400)
-    ),
-]
+_SPECIAL_BYTES = [bytes([byte]) for byte in b'",;\t |#=-.\r\n\0\xff']
+_AWKWARD_CELLS = "1e999", "1,200", "NA", "²", "\ufeff", "😀", "(mg/dL)", "9" * 400
+_PIECES = _SPECIAL_BYTES + [text.encode() for text in _AWKWARD_CELLS]
+_EQUATION_WORDS = "** / ( ) 0 9e299 not if else == 'yes' missing(age) sex [ . , - log("
 _VALUES: list[Any] = [None, -1, 0, 2**70, float("nan"), "", "forest", "O", b"", [], [[]], {}]
 
 
 def damage(data: bytes, rng: random.Random) -> bytes:
+    """Make from 1 to 30 random insertions, replacements and deletions."""
     for _ in range(rng.choice([1, 1, 2, 5, 30])):
         at, length = rng.randrange(len(data) + 1), rng.choice([0, 1, 1, 5, 60, len(data)])
         source = rng.randrange(len(data) + 1)
         piece = rng.choice([b"", rng.choice(_PIECES), rng.randbytes(1), data[source : source + 80]])
-        data = data[:at] + piece + data[at + length * (rng.random() < 0.5) :]
+        end = at + length if rng.random() < 0.5 else at
+        data = data[:at] + piece + data[end:]
     return data
 
 
 def fuzz_files(seed: int, cases: int) -> Counter[str]:
     models = [load(task.name) for task in TASKS.values()]
-    samples = [
-        bundled_rows(model.task.name).decode().splitlines(keepends=True)[:7] for model in models
-    ]
+    files = [bundled_rows(model.name).decode() for model in models]
+    samples = [text.splitlines(keepends=True)[:7] for text in files]
 
     def case(rng: random.Random) -> None:
         model, lines = rng.choice(list(zip(models, samples, strict=True)))
-        text = "".join(lines[rng.random() < 0.3 :])
+        lacks_header = rng.random() < 0.3
+        text = "".join(lines[1:] if lacks_header else lines)
         if rng.random() < 0.01:  # long enough to pass the first rows, which are read with more care
             text += "".join(lines[1:]) * (40_000 // len(text)) * 8
-        text = text.replace(",", rng.choice(",,;\t ")).replace(".", rng.choice("..,"))
+        separator, decimal_mark = rng.choice(",,;\t "), rng.choice("..,")
+        text = text.replace(",", separator).replace(".", decimal_mark)
         encoding = rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"])
         _score(model, damage(text.encode(encoding), rng), rng)
 
@@ -116,15 +113,12 @@ def fuzz_models(seed: int, cases: int) -> Counter[str]:
 
 def fuzz_expressions(seed: int, cases: int) -> Counter[str]:
     task = read_task(BUNDLED_MODELS.parent / "docs/examples/framingham.toml")
-    words = re.findall(
-        r"\S+", "** / ( ) 0 9e299 not if else == 'yes' missing(age) sex [ . , - log("
-    )
 
     def case(rng: random.Random) -> None:
         step = rng.choice(list(task.equation))
         parts = task.equation[step].split(" ")
         for _ in range(rng.choice([1, 1, 3])):
-            parts[rng.randrange(len(parts))] = rng.choice([*words, *parts])
+            parts[rng.randrange(len(parts))] = rng.choice([*_EQUATION_WORDS.split(), *parts])
         text = " ".join(parts).encode()
         text = damage(text, rng) if rng.random() < 0.3 else text
         changed = replace(task, equation=task.equation | {step: text.decode(errors="replace")})
@@ -151,7 +145,8 @@ def fuzz_http(seed: int, cases: int) -> Counter[str]:
             with socket.create_connection(("127.0.0.1", server.port), timeout=0.02) as peer:
                 peer.sendall(damage(b"".join(rng.choices(requests, k=2)), rng))
                 try:
-                    statuses[peer.recv(12)[9:].decode()] += 1
+                    status = peer.recv(len("HTTP/1.1 200"))[9:]
+                    statuses[status.decode()] += 1
                 except OSError:
                     statuses["waiting"] += 1
         server.client.get("/health").raise_for_status()
@@ -161,6 +156,7 @@ def fuzz_http(seed: int, cases: int) -> Counter[str]:
 
 
 def _change(part: Any, rng: random.Random) -> None:
+    """Replace one value somewhere in nested dicts and lists."""
     key = rng.choice(list(part) if isinstance(part, dict) else range(len(part)))
     if isinstance(part[key], dict | list) and part[key] and rng.random() < 0.9:
         _change(part[key], rng)
@@ -186,9 +182,10 @@ def _damaged_archive(whole: bytes, rng: random.Random) -> bytes:
     damaged = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(whole)) as source, zipfile.ZipFile(damaged, "w") as target:
         for name in source.namelist():
-            target.writestr(
-                name, damage(source.read(name), rng) if rng.random() < 0.2 else source.read(name)
-            )
+            content = source.read(name)
+            if rng.random() < 0.2:
+                content = damage(content, rng)
+            target.writestr(name, content)
     return damaged.getvalue()
 
 
@@ -206,11 +203,19 @@ def _run(case: Callable[[random.Random], None], seed: int, cases: int) -> Counte
     return outcomes
 
 
-if __name__ == "__main__":
-    seed, cases = map(int, [*sys.argv[1:], *["1", "50000"][len(sys.argv) - 1 :]])
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", nargs="?", type=int, default=1)
+    parser.add_argument("cases", nargs="?", type=int, default=50_000)
+    arguments = parser.parse_args()
+    seed, cases = arguments.seed, arguments.cases
     print("files:", dict(fuzz_files(seed, cases)))
     for name in FORMATS:
         print(f"{name}:", dict(fuzz_format(name, seed, cases // 250)))
     print("equations:", dict(fuzz_expressions(seed, cases // 5)))
     print("models:", dict(fuzz_models(seed, cases // 5)))
     print("requests:", dict(fuzz_http(seed, cases // 10)))
+
+
+if __name__ == "__main__":
+    main()

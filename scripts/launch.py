@@ -51,6 +51,11 @@ class Server:
                 total += process.memory_info().rss
         return total / 1e6
 
+    def processor_seconds(self) -> float:
+        """The processor time so far, of the server and every process under it."""
+        times = [process.cpu_times() for process in self.family]
+        return sum(each.user + each.system for each in times)
+
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -68,11 +73,13 @@ def launch(
 ) -> Iterator[Server]:
     """`{port}` in the command or the environment stands for the port to listen on."""
     port = port or free_port()
-    arguments = [str(part).replace("{port}", str(port)) for part in command]
+
+    def with_port(value: object) -> str:
+        return str(value).replace("{port}", str(port))
+
+    arguments = list(map(with_port, command))
     variables = {name: value for name, value in os.environ.items() if "MEDPREDICT_" not in name}
-    variables |= {
-        name: str(value).replace("{port}", str(port)) for name, value in (env or {}).items()
-    }
+    variables |= {name: with_port(value) for name, value in (env or {}).items()}
     with (
         tempfile.NamedTemporaryFile(suffix=".log") as log,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120) as client,
@@ -101,7 +108,7 @@ def _await_ready(server: Server, path: str) -> None:
     deadline = time.monotonic() + 40
     while server.process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, httpx.TransportError):
-            socket.create_connection(("127.0.0.1", server.port)).close()  # a cheap first look
+            socket.create_connection(("127.0.0.1", server.port)).close()  # cheaper than a request
             if server.client.get(path).is_success:
                 return
         time.sleep(0.01)

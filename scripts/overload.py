@@ -49,17 +49,20 @@ NAMES, ROW = TASKS["diabetes"].names, example(TASKS["diabetes"], "Higher risk")
 
 
 def largest_requests(model: Predictor) -> dict[str, tuple[str, bytes]]:
+    """The path and body of the largest request of each kind that the limits allow."""
     task, title = model.task, next(iter(model.examples))
     width, route = len(task.names), f"/predict/{task.name}"
     file_rows = min(LIMITS.max_file_rows, LIMITS.max_file_values // width)
-    row = [feature.high for feature in task.features]  # a warning each: the longest replies
+    # Each of these values gets a warning, which makes the longest replies.
+    row = [feature.high for feature in task.features]
 
     # A file has a third as many warnings, which nearly reaches the limit on its reply.
-    usual = [*row[: width // 3], *task.encode(model.examples[title])[width // 3 :]]
-    cells = ",".join(f"{value:g}" for value in usual)
+    file_row = list(task.encode(model.examples[title]))
+    file_row[: width // 3] = row[: width // 3]
+    cells = ",".join(f"{value:g}" for value in file_row)
     header = ",".join(["label", *task.names])
-    room = (LIMITS.max_file_bytes - len(header)) // file_rows - 1
-    lines = [f"{label},{cells}".ljust(room) for label in task.labels] * (file_rows // 2)
+    line_length = (LIMITS.max_file_bytes - len(header)) // file_rows - 1
+    lines = [f"{label},{cells}".ljust(line_length) for label in task.labels] * (file_rows // 2)
     text = "\n".join([header, *lines]).encode()
 
     instances = [row] * LIMITS.batch_rows_for(width)
@@ -67,8 +70,9 @@ def largest_requests(model: Predictor) -> dict[str, tuple[str, bytes]]:
 
     book, packed = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
-    for values in [task.names, *[row] * (3_300_000 // width)]:  # just under the limit when unpacked
-        sheet.append(values)
+    sheet.append(task.names)
+    for _ in range(3_300_000 // width):  # just under the limit when unpacked
+        sheet.append(row)
     book.save(packed)
     return {
         "CSV": (f"{route}/file", text),
@@ -120,10 +124,11 @@ def misbehave(server: Server, count: int, first: bytes, again: bytes, seconds: f
     with ExitStack() as stack:
         peers = []
         for _ in range(count):
-            peers.append(stack.enter_context(socket.create_connection(("127.0.0.1", server.port))))
-            peers[-1].setblocking(False)
+            peer = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            peer.setblocking(False)
             with suppress(OSError):
-                peers[-1].send(first)
+                peer.send(first)
+            peers.append(peer)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             for peer in peers if again else ():
@@ -135,7 +140,7 @@ def misbehave(server: Server, count: int, first: bytes, again: bytes, seconds: f
 def bad_connections(audit_log: Path, seconds: float = 12) -> bool:
     upload = b"POST /predict/diabetes/file HTTP/1.1\r\nHost: x\r\nContent-Length: 60000000\r\n\r\n"
     health = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
-    kinds = {
+    kinds = {  # the number of connections, what each sends first, and what it keeps sending
         "endless headers": (20, health[:-2], b"A: " + b"b" * 60_000),
         "deep pipelines": (20, b"", health * 5000),
         "trickled bodies": (1200, upload, b"1"),
@@ -156,9 +161,8 @@ def bad_connections(audit_log: Path, seconds: float = 12) -> bool:
             slowest = memory = 0.0
             statuses = Counter[int]()
             while not job.done():
-                slowest = max(
-                    slowest, newcomer.get("/health").raise_for_status().elapsed.total_seconds()
-                )
+                health = newcomer.get("/health").raise_for_status()
+                slowest = max(slowest, health.elapsed.total_seconds())
                 statuses[newcomer.post("/predict/diabetes/file", content=file).status_code] += 1
                 memory = max(memory, server.megabytes())
             job.result()
@@ -173,7 +177,8 @@ def long_csv() -> bytes:
 
 
 def long_json_lines() -> bytes:
-    return gzip.compress((FORMATS["jsonl"](NAMES, [ROW]) + b"\n") * 700_000)
+    line = FORMATS["jsonl"](NAMES, [ROW]) + b"\n"
+    return gzip.compress(line * 700_000)
 
 
 def nested_json_lines() -> bytes:
@@ -243,11 +248,12 @@ def heavy_requests(model: Predictor) -> list[tuple[str, bytes]]:
 def slow_requests(name: str, models: Path) -> bool:
     """Send six of each at once. Their time limit is cut to 3 seconds, to keep the round short."""
     if name == "equation":
-        save(model := heavy_equation(), models / "heavy.joblib")
+        model = heavy_equation()
+        save(model, models / "heavy.joblib")
         requests = heavy_requests(model)
     else:
         requests = [(UPLOAD, EXPANDING[name]())]
-    probes = {
+    probes = {  # the method, the body, and the seconds within which it must be answered
         "/health": ("GET", None, 1),
         UPLOAD: ("POST", FORMATS["csv"](NAMES, [ROW]), 5),
         "/predict/diabetes/batch": ("POST", orjson.dumps([ROW] * 1000), 5),
@@ -257,6 +263,7 @@ def slow_requests(name: str, models: Path) -> bool:
         jobs = [pool.submit(server.client.post, path, content=body) for path, body in requests * 6]
 
         def watch(measure: Callable[[], float]) -> float:
+            """The largest measurement until all jobs are done."""
             most = measure()
             while not all(job.done() for job in jobs):
                 time.sleep(0.02)
@@ -285,7 +292,8 @@ def run_round(name: str) -> bool:
         if name == "largest":
             return big_requests(load("breast-cancer"), models, audit_log)
         if name == "wide":
-            save(wide := wide_model(), models / "wide.joblib")
+            wide = wide_model()
+            save(wide, models / "wide.joblib")
             return big_requests(wide, models, audit_log)
         if name == "connections":
             return bad_connections(audit_log)

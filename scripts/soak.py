@@ -1,4 +1,8 @@
-"""Hold connections to a server on loopback while its model is swapped, and check every answer."""
+"""Hold connections to a server on loopback while its model is swapped, and check every answer.
+
+Some swaps write a damaged file, and some add or promote a shadow. The run fails if an answer fails
+or is wrong, if the audit log lacks a line for one, or if memory grows by a fifth.
+"""
 
 import argparse
 import http.client
@@ -8,7 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +20,14 @@ import numpy as np
 import orjson
 
 from medpredict.bundled.simulate import simulate, simulate_csv
-from medpredict.errors import ModelFileError
+from medpredict.ml.arrays import Floats
+from medpredict.model.predictor import Predictor
 from medpredict.model.promotion import promote
 from medpredict.model.store import BUNDLED_MODELS, load, save
 from medpredict.training.train import train
 from scripts.launch import medpredict
-from scripts.tasks import TASKS
 
-TASK = TASKS["diabetes"]
+NAME = "diabetes"
 
 
 class Outcome(NamedTuple):
@@ -35,74 +39,82 @@ class Outcome(NamedTuple):
 
 def soak(seconds: float, swaps: int, connections: int) -> Outcome:
     X = simulate(2000, seed=1)[0]
-    models = [
-        train(TASK.name, simulate_csv(1000, seed=2), options={"trees": trees}) for trees in (5, 10)
-    ]
-    models.append(load(TASK.name))
+    cohort = simulate_csv(1000, seed=2)
+    models = [train(NAME, cohort, options={"trees": trees}) for trees in (5, 10)]
+    models.append(load(NAME))
     expected = {model.version: model.estimator.predict(X).tolist() for model in models}
-
-    def keep_asking(port: int, deadline: float, seed: int) -> Counter[str]:
-        rng, seen = np.random.default_rng(seed), Counter[str]()
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-        while time.monotonic() < deadline:
-            at, size = int(rng.integers(1000)), 1000 if rng.random() < 0.01 else 1
-            path, body = (
-                ("/batch", {"instances": X[at : at + size]})
-                if size > 1
-                else ("", {"features": X[at]})
-            )
-            try:
-                connection.request(
-                    "POST",
-                    f"/predict/diabetes{path}",
-                    orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY),
-                )
-                reply = orjson.loads(connection.getresponse().read())
-                version = reply["model_version"]
-            except (OSError, http.client.HTTPException, ValueError, KeyError):
-                seen["failed"] += 1
-                connection.close()
-                continue
-            seen["rows"] += size
-            answers = [answer["probability"] for answer in reply.get("predictions", [reply])]
-            seen[version if answers == expected[version][at : at + size] else "wrong"] += 1
-        return seen
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(BUNDLED_MODELS, Path(scratch, "models"))
-        path, megabytes = folder / "diabetes.joblib", []
         audit_log = Path(scratch, "audit.log")
+        megabytes = []
         with (
             medpredict(model_dir=folder, audit_log=audit_log) as server,
             ThreadPoolExecutor(connections) as pool,
         ):
             deadline = time.monotonic() + seconds
-            callers = [
-                pool.submit(keep_asking, server.port, deadline, n) for n in range(connections)
-            ]
-            for left in range(swaps, 0, -1):
-                time.sleep(max(deadline - time.monotonic(), 0) / (left + 1))
+            ask = partial(_keep_asking, server.port, deadline, X, expected)
+            callers = [pool.submit(ask, seed) for seed in range(connections)]
+            for swaps_left in range(swaps, 0, -1):
+                seconds_left = max(deadline - time.monotonic(), 0)
+                time.sleep(seconds_left / (swaps_left + 1))
                 megabytes.append(round(server.megabytes()))
-                if left % 5 == 2:  # A shadow is added or replaced, and every other one goes live.
-                    (folder / "shadow").mkdir(exist_ok=True)
-                    save(models[left % len(models)], folder / "shadow" / path.name)
-                    if left % 10 == 2:
-                        time.sleep(0.7)
-                        with suppress(ModelFileError):  # The live file may be the damaged one.
-                            promote(TASK.name, folder)
-                elif left % 4 == 0:  # half a file, written in place
-                    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-                else:
-                    save(models[left % len(models)], path)
+                _swap(swaps_left, models[swaps_left % len(models)], folder)
             seen = sum((caller.result() for caller in callers), Counter[str]())
         with audit_log.open("rb") as lines:
-            unlogged = seen.pop("rows", 0) - sum("probability" in orjson.loads(x) for x in lines)
-    return Outcome(
-        seen.pop("failed", 0), seen.pop("wrong", 0) + abs(unlogged), dict(seen), megabytes
-    )
+            logged = sum("probability" in orjson.loads(line) for line in lines)
+
+    rows, failed, wrong = (seen.pop(key, 0) for key in ("rows", "failed", "wrong"))
+    return Outcome(failed, wrong + abs(rows - logged), dict(seen), megabytes)
 
 
-if __name__ == "__main__":
+def _keep_asking(
+    port: int, deadline: float, X: Floats, expected: dict[str, list[float]], seed: int
+) -> Counter[str]:
+    """Count the `rows` answered, the replies that `failed` or were `wrong`, and each version's."""
+    rng, seen = np.random.default_rng(seed), Counter[str]()
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    while time.monotonic() < deadline:
+        start = int(rng.integers(1000))
+        if rng.random() < 0.01:
+            rows = slice(start, start + 1000)
+            path, content = f"/predict/{NAME}/batch", {"instances": X[rows]}
+        else:
+            rows = slice(start, start + 1)
+            path, content = f"/predict/{NAME}", {"features": X[start]}
+        body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+        try:
+            connection.request("POST", path, body)
+            reply = orjson.loads(connection.getresponse().read())
+            version = reply["model_version"]
+        except (OSError, http.client.HTTPException, ValueError, KeyError):
+            seen["failed"] += 1
+            connection.close()
+            continue
+        seen["rows"] += rows.stop - rows.start
+        risks = [answer["probability"] for answer in reply.get("predictions", [reply])]
+        is_right = risks == expected[version][rows]
+        seen[version if is_right else "wrong"] += 1
+    return seen
+
+
+def _swap(number: int, model: Predictor, folder: Path) -> None:
+    """Make the model the shadow or the live one, or else damage the live file."""
+    live = folder / f"{NAME}.joblib"
+    if number % 5 == 2:
+        (folder / "shadow").mkdir(exist_ok=True)
+        save(model, folder / "shadow" / live.name)
+        if number % 10 == 2:  # Every other shadow is promoted, once the server has loaded it.
+            time.sleep(0.7)
+            promote(NAME, folder)
+    elif number % 4 == 0:
+        whole = live.read_bytes()
+        live.write_bytes(whole[: len(whole) // 2])
+    else:
+        save(model, live)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--swaps", type=int, default=100)
@@ -111,4 +123,10 @@ if __name__ == "__main__":
     print(f"{outcome.failed} failed, {outcome.wrong} wrong; right, by version: {outcome.versions}")
     peaks = [int(part.max()) for part in np.array_split(outcome.megabytes, 4) if len(part)]
     print(f"Most memory in each quarter of the run: {peaks} MB")
-    sys.exit(bool(outcome.failed or outcome.wrong or peaks[-1] > 1.2 * peaks[0]))
+    has_grown = peaks[-1] > 1.2 * peaks[0]
+    if outcome.failed or outcome.wrong or has_grown:
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -44,10 +44,10 @@ def fit(task: Task, X: Floats, y: Ints, seed: int = 0, **options: Any) -> Any:
 def heavy_equation() -> Predictor:
     """An equation with as many features, and nearly as many operations, as one can have."""
     names = [f"x{n}" for n in range(500)]
-    steps = {
-        f"s{step}": " + ".join(f"log({name} + {step + 1})" for name in names[step % 5 :: 5])
-        for step in range(99)
-    }
+    steps = {}
+    for step in range(99):
+        every_fifth = names[step % 5 :: 5]
+        steps[f"s{step}"] = " + ".join(f"log({name} + {step + 1})" for name in every_fifth)
     task = Task.from_dict(
         {
             "name": "heavy",

@@ -1,6 +1,6 @@
 """Measure the verdict as a diagnostic test, and the coverage of the intervals, by simulation.
 
-It prints the table of docs/validation.md. Each run checks 8 groups, and the quartiles of an age
+It prints the table of docs/methods.md. Each run checks 8 groups, and the quartiles of an age
 that explains half of the spread in risk, as `--by age` would.
 """
 
@@ -30,27 +30,33 @@ DESIGNS: tuple[Design, ...] = "cohort", "visits", "case-control", "censored"
 
 _SPREAD = 1.3  # of the true log-odds, which gives an AUC of about 0.8
 _VISITS = 5  # on average
-_GROUP = 2000
-_CASES = 200  # in a group that the model is blind to
-_CENSORED = 0.4
+_GROUP = 2000  # the rows of a group whose risks are too low
+_CASES = 200  # in a group whose risks are no better than chance
+_CENSORED = 0.4  # the share of patients who are censored before the horizon
 
 
 class Study(NamedTuple):
+    """A way to simulate validation studies. `fault` is what is wrong with the model, if anything.
+
+    With "slope", the calibration slope is 0.65. With "mean", observed/expected is 1.4. With
+    "group", it is 1.5 in one group. With "blind", half of the risks are no better than chance.
+    """
+
     rows: int
     prevalence: float
     design: Design = "cohort"
     fault: Fault = "none"
 
     def draw(self, rng: np.random.Generator) -> Sample:
-        """The true log-odds are normal. With visits, a patient keeps nearly one risk and fate."""
+        """The true log-odds `z` are normal, and change little between a patient's visits."""
         patient = np.arange(self.rows)
         if self.design == "case-control":
             z, y = self._cases_and_controls(rng)
         else:
             if self.design == "visits":
                 patient = np.sort(rng.integers(max(self.rows // _VISITS, 2), size=self.rows))
-            own, visit = rng.normal(size=self.rows)[patient], rng.normal(size=self.rows)
-            z = _centre(self.prevalence) + _SPREAD * (0.96 * own + 0.28 * visit)
+            of_patient, of_visit = rng.normal(size=self.rows)[patient], rng.normal(size=self.rows)
+            z = _centre(self.prevalence) + _SPREAD * (0.96 * of_patient + 0.28 * of_visit)
             y = (rng.random(self.rows)[patient] < sigmoid(z)).astype(np.intp)
         if self.design == "censored":
             return self._censored(z, y, rng)
@@ -58,17 +64,20 @@ class Study(NamedTuple):
         return Sample.of(self._risk(z), y, patient, given)
 
     def _censored(self, z: Floats, y: Ints, rng: np.random.Generator) -> Sample:
-        """Events come evenly up to a horizon of 1, and 40% leave before their outcome is known."""
+        """Event times are uniform up to a horizon of 1, and 40% of the patients are censored."""
         ends = np.where(y, rng.random(self.rows), 1)
-        leaves = rng.random(self.rows) * (1 - self.prevalence / 2) / _CENSORED
-        has_left = leaves < ends
-        censoring = Censoring(np.minimum(ends, leaves), has_left, np.zeros(self.rows, np.intp))
+        censoring_times = rng.random(self.rows) * (1 - self.prevalence / 2) / _CENSORED
+        is_censored = censoring_times < ends
+        times = np.minimum(ends, censoring_times)
+        censoring = Censoring(times, is_censored, np.zeros(self.rows, np.intp))
         risk = self._risk(z)
-        return Sample.of(risk, y * ~has_left).censored(censoring.by_risk(risk))
+        return Sample.of(risk, y * ~is_censored).censored(censoring.by_risk(risk))
 
     def _cases_and_controls(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        grid = _centre(self.prevalence) + _SPREAD * np.linspace(-6, 6, 4001)
-        density = np.exp(-(np.linspace(-6, 6, 4001) ** 2) / 2)
+        """Equal numbers of each, with log-odds by inverse transform sampling on a grid."""
+        scores = np.linspace(-6, 6, 4001)
+        grid = _centre(self.prevalence) + _SPREAD * scores
+        density = np.exp(-(scores**2) / 2)
         y = np.arange(self.rows) % 2
         z = np.empty(self.rows)
         for label, chance in enumerate((1 - sigmoid(grid), sigmoid(grid))):
@@ -83,15 +92,15 @@ class Study(NamedTuple):
         if self.fault == "mean":
             return sigmoid(z + _shift(self.prevalence, 1, self.prevalence / 1.4))
         if self.fault == "blind":  # The first rows get low risks that say nothing.
-            chance = self.prevalence * np.random.default_rng(abs(hash(z[0]))).uniform(
-                0.2, 0.9, len(z)
-            )
+            rng = np.random.default_rng(abs(hash(z[0])))
+            chance = self.prevalence * rng.uniform(0.2, 0.9, len(z))
             return np.where(np.arange(self.rows) < self.rows // 2, chance, sigmoid(z))
         if self.fault == "group":  # The first rows are understated, and the others make up for it.
             too_low = self.prevalence / 1.5
             rest = self.prevalence + (self.prevalence - too_low) * _GROUP / (self.rows - _GROUP)
             shifts = [_shift(self.prevalence, 1, mean) for mean in (too_low, rest)]
-            return sigmoid(z + np.where(np.arange(self.rows) < _GROUP, *shifts))
+            is_in_group = np.arange(self.rows) < _GROUP
+            return sigmoid(z + np.where(is_in_group, *shifts))
         return sigmoid(z)
 
     def judge(self, runs: int, seed: int = 0) -> Counter[str]:
@@ -116,7 +125,9 @@ class Study(NamedTuple):
         columns = [rng.random(self.rows)[sample.patient] < share for share in (0.5, 0.3, 0.1, 0.05)]
         if self.fault == "group":
             columns[0] = np.arange(self.rows) < _GROUP
-        parts = [np.flatnonzero(side) for column in columns for side in (column, ~column)]
+        parts = []
+        for column in columns:
+            parts += np.flatnonzero(column), np.flatnonzero(~column)
         return [Group("", "", rows) for rows in parts if sample.count_patients(rows) >= 5]
 
     def coverage(self, runs: int, seed: int = 0) -> dict[str, float]:
@@ -126,13 +137,14 @@ class Study(NamedTuple):
         def measured(study: Study) -> Any:
             return figures_of([study.draw(rng)], self.prevalence)
 
-        by_outcome = self.design == "case-control"  # which knows its prevalence exactly
-        truth = measured(Study(500_000, self.prevalence, self.design if by_outcome else "cohort"))
-        found = [measured(self) for _ in range(runs)]
-        return {
-            name: float(np.mean([f[name]["low"] <= t["value"] <= f[name]["high"] for f in found]))
-            for name, t in truth.items()
-        }
+        is_case_control = self.design == "case-control"  # which knows its prevalence exactly
+        design = self.design if is_case_control else "cohort"
+        truth = measured(Study(500_000, self.prevalence, design))
+        hits = dict.fromkeys(truth, 0)
+        for _ in range(runs):
+            for name, figure in measured(self).items():
+                hits[name] += figure["low"] <= truth[name]["value"] <= figure["high"]
+        return {name: count / runs for name, count in hits.items()}
 
 
 @cache
@@ -142,12 +154,23 @@ def _normal_scores() -> Floats:
 
 @cache
 def _centre(prevalence: float) -> float:
+    """The mean of the true log-odds at this prevalence."""
     return shift_to_mean(_SPREAD * _normal_scores(), prevalence)
 
 
 @cache
 def _shift(prevalence: float, factor: float, mean: float) -> float:
-    return shift_to_mean(factor * (_centre(prevalence) + _SPREAD * _normal_scores()), mean)
+    """What to add to `factor` times the true log-odds, so that the risks have this mean."""
+    true_log_odds = _centre(prevalence) + _SPREAD * _normal_scores()
+    return shift_to_mean(factor * true_log_odds, mean)
+
+
+def _all_studies(design: Design, fault: Fault) -> list[Study]:
+    return [Study(rows, p, design, fault) for rows, p in product(SIZES, PREVALENCES)]
+
+
+def _rows_per_patient(design: Design) -> int:
+    return _VISITS if design == "visits" else 1
 
 
 def _runs(study: Study, runs: int) -> int:
@@ -155,6 +178,7 @@ def _runs(study: Study, runs: int) -> int:
 
 
 def _worst(studies: list[Study], what: str, runs: int, pick: Callable[..., Any]) -> str:
+    """The study with the `max` or `min` rate of a conclusion or a finding."""
     rates = {s: s.judge(_runs(s, runs))[what] / _runs(s, runs) for s in studies}
     study = pick(rates, key=rates.__getitem__)
     return f"`{what}` in {rates[study]:.1%} ({study.rows:,} rows at {study.prevalence:.0%})"
@@ -164,8 +188,9 @@ def _coverage(design: Design, runs: int) -> str:
     """With about 100 patients who have the outcome, and about 400."""
     shares = {}
     for cases, prevalence in product((100, 400), PREVALENCES):
-        rows = cases / (0.5 if design == "case-control" else prevalence)
-        study = Study(round(rows * (_VISITS if design == "visits" else 1)), prevalence, design)
+        share_of_cases = 0.5 if design == "case-control" else prevalence
+        rows = round(cases / share_of_cases * _rows_per_patient(design))
+        study = Study(rows, prevalence, design)
         if study.rows <= 25_000:
             for name, share in study.coverage(runs).items():
                 shares[f"{name}, {study.rows:,} rows at {prevalence:.0%}"] = share
@@ -178,14 +203,14 @@ def _coverage(design: Design, runs: int) -> str:
 
 def table(runs: int, designs: Sequence[Design]) -> Iterator[tuple[str, str]]:
     for design in designs:
-        studies = [Study(rows, p, design) for rows in SIZES for p in PREVALENCES]
+        studies = _all_studies(design, "none")
         yield f"A perfect model, {design}", _worst(studies, "does_not_fit", runs, max)
     for design in designs:
-        study = Study(5000 * (_VISITS if design == "visits" else 1), 0.3, design)
+        study = Study(5000 * _rows_per_patient(design), 0.3, design)
         yield f"The same on 5,000 patients, {design}", _worst([study], "fits", runs, min)
     faults: dict[Fault, str] = {"slope": "Slope 0.65", "mean": "Observed/expected 1.4"}
     for fault, title in faults.items():
-        studies = [Study(rows, p, designs[0], fault) for rows in SIZES for p in PREVALENCES]
+        studies = _all_studies(designs[0], fault)
         yield title, _worst(studies, "fits", runs, max)
     for p in (0.02, 0.05, 0.1, 0.3, 0.5):
         found = _worst([Study(4000, p, designs[0], "group")], "subgroup_miscalibrated", runs, min)

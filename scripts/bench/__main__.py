@@ -7,26 +7,27 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
 from scripts.bench import (
     algorithms,
-    brought,
     commands,
     extras,
+    imported,
     library,
     ordinary,
     scaling,
     serving,
     training,
 )
-from scripts.bench.measure import WORK_CORE
+from scripts.bench.measure import WORK_CORE, Result
 from scripts.bench.workloads import save_peer_models
 
-GROUPS = {
+GROUPS: dict[str, Callable[[Path], Iterator[Result]]] = {
     "single": serving.single,
-    "brought": brought.single,
+    "imported": imported.single,
     "shadow": serving.shadowed,
     "batch": serving.batch,
     "v2": serving.v2,
@@ -46,34 +47,47 @@ GROUPS = {
     "rates": extras.rates,
     "uploads": extras.uploads,
     "formats": scaling.formats,
-    "walks": scaling.walks,
+    "permutation": scaling.permutation,
     "audit": scaling.audit,
     "training": scaling.training,
     "wide": scaling.wide,
+    "interfaces": scaling.interfaces,
 }
 
-parser = argparse.ArgumentParser(prog="scripts/bench/run", description=__doc__)
-parser.add_argument(
-    "groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(GROUPS)}"
-)
-chosen = parser.parse_args().groups or list(GROUPS)
-if unknown := set(chosen) - set(GROUPS):
-    parser.error(f"no such group: {', '.join(unknown)}")
-if not shutil.which("wrk"):
-    sys.exit("The benchmark needs wrk on the PATH.")
+PACKAGES = "numpy", "fastapi", "uvicorn", "onnxruntime", "scikit-learn", "shap", "pandas", "polars"
 
-os.sched_setaffinity(0, {WORK_CORE})  # every process that we start inherits it
-processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [
-    platform.machine()
-]
-packages = "numpy", "fastapi", "uvicorn", "onnxruntime", "scikit-learn", "shap", "pandas", "polars"
-print(
-    f"{processor[0]}, Python {platform.python_version()},",
-    ", ".join(f"{p} {version(p)}" for p in packages),
-)
-print("\n| Work | medpredict | Peer | Peer's figure | Times better |\n|---|--:|---|--:|--:|")
-with tempfile.TemporaryDirectory() as scratch:
-    save_peer_models(Path(scratch))
-    for group in chosen:
-        for result in GROUPS[group](Path(scratch)):
-            print(result, flush=True)
+
+def chosen_groups() -> list[str]:
+    parser = argparse.ArgumentParser(prog="scripts/bench/run", description=__doc__)
+    about = f"default: all of {', '.join(GROUPS)}"
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=about)
+    chosen = parser.parse_args().groups or list(GROUPS)
+    if unknown := set(chosen) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(unknown)}")
+    return chosen
+
+
+def describe_machine() -> str:
+    model_name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model_name[1] if model_name else platform.machine()
+    packages = [f"{name} {version(name)}" for name in PACKAGES]
+    return ", ".join([processor, f"Python {platform.python_version()}", *packages])
+
+
+def main() -> None:
+    chosen = chosen_groups()
+    if not shutil.which("wrk"):
+        sys.exit("The benchmark needs wrk on the PATH.")
+    os.sched_setaffinity(0, {WORK_CORE})  # Every process that we start inherits it.
+    print(describe_machine())
+    print("\n| Work | medpredict | Peer | Peer's figure | Times better |\n|---|--:|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        save_peer_models(folder)
+        for group in chosen:
+            for result in GROUPS[group](folder):
+                print(result, flush=True)
+
+
+if __name__ == "__main__":
+    main()

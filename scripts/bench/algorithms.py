@@ -12,7 +12,7 @@ import shap
 from medpredict.model.store import load
 from medpredict.stats.figures import auc
 from medpredict.stats.sample import Sample
-from scripts.bench.measure import Result, in_turn, require
+from scripts.bench.measure import Result, in_turn, mean_difference, require
 from scripts.bench.peers.onnx_service import OnnxModel
 from scripts.bench.workloads import bundled, peer_forest, peer_logistic, peer_model, rows
 from scripts.tasks import TASKS, fit
@@ -22,7 +22,8 @@ def scoring(folder: Path) -> Iterator[Result]:
     ours, peer = load("diabetes").estimator, OnnxModel(folder / "diabetes" / "model.onnx")
     for size in (1000, 100_000):
         X, _ = rows("diabetes", size)
-        require(np.abs(ours.predict(X) - peer.predict(X)).mean() < 0.05, "the forests' agreement")
+        error = mean_difference(ours.predict(X), peer.predict(X))
+        require(error < 0.05, "the forests' agreement")
         a, b = in_turn(partial(ours.predict, X), partial(peer.predict, X.astype(np.float32)))
         yield Result(f"Forest scoring, {size:,} rows", "s", a, "ONNX Runtime", b)
 
@@ -67,6 +68,7 @@ def logistic_fit(_: Path) -> Iterator[Result]:
         peers = {solver: peer_logistic(X, solver) for solver in solvers}
         a, *times = in_turn(ours, *(partial(peer.fit, X, y) for peer in peers.values()))
         b, solver = min(zip(times, peers, strict=True))
-        error = np.abs(ours().predict(X) - peers[solver].predict_proba(X)[:, 1]).mean()
+        theirs = peers[solver].predict_proba(X)[:, 1]
+        error = mean_difference(ours().predict(X), theirs)
         require(error < 0.01, "the logistic fits' agreement")  # liblinear penalises the intercept
         yield Result(f"Logistic fit, {len(y):,} rows", "s", a, f"scikit-learn, {solver}", b)

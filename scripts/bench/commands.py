@@ -1,4 +1,4 @@
-"""Whole processes: scoring and validating a file, starting up, and what it all weighs."""
+"""Whole processes: scoring and validating a file, starting up, and the installed size."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ import pandas as pd
 
 from medpredict.bundled.simulate import simulate_csv
 from medpredict.model.store import load
-from scripts.bench.measure import ROUNDS, Result, command, in_turn, require
+from scripts.bench.measure import ROUNDS, Result, command, in_turn, mean_difference, require
 from scripts.bench.workloads import ROOT, as_csv, peer_model, rows
 from scripts.launch import MEDPREDICT, Server, launch, medpredict
 from scripts.tasks import TASKS, example
@@ -42,8 +42,8 @@ def score(folder: Path) -> Iterator[Result]:
         X = rows(name, size)[0]
         mine, theirs = (read(file)["probability"] for file in (out, peer_out))
         require(np.allclose(mine, load(name).probability(X)), "our scored file")
-        error = np.abs(theirs - peer_model(name).predict_proba(X)[:, 1]).mean()
-        require(error < 1e-4, "the peer's scored file")
+        expected = peer_model(name).predict_proba(X)[:, 1]
+        require(mean_difference(theirs, expected) < 1e-4, "the peer's scored file")
         yield Result(f"`score`, {name}, {size:,} rows of {kind}", "s", a, peer_name, b)
 
 
@@ -54,11 +54,16 @@ def evaluate(folder: Path) -> Iterator[Result]:
         source.write_bytes(simulate_csv(size, seed=1))
         ours = command(MEDPREDICT, "evaluate", "diabetes", source, "--report", out, "--json")
         peer = command(sys.executable, PEERS / "validation_report.py", model, source, out)
-        auc = json.loads(ours())["figures"]["auc"]["value"]
-        require(abs(auc - float(peer())) < 0.02, "the two reports' AUC")
+        require_same_auc(ours(), peer(), tolerance=0.02)
         a, b = in_turn(ours, peer, rounds=3)
         peer_name = "pandas + statsmodels + dcurves"
         yield Result(f"`evaluate --report`, {size:,} rows", "s", a, peer_name, b)
+
+
+def require_same_auc(our_json: bytes, their_auc: bytes, tolerance: float) -> None:
+    auc = json.loads(our_json)["figures"]["auc"]
+    difference = auc["value"] - float(their_auc)
+    require(abs(difference) < tolerance, "the two reports' AUC")
 
 
 def start(folder: Path) -> Iterator[Result]:
@@ -75,23 +80,22 @@ def start(folder: Path) -> Iterator[Result]:
         "--http_port={port}",
         "--enable_grpc=false",
     ]
-    runs = [
-        first_answer(medpredict(), "/predict/diabetes/batch")
-        + first_answer(
-            launch(kserve, {"PEER_MODELS": folder}, ready="/"), "/v1/models/diabetes:predict"
-        )
-        for _ in range(ROUNDS)
-    ]
-    seconds, memory, peer_seconds, peer_memory = np.median(runs, axis=0)
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        ours.append(first_answer(medpredict(), "/predict/diabetes/batch"))
+        peer = launch(kserve, {"PEER_MODELS": folder}, ready="/")
+        theirs.append(first_answer(peer, "/v1/models/diabetes:predict"))
+    seconds, memory = np.median(ours, axis=0)
+    peer_seconds, peer_memory = np.median(theirs, axis=0)
     yield Result("Start to first prediction", "s", seconds, "KServe", peer_seconds)
     yield Result("Memory after load", "MB", memory, "KServe", peer_memory)
 
 
 def size(folder: Path) -> Iterator[Result]:
     def installed(target: Path, *packages: object) -> float:
-        command(
-            sys.executable, "-m", "pip", "install", "--no-compile", "--target", target, *packages
-        )()
+        options = "--no-compile", "--target", target
+        install = command(sys.executable, "-m", "pip", "install", *options, *packages)
+        install()
         return sum(file.stat().st_size for file in target.rglob("*") if file.is_file()) / 1e6
 
     ours = installed(folder / "ours", ROOT, "-r", ROOT / "requirements" / "runtime.txt")

@@ -1,4 +1,4 @@
-"""What else callers wait for over HTTP, and no peer does."""
+"""The work over HTTP that has no peer: explanations, refusals, auditing and uploads."""
 
 import io
 import os
@@ -13,21 +13,14 @@ import orjson
 
 from medpredict.bundled.simulate import simulate_csv
 from scripts.bench.measure import LOAD_CORE, Load, Result, in_turn, require, under_load
-from scripts.bench.workloads import as_csv, records, rows
+from scripts.bench.workloads import as_csv, patient_records, rows
 from scripts.launch import Server, launch, medpredict
 from scripts.tasks import TASKS
 
 
 def rates(folder: Path) -> Iterator[Result]:
-    patients = records("diabetes", rows("diabetes", 2000)[0])
-    plain_app = [
-        "uvicorn",
-        "--factory",
-        "medpredict:create_app",
-        "--port",
-        "{port}",
-        "--no-access-log",
-    ]
+    patients = patient_records("diabetes", 2000)
+    plain_app = "uvicorn", "--factory", "medpredict:create_app", "--port={port}", "--no-access-log"
     with (
         medpredict() as server,
         medpredict(audit_log=folder / "audit.jsonl") as audited,
@@ -46,9 +39,9 @@ def rates(folder: Path) -> Iterator[Result]:
             "One prediction, with the audit log": load(on=audited),
             "One prediction, from `create_app` under plain uvicorn": load(on=plain),
         }
-        (usual, _, _), *others = under_load([load(), *loads.values()])
-        for work, (rate, _, _) in zip(loads, others, strict=True):
-            yield Result(work, "/s", rate, "Our plain prediction", usual)
+        usual, *others = under_load([load(), *loads.values()])
+        for work, other in zip(loads, others, strict=True):
+            yield Result(work, "/s", other.rate, "Our plain prediction", usual.rate)
 
 
 def uploads(folder: Path) -> Iterator[Result]:
@@ -69,39 +62,47 @@ def uploads(folder: Path) -> Iterator[Result]:
     }
     with medpredict() as server:
         for work, (path, body) in files.items():
-            yield Result(work, "s", in_turn(partial(_upload, server, path, body), rounds=3)[0])
+            [seconds] = in_turn(partial(_upload, server, path, body), rounds=3)
+            yield Result(work, "s", seconds)
         for size in (1000, 100_000):
             evaluate = partial(_post, server, "/evaluate/diabetes", simulate_csv(size, seed=1))
-            yield Result(f"`POST /evaluate`, {size:,} rows", "s", in_turn(evaluate, rounds=3)[0])
+            [seconds] = in_turn(evaluate, rounds=3)
+            yield Result(f"`POST /evaluate`, {size:,} rows", "s", seconds)
+        yield _binary_inference(server)
+        yield _latency_beside_uploads(server, big, folder)
 
-        X = rows("breast-cancer", 1000)[0]
-        tensor = {"name": "rows", "shape": X.shape, "datatype": "FP64"}
-        head = orjson.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": X.nbytes}}]})
-        infer = partial(
-            server.client.post,
-            "/v2/models/breast-cancer/infer",
-            content=head + X.tobytes(),
-            headers={"Inference-Header-Content-Length": str(len(head))},
-        )
-        [seconds] = in_turn(lambda: infer().raise_for_status())
-        yield Result("V2 inference, breast-cancer, 1,000 rows in binary", "s", seconds)
 
-        singles = map(orjson.dumps, records("diabetes", rows("diabetes", 2000)[0]))
-        done = threading.Event()
+def _binary_inference(server: Server) -> Result:
+    X = rows("breast-cancer", 1000)[0]
+    tensor = {"name": "rows", "shape": X.shape, "datatype": "FP64"}
+    head = orjson.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": X.nbytes}}]})
+    body, headers = head + X.tobytes(), {"Inference-Header-Content-Length": str(len(head))}
 
-        def keep_uploading() -> None:
-            os.sched_setaffinity(0, {LOAD_CORE})
-            while not done.is_set():
-                _upload(server, "diabetes/file", big)
+    def infer() -> None:
+        path = "/v2/models/breast-cancer/infer"
+        server.client.post(path, content=body, headers=headers).raise_for_status()
 
-        uploader = threading.Thread(target=keep_uploading)
-        uploader.start()
-        try:
-            [(_, p99, _)] = under_load([Load.of(server, "/predict/diabetes", singles, folder)])
-        finally:
-            done.set()
-            uploader.join()
-        yield Result("99th percentile of one prediction while big files are scored", "s", p99)
+    [seconds] = in_turn(infer)
+    return Result("V2 inference, breast-cancer, 1,000 rows in binary", "s", seconds)
+
+
+def _latency_beside_uploads(server: Server, file: bytes, folder: Path) -> Result:
+    bodies = map(orjson.dumps, patient_records("diabetes", 2000))
+    done = threading.Event()
+
+    def keep_uploading() -> None:
+        os.sched_setaffinity(0, {LOAD_CORE})
+        while not done.is_set():
+            _upload(server, "diabetes/file", file)
+
+    uploader = threading.Thread(target=keep_uploading)
+    uploader.start()
+    try:
+        [rate] = under_load([Load.of(server, "/predict/diabetes", bodies, folder)])
+    finally:
+        done.set()
+        uploader.join()
+    return Result("99th percentile of one prediction while big files are scored", "s", rate.p99)
 
 
 def _post(server: Server, path: str, body: bytes) -> None:
@@ -117,7 +118,7 @@ def _workbook(count: int) -> bytes:
     book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
     sheet.append(TASKS["diabetes"].names)
-    for patient in records("diabetes", rows("diabetes", count)[0]):
+    for patient in patient_records("diabetes", count):
         sheet.append(list(patient.values()))
     book.save(file)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""`import medpredict`, on frames."""
+"""The Python interface, on data frames."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import medpredict
-from scripts.bench.measure import Result, in_turn, require
+from scripts.bench.measure import Result, counted, in_turn, require
 from scripts.bench.workloads import bundled, peer_forest, peer_logistic, rows
 from scripts.tasks import TASKS
 
@@ -25,5 +25,5 @@ def predict(_: Path) -> Iterator[Result]:
             frame = frame_of(X)
             require(np.array_equal(ours.predict(frame).probability, ours.probability(X)), "frames")
             a, b = in_turn(partial(ours.predict, frame), partial(peer.predict_proba, frame))
-            work = f"Python `predict`, {name}, a frame of {size:,} row{'s' * (size > 1)}"
+            work = f"Python `predict`, {name}, a frame of {counted(size, 'row')}"
             yield Result(work, "s", a, "scikit-learn", b)

@@ -1,4 +1,4 @@
-"""Clocks: for a call, for a whole process, and for a server under wrk."""
+"""Time a call, a whole process, or a server under load from wrk."""
 
 import json
 import os
@@ -9,12 +9,15 @@ from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from scripts.launch import Server
 
 WORK_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
 ROUNDS = 5
 SECONDS_OF_LOAD = 2
-_BUSY = 0.9
+_BUSY = 0.9  # A server that works for less of the time than this counts as idle.
 
 
 class Rate(NamedTuple):
@@ -25,7 +28,9 @@ class Rate(NamedTuple):
     @property
     def cost(self) -> str:
         """Processor time for a request. A server that sat idle could have answered more."""
-        return f" ({1e6 * self.busy / self.rate:,.0f} µs{', idle' * (self.busy < _BUSY)})"
+        microseconds = 1e6 * self.busy / self.rate
+        remark = ", idle" if self.busy < _BUSY else ""
+        return f" ({microseconds:,.0f} µs{remark})"
 
 
 class Result(NamedTuple):
@@ -44,9 +49,10 @@ class Result(NamedTuple):
         if not self.peer:
             return f"| {self.work} | {self._shown(self.ours)} | | | |"
         ratio = self.ours / self.theirs if self.unit == "/s" else self.theirs / self.ours
-        figures = f"{self._shown(self.ours)}{self.costs[0]} | {self.peer} | "
-        figures += f"{self._shown(self.theirs)}{self.costs[1]}"
-        return f"| {self.work} | {figures} | {ratio:.{1 + (ratio < 1)}f} |"
+        ours = self._shown(self.ours) + self.costs[0]
+        theirs = self._shown(self.theirs) + self.costs[1]
+        decimals = 2 if ratio < 1 else 1
+        return f"| {self.work} | {ours} | {self.peer} | {theirs} | {ratio:.{decimals}f} |"
 
     def _shown(self, value: float) -> str:
         unit = self.unit
@@ -59,13 +65,14 @@ def in_turn(*calls: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
     """The median seconds of each call. They alternate, so a slow spell of the machine hits all."""
 
     def once(call: Callable[[], object]) -> float:
+        """The mean over as many calls as start within 0.2 seconds."""
         start, count = perf_counter(), 0
         while (elapsed := perf_counter() - start) < 0.2:
             call()
             count += 1
         return elapsed / count
 
-    times = [[once(call) for call in calls] for _ in range(rounds)]
+    times = [list(map(once, calls)) for _ in range(rounds)]
     return [median(column) for column in zip(*times, strict=True)]
 
 
@@ -89,36 +96,36 @@ class Load(NamedTuple):
         return cls(server, path, file, connections)
 
     def run(self) -> Rate:
-        def seconds_of_work() -> float:
-            return sum(sum(each.cpu_times()[:2]) for each in self.server.family)
-
         script = Path(__file__).with_name("post.lua")
         options = f"-t1 -c{self.connections} -d{SECONDS_OF_LOAD}s --timeout 30s".split()
-        wrk = [
-            "taskset",
-            "-c",
-            LOAD_CORE,
-            "wrk",
-            *options,
-            "-s",
-            script,
-            self.server.url + self.path,
-            "--",
-            self.bodies,
-        ]
-        before = seconds_of_work()
-        output = subprocess.check_output(list(map(str, wrk)))
-        requests, refused, broken, micros, p99 = json.loads(output.splitlines()[-1])
-        require(not broken and refused == requests * self.refused, f"the statuses from {self.path}")
-        return Rate(requests / micros * 1e6, p99 / 1e6, (seconds_of_work() - before) / micros * 1e6)
+        arguments = "-s", script, self.server.url + self.path, "--", self.bodies
+        wrk = command("taskset", "-c", LOAD_CORE, "wrk", *options, *arguments)
+
+        before = self.server.processor_seconds()
+        last_line = wrk().splitlines()[-1]
+        worked = self.server.processor_seconds() - before
+
+        requests, refused, broken, microseconds, p99 = json.loads(last_line)
+        expected_refusals = requests if self.refused else 0
+        require(not broken and refused == expected_refusals, f"the statuses from {self.path}")
+        seconds = microseconds / 1e6
+        return Rate(requests / seconds, p99 / 1e6, worked / seconds)
 
 
 def under_load(loads: Sequence[Load]) -> list[Rate]:
     """The medians of each load, run in turn."""
-    runs = [[load.run() for load in loads] for _ in range(ROUNDS)]
-    return [Rate(*map(median, zip(*column, strict=True))) for column in zip(*runs, strict=True)]
+    runs = [list(map(Load.run, loads)) for _ in range(ROUNDS)]
+    return [Rate(*medians) for medians in np.median(runs, axis=0).tolist()]
 
 
 def require(is_right: object, what: str) -> None:
     if not is_right:
         raise SystemExit(f"Wrong: {what}. A timing of wrong answers is worth nothing.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def mean_difference(ours: ArrayLike, theirs: ArrayLike) -> float:
+    return float(np.abs(np.subtract(ours, theirs)).mean())

@@ -35,16 +35,17 @@ _MISSING = 0.05  # of every third number, and of one category
 
 
 def table(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """The rows and their outcomes."""
     rng = np.random.default_rng(seed)
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(700, size=count), "D")
-    frame = pd.DataFrame(
-        {"patient_id": [f"P{at:07}" for at in range(count)], "seen": days.astype(str)}
-    )
+    ids = [f"P{at:07}" for at in range(count)]
+    frame = pd.DataFrame({"patient_id": ids, "seen": days.astype(str)})
     for name, levels in LEVELS.items():
         frame[name] = rng.choice(levels, count)
     for at, name in enumerate(NUMBERS):
         frame[name] = rng.normal(50, 8, count).round(at % 3)
-    log_odds = (frame[NUMBERS[:4]].sum(axis=1) - 200) / 12 + (frame["sex"] == "male") - 1
+    total, is_male = frame[NUMBERS[:4]].sum(axis=1), frame["sex"] == "male"
+    log_odds = (total - 200) / 12 + is_male - 1
     for name in ("smoking", *NUMBERS[::3]):
         frame[name] = frame[name].mask(rng.random(count) < _MISSING)
     return frame, (log_odds > rng.logistic(size=count)).to_numpy(int)
@@ -90,11 +91,11 @@ def score(folder: Path) -> Iterator[Result]:
             work = f"`score`, 300,000 ordinary rows, {form}"
             yield Result(work, "s", a, f"{library} + NumPy", b)
 
-    clean, spoilt = folder / "clean.csv", frame.astype({NUMBERS[1]: object})
+    clean, faulty = folder / "clean.csv", frame.astype({NUMBERS[1]: object})
     frame.to_csv(clean, index=False)
-    spoilt.loc[::100, NUMBERS[1]] = "haemolysed"
+    faulty.loc[::100, NUMBERS[1]] = "haemolysed"
     others = {
-        "1% of them bad": spoilt.to_csv(index=False),
+        "1% of them bad": faulty.to_csv(index=False),
         "with decimal commas": frame.to_csv(index=False, sep=";", decimal=","),
     }
     for form, text in others.items():
@@ -111,9 +112,8 @@ def predict(_: Path) -> Iterator[Result]:
     for library, rows in (("pandas", frame), ("Polars", pl.from_pandas(frame))):
         require(np.array_equal(ours.predict(rows).probability, expected.probability), "frames")
         a, b = in_turn(partial(ours.predict, rows), partial(peer.predict_proba, rows))
-        yield Result(
-            f"Python `predict`, 100,000 ordinary rows in {library}", "s", a, "scikit-learn", b
-        )
+        work = f"Python `predict`, 100,000 ordinary rows in {library}"
+        yield Result(work, "s", a, "scikit-learn", b)
 
 
 def _score(model: Path, source: Path, out: Path) -> None:
@@ -123,8 +123,11 @@ def _score(model: Path, source: Path, out: Path) -> None:
 
 
 def _as_weights(peer: Any) -> dict[str, Any]:
+    """The peer's model, as peers/ordinary_score.py takes it."""
     weights = iter(peer[-1].coef_[0].tolist())
-    categories = {name: {level: next(weights) for level in sorted(LEVELS[name])} for name in LEVELS}
+    categories = {}
+    for name, levels in LEVELS.items():
+        categories[name] = {level: next(weights) for level in sorted(levels)}
     means = peer[0].named_transformers_["simpleimputer"].statistics_.tolist()
     numbers = {name: (next(weights), mean) for name, mean in zip(NUMBERS, means, strict=True)}
     return {"intercept": peer[-1].intercept_[0], "categories": categories, "numbers": numbers}

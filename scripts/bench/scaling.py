@@ -1,4 +1,4 @@
-"""Features that no peer has, through each interface, on some rows and on a tenth as many."""
+"""Time each interface on some rows and on a tenth as many, for the work that has no peer."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -6,15 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx
 import numpy as np
+import orjson
 import pandas as pd
 
 import medpredict
 from medpredict.bundled.simulate import simulate_csv
 from scripts import launch
-from scripts.bench.brought import framingham, onnx_model
-from scripts.bench.measure import Result, command, in_turn
-from scripts.bench.workloads import records, rows
+from scripts.bench import ordinary
+from scripts.bench.imported import framingham, onnx_model
+from scripts.bench.measure import Result, command, in_turn, require
+from scripts.bench.serving import batch_risks, v2_risks
+from scripts.bench.workloads import patient_records
 from scripts.formats import FORMATS
 from scripts.tasks import TASKS
 
@@ -29,9 +33,10 @@ def formats(folder: Path) -> Iterator[Result]:
     """It needs LibreOffice."""
 
     def jobs(kind: str, size: int) -> Jobs:
-        table = [list(each.values()) for each in records("diabetes", rows("diabetes", size)[0])]
+        table = [list(each.values()) for each in patient_records("diabetes", size)]
         content = FORMATS[kind](TASKS["diabetes"].names, table)
-        (data := folder / f"rows.{kind}").write_bytes(content)
+        data = folder / f"rows.{kind}"
+        data.write_bytes(content)
         score: Jobs = {f"`score`, {kind}": _cli(f"score diabetes {data} -o {folder}/scored.csv")}
         upload = {f"Upload, {kind}": _post(server, "/predict/diabetes/file", content)}
         return score | upload if kind in _UPLOADED else score
@@ -41,11 +46,12 @@ def formats(folder: Path) -> Iterator[Result]:
             yield from _tenfold(partial(jobs, kind), 50_000)
 
 
-def walks(folder: Path) -> Iterator[Result]:
-    """The explainer of the models that were brought."""
+def permutation(folder: Path) -> Iterator[Result]:
+    """Permutation Shapley values, which explain imported models."""
     cvd, patients = framingham(10_000)
     graph = onnx_model(folder, "breast-cancer")
-    (models := folder / "explained").mkdir()
+    models = folder / "explained"
+    models.mkdir()
     for model in (cvd, graph):
         medpredict.save(model, models / f"{model.name}.joblib")
 
@@ -62,7 +68,7 @@ def walks(folder: Path) -> Iterator[Result]:
 
     with launch.medpredict(model_dir=models) as server:
         yield from _tenfold(partial(jobs, "an equation", cvd, patients), 10_000)
-        masses = records(graph.name, rows(graph.name, 10_000)[0])
+        masses = patient_records(graph.name, 10_000)
         yield from _tenfold(partial(jobs, "an ONNX file", graph, masses), 10_000)
 
 
@@ -123,6 +129,76 @@ def wide(folder: Path) -> Iterator[Result]:
         yield from _tenfold(scoring, 15_000)
 
 
+def interfaces(
+    folder: Path, request_rows: int = 7000, file_rows: int = 230_000
+) -> Iterator[Result]:
+    """A model with categories and missing values, at sizes that no other group uses."""
+    model, _ = ordinary.models()
+    models = folder / "interfaces"
+    models.mkdir()
+    medpredict.save(model, models / "ordinary.joblib")
+
+    def patients(size: int) -> tuple[list[dict[str, Any]], Any]:
+        """As JSON objects, and the risks that they must get."""
+        frame = ordinary.table(size, seed=2)[0][list(model.task.names)]
+        with_nulls = frame.astype(object).where(frame.notna(), None)
+        return with_nulls.to_dict("records"), model.predict(frame).probability
+
+    def singles(size: int) -> Jobs:
+        records, expected = patients(size)
+        posts = [_post(server, "/predict/ordinary", orjson.dumps(each)) for each in records]
+
+        def send_all() -> None:
+            risks = [post().json()["probability"] for post in posts]
+            require(np.allclose(risks, expected), "the single answers")
+
+        return {"Ordinary rows, one JSON request each": send_all}
+
+    def batches(size: int) -> Jobs:
+        records, expected = patients(size)
+        batch = _post(server, "/predict/ordinary/batch", orjson.dumps({"instances": records}))
+        infer = _post(server, "/v2/models/ordinary/infer", _v2_request(records))
+        risks = batch_risks(batch().json()), v2_risks(infer().json())
+        require(np.allclose(risks, expected), "the answers of the batch and of V2")
+        return {"Ordinary rows, a JSON batch": batch, "Ordinary rows, V2": infer}
+
+    def files(size: int) -> Jobs:
+        frame, outcomes = ordinary.table(size, seed=2)
+        content = frame.assign(outcome=outcomes).to_csv(index=False).encode()
+        data = folder / "cohort.csv"
+        data.write_bytes(content)
+        arguments = f"ordinary {data} --model-dir {models}"
+        upload = _post(server, "/predict/ordinary/file", content)
+        validate = _post(server, "/evaluate/ordinary", content)
+        outline = _post(server, "/models/ordinary/outline", content)
+        scored, evaluated = upload().headers["X-Rows-Scored"], validate().json()["rows"]
+        require(int(scored) == evaluated == size, "the rows that were scored and evaluated")
+        require(outline().json()["is_readable"], "the outline")
+        return {
+            "Ordinary rows, Python": partial(model.predict, frame),
+            "Ordinary rows, `score`": _cli(f"score {arguments} -o {folder}/scored.csv"),
+            "Ordinary rows, `evaluate`": _cli(f"evaluate {arguments}"),
+            "Ordinary rows, an upload": upload,
+            "Ordinary rows, an upload to `/evaluate`": validate,
+            "Ordinary rows, the page's outline": outline,
+        }
+
+    with launch.medpredict(model_dir=models) as server:
+        yield from _tenfold(singles, request_rows, rounds=1)
+        yield from _tenfold(batches, request_rows)
+        yield from _tenfold(files, file_rows)
+
+
+def _v2_request(records: list[dict[str, Any]]) -> bytes:
+    """Each feature is a tensor of its own, so that a category can be sent as text."""
+    inputs = []
+    for name in records[0]:
+        datatype = "BYTES" if name in ordinary.LEVELS else "FP64"
+        values = [record[name] for record in records]
+        inputs.append({"name": name, "shape": [len(values)], "datatype": datatype, "data": values})
+    return orjson.dumps({"inputs": inputs, "outputs": [{"name": "predict_proba"}]})
+
+
 def _tenfold(jobs_for: Callable[[int], Jobs], size: int, rounds: int = 3) -> Iterator[Result]:
     """The ratio is 0.1 if the time is in proportion to the rows."""
 
@@ -138,12 +214,13 @@ def _cli(line: str) -> Callable[[], bytes]:
     return command(launch.MEDPREDICT, *line.split())
 
 
-def _post(server: launch.Server, path: str, body: bytes) -> Callable[[], object]:
+def _post(server: launch.Server, path: str, body: bytes) -> Callable[[], httpx.Response]:
     return lambda: server.client.post(path, content=body).raise_for_status()
 
 
 def _wide_rows(count: int) -> pd.DataFrame:
     rng = np.random.default_rng(count)
     X = rng.uniform(40, 60, (count, _WIDE)).round(2)
-    y = (X[:, :5] - 50).sum(axis=1) / 5 > rng.logistic(size=count)
-    return pd.DataFrame(X).add_prefix("marker_").assign(outcome=y * 1)
+    log_odds = (X[:, :5] - 50).sum(axis=1) / 5
+    y = log_odds > rng.logistic(size=count)
+    return pd.DataFrame(X).add_prefix("marker_").assign(outcome=y.astype(int))

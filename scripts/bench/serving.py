@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -14,12 +14,56 @@ import orjson
 from medpredict.ml.arrays import Floats
 from medpredict.model import promotion
 from medpredict.model.store import BUNDLED_MODELS, load
-from scripts.bench.measure import Load, Result, require, under_load
-from scripts.bench.workloads import ROOT, peer_model, records, rows
+from scripts.bench.measure import Load, Rate, Result, counted, mean_difference, require, under_load
+from scripts.bench.workloads import ROOT, complete_rows, patient_records, peer_model, records, rows
 from scripts.launch import Server, free_port, launch, medpredict
 from scripts.tasks import TASKS
 
 ONNX = "FastAPI + ONNX Runtime"
+
+
+class Requests(NamedTuple):
+    """The bodies that carry the rows `X` to a model's route."""
+
+    model: str
+    path: str
+    X: Floats
+    bodies: list[bytes]
+    risks_in: Callable[[Any], list[float]]  # a reply
+
+    def compare(self, ours: Server, peer: Server, folder: Path, connections: int) -> list[Rate]:
+        """Check both servers' answers, and then measure their rates."""
+        expected = load(self.model).probability(self.X)
+        require(np.array_equal(self._risks(ours), expected), f"our answers at {self.path}")
+        # Single precision moves a few rows across a split, so the peer is held to its mean error.
+        expected = peer_model(self.model).predict_proba(self.X)[:, 1]
+        error = mean_difference(self._risks(peer), expected)
+        require(error < 1e-4, f"the peer's answers at {self.path}")
+        loads = [
+            Load.of(server, self.path, self.bodies, folder, connections) for server in (ours, peer)
+        ]
+        return under_load(loads)
+
+    def _risks(self, server: Server) -> list[float]:
+        risks, headers = [], {"Content-Type": "application/json"}
+        for body in self.bodies:
+            reply = server.client.post(self.path, content=body, headers=headers)
+            risks += self.risks_in(reply.raise_for_status().json())
+        return risks
+
+
+def _single_risk(reply: Any) -> list[float]:
+    return [reply["probability"]]
+
+
+def batch_risks(reply: Any) -> list[float]:
+    return [answer["probability"] for answer in reply["predictions"]]
+
+
+def v2_risks(reply: Any) -> list[float]:
+    """The output `predict_proba` has both classes of each row in turn."""
+    both: list[float] = reply["outputs"][0]["data"]
+    return both[1::2]
 
 
 def single(folder: Path) -> Iterator[Result]:
@@ -27,20 +71,10 @@ def single(folder: Path) -> Iterator[Result]:
         for name in TASKS:
             X, _ = rows(name, 2000)
             bodies = list(map(orjson.dumps, records(name, X)))
+            requests = Requests(name, f"/predict/{name}", X, bodies, _single_risk)
             for connections in (16, 1):
-                loads = _checked(
-                    ours,
-                    peer,
-                    name,
-                    f"/predict/{name}",
-                    X,
-                    bodies,
-                    lambda r: [r["probability"]],
-                    folder,
-                    connections,
-                )
-                a, b = under_load(loads)
-                work = f"One prediction, {name}, {connections} connection{'s' * (connections > 1)}"
+                a, b = requests.compare(ours, peer, folder, connections)
+                work = f"One prediction, {name}, {counted(connections, 'connection')}"
                 yield Result.of_rates(work, a, ONNX, b)
                 if connections > 1:
                     yield Result("… its 99th percentile", "s", a.p99, ONNX, b.p99)
@@ -52,22 +86,19 @@ def shadowed(folder: Path) -> Iterator[Result]:
     promotion.save_shadows([replace(load(name), threshold=0.5) for name in TASKS], models)
     with medpredict(model_dir=models) as ours, medpredict() as plain, peer_service(folder) as peer:
         for name in TASKS:
-            bodies = list(map(orjson.dumps, records(name, rows(name, 2000)[0])))
+            bodies = list(map(orjson.dumps, patient_records(name, 2000)))
             loads = [
                 Load.of(each, f"/predict/{name}", bodies, folder) for each in (ours, plain, peer)
             ]
             shadowed, alone, theirs = under_load(loads)
             report = ours.client.get(f"/models/{name}/shadow").json()
-            require(report["rows"] > 0 == report["skipped"], "that the shadow scored every row")
+            require(report["rows"] and not report["skipped"], "that the shadow scored every row")
             work = f"One prediction with a shadow, {name}, 16 connections"
             yield Result.of_rates(work, shadowed, "medpredict with none", alone)
             yield Result.of_rates(work, shadowed, ONNX, theirs)
 
 
 def batch(folder: Path) -> Iterator[Result]:
-    def read(reply: Any) -> list[float]:
-        return [answer["probability"] for answer in reply["predictions"]]
-
     with medpredict() as ours, peer_service(folder) as peer:
         for name in TASKS:
             for size in (1000, 10_000):
@@ -75,10 +106,8 @@ def batch(folder: Path) -> Iterator[Result]:
                 bodies = [
                     orjson.dumps({"instances": records(name, part)}) for part in np.split(X, 5)
                 ]
-                loads = _checked(
-                    ours, peer, name, f"/predict/{name}/batch", X, bodies, read, folder, 2
-                )
-                a, b = under_load(loads)
+                requests = Requests(name, f"/predict/{name}/batch", X, bodies, batch_risks)
+                a, b = requests.compare(ours, peer, folder, connections=2)
                 yield Result.of_rates(f"JSON batch, {name}, {size:,} rows", a, ONNX, b)
 
 
@@ -91,45 +120,12 @@ def v2(folder: Path) -> Iterator[Result]:
         for name in TASKS:
             for size, count, connections in ((1, 200, 16), (1000, 5, 2)):
                 X = rows(name, 3 * size * count)[0]
-                X = X[~np.isnan(X).any(axis=1)][: size * count]  # JSON has no NaN for MLServer
+                X = complete_rows(X)[: size * count]  # JSON has no NaN to send to MLServer.
                 bodies = list(map(request, np.split(X, count)))
-                loads = _checked(
-                    ours,
-                    peer,
-                    name,
-                    f"/v2/models/{name}/infer",
-                    X,
-                    bodies,
-                    lambda r: r["outputs"][0]["data"][1::2],
-                    folder,
-                    connections,
-                )
-                a, b = under_load(loads)
-                work = f"V2 inference, {name}, {size:,} row{'s' * (size > 1)}"
+                requests = Requests(name, f"/v2/models/{name}/infer", X, bodies, v2_risks)
+                a, b = requests.compare(ours, peer, folder, connections)
+                work = f"V2 inference, {name}, {counted(size, 'row')}"
                 yield Result.of_rates(work, a, "MLServer", b)
-
-
-def _checked(
-    ours: Server,
-    peer: Server,
-    name: str,
-    path: str,
-    X: Floats,
-    bodies: list[bytes],
-    read: Callable[[Any], list[float]],
-    folder: Path,
-    connections: int,
-) -> list[Load]:
-    def answers(server: Server) -> Floats:
-        json = {"Content-Type": "application/json"}
-        replies = (server.client.post(path, content=body, headers=json) for body in bodies)
-        return np.concatenate([read(reply.raise_for_status().json()) for reply in replies])
-
-    require(np.array_equal(answers(ours), load(name).probability(X)), f"our answers at {path}")
-    # Single precision moves a few rows across a cut, so the peer is held to its mean error.
-    error = np.abs(answers(peer) - peer_model(name).predict_proba(X)[:, 1]).mean()
-    require(error < 1e-4, f"the peer's answers at {path}")
-    return [Load.of(server, path, bodies, folder, connections) for server in (ours, peer)]
 
 
 def peer_service(folder: Path) -> AbstractContextManager[Server]:

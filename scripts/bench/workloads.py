@@ -34,20 +34,32 @@ def rows(name: str, count: int, seed: int = 1) -> tuple[Floats, Ints]:
     rng, cohort = np.random.default_rng(seed), bundled(name)
     picked = rng.integers(len(cohort.y), size=count)
     noisy = cohort.X[picked] * rng.normal(1, 0.03, (count, cohort.X.shape[1]))
-    decimals = 3 - np.floor(np.log10(cohort.X.mean(axis=0))).astype(int)  # as in the source
-    return np.column_stack(list(map(np.round, noisy.T, decimals))), cohort.y[picked]
+    magnitudes = np.floor(np.log10(cohort.X.mean(axis=0)))
+    decimals = 3 - magnitudes.astype(int)  # four digits, as in the source
+    columns = list(map(np.round, noisy.T, decimals))
+    return np.column_stack(columns), cohort.y[picked]
+
+
+def complete_rows(X: Floats) -> Floats:
+    has_missing = np.isnan(X).any(axis=1)
+    return X[~has_missing]
 
 
 def records(name: str, X: Floats) -> list[dict[str, float | None]]:
-    names = TASKS[name].names
-    return [
-        {n: None if x != x else x for n, x in zip(names, row, strict=True)} for row in X.tolist()
-    ]
+    """The rows as JSON objects, with null for a missing value."""
+    cells = X.astype(object)
+    cells[np.isnan(X)] = None
+    return [dict(zip(TASKS[name].names, row, strict=True)) for row in cells]
+
+
+def patient_records(name: str, count: int) -> list[dict[str, float | None]]:
+    return records(name, rows(name, count)[0])
 
 
 def as_csv(name: str, count: int) -> bytes:
-    lines = [TASKS[name].names, *rows(name, count)[0].tolist()]
-    return "\n".join(",".join(map(str, line)) for line in lines).replace("nan,", ",").encode()
+    table = [TASKS[name].names, *rows(name, count)[0].tolist()]
+    lines = [",".join(map(str, row)) for row in table]
+    return "\n".join(lines).replace("nan,", ",").encode()
 
 
 def peer_forest(count: int) -> Any:
@@ -60,19 +72,17 @@ def peer_forest(count: int) -> Any:
 def peer_logistic(X: Floats, solver: str = "lbfgs") -> Any:
     """Our whole recipe for breast cancer: logs, scaling and knots."""
     offset = 0.1 * X.mean(axis=0)
-    return make_pipeline(
-        FunctionTransformer(lambda rows: np.log(np.asarray(rows) + offset)),
-        StandardScaler(),
-        FunctionTransformer(lambda Z: np.hstack([Z, 0.7 * np.maximum(Z, 0)])),
-        LogisticRegression(solver=solver),
-    )
+    logs = FunctionTransformer(lambda rows: np.log(np.asarray(rows) + offset))
+    knots = FunctionTransformer(lambda Z: np.hstack([Z, 0.7 * np.maximum(Z, 0)]))
+    return make_pipeline(logs, StandardScaler(), knots, LogisticRegression(solver=solver))
 
 
 @cache
 def peer_model(name: str) -> Any:
     cohort = bundled(name)
-    logistic = make_pipeline(StandardScaler(), LogisticRegression())
-    return (peer_forest(len(cohort.y)) if name == "diabetes" else logistic).fit(cohort.X, cohort.y)
+    if name == "diabetes":
+        return peer_forest(len(cohort.y)).fit(cohort.X, cohort.y)
+    return make_pipeline(StandardScaler(), LogisticRegression()).fit(cohort.X, cohort.y)
 
 
 def save_peer_models(folder: Path) -> None:

@@ -30,10 +30,10 @@ class OnnxModel:
 
 def add_routes(app: FastAPI, task: Task) -> None:
     model = OnnxModel(Path(os.environ["PEER_MODELS"], task.name, "model.onnx"))
-    fields: dict[str, Any] = {
-        f.name: (float | None if f.optional else float, Field(ge=f.low, le=f.high))
-        for f in task.features
-    }
+    fields: dict[str, Any] = {}
+    for feature in task.features:
+        kind = float | None if feature.optional else float
+        fields[feature.name] = kind, Field(ge=feature.low, le=feature.high)
     Patient: Any = create_model("Patient", **fields)
 
     class Batch(BaseModel):
@@ -71,11 +71,13 @@ async def framingham(p: Person) -> Response:
     if p.sex == "female":
         score = 2.32888 * log(p.age) + 1.20904 * log(p.cholesterol) - 0.70833 * log(p.hdl)
         score += (2.82263 if treated else 2.76157) * log(p.systolic)
-        risk = 1 - 0.95012 ** exp(score + 0.52873 * smoker + 0.69154 * diabetes - 26.1931)
+        score += 0.52873 * smoker + 0.69154 * diabetes
+        risk = 1 - 0.95012 ** exp(score - 26.1931)
     else:
         score = 3.06117 * log(p.age) + 1.12370 * log(p.cholesterol) - 0.93263 * log(p.hdl)
         score += (1.99881 if treated else 1.93303) * log(p.systolic)
-        risk = 1 - 0.88936 ** exp(score + 0.65451 * smoker + 0.57367 * diabetes - 23.9802)
+        score += 0.65451 * smoker + 0.57367 * diabetes
+        risk = 1 - 0.88936 ** exp(score - 23.9802)
     reply = {"prediction": "event" if risk >= 0.2 else "no_event", "probability": risk}
     return Response(orjson.dumps(reply), media_type="application/json")
 

@@ -21,6 +21,8 @@ if __name__ == "__main__":
         probability = session.run(["probabilities"], {"X": rows})[0][:, 1]
     else:
         weights = np.load(model)
-        probability = 1 / (1 + np.exp(-(table.to_numpy() @ weights[:-1] + weights[-1])))
+        log_odds = table.to_numpy() @ weights[:-1] + weights[-1]
+        probability = 1 / (1 + np.exp(-log_odds))
     scored = table.with_columns(probability=probability, prediction=probability >= 0.5)
-    (scored.write_csv if is_csv else scored.write_parquet)(sys.argv[3])
+    write = scored.write_csv if is_csv else scored.write_parquet
+    write(sys.argv[3])

@@ -21,7 +21,8 @@ from sklearn.preprocessing import SplineTransformer
 
 if __name__ == "__main__":
     table = pd.read_csv(sys.argv[2])
-    X, y, n = table.iloc[:, :8].to_numpy(), (table["outcome"] == "diabetes").to_numpy(), len(table)
+    X, y = table.iloc[:, :8].to_numpy(), (table["outcome"] == "diabetes").to_numpy()
+    n = len(table)
     model = RandomForestClassifier(200, max_depth=10, max_features=4, min_samples_leaf=n // 100)
     if sys.argv[1] == "splines":
         tuned = LogisticRegressionCV(Cs=8, cv=3, scoring="neg_log_loss", max_iter=300)
@@ -32,9 +33,11 @@ if __name__ == "__main__":
         return clone(model).fit(X[fitted], y[fitted]).predict_proba(X[scored])[:, 1]
 
     rng, some = np.random.default_rng(0), np.arange(min(n, 2000))
-    jobs = list(RepeatedStratifiedKFold(n_repeats=3 if n < 20_000 else 1).split(X, y))
+    repeats = 3 if n < 20_000 else 1
+    refits = np.clip(100_000 // n, 3, 20)
+    jobs = list(RepeatedStratifiedKFold(n_repeats=repeats).split(X, y))
     jobs += [(np.arange(n), some)]
-    jobs += [(rng.integers(n, size=n), some) for _ in range(min(max(100_000 // n, 3), 20))]
+    jobs += [(rng.integers(n, size=n), some) for _ in range(refits)]
     risks = Parallel(-1)(delayed(fit)(*job) for job in jobs)
     aucs = [roc_auc_score(y[held], risk) for (_, held), risk in zip(jobs[:5], risks, strict=False)]
     Path(sys.argv[3]).write_text(str(np.mean(aucs)))

@@ -16,4 +16,5 @@ if __name__ == "__main__":
     for _, tenth in rows.groupby(pd.qcut(rows["risk"], 10)):
         kaplan_meier_estimator(tenth["outcome"] == 1, tenth["years"])
     dca(rows, "outcome", ["risk"], np.arange(1, 100) / 100, time=5, time_to_outcome_col="years")
-    print(cumulative_dynamic_auc(y, y, rows["risk"], [5])[0][0])
+    [auc], _ = cumulative_dynamic_auc(y, y, rows["risk"], [5])
+    print(auc)

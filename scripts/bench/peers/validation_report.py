@@ -18,7 +18,8 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 if __name__ == "__main__":
     model, table = joblib.load(sys.argv[1]), pd.read_csv(sys.argv[2])
     y = (table["outcome"] == "diabetes").astype(int)
-    risk = model.predict_proba(table.iloc[:, :8].to_numpy())[:, 1].clip(1e-6, 1 - 1e-6)
+    X = table.iloc[:, :8].to_numpy()
+    risk = model.predict_proba(X)[:, 1].clip(1e-6, 1 - 1e-6)
     log_odds, binomial = np.log(risk / (1 - risk)), sm.families.Binomial()
     slope = sm.GLM(y, sm.add_constant(log_odds), binomial).fit()
     intercept = sm.GLM(y, np.ones(len(y)), binomial, offset=log_odds).fit()
