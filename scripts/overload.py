@@ -161,8 +161,8 @@ def bad_connections(audit_log: Path, seconds: float = 12) -> bool:
             slowest = memory = 0.0
             statuses = Counter[int]()
             while not job.done():
-                health = newcomer.get("/health").raise_for_status()
-                slowest = max(slowest, health.elapsed.total_seconds())
+                reply = newcomer.get("/health").raise_for_status()
+                slowest = max(slowest, reply.elapsed.total_seconds())
                 statuses[newcomer.post("/predict/diabetes/file", content=file).status_code] += 1
                 memory = max(memory, server.megabytes())
             job.result()

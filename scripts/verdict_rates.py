@@ -125,7 +125,7 @@ class Study(NamedTuple):
         columns = [rng.random(self.rows)[sample.patient] < share for share in (0.5, 0.3, 0.1, 0.05)]
         if self.fault == "group":
             columns[0] = np.arange(self.rows) < _GROUP
-        parts = []
+        parts: list[Ints] = []
         for column in columns:
             parts += np.flatnonzero(column), np.flatnonzero(~column)
         return [Group("", "", rows) for rows in parts if sample.count_patients(rows) >= 5]

@@ -45,6 +45,7 @@ def command(capsys, *arguments):
 
 
 def listed(X):
+    """The rows as lists, with None for NaN."""
     return [[None if np.isnan(x) else x for x in row] for row in X.tolist()]
 
 
@@ -75,6 +76,7 @@ def saved(book):
 
 
 def run(*arguments, env=None, **options):
+    """Run a command in a process of its own."""
     command = [MEDPREDICT, *map(str, arguments)]
     env = {**os.environ, **(env or {})}
     return subprocess.run(command, capture_output=True, text=True, timeout=120, env=env, **options)
@@ -99,7 +101,8 @@ def program(*names):
     for name in names:
         if path := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
             return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    stop = pytest.fail if os.environ.get("CI") else pytest.skip
+    return stop(f"{names[0]} is not installed")
 
 
 def node_program(name):
@@ -117,9 +120,12 @@ def read_all(data, task=DIABETES, **options):
     data = data.encode() if isinstance(data, str) else data
     with Table(task, io.BytesIO(data), **options) as table:
         blocks = list(table.blocks())
-    errors = {b.row_numbers[index]: error for b in blocks for index, error in b.errors.items()}
-    cells = [(number, b.row(at)) for b in blocks for at, number in enumerate(b.row_numbers)]
-    return listed(np.concatenate([block.X for block in blocks])), errors, cells, table.left_out
+    errors, cells = {}, []
+    for block in blocks:
+        errors |= {block.row_numbers[at]: error for at, error in block.errors.items()}
+        cells += [(number, block.row(at)) for at, number in enumerate(block.row_numbers)]
+    X = np.concatenate([block.X for block in blocks])
+    return listed(X), errors, cells, table.left_out
 
 
 def without_spelling(content):

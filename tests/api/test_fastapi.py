@@ -38,7 +38,7 @@ def replies(app, prefix="", **options):
     return [client.post(prefix + path, content=body, **options) for path, body in GOOD.items()]
 
 
-def test_a_middleware_that_denies_everything_does():
+def test_a_middleware_can_deny_every_request():
     app = create_app()
 
     @app.middleware("http")
@@ -87,10 +87,8 @@ def test_an_included_router_answers_refuses_and_obeys_both_sides_guards():
     assert [r.content for r in included] == [r.content for r in replies(create_app())]
 
     client = TestClient(host, headers=both)
-    assert client.post(f"/risk{ONE}", json={"age": 4}).json()["detail"][-1]["loc"] == [
-        "body",
-        "age",
-    ]
+    problems = client.post(f"/risk{ONE}", json={"age": 4}).json()["detail"]
+    assert problems[-1]["loc"] == ["body", "age"]
     assert list(client.post("/risk/v2/models/diabetes/infer", json={}).json()) == ["error"]
     body = client.get("/openapi.json").json()["paths"][f"/risk{ONE}"]["post"]["requestBody"]
     assert "glucose" in body["content"]["application/json"]["schema"]["anyOf"][0]["properties"]
@@ -159,10 +157,7 @@ def test_the_shortcut_and_the_plain_app_give_the_same_replies():
             for request in requests:
                 a, b = server.client.post(path, **request), plain.post(path, **request)
                 del a.headers["Date"]
-                assert (a.status_code, a.headers, a.content) == (
-                    b.status_code,
-                    b.headers,
-                    b.content,
-                )
+                assert (a.status_code, a.headers) == (b.status_code, b.headers)
+                assert a.content == b.content
                 statuses.add(a.status_code)
     assert statuses == {200, 400, 401, 404, 405, 413, 415, 422}

@@ -52,9 +52,8 @@ def test_everything_follows_a_reload_that_changes_the_features(model_dir):
     with in_process(model_dir=model_dir) as client:
         client.get("/openapi.json")
         assert client.post(ONE, json=short).status_code == 422
-        save(
-            train(task, X[:, [1, 7]], labels=y, options={"trees": 5}), model_dir / "diabetes.joblib"
-        )
+        smaller = train(task, X[:, [1, 7]], labels=y, options={"trees": 5})
+        save(smaller, model_dir / "diabetes.joblib")
         eventually(lambda: client.post(ONE, json=short).is_success)
 
         assert client.post(ONE, json=PATIENT).status_code == 422
@@ -64,7 +63,7 @@ def test_everything_follows_a_reload_that_changes_the_features(model_dir):
         assert schema["required"] == [each["name"] for each in inputs] == list(short)
 
 
-def test_a_reload_that_fails_for_a_passing_reason_is_tried_again(
+def test_a_reload_that_fails_for_a_temporary_reason_is_tried_again(
     model_dir, other_model, monkeypatch
 ):
     def out_of_descriptors(_):

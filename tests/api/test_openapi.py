@@ -72,9 +72,8 @@ def test_each_field_has_its_meaning_unit_and_range(client):
     for task, name in ((DIABETES, "DiabetesPatient"), (BREAST, "BreastCancerPatient")):
         for feature in task.features:
             about = schemas[name]["properties"][feature.name]["description"]
-            assert all(
-                part in about for part in (feature.meaning, feature.unit or "", f"{feature.high:g}")
-            )
+            for part in feature.meaning, feature.unit or "", f"{feature.high:g}":
+                assert part in about
 
 
 def test_the_schema_publishes_the_ranges(client):
@@ -99,8 +98,7 @@ def test_the_schema_publishes_the_ranges(client):
 def test_the_schema_and_the_service_agree_on_other_units(client, glucose, is_valid):
     document, body = client.get("/openapi.json").json(), {"pregnancies": 1, "age": 45, **glucose}
     request = document["paths"]["/predict/diabetes"]["post"]["requestBody"]
-    schema = request["content"]["application/json"]["schema"] | {
-        "components": document["components"]
-    }
+    schema = request["content"]["application/json"]["schema"]
+    schema["components"] = document["components"]
     assert Draft202012Validator(schema).is_valid(body) == is_valid
     assert client.post("/predict/diabetes", json=body).is_success == is_valid

@@ -36,9 +36,8 @@ def test_the_reply_keeps_the_dialect_and_the_text(client, separator):
         delimiter=separator,
         quoting=1,
     )
-    rows = from_csv(
-        client.post(FILE, content=body, params={"explain": True}).text, delimiter=separator
-    )
+    reply = client.post(FILE, content=body, params={"explain": True})
+    rows = from_csv(reply.text, delimiter=separator)
     assert [row["'=id"] for row in rows] == ["007", "'=1+1", "' @SUM(A1)", "'-2+3", *texts[4:]]
     numbers = [
         value for name, value in rows[0].items() if name.startswith(("base", "contribution"))
@@ -63,8 +62,9 @@ def test_ids_come_back_as_the_same_characters(client, name, encoding, is_guessed
         },
         {"content": body, "headers": {"Content-Type": declared}},
         {"files": {"file": ("a.csv", body, declared)}},
-        *[{"content": body}] * is_guessed,
     ]
+    if is_guessed:
+        requests.append({"content": body})
     for request in requests:
         assert client.post(FILE, **request).content.decode().startswith("\ufeffid,")
         assert from_csv(client.post(FILE, **request).text)[0]["id"] == name
@@ -92,17 +92,16 @@ def test_the_option_in_a_refusal_can_be_sent_as_it_is(client):
     body = f"{HEADER.replace('blood_pressure', 'Blood')}\n{LINE}"
     problems = client.post(FILE, content=body).json()["detail"]
     assert problems[0]["ctx"] == {"features": ["blood_pressure"], "columns": ["Blood"]}
-    [row] = from_csv(client.post(FILE + problems[-1]["msg"].split()[-1], content=body).text)
+    query = problems[-1]["msg"].split()[-1]
+    [row] = from_csv(client.post(FILE + query, content=body).text)
     assert row["missing"] == "insulin"
 
 
 def test_bad_rows_stay_in_place_across_blocks(client):
     lines = [f"{n},{LINE}" if n % 1000 else f"{n},{LINE},too,long" for n in range(9000)]
     body = "\n".join([f"id,{HEADER}", *lines])
-    as_text, as_json = (
-        client.post(FILE, content=body),
-        client.post(FILE, content=body, headers=JSON),
-    )
+    as_text = client.post(FILE, content=body)
+    as_json = client.post(FILE, content=body, headers=JSON)
     assert as_text.headers["X-Rows-Failed"] == as_json.headers["X-Rows-Failed"] == "9"
     both = zip(from_csv(as_text.text), as_json.json()["predictions"], strict=True)
     for n, (row, entry) in enumerate(both):

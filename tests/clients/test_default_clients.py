@@ -45,13 +45,16 @@ CHUNKED_CURL = f'{CURL} -H "Transfer-Encoding: chunked"'
 
 
 def interpreter(client):
+    """The program that runs a client's source file."""
     if client == "r":  # R is slow to install, so CI may go without it
         path = shutil.which("Rscript")
         if not path or subprocess.run([path, "-e", "library(httr)"], check=False).returncode:
             pytest.skip("R with httr is not installed")
         return path
-    program({"java": "javac"}.get(client, client))
-    return program({"curl": "sh"}.get(client, client))
+    if client == "java":
+        program("javac")  # Running a source file needs the compiler.
+    path = program(client)
+    return program("sh") if client == "curl" else path
 
 
 @pytest.mark.parametrize(

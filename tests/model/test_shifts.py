@@ -44,9 +44,9 @@ def test_from_200_rows_half_a_standard_deviation_is_found():
     for _ in range(200):
         X = draw(rng, 200)
         X[:, 0] -= 0.5
-        found.append(
-            shifts(Profile.of(TASK, draw(rng, 569)), X).get("n0", {}).get("kind") == "lower"
-        )
+        profile = Profile.of(TASK, draw(rng, 569))
+        shift = shifts(profile, X).get("n0", {})
+        found.append(shift.get("kind") == "lower")
     assert np.mean(found) >= 0.95
 
 
@@ -77,16 +77,15 @@ def test_the_medians_in_a_message_are_near_the_true_ones():
     message = shifts(model.profile, X, model.task)["glucose"]["message"]
     now, then = (float(word.strip(",.")) for word in message.split()[-3::2])
     assert message.startswith("glucose is lower than in training: median about ")
-    assert [now, then] == pytest.approx(
-        [np.median(X[:, 1]), np.median(simulate(20_000, 0)[0][:, 1])], abs=1.5
-    )
+    population = simulate(20_000, seed=0)[0]
+    assert now == pytest.approx(np.median(X[:, 1]), abs=1.5)
+    assert then == pytest.approx(np.median(population[:, 1]), abs=1.5)
 
 
 def test_both_tests_agree_with_scipy():
     old, new = np.array([50, 120, 200, 90, 40]), np.array([30, 35, 50, 15, 5])
-    ranks = stats.mannwhitneyu(
-        *(np.repeat(range(5), each) for each in (old, new)), use_continuity=False
-    )
+    old_values, new_values = np.repeat(range(5), old), np.repeat(range(5), new)
+    ranks = stats.mannwhitneyu(old_values, new_values, use_continuity=False)
     assert _compare_ranks(old, new)[1] == pytest.approx(ranks.pvalue, rel=0.03)
     g_test = stats.chi2_contingency([old, new], lambda_="log-likelihood")
     assert _compare_shares(old, new)[1] == pytest.approx(g_test.pvalue, rel=0.15)

@@ -48,7 +48,7 @@ def cohort(tmp_path):
     return tmp_path / "cohort.csv"
 
 
-def test_it_is_served(folder, cohort):
+def test_a_predictor_without_history_is_served(folder, cohort):
     patient = {"urate": 19, "sex": "m"}
     with medpredict("--model-dir", folder) as server:
         answer = server.client.post("/predict/gout?explain=true", json=patient).json()
@@ -64,7 +64,7 @@ def test_it_is_served(folder, cohort):
     assert "training_range" not in card["features"][0]
 
 
-def test_it_is_evaluated_and_recalibrated(folder, cohort, capsys):
+def test_a_predictor_without_history_is_evaluated_and_recalibrated(folder, cohort, capsys):
     model = load("gout", folder)
     result = evaluate(model, cohort)
     assert result["findings"][0]["code"] == "miscalibrated"

@@ -68,6 +68,7 @@ def assert_no_canary(text, where):
 
 
 def unpacked(value):
+    """A model file's content, with the bytes of each array written out as numbers."""
     if isinstance(value, dict) and "dtype" in value:
         array = np.frombuffer(value["bytes"], value["dtype"])
         return [f"{x:.7g}" for x in array.tolist()]
@@ -134,10 +135,9 @@ def test_no_command_or_route_shows_a_canary(run, tmp_path):
         run(f"recalibrate kidney rows.csv --model-dir {folder} --skip-bad-rows --out re{folder}")
         run(f"evaluate kidney rows.csv --model-dir {folder} --by ward --by three --json")
         run(f"evaluate kidney rows.csv --model-dir {folder} --by urea --report report.html")
-        assert_no_canary(
-            re.sub("<svg.*?</svg>", "", (tmp_path / "report.html").read_text(), flags=re.S),
-            "report",
-        )
+        report = (tmp_path / "report.html").read_text()
+        without_plots = re.sub("<svg.*?</svg>", "", report, flags=re.DOTALL)
+        assert_no_canary(without_plots, "report")
     for wrong in ("--by name:month", "--by name", "--label-column name", "--risk-column name"):
         model = "" if "risk" in wrong else "kidney --model-dir trained"
         run(f"evaluate {model} rows.csv {wrong}", status=2)
@@ -182,10 +182,8 @@ def test_recalibration_drops_what_an_old_file_kept_of_a_few_patients(tmp_path):
     profile = Profile(ranges, histograms, [])
     old = Predictor(task, model.estimator, 0.5, profile=profile, examples=examples)
     for rows in (90, 400):  # The larger cohort replaces the bins, and the smaller one does not.
-        save(
-            recalibrate(old, patients(rows), skip_bad_rows=True, force=True),
-            tmp_path / "new.joblib",
-        )
+        new = recalibrate(old, patients(rows), skip_bad_rows=True, force=True)
+        save(new, tmp_path / "new.joblib")
         assert_private(tmp_path / "new.joblib")
 
 
@@ -194,10 +192,10 @@ def test_bins_count_every_row_and_none_holds_a_few(seed):
     rng, feature = np.random.default_rng(seed), Task.from_dict(TASK).features[2]
     values = rng.poisson(rng.choice([0.1, 3, 50]), rng.integers(5, 80)).astype(float)
     values[rng.random(len(values)) < rng.choice([0, 0.05, 0.9])] = np.nan
-    histogram, gaps = Histogram.of(feature, values), np.isnan(values).sum()
+    histogram, missing = Histogram.of(feature, values), np.isnan(values).sum()
     assert histogram.counts.sum() == len(values)
     assert not {*histogram.counts} & {1, 2, 3, 4}
-    if len(values) - gaps >= 5 and not 0 < gaps < 5:
+    if len(values) - missing >= 5 and not 0 < missing < 5:
         assert (histogram.count(values) == histogram.counts).all()
 
 
