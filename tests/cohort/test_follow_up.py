@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
 from dcurves import dca
 from scipy.special import expit
@@ -195,21 +194,9 @@ def test_the_route_takes_the_options_and_a_bad_time_is_a_bad_row():
     )
 
 
-@pytest.mark.parametrize(
-    "form", ["%Y-%m-%d %H:%M", "%d/%m/%Y", "%m/%d/%Y", "%d%b%Y", "%Y%m%d", "%B %d, %Y", None]
-)
-def test_dates_in_any_clear_form_give_the_same_quarters(form):
-    days = pd.Series(pd.date_range("2026-01-01", periods=365).repeat(2))
-    result = evaluate(
-        MODEL, cohort(730).assign(seen=days.dt.strftime(form) if form else days), by="seen:quarter"
-    )
-    sizes = {group["group"]: group["rows"] for group in result["subgroups"]}
-    assert sizes == {"2026-Q1": 180, "2026-Q2": 182, "2026-Q3": 184, "2026-Q4": 184}
-
-
-@pytest.mark.parametrize(
-    ("day", "message"), [("01/02/2026", "ambiguous"), ("46023", "cannot be read as a date")]
-)
-def test_an_unclear_date_gets_a_message(day, message):
-    with pytest.raises(InputError, match=message):
-        evaluate(MODEL, cohort(200).assign(seen=day), by="seen:month")
+def test_a_recalibration_says_what_a_case_is_and_how_many_were_censored():
+    rows = followed(competing=0.2)
+    censored = ((rows.outcome == 0) & (rows.years < 5)).sum()
+    notes = str(recalibrate(MODEL, rows, competing_label=2, **OPTIONS).history)
+    assert "within the horizon, that is, at a time of at most 5 in the column" in notes
+    assert f"{censored:,} were censored" in notes

@@ -7,8 +7,8 @@ import bz2
 import gzip
 import json
 import lzma
+import struct
 import zlib
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +20,7 @@ import numpy as np
 import orjson
 from typing_extensions import TypedDict
 
+from medpredict.cohort.patients import first_rows
 from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.errors import InputError, Options, listed, mention, percent, sentences
 from medpredict.ml.arrays import Bools, Floats, Ints
@@ -32,26 +33,40 @@ from medpredict.tables.values import is_missing
 from medpredict.task.columns import same_name
 from medpredict.task.definition import Outcome
 
-_MOST_SLIPS = 0.02  # of the rarer class
 _USUAL_NAMES = "id", "patient id", "patient", "patient number", "subject id", "subject", "mrn"
-
-
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_CALLER_LEFT = 499
+_CALLER_LEFT = 499  # the status of a reply that the caller dropped
 _NO_ID = -(2**63)
-_TIME_BYTES = 24  # up to the milliseconds
+_TIME_BYTES = 24  # of an ISO 8601 time, up to the milliseconds
 
+# What is kept of a prediction, packed, since there may be millions.
+_PACKING = struct.Struct(f"=qIqI?d{_TIME_BYTES}s")
+_PREDICTION = np.dtype(
+    [
+        ("patient", "i8"),  # an index into the outcomes, or else a negative hash of the id
+        ("version", "u4"),
+        ("request", "i8"),  # a hash of its id, which a caller may have repeated
+        ("reply", "u4"),  # a number that the lines of one reply share
+        ("is_shadow", "?"),  # A shadow's answer follows the live one of its line.
+        ("risk", "f8"),
+        ("time", f"S{_TIME_BYTES}"),
+    ]
+)
 
-_MOST_NEAR_MISSES = 0.05  # of the predictions
-_MOST_LACKING = 0.1  # patients without an outcome, for each one expected in the rarer class
-_FALSE_ALARMS = 0.005
-_ALIKE = 1.1  # a factor on the mean risk
+# Patients whose rows disagree are mostly cases, so only this share of the rarer class may be lost.
+_MOST_CONFLICTS = 0.02
+_MOST_NEAR_MISSES = 0.05  # of the predictions that have an id
+
+# Patients without an outcome bias the result if they are many and their mean risk differs.
+_MOST_LACKING = 0.1  # They are many from this share of the expected size of the rarer class.
+_MOST_RISK_RATIO = 1.1
+_FALSE_ALARMS = 0.005  # the error rate of the test, over all periods
 
 
 def read_outcomes(
     outcome: Outcome, data: Any, options: Options, extra_columns: Sequence[str]
 ) -> tuple[Cohort, list[str]]:
-    """One row for each patient, and their ids."""
+    """Read a file of outcomes as a cohort with one row for each patient, and their ids."""
     if options["group_column"] == "":
         raise InputError(
             "A log is joined by the patients' ids. Name their column with", group_column="NAME"
@@ -62,20 +77,19 @@ def read_outcomes(
     cohort = read_cohort(outcome, data, options, extra_columns=extra_columns, key=key)
     name = key.names[0]
 
-    ids = [cell.strip() for cell in cohort.extras[name]]
-    first_row: dict[str, int] = {}
-    first = np.array([first_row.setdefault(id, at) for at, id in enumerate(ids)])
+    ids = cohort.extras[name].tolist()
+    first = first_rows(ids)
     differs = cohort.y != cohort.y[first]
     if cohort.follow_up:
         differs |= cohort.follow_up.time != cohort.follow_up.time[first]
-    differs &= ~np.array(list(map(is_missing, ids)))
-    conflicts = np.flatnonzero(np.isin(first, first[differs])).tolist()
-    patients, rarer = len(np.unique(first[differs])), np.bincount(cohort.y).min()
-    if patients > max(_MOST_SLIPS * rarer, 2):  # They are mostly cases, so none can be dropped.
+    conflicting = np.unique(first[differs])
+    patients, rarer = len(conflicting), np.bincount(cohort.y).min()
+    if patients > max(_MOST_CONFLICTS * rarer, 2):
         raise InputError(
             f"{patients:,} patients have several rows, which differ in the outcome or the "
             "follow-up. Give one row for each patient, with what followed the prediction."
         )
+    conflicts = np.flatnonzero(np.isin(first, conflicting)).tolist()
     errors = dict.fromkeys(conflicts, "Another row has the same id and another outcome.")
     errors |= {at: "The id is empty." for at, id in enumerate(ids) if is_missing(id)}
     is_first = np.delete(first == np.arange(len(ids)), list(errors))
@@ -85,66 +99,65 @@ def read_outcomes(
 
 
 def _find_ids(header: Sequence[str]) -> int:
-    found = [
-        c for c, name in enumerate(header) if any(same_name(name, usual) for usual in _USUAL_NAMES)
-    ]
+    found = []
+    for column, name in enumerate(header):
+        if any(same_name(name, usual) for usual in _USUAL_NAMES):
+            found.append(column)
     if len(found) != 1:
         raise InputError("Say which column has the patients' ids with", group_column="NAME")
     return found[0]
 
 
-class Logged:
-    """A model's predictions, as columns of plain numbers."""
-
-    def __init__(self) -> None:
-        self.patient = array("q")  # a row of the outcomes, or for a stranger a negative hash
-        self.version = array("I")
-        self.request = array("q")  # a hash of its id, which a caller may have repeated
-        self.reply = array("I")  # a number that the lines of one reply share
-        self.is_shadow = array("b")  # A shadow's answer follows the live one of its line.
-        self.risk = array("d")
-        self.time = bytearray()
-
-    @property
-    def times(self) -> np.ndarray:
-        return np.frombuffer(self.time, f"S{_TIME_BYTES}")
-
-
 class Dropped(NamedTuple):
+    """A line which says that a caller left before it had the whole reply."""
+
     request: int
     time: bytes
     rows: int | None  # that the reply answered; a log of release 0.3.0 does not say
 
 
 class AuditLogs:
+    """What some log files say about one model."""
+
     def __init__(self, logs: Sequence[str], model: str, ids: Sequence[str]) -> None:
         """`ids` are those of the patients whose outcomes are known, each once."""
-        self.lines = Logged()
-        self.versions: dict[str, int] = {}  # the number of each
+        self.versions: dict[str, int] = {}  # the number that stands for each version in `lines`
         self.thresholds = defaultdict[str, Counter[float]](Counter)
         self.near_misses = 0  # ids that a spreadsheet's changes would turn into a known one
         self.unreadable = 0
         self._model = model
         self._row_of = {id: row for row, id in enumerate(ids)}
         self._loose_ids = {hash(_loose(id)) for id in ids if _loose(id) != id}
+        self._packed = bytearray()
         self._dropped: list[Dropped] = []
-        self._replies, self._last = 0, (0, 0)  # with the request and the row of the last line
+        self._replies = self._last_request = self._last_row = 0
         for path in dict.fromkeys(map(Path, logs)):
             self._read(path)
+        self.lines = np.frombuffer(self._packed, _PREDICTION)
 
     def were_received(self) -> Bools:
-        """False for the reply that each caller dropped: the latest of that request id and size."""
-        request, reply = np.asarray(self.lines.request), np.asarray(self.lines.reply)
-        is_suspect = np.isin(request, [each.request for each in self._dropped])
-        suspects = np.flatnonzero(is_suspect & np.equal(self.lines.is_shadow, 0))
-        _, at, sizes = np.unique(reply[suspects], return_index=True, return_counts=True)
-        first_lines, is_dropped = suspects[at], np.zeros(len(at), np.bool_)
-        requests, times = request[first_lines], self.lines.times[first_lines]
-        for each in self._dropped:
-            fits = (requests == each.request) & (times <= each.time) & ~is_dropped
-            found = np.flatnonzero(fits if each.rows is None else fits & (sizes == each.rows))
-            is_dropped[found[times[found].argsort(kind="stable")[-1:]]] = True
-        return ~np.isin(reply, reply[first_lines[is_dropped]])
+        """For each prediction, whether its caller received it.
+
+        Callers may repeat a request id, so a dropped reply is taken to be the latest one before
+        the `Dropped` line that has the same request id and the same number of rows.
+        """
+        lines = self.lines
+        is_suspect = np.isin(lines["request"], [dropped.request for dropped in self._dropped])
+        suspects = lines[is_suspect & ~lines["is_shadow"]]
+        replies, starts, sizes = np.unique(suspects["reply"], return_index=True, return_counts=True)
+        requests, times = suspects["request"][starts], suspects["time"][starts]
+        is_dropped = np.zeros(len(replies), np.bool_)
+        for dropped in self._dropped:
+            fits = (requests == dropped.request) & (times <= dropped.time) & ~is_dropped
+            if dropped.rows is not None:
+                fits &= sizes == dropped.rows
+            by_time = np.flatnonzero(fits)[times[fits].argsort(kind="stable")]
+            is_dropped[by_time[-1:]] = True
+        return ~np.isin(lines["reply"], replies[is_dropped])
+
+    def usual_threshold(self, version: str) -> float:
+        [(threshold, _)] = self.thresholds[version].most_common(1)
+        return threshold
 
     def _read(self, path: Path) -> None:
         readable = unreadable = 0
@@ -165,7 +178,7 @@ class AuditLogs:
         if line["model"] != self._model:
             return
         date.fromisoformat(line["time"][:10])  # it raises if the line is damaged
-        time = line["time"].encode()[:_TIME_BYTES].ljust(_TIME_BYTES)
+        time = line["time"].encode()[:_TIME_BYTES]
         request = hash(line["request_id"])
         if "probability" not in line:
             if line["status"] == _CALLER_LEFT:
@@ -173,26 +186,19 @@ class AuditLogs:
             return
         row = int(line.get("row", 0))
         # A reply's lines are written together, in the order of their rows.
-        self._replies += request != self._last[0] or row <= self._last[1]
-        self._last = request, row
+        if request != self._last_request or row <= self._last_row:
+            self._replies += 1
+        self._last_request, self._last_row = request, row
         patient = self._patient_of(line)
-        self._append(line, patient, request, time, is_shadow=False)
-        if "probability" in line.get("shadow", ()):
-            self._append(line["shadow"], patient, request, time, is_shadow=True)
-
-    def _append(
-        self, answer: dict[str, Any], patient: int, request: int, time: bytes, is_shadow: bool
-    ) -> None:
-        risk, threshold = float(answer["probability"]), float(answer["threshold"])
-        version, lines = str(answer["model_version"]), self.lines
-        lines.patient.append(patient)
-        lines.is_shadow.append(is_shadow)
-        lines.version.append(self.versions.setdefault(version, len(self.versions)))
-        lines.request.append(request)
-        lines.reply.append(self._replies)
-        lines.risk.append(risk)
-        lines.time += time
-        self.thresholds[version][threshold] += 1
+        has_shadow = "probability" in line.get("shadow", ())
+        for answer in (line, line["shadow"]) if has_shadow else (line,):
+            risk, threshold = float(answer["probability"]), float(answer["threshold"])
+            version, is_shadow = str(answer["model_version"]), answer is not line
+            number = self.versions.setdefault(version, len(self.versions))
+            self.thresholds[version][threshold] += 1
+            self._packed += _PACKING.pack(
+                patient, number, request, self._replies, is_shadow, risk, time
+            )
 
     def _patient_of(self, line: dict[str, Any]) -> int:
         id = "" if line.get("id") is None else str(line["id"]).strip()
@@ -211,6 +217,7 @@ def _parse(text: bytes) -> Any:
 
 
 def _loose(id: str) -> str:
+    """An id without the differences that a spreadsheet can introduce."""
     return id.lstrip("0").removesuffix(".0").upper()
 
 
@@ -246,9 +253,11 @@ class Shadowed(NamedTuple):
 
 
 class Served(NamedTuple):
+    """The logged predictions that were picked for the patients who have an outcome."""
+
     rows: Ints  # of the outcomes, one for each prediction that was picked
     risk: Floats
-    days: list[str]
+    days: list[str]  # the date of each patient's first prediction
     version: str
     threshold: float
     join: Join
@@ -264,7 +273,10 @@ def read_served(
     pick: Pick,
     ids: Sequence[str],
 ) -> Served:
-    """`ids` are those of the outcomes, each once. With no `version`, a lone or the own one."""
+    """Pick the predictions of one version for the patients with these `ids`, which are distinct.
+
+    With no `version`, it is the log's only one, or else `own_version`.
+    """
     log = AuditLogs(logs, model, ids)
     counts = {name: thresholds.total() for name, thresholds in log.thresholds.items()}
     if not counts:
@@ -275,26 +287,19 @@ def read_served(
         raise InputError(message, audit_version="VERSION")
 
     lines = log.lines
-    patient, risk, time = np.asarray(lines.patient), np.asarray(lines.risk), lines.times
-    is_own, has_id = np.equal(lines.version, log.versions[version]), patient != _NO_ID
+    patient, risk, time = lines["patient"], lines["risk"], lines["time"]
+    is_own, has_id = lines["version"] == log.versions[version], patient != _NO_ID
     is_received = log.were_received()
-    order = np.lexsort((~is_own, time, patient))
-    order = order[(has_id & is_received)[order]]
-    # Whoever is scored again has survived so far, so only a patient's very first version counts.
-    everyone, at = np.unique(patient[order], return_index=True)
-    of_others = everyone[~is_own[order[at]]]
-    order = order[is_own[order]]
-    scored_later = np.intersect1d(patient[order], of_others)
-    order = order[~np.isin(patient[order], of_others)]
+    order, scored_later = _own_predictions(patient, time, is_own, has_id & is_received)
     _, starts = np.unique(patient[order], return_index=True)
+    ends = np.roll(starts, -1) - 1
     first = order[starts]
-    has_outcome = patient[first] >= 0
-    patients = int(has_outcome.sum())
-    without_id = int((is_own & ~has_id).sum())
-    _require_matches(log, patients, len(scored_later), counts[version], without_id)
-    picked = {"first": first, "last": order[np.roll(starts, -1) - 1], "all": order}[pick]
+    picked = {"first": first, "last": order[ends], "all": order}[pick]
     matched = picked[patient[picked] >= 0]
 
+    has_outcome = patient[first] >= 0
+    patients, without_id = int(has_outcome.sum()), int((is_own & ~has_id).sum())
+    _require_matches(log, patients, len(scored_later), counts[version], without_id)
     join: Join = {
         "pick": pick,
         "versions": counts,
@@ -307,35 +312,51 @@ def read_served(
         "unreadable_lines": log.unreadable,
         "note": "",
     }
-    join["note"] = _in_words(join, version)
-    first_days = time[first].astype("S10")
-    bias = _bias(risk[first], has_outcome, first_days.astype("S7"))
-    # Only those who survive are scored again, so a later date would sort patients by their outcome.
-    day_names, day = np.unique(first_days, return_inverse=True)
-    day = day[patient[first].searchsorted(patient[matched])]
-    days = day_names.astype(str).astype(object)[day].tolist()
-    [(threshold, _)] = log.thresholds[version].most_common(1)
-    if np.asarray(lines.is_shadow)[matched].any():
+    join["note"] = _describe(join, version)
+    if lines["is_shadow"][matched].any():
         join["note"] += " That version was a shadow, so some or all of its risks reached no caller."
-    shadow = _shadow_of(log, matched)
+
+    # Only survivors are scored again, so a later date than the first would depend on the outcome.
+    first_days = time[first].astype("S10")
+    day_names, day_of_patient = np.unique(first_days, return_inverse=True)
+    day = day_of_patient[patient[first].searchsorted(patient[matched])]
+    days = day_names.astype(str).astype(object)[day].tolist()
+    bias = _verification_bias(risk[first], has_outcome, months=first_days.astype("S7"))
+    threshold, shadow = log.usual_threshold(version), _shadow_of(log, matched)
     return Served(patient[matched], risk[matched], days, version, threshold, join, bias, shadow)
+
+
+def _own_predictions(
+    patient: Ints, time: np.ndarray, is_own: Bools, is_usable: Bools
+) -> tuple[Ints, Ints]:
+    """One version's predictions in order of patient and time, and the patients who are left out.
+
+    Those are the ones whom another version scored first. Whoever is scored again has survived so
+    far, so keeping them would be survivorship bias.
+    """
+    order = np.lexsort((~is_own, time, patient))
+    order = order[is_usable[order]]
+    everyone, starts = np.unique(patient[order], return_index=True)
+    of_other_versions = everyone[~is_own[order[starts]]]
+    order = order[is_own[order]]
+    is_left_out = np.isin(patient[order], of_other_versions)
+    return order[~is_left_out], np.unique(patient[order[is_left_out]])
 
 
 def _shadow_of(log: AuditLogs, picked: Ints) -> Shadowed | None:
     lines, following = log.lines, picked + 1
-    is_shadow, versions = np.equal(lines.is_shadow, 1), np.asarray(lines.version)
+    is_shadow, versions = lines["is_shadow"], lines["version"]
     if not is_shadow.any():
         return None
-    latest = versions[is_shadow][lines.times[is_shadow].argmax()]
+    latest = versions[is_shadow][lines["time"][is_shadow].argmax()]
     has_answer = np.append(is_shadow & (versions == latest), False)[following]
     risk = np.full(len(picked), np.nan)
-    risk[has_answer] = np.asarray(lines.risk)[following[has_answer]]
+    risk[has_answer] = lines["risk"][following[has_answer]]
     version = list(log.versions)[latest]
-    [(threshold, _)] = log.thresholds[version].most_common(1)
-    return Shadowed(version, threshold, risk)
+    return Shadowed(version, log.usual_threshold(version), risk)
 
 
-def _in_words(join: Join, version: str) -> str:
+def _describe(join: Join, version: str) -> str:
     which = "Every" if join["pick"] == "all" else f"Each one's {join['pick']}"
     notes = [
         f"The risks are those that version {version} served. {join['matched_patients']:,} patients "
@@ -346,7 +367,7 @@ def _in_words(join: Join, version: str) -> str:
     if join["pick"] != "first":
         notes.append(
             "Only a patient who was still there got a later prediction, perhaps after the "
-            "outcome, and that can make right risks look wrong."
+            "outcome, and that can make correct risks look wrong."
         )
     if len(join["versions"]) > 1:
         versions = f"The log has the versions {_counted(join['versions'])};"
@@ -370,7 +391,7 @@ def _counted(versions: dict[str, int]) -> str:
 def _require_matches(
     log: AuditLogs, patients: int, of_others: int, lines: int, without_id: int
 ) -> None:
-    if log.near_misses > _MOST_NEAR_MISSES * np.not_equal(log.lines.patient, _NO_ID).sum():
+    if log.near_misses > _MOST_NEAR_MISSES * np.sum(log.lines["patient"] != _NO_ID):
         raise InputError(
             f"In {log.near_misses:,} predictions, the id differs from an outcome's only in "
             "leading zeros, letter case or a final .0, as after a spreadsheet has saved it. Write "
@@ -390,32 +411,43 @@ def _require_matches(
         )
 
 
-def _bias(risk: Floats, has_outcome: Bools, months: np.ndarray) -> str | None:
-    """Why those with an outcome may be unlike the others: in all, or in some quarter or year."""
-    names, month = np.unique(months, return_inverse=True)
-    parts = {"": np.ones(len(names), np.bool_)}
-    for period in ("year", "quarter"):
-        periods = np.array(as_periods("time", names.astype(str).tolist(), period))
-        parts |= {f" in {each}": periods == each for each in np.unique(periods)}
-    sure = sure_among(len(parts), _FALSE_ALARMS)
+def _verification_bias(risk: Floats, has_outcome: Bools, months: np.ndarray) -> str | None:
+    """Say so if the patients with an outcome differ in mean risk from those without one.
 
-    groups = 2 * month + has_outcome
-    rows, sums = (np.bincount(groups, each, 2 * len(names)).reshape(-1, 2) for each in (None, risk))
+    Outcomes often arrive first for the sick. This is a z-test, stratified by month, over the whole
+    log and then within each year and quarter. A month with no outcome yet does no harm.
+    """
+    names, month = np.unique(months, return_inverse=True)
+    periods = {"": np.ones(len(names), np.bool_)}
+    for length in ("year", "quarter"):
+        period_of_month = np.array(as_periods("time", names.astype(str).tolist(), length))
+        periods |= {f" in {each}": period_of_month == each for each in np.unique(period_of_month)}
+    critical_z = sure_among(len(periods), _FALSE_ALARMS)
+
+    # These tables have a row for each month, and columns for patients without and with an outcome.
+    cell, size = 2 * month + has_outcome, 2 * len(names)
+    counts = np.bincount(cell, minlength=size).reshape(-1, 2)
+    sums = np.bincount(cell, risk, size).reshape(-1, 2)
     squares = np.bincount(month, risk**2)
-    for when, part in parts.items():
-        # A month with no outcome yet does no harm, so patients are compared within their month.
-        part = part & (rows[:, 1] > 0)
-        patients, cases, lacking = rows[part].sum(), sums[part].sum(), rows[part, 0].sum()
+    for when, is_in_period in periods.items():
+        used = is_in_period & (counts[:, 1] > 0)
+        patients, lacking, cases = counts[used].sum(), counts[used, 0].sum(), sums[used].sum()
         if lacking < max(_MOST_LACKING * min(cases, patients - cases), FEWEST_PATIENTS):
             continue
-        weight = rows[part].prod(axis=1) / rows[part].sum(axis=1)
-        theirs, ours = weight @ (sums[part] / np.maximum(rows[part], 1)) / weight.sum()
-        variance = squares[part].sum() / patients - (cases / patients) ** 2
-        is_sure = (ours - theirs) ** 2 > sure**2 * variance / weight.sum()
-        if is_sure and max(ours, theirs) > _ALIKE * min(ours, theirs):
+        (without, known), weight = _stratified_means(counts[used], sums[used])
+        variance = squares[used].sum() / patients - (cases / patients) ** 2
+        is_significant = weight * (known - without) ** 2 > critical_z**2 * variance
+        if is_significant and max(known, without) > _MOST_RISK_RATIO * min(known, without):
             return (
                 f"{percent(lacking / patients)} of the patients{when} have no outcome, and they "
-                f"are unlike the rest: their mean risk was {percent(theirs)}, against "
-                f"{percent(ours)}."
+                f"are unlike the rest: their mean risk was {percent(without)}, against "
+                f"{percent(known)}."
             )
     return None
+
+
+def _stratified_means(counts: Ints, sums: Floats) -> tuple[Floats, float]:
+    """Two groups' means over the strata with Cochran's weights, and the sum of those weights."""
+    weights = counts.prod(axis=1) / counts.sum(axis=1)
+    means = sums / np.maximum(counts, 1)
+    return np.average(means, axis=0, weights=weights), weights.sum()

@@ -1,4 +1,4 @@
-"""What a model has already seen of a cohort, and how other risks compare with that model's."""
+"""Compare a model with a column, another model or a shadow, and find rows that it has seen."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ class Overlap(TypedDict):
 
 
 class ColumnRivalry(Comparison, RiskColumn):
-    """These risks less those of a column."""
+    """Each difference is our figure minus that of the comparator column."""
 
     threshold: float  # the column's
     auc: Figure  # the column's
@@ -41,9 +41,10 @@ def compare_with_column(
     their_threshold: float | None,
     labels: Sequence[str],
 ) -> ColumnRivalry:
-    """The sample less a column's risks, on the rows that have both.
+    """Compare the sample's risks with a column's, on the rows that have both.
 
-    By default, probabilities share the threshold. Beside points, the column flags as many rows.
+    By default, two columns of probabilities share a threshold. If either is in points, the
+    comparator gets the threshold at which it flags as many rows.
     """
     other.check_threshold(their_threshold)
     ours = sample.where(other.is_usable)
@@ -67,7 +68,7 @@ def compare_with_column(
 
 
 def _require_decisions(percentages: Risks, flagged: Bools) -> None:
-    """Taken for a risk, a measurement in percent, such as HbA1c, would lose to any model."""
+    """Refuse what may be a measurement in percent, such as HbA1c. It would lose to any model."""
     if flagged.all() or not flagged.any():
         raise InputError(
             f"As a risk in percent, {quoted(percentages.reading['column'])} flags "
@@ -82,11 +83,13 @@ def overlap_with(predictor: Predictor, cohort: Cohort) -> list[Overlap]:
     """The share of the cohort that the model was trained on, or recalibrated on, if any shows."""
     shares = [(each.use, each.overlap(cohort.X)) for each in predictor.profile.filters]
     found = [(use, share) for use, share in shares if share]
-    if "trained" not in dict(found) and is_training_data(predictor, cohort):
-        found.append(("trained", Interval(1, 1, 1)))
+    # Where the filters show nothing, the hash of a whole data set can still match.
+    uses, all_rows = dict(found), Interval(1, 1, 1)
+    if "trained" not in uses and is_training_data(predictor, cohort):
+        found.append(("trained", all_rows))
     earlier = (step["cohort"] for step in predictor.history.get("lineage", []))
-    if "recalibrated" not in dict(found) and any(_are_the_same(each, cohort) for each in earlier):
-        found.append(("recalibrated", Interval(1, 1, 1)))
+    if "recalibrated" not in uses and any(_are_the_same(each, cohort) for each in earlier):
+        found.append(("recalibrated", all_rows))
     return [{"use": use, "share": share.as_figure()} for use, share in found]
 
 
@@ -114,12 +117,13 @@ def compare_with_model(
     other: Predictor,
     options: Options,
 ) -> Rivalry:
-    """The cohort's sample less the other model's, on the rows that both can score.
+    """Compare the sample's risks with another model's, on the rows that both can score.
 
     The other model reads the rows by itself, since its features may differ.
     """
     chosen = (options["columns"] or {}).items()
-    options = {**options, "columns": {k: v for k, v in chosen if other.task.name_table.find(k)}}
+    columns = {name: header for name, header in chosen if other.task.name_table.find(name)}
+    options = {**options, "columns": columns}
     set_aside = [name for name in cohort.extras if name != options.get("time_column")]
     theirs = read_cohort(other.task, cohort.data, options, extra_columns=set_aside)
     theirs = theirs.where(~other.task.diagnosed(theirs.X))
@@ -139,7 +143,7 @@ def compare_with_model(
 def compare_with_shadow(
     sample: Sample, threshold: float, shadow: Shadowed | None, labels: Sequence[str]
 ) -> ShadowRivalry:
-    """The served risks less the shadow's, on the rows that it answered too."""
+    """Compare the served risks with the shadow's, on the rows that it answered too."""
     if shadow is None:
         raise InputError("The log has no answer of a shadow.")
     has_both = ~np.isnan(shadow.risk)
@@ -151,18 +155,16 @@ def compare_with_shadow(
             "version that was live before with",
             audit_version="VERSION",
         )
-    comparison = compare(
-        ours, threshold, ours.with_risk(shadow.risk[has_both]), shadow.threshold, labels
-    )
-    loss = comparison["log_loss_difference"]  # It rewards both ranking and calibration.
-    verdict = "These outcomes cannot yet tell whether the shadow or the live version is better."
-    if min(ours.patients_by_class) >= FEWEST_EVENTS:
-        if (loss["low"] or 0) > 0:
-            verdict = (
-                "The shadow's risks are better than the live ones: its log loss is surely lower."
-            )
-        elif (loss["high"] or 0) < 0:
-            verdict = "The live risks are better than the shadow's: their log loss is surely lower."
+    theirs = ours.with_risk(shadow.risk[has_both])
+    comparison = compare(ours, threshold, theirs, shadow.threshold, labels)
+    loss = comparison["log_loss_difference"]  # It rewards both discrimination and calibration.
+    has_enough = min(ours.patients_by_class) >= FEWEST_EVENTS
+    if has_enough and (loss["low"] or 0) > 0:
+        verdict = "The shadow's risks are better: their log loss is significantly lower."
+    elif has_enough and (loss["high"] or 0) < 0:
+        verdict = "The live risks are better: their log loss is significantly lower."
+    else:
+        verdict = "These outcomes cannot yet tell whether the shadow or the live version is better."
     if lacking := int((~has_both).sum()):
         verdict += (
             f" That leaves out {lacking:,} rows with {int(sample.outcome[~has_both].sum()):,} "

@@ -1,4 +1,7 @@
-"""Read how each patient's follow-up ended, as the outcome at a horizon."""
+"""Read time-to-event data as an outcome at a fixed time, the horizon.
+
+A patient is censored if the follow-up ended before the horizon without any event.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +15,7 @@ from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.stats.censoring import FEWEST_FOLLOWED, Censoring
 from medpredict.stats.privacy import FEWEST_PATIENTS, middle_of
-from medpredict.tables.sheet import with_labels
+from medpredict.tables.sheet import factorise, with_labels
 from medpredict.tables.values import read_lone_column
 
 
@@ -21,7 +24,7 @@ class FollowUpCounts(TypedDict):
 
     time_column: str
     horizon: float
-    censored_rows: int  # which left before it
+    censored_rows: int  # whose follow-up ended before the horizon
     competing_rows: int
     followed_rows: int  # to the horizon, free of any event
 
@@ -37,19 +40,20 @@ class FollowUp:
         return replace(self, time=self.time[rows], has_ended=self.has_ended[rows])
 
     @property
-    def has_left(self) -> Bools:
+    def is_censored(self) -> Bools:
         return (self.time < self.horizon) & ~self.has_ended
 
     def errors(self) -> dict[int, str]:
-        """For each row whose time cannot be read, by its index."""
+        """The error of each row whose time cannot be read, by its index."""
         why = f"{quoted(self.column)} must be a length of follow-up, from 0."
         return dict.fromkeys(np.flatnonzero(np.isnan(self.time)).tolist(), why)
 
     def censoring(self) -> Censoring | None:
-        if not self.has_left.any():
+        """The model for inverse probability of censoring weights, if anyone is censored."""
+        if not self.is_censored.any():
             return None
         strata = np.zeros(len(self.time), np.intp)
-        censoring = Censoring(np.minimum(self.time, self.horizon), self.has_left, strata)
+        censoring = Censoring(np.minimum(self.time, self.horizon), self.is_censored, strata)
         if (self.time >= self.horizon).sum() < FEWEST_FOLLOWED or not censoring.is_followed:
             enough = np.sort(self.time)[-2 * FEWEST_FOLLOWED :][0]
             raise InputError(
@@ -60,30 +64,34 @@ class FollowUp:
         return censoring
 
     def describe_horizon(self) -> str:
-        longest = middle_of(np.sort(self.time[~np.isnan(self.time)])[-FEWEST_PATIENTS:])
-        about = float(f"{longest:.2g}")
-        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {about:g}"
+        """A phrase that sets the horizon beside the longest times, to expose a wrong unit."""
+        times = np.sort(self.time[~np.isnan(self.time)])
+        longest = middle_of(times[-FEWEST_PATIENTS:])  # The maximum would be one patient's value.
+        rounded = float(f"{longest:.2g}")
+        return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {rounded:g}"
 
     def counts(self, y: Ints) -> FollowUpCounts:
-        competing = int((self.has_ended & (self.time <= self.horizon) & (y == 0)).sum())
-        censored = int(self.has_left.sum())
+        is_control = y == 0
+        is_competing = is_control & self.has_ended & (self.time <= self.horizon)
+        competing, censored = int(is_competing.sum()), int(self.is_censored.sum())
         return {
             "time_column": self.column,
             "horizon": self.horizon,
             "censored_rows": censored,
             "competing_rows": competing,
-            "followed_rows": int((y == 0).sum()) - censored - competing,
+            "followed_rows": int(is_control.sum()) - censored - competing,
         }
 
 
 def competing_rows(column: str, cells: list[str], competing: Sequence[str]) -> Bools:
+    """The rows that have one of the `competing` labels, as a code or as a code's label."""
     keys = set(map(label_key, competing))
     found = np.zeros(len(cells), np.bool_)
     if not keys:
         return found
-    for spelt in (cells, with_labels(cells)):
-        is_named = {cell: label_key(cell) in keys for cell in set(spelt)}
-        found |= np.array([is_named[cell] for cell in spelt])
+    for spelling in (cells, with_labels(cells)):
+        values, value_of_row = factorise(spelling)
+        found |= np.array([label_key(value) in keys for value in values])[value_of_row]
     if not found.any():
         raise InputError(
             f"No row of {quoted(column)} has the label {listed(map(quoted, competing))}."
@@ -99,9 +107,16 @@ def read_follow_up(column: str, horizon: float, cells: list[str], has_ended: Boo
     return FollowUp(column, horizon, time, has_ended)
 
 
+def define_case(counts: FollowUpCounts) -> str:
+    return (
+        "A case is a patient who had the event within the horizon, that is, at a time of at most "
+        f"{counts['horizon']:g} in the column {quoted(counts['time_column'])}."
+    )
+
+
 def follow_up_note(counts: FollowUpCounts) -> str:
     return (
-        f"The outcome is the event by {counts['horizon']:g} in {quoted(counts['time_column'])}. Of "
-        f"the other rows, {counts['followed_rows']:,} were followed that long, "
-        f"{counts['competing_rows']:,} had a competing event, and {counts['censored_rows']:,} left."
+        f"{define_case(counts)} Of the other rows, {counts['followed_rows']:,} reached the horizon "
+        f"without an event, {counts['competing_rows']:,} had a competing event, and "
+        f"{counts['censored_rows']:,} were censored (their follow-up ended earlier)."
     )

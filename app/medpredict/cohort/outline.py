@@ -1,4 +1,4 @@
-"""How a file is read, over all its rows, for a page on which each choice can be changed."""
+"""Describe how a file would be read, so that the web page can show each choice and change it."""
 
 import io
 from collections import Counter
@@ -16,7 +16,6 @@ from medpredict.cohort.labels import (
     label_key,
     read_labels,
 )
-from medpredict.cohort.patients import choose_patient_column
 from medpredict.cohort.rows import id_columns
 from medpredict.errors import InputError, LimitError, Options
 from medpredict.tables.layout import KeyColumn, Layout, Wanted
@@ -34,7 +33,7 @@ class ColumnOutline(TypedDict):
 
 
 class Outline(TypedDict):
-    """Columns are given by their place. What is unclear is null."""
+    """A column is given by its index. Whatever is unclear is null."""
 
     is_readable: bool  # whether the task can read the file with these options
     sheet: str | None
@@ -50,7 +49,7 @@ class Outline(TypedDict):
 
 
 def outline_of(content: bytes, task: Task, options: Options, limits: Mapping[str, Any]) -> Outline:
-    """As the task reads it. If it cannot, the user still needs the columns to choose among."""
+    """Outline a file as the task reads it. If that fails, still list the columns to choose from."""
     try:
         with Table(task, io.BytesIO(content), **options, **limits) as table:
             return _describe(table, table.layout, task)
@@ -67,7 +66,7 @@ def outline_of(content: bytes, task: Task, options: Options, limits: Mapping[str
 
 
 def _clear_placements(task: Task, header: list[str]) -> dict[int, Placement]:
-    """Those of the features that exactly one header names."""
+    """The column of each feature that exactly one header names."""
     found: dict[int, list[Placement]] = {}
     for column, name in enumerate(header):
         if match := task.name_table.find(name):
@@ -79,8 +78,9 @@ def _describe(table: PlainTable, layout: Layout, task: Task) -> Outline:
     labelled: list[int] = []
     with suppress(InputError):
         labelled = label_columns(layout, task, None)
-    ids, is_stated = id_columns(task, layout, None, labelled)
-    values, cells = _read_columns(table, [*labelled, *ids])
+    ids = id_columns(task, layout, None, labelled)
+    values, cells = _read_columns(table, [*labelled, *ids.columns])
+    patient, _ = ids.choose(layout.header, cells) or (None, None)
 
     label = labelled[0] if len(labelled) == 1 else None
     positive, negative = list[str](), list[str]()
@@ -90,21 +90,22 @@ def _describe(table: PlainTable, layout: Layout, task: Task) -> Outline:
             _, coding = read_labels(task, candidates, ([], []))
             label = layout.header.index(coding["column"] or "")
             positive, negative = coding["positive"], coding["negative"]
-    id_cells = {column: cells[column] for column in ids}
+    columns = [_column(layout, at, values.get(at)) for at in range(len(layout.header))]
+    other_sheets = [each["sheet"] for each in table.left_out if "sheet" in each]
     places = {feature: (each.column, each.unit) for feature, each in layout.placements.items()}
     all_values = set[str]().union(*values.values())
     return {
         "is_readable": isinstance(table, Table),
         "sheet": table.source.name,
-        "other_sheets": [each["sheet"] for each in table.left_out if "sheet" in each],
+        "other_sheets": other_sheets,
         "encoding": table.source.encoding if table.source.header is None else None,
-        "columns": [_column(layout, at, values.get(at)) for at in range(len(layout.header))],
+        "columns": columns,
         "features": [places.get(at) for at in range(len(task.features))],
         "label_column": label if label in values else None,
         "positive_label": list(map(label_key, positive)),
         "negative_label": list(map(label_key, negative)),
         "fixed_meanings": list(fixed_meanings(task, all_values).items()),
-        "group_column": ids[0] if is_stated else choose_patient_column(layout.header, id_cells),
+        "group_column": patient,
     }
 
 
@@ -118,7 +119,7 @@ def _read_columns(
         for column in kept:
             cells[column] += block.texts(column)
         for column in list(values):
-            values[column] += count_labels(block.texts(column))
+            values[column] += count_labels(Counter(block.texts(column)).items())
             if len(values[column]) > _MOST_VALUES:
                 del values[column]
     return values, cells

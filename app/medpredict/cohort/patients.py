@@ -1,6 +1,11 @@
-"""Which rows are one patient's. Counting visits as strangers would overstate the evidence."""
+"""Find which rows belong to the same patient.
+
+Treating one patient's visits as independent rows would make every interval too narrow.
+"""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +16,45 @@ from medpredict.tables.values import is_missing
 from medpredict.task.columns import is_id, names_a_patient
 from medpredict.task.names import words_of
 
-_FEWEST_IDS = 30  # A column that does not name the patient, and has fewer values, is a category.
-_MOST_ROWS_AN_ID = 20  # on average, in such a column
-_COPIES_BY_CHANCE = 0.02  # of the rows
-_COPIES_TO_TELL = 10  # of each class
+# If only its values suggest that a column is an id, they must be too many for a category.
+_FEWEST_IDS = 30
+_MOST_ROWS_PER_ID = 20  # on average
+
+_DUPLICATES_BY_CHANCE = 0.02  # Up to this share of duplicate rows is ignored.
+_FEWEST_DUPLICATES = 10  # in each class, before their agreement in outcome means anything
+
+
+class IdColumns(NamedTuple):
+    """The columns that may hold the patient's id, to be read before one of them is chosen."""
+
+    columns: list[int]
+    is_stated: bool  # whether the user or the task has named the column
+
+    def choose(
+        self, header: Sequence[str], cells: Mapping[int, list[str]]
+    ) -> tuple[int, Ints] | None:
+        """The column of the patient's id and the number of each row's patient, if there is one.
+
+        A header that names the patient is preferred to one that only looks like an id. Among
+        equals, the column with the fewest values wins, since the id of a visit has more.
+        """
+        numbers = {column: number_ids(cells[column]) for column in self.columns}
+        if self.is_stated:
+            return self.columns[0], numbers[self.columns[0]]
+
+        named, plausible = [], []
+        for column in self.columns:
+            name, patients = header[column], numbers[column].max(initial=-1) + 1
+            is_binary = patients <= 2  # Such a column called `patient` says yes or no.
+            has_many_values = patients >= max(_FEWEST_IDS, len(cells[column]) / _MOST_ROWS_PER_ID)
+            if names_a_patient(name) and (is_id(name) or not is_binary):
+                named.append((patients, column))
+            elif has_many_values or (is_id(name) and not is_binary):
+                plausible.append((patients, column))
+        if not (named or plausible):
+            return None
+        _, column = min(named or plausible)
+        return column, numbers[column]
 
 
 def may_be_a_patient(header: str) -> bool:
@@ -23,39 +63,38 @@ def may_be_a_patient(header: str) -> bool:
 
 
 def choose_patient_column(header: Sequence[str], cells: Mapping[int, list[str]]) -> int | None:
-    """Of columns that may be the patient's id: one that says so, or else one that looks it.
-
-    Among equals it takes the one with the fewest values, since a visit's id has more.
-    """
-    patients = {column: len(np.unique(number_ids(values))) for column, values in cells.items()}
-    named, plausible = [], []
-    for column, count in patients.items():
-        has_many_values = count >= max(_FEWEST_IDS, len(cells[column]) / _MOST_ROWS_AN_ID)
-        if names_a_patient(header[column]) and (count > 2 or is_id(header[column])):
-            named.append(column)  # With two values, a column called `patient` says yes or no.
-        elif has_many_values or (is_id(header[column]) and count > 2):
-            plausible.append(column)
-    return min(named or plausible, key=patients.__getitem__, default=None)
+    chosen = IdColumns(list(cells), is_stated=False).choose(header, cells)
+    return chosen[0] if chosen else None
 
 
-def number_patients(ids: Sequence[str] | None, X: Floats, y: Ints) -> Ints:
-    """A number for each row's patient. A row with no id is a patient of its own.
-
-    But where many rows are exact copies, and chance cannot explain that, each counts once.
-    """
-    patient = np.arange(len(X)) if ids is None else number_ids(ids)
-    distinct, copy_of = np.unique(row_hashes(X), return_inverse=True)
-    if len(distinct) > (1 - _COPIES_BY_CHANCE) * len(X):
-        return patient
-    # Strangers who happen to have equal rows would sometimes differ in their outcome.
-    rows, cases = np.bincount(copy_of), np.bincount(copy_of, y)
-    never_differ = ((cases == 0) | (cases == rows)).all()
-    repeats_both = min((cases > 1).sum(), (rows - cases > 1).sum()) >= _COPIES_TO_TELL
-    are_copies = (never_differ and repeats_both) or rows_are_distinctive(X)
-    return merge_groups(copy_of, patient) if are_copies else patient
+def first_rows(ids: Sequence[str]) -> Ints:
+    """For each row, the index of the first row with the same id. A missing id matches no other."""
+    row_of: dict[str, int] = {}
+    stripped = map(str.strip, ids)
+    first = np.fromiter(map(row_of.setdefault, stripped, count()), np.intp)
+    missing = [row_of[id] for id in filter(is_missing, row_of)]
+    return np.where(np.isin(first, missing), np.arange(len(ids)), first)
 
 
 def number_ids(ids: Sequence[str]) -> Ints:
-    numbers: dict[object, int] = {}
-    keys = (at if is_missing(id) else id.strip() for at, id in enumerate(ids))
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+    """Number the patients from 0, in their order. A row with no id is a patient of its own."""
+    first = first_rows(ids)
+    is_new_patient = first == np.arange(len(ids))
+    return is_new_patient.cumsum()[first] - 1
+
+
+def merge_duplicates(patients: Ints, X: Floats, y: Ints) -> Ints:
+    """Count duplicate rows as one patient, if there are more of them than chance can explain."""
+    hashes = row_hashes(X)
+    duplicates = np.count_nonzero(np.diff(np.sort(hashes)) == 0)
+    if duplicates < _DUPLICATES_BY_CHANCE * len(X):
+        return patients
+
+    # Different patients who happen to have equal rows would sometimes differ in their outcome.
+    _, group = np.unique(hashes, return_inverse=True)
+    cases, controls = np.bincount(group, y), np.bincount(group, 1 - y)
+    outcomes_agree = not (cases * controls).any()
+    has_enough = min(np.sum(cases > 1), np.sum(controls > 1)) >= _FEWEST_DUPLICATES
+    if (outcomes_agree and has_enough) or rows_are_distinctive(X):
+        return merge_groups(group, patients)
+    return patients

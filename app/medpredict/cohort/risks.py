@@ -1,7 +1,8 @@
-"""A column of risks that something else computed, and the scale that it is written on."""
+"""Read a column of risks that another program computed: probabilities, percentages or points."""
 
+import operator
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -20,7 +21,7 @@ _SIGNS = "%\N{FULLWIDTH PERCENT SIGN}\N{ARABIC PERCENT SIGN}"
 _PERCENT_WORD = re.compile(r"(per ?cent(age)?s?|(?<![a-z])pct)(?![a-z])")
 _CONCENTRATION = re.compile(r"(g|mol|u)/[md]?l\b", re.IGNORECASE)
 _MOST_CODES = 3  # distinct values, such as 999 and -1, that stand for "no risk" in one column
-_NINES = 99, 999, 9999, 99999
+_NINES = 99, 999, 9999, 99999  # the usual codes for a missing value
 _DESCRIPTIONS = {
     "probability": "probabilities from 0 to 1",
     "percent": "percentages, and divided by 100",
@@ -59,13 +60,13 @@ class Risks(NamedTuple):
 
 
 def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) -> Risks:
-    """One of a cohort's `extras`. `option` is the keyword that states its `scale`."""
+    """Read one of a cohort's `extras`. `option` is the keyword by which `scale` is stated."""
     header = cohort.extra_headers[column]
-    cells = [cell.strip() for cell in cohort.extras[column]]
+    cells = list(map(str.strip, cohort.extras[column]))
     digits = [cell.rstrip(_SIGNS) for cell in cells]
     numbers = read_lone_column(digits)
     is_known = np.isfinite(numbers)
-    has_sign = is_known & np.array([a != b for a, b in zip(cells, digits, strict=True)])
+    has_sign = is_known & np.array(list(map(operator.ne, cells, digits)))
     if not is_known.any():
         raise InputError(f"The column {quoted(header)} holds no numbers, so it is not a risk.")
 
@@ -83,13 +84,14 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     values = np.where(is_percent, np.round(numbers / 100, 15), numbers)
     as_percent, as_points = mention(option, "percent"), mention(option, "points")
     are_limits = np.array(list(map(is_limit, digits)))
+    lacks_sign = (
+        "lacks the % sign of the others. If it is a percentage too, give " + as_percent + "."
+    )
     faults = {
         "is empty.": np.isnan(numbers),
         "is not a number.": np.isinf(numbers),
         "is only a limit, and not the risk itself.": are_limits & (scale != "points"),
-        "lacks the % sign of the others. If it is a percentage too, give "
-        + as_percent
-        + ".": needs_sign,
+        lacks_sign: needs_sign,
         **_off_the_scale(values, has_sign, scale),
     }
     errors: dict[int, str] = {}
@@ -111,20 +113,21 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
 def _says_percent(header: str) -> bool:
     if _CONCENTRATION.search(header):  # PCT (ng/mL) is procalcitonin
         return False
-    return "%" in normalise_name(header) or bool(_PERCENT_WORD.search(" ".join(words_of(header))))
+    words = " ".join(words_of(header))
+    return "%" in normalise_name(header) or bool(_PERCENT_WORD.search(words))
 
 
 def _find_scale(header: str, numbers: Floats, option: str) -> tuple[Scale, str]:
     """The scale of numbers that have no % sign, and the reason for it."""
     if _says_percent(header):
-        if not ((numbers > 1) & (numbers <= 100) & ~np.isin(numbers, _NINES)).any():
-            stated: dict[str, Any] = {option: "probability"}
+        must_be_percent = (numbers > 1) & (numbers <= 100) & ~np.isin(numbers, _NINES)
+        if not must_be_percent.any():
             raise InputError(
                 f"The header {quoted(header)} says percent, but its risks are at most 1. Does 0.2 "
                 "mean 0.2% or 20%? For 0.2%, state the scale as percent. For 20%, as in a "
                 "workbook's cells that are formatted as percentages, give",
                 "unknown_scale",
-                **stated,
+                **{option: "probability"},
             )
         return "percent", "its header says so"
     fractions = numbers[(numbers > 0) & (numbers < 1)]
@@ -133,11 +136,14 @@ def _find_scale(header: str, numbers: Floats, option: str) -> tuple[Scale, str]:
         return "points", "it holds only 0 and 1"
     if not len(outside):
         return "probability", "its values lie in that range"
-    are_codes = len(np.unique(outside)) <= min(_MOST_CODES, len(np.unique(fractions)) - 1)
-    are_slips = len(outside) <= max(0.02 * len(numbers), min(10, 0.05 * len(numbers)))
-    if len(fractions) and (are_codes or are_slips):
+    # Values outside 0 to 1 may be a few codes for "no risk", or typing errors in 2% of the rows.
+    # In a small file, the errors may be 5% of the rows, up to 10.
+    codes = np.unique(outside)
+    are_codes = len(codes) <= _MOST_CODES and len(codes) < len(np.unique(fractions))
+    most_errors = np.clip(10, 0.02 * len(numbers), 0.05 * len(numbers))
+    if len(fractions) and (are_codes or len(outside) <= most_errors):
         return "probability", "all but a few of its distinct values lie in that range"
-    if np.unique(numbers[numbers < 0]).tolist() in ([-1], [-9]):
+    if codes[codes < 0].tolist() in ([-1], [-9]):
         raise InputError(
             f"In {quoted(header)}, {numbers.min():g} is the only value below 0. If it means no "
             "score, empty those cells. If it is a score, give",
@@ -148,6 +154,7 @@ def _find_scale(header: str, numbers: Floats, option: str) -> tuple[Scale, str]:
 
 
 def _off_the_scale(values: Floats, has_sign: Bools, scale: Scale) -> dict[str, Bools]:
+    """The rows that do not fit the scale, by the end of their error message."""
     if scale != "points":
         bounds = "0 to 100%" if scale == "percent" else "0 to 1"
         return {f"must be from {bounds}.": (values < 0) | (values > 1)}
