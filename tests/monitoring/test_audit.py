@@ -370,3 +370,28 @@ def test_the_score_command_sends_ids_only_when_asked(path, tmp_path, capfd):
 def test_a_log_that_cannot_be_opened_stops_the_start(tmp_path):
     with pytest.raises(MedpredictError, match="Cannot write the audit log"):
         create_app(Settings(audit_log=tmp_path / "absent" / "audit.log"))
+
+
+def test_the_audit_log_stays_whole_and_private_with_two_workers_and_a_rotation(tmp_path):
+    path = tmp_path / "audit.log"
+    with medpredict(workers=2, audit_log=path, access_log=True, api_keys="secret") as server:
+
+        def ask(number):
+            if number == 20:
+                path.rename(tmp_path / "audit.log.1")
+                path.touch(0o644)
+            headers = {"Connection": "close", "X-API-Key": "secret"}
+            server.client.post(
+                f"{ONE}/batch", json=ROWS[:1] * 500, headers=headers
+            ).raise_for_status()
+
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(ask, range(40)))
+        access = [line for line in map(json.loads, server.log.splitlines()) if line.get("rows")]
+        assert "secret" not in server.log
+    files = list(tmp_path.iterdir())
+    assert sum(len(lines_of(file)) for file in files) == 20_000
+    assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
+    last = lines_of(path)[-1]
+    assert access[0]["rows"] == 500
+    assert (access[0]["version"], access[0]["caller"]) == (last["model_version"], last["caller"])

@@ -1,14 +1,17 @@
-"""What answers and refusals leave in the metrics and the audit log."""
+"""Record answers and refusals in the metrics and the audit log, and pass rows to a shadow.
+
+A prediction gets its line just before it is sent, so the log has a line if and only if the caller
+got an answer, as nearly as a server can know.
+"""
 
 import asyncio
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO
+from typing import IO, Any
 from weakref import WeakKeyDictionary
 
 from starlette.requests import ClientDisconnect, Request
@@ -24,12 +27,13 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring.audit import Appender, Fields, Patient, prediction_lines, refusal_lines
 from medpredict.monitoring.metrics import Metrics
-from medpredict.monitoring.shadow import Shadow, Trial
+from medpredict.monitoring.shadow import Scoring, Shadow
 from medpredict.settings import Settings
 
 # A job calls this with each block of its answers. The patients are read only for the audit log.
 AddAnswers = Callable[[Predictions, Iterable[Patient]], None]
 Job = Callable[[bytes, Checkpoint, AddAnswers], Response]
+ShadowAnswers = asyncio.Future[list[dict[str, Any]]]
 
 _LINES_IN_MEMORY = 4 << 20
 _PREDICTING_ROUTES = re.compile(r"/predict/([^/]+)(?:/batch|/file)?|/v2/models/([^/]+)/.*infer")
@@ -39,23 +43,19 @@ class Recorder:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
         path = settings.audit_log
-        # Single requests share their predictions, and so one trial of the shadow.
-        self._trials = WeakKeyDictionary[Predictions, asyncio.Future[Sequence[Fields]] | None]()
         self.audit = Appender(path, settings.audit_timeout) if path else None
+        # Single requests that were predicted together share one scoring by the shadow.
+        self._shadowed = WeakKeyDictionary[Predictions, ShadowAnswers | None]()
 
     async def answered(
         self, request: Request, predictions: Predictions, rows: int, patients: Iterable[Patient]
     ) -> None:
         """Record a few answers, as the last step before they are sent."""
-        if (shadow := self._shadow_of(predictions)) and predictions not in self._trials:
-            trial = shadow.submit(replace(predictions, explanation=None), bool(self.audit))
-            if not is_exploring(request):
-                shadow.count(trial)
-            self._trials[predictions] = (
-                asyncio.create_task(_briefly(shadow, trial)) if self.audit else None
-            )
+        shadow = self._shadow_of(predictions)
+        if shadow and predictions not in self._shadowed:
+            self._shadowed[predictions] = self._submit(request, shadow, predictions)
         if self.audit:
-            waiting = self._trials.get(predictions)
+            waiting = self._shadowed.get(predictions)
             answers = await asyncio.shield(waiting) if waiting else ()
             lines = b"".join(self._lines(request, predictions, patients, answers))
             await self.audit.write(io.BytesIO(lines), partial(_require_caller, request))
@@ -72,29 +72,28 @@ class Recorder:
 
         def work(lines: IO[bytes], content: bytes, checkpoint: Checkpoint) -> tuple[Response, int]:
             blocks: list[Predictions] = []
-            trials: list[tuple[Shadow, Trial]] = []
-            lines.seek(0)  # a trial that was stopped may have left some
+            scorings: list[tuple[Shadow, Scoring]] = []
+            lines.seek(0)  # An earlier attempt at this job may have left some lines.
             lines.truncate()
 
             def add(predictions: Predictions, patients: Iterable[Patient]) -> None:
-                blocks.append(replace(predictions, explanation=None))  # a copy with arrays only
+                blocks.append(replace(predictions, explanation=None))  # without the bulky parts
                 answers: Sequence[Fields] = ()
                 if shadow := self._shadow_of(predictions):
-                    trial = shadow.submit(blocks[-1], bool(self.audit))
-                    trials.append((shadow, trial))
+                    scoring = shadow.submit(blocks[-1], is_awaited=bool(self.audit))
+                    scorings.append((shadow, scoring))
                     if self.audit:
-                        wait([trial.risks], shadow.patience)
-                        answers = shadow.answers(trial)
+                        answers = shadow.wait_for_answers(scoring)
                 if self.audit:
                     for line in self._lines(request, predictions, patients, answers):
                         lines.write(line)
 
             response = job(content, checkpoint, add)
-            if not is_exploring(request):
+            if not _is_exploring(request):
                 for predictions in blocks:
                     self._metrics.count_predictions(predictor, predictions)
-                for shadow, trial in trials:
-                    shadow.count(trial)
+                for shadow, scoring in scorings:
+                    shadow.count(scoring)
             return response, sum(map(len, blocks))
 
         limit = self._settings.max_reply_bytes
@@ -112,22 +111,37 @@ class Recorder:
 
     async def refused(self, scope: Scope, route: str, status: int) -> None:
         """Log a request for predictions that did not get them. It is refused even if this fails."""
-        if self.audit and scope["method"] == "POST" and (to := _PREDICTING_ROUTES.fullmatch(route)):
-            context = context_of(scope)
-            origin = {**_origin(scope), "model": to[1] or to[2]}
-            patients = [each for each in context.patients if each["id"] is not None]
-            if status == CLIENT_GONE:  # It says which reply was dropped, if any was.
-                origin["rows"], patients = context.rows_answered, []
-            if patients:
-                origin["model_version"] = context.model_version
-            lines = refusal_lines(origin, status, context.reasons, patients)
-            with suppress(UnavailableError):
-                await self.audit.write(io.BytesIO(lines))
+        if not self.audit or scope["method"] != "POST":
+            return
+        if not (match := _PREDICTING_ROUTES.fullmatch(route)):
+            return
+        context = context_of(scope)
+        origin = {**_origin(scope), "model": match[1] or match[2]}
+        patients = [each for each in context.patients if each["id"] is not None]
+        if status == CLIENT_GONE:  # The number of rows tells which reply was dropped, if any was.
+            origin["rows"], patients = context.rows_answered, []
+        if patients:
+            origin["model_version"] = context.model_version
+        lines = refusal_lines(origin, status, context.reasons, patients)
+        with suppress(UnavailableError):
+            await self.audit.write(io.BytesIO(lines))
 
     def concerns(self, request: Request, predictor: Predictor, patients: Iterable[Fields]) -> None:
         """Note whom a request is about, in case it is then refused."""
         context = context_of(request.scope)
         context.model_version, context.patients = predictor.version, patients
+
+    def _submit(
+        self, request: Request, shadow: Shadow, predictions: Predictions
+    ) -> ShadowAnswers | None:
+        """Give the rows to the shadow. Its answers are fetched only for the audit log."""
+        # The scoring holds a copy, since the original would keep itself alive in `_shadowed`.
+        scoring = shadow.submit(replace(predictions, explanation=None), is_awaited=bool(self.audit))
+        if not _is_exploring(request):
+            shadow.count(scoring)
+        if not self.audit:
+            return None
+        return asyncio.get_running_loop().run_in_executor(None, shadow.wait_for_answers, scoring)
 
     def _lines(
         self,
@@ -144,14 +158,9 @@ class Recorder:
         return shadow if shadow and shadow.live.version == predictions.model_version else None
 
 
-def is_exploring(request: Request) -> bool:
+def _is_exploring(request: Request) -> bool:
     """Whether the page is trying values, or scoring a file again. That is logged, not counted."""
     return b"x-exploring" in context_of(request.scope).headers
-
-
-async def _briefly(shadow: Shadow, trial: Trial) -> Sequence[Fields]:
-    await asyncio.wait([asyncio.wrap_future(trial.risks)], timeout=shadow.patience)
-    return shadow.answers(trial)
 
 
 def _origin(scope: Scope) -> Fields:

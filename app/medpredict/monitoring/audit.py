@@ -30,10 +30,10 @@ Fields = Mapping[str, Any]
 Patient = tuple[int | None, Fields]
 
 _PRIVATE_MODE = 0o600
-_SYNC_SECONDS = 0.25
+_SYNC_SECONDS = 0.25  # Lines are synced to the disk about this long after they are written.
 _POLL_SECONDS = 0.05
 _PIECE_BYTES = 1 << 20
-_TRIAL = b" " * (16 << 10)  # A log that failed must have this much room to be ready again.
+_PROBE = b" " * (16 << 10)  # A log that failed must have this much room to be ready again.
 _FAILED = "The audit log cannot be written, and no answer is given without it."
 
 
@@ -44,6 +44,7 @@ def prediction_lines(
     with_inputs: bool,
     shadow: Sequence[Fields] = (),
 ) -> Iterator[bytes]:
+    """One line for each patient. `shadow` has a shadow's answer for each of the predictions."""
     task = predictions.task
     shared = {
         "time": _now(),
@@ -75,7 +76,7 @@ def prediction_lines(
 def refusal_lines(
     origin: Fields, status: int, reasons: Iterable[str], patients: Iterable[Fields]
 ) -> bytes:
-    """One for each patient, or else one for the request.
+    """One line for each patient, or else one for the request.
 
     `reasons` are the codes of the problems. Their messages could quote the request.
     """
@@ -101,6 +102,8 @@ class _Entry:
 
 
 class Appender:
+    """Appends to the log. It has stalled if its thread makes no progress for `timeout` seconds."""
+
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self._timeout = path, timeout
         if path.exists() and not path.is_file():
@@ -117,7 +120,7 @@ class Appender:
         self._thread: threading.Thread | None = None  # it runs only while there is work
         self._progress_at = monotonic()
         self._has_failed = False
-        self._wants_trial = False
+        self._wants_probe = False
 
     async def write(
         self, lines: IO[bytes], while_waiting: Callable[[], Awaitable[None]] | None = None
@@ -140,8 +143,11 @@ class Appender:
             raise UnavailableError(_FAILED, "audit_failed")
 
     async def check(self) -> None:
-        """Raise unless the log can be written. An unready service gets no requests to try it on."""
-        self._wants_trial = self._has_failed
+        """Raise unless the log can be written.
+
+        An unready service gets no requests, so after a failure this writes a probe and removes it.
+        """
+        self._wants_probe = self._has_failed
         await self.write(io.BytesIO())
         if self._has_failed:
             raise UnavailableError(_FAILED, "audit_failed")
@@ -167,6 +173,7 @@ class Appender:
         return entry
 
     def _run(self) -> None:
+        """Each round opens the file, appends for a while, and closes it, which syncs it."""
         while True:
             entries = self._take()
             try:
@@ -181,7 +188,7 @@ class Appender:
                 self._settle(entries, "failed")
             with self._changed:
                 self._progress_at = monotonic()
-                self._waiting[:0] = [entry for entry in entries if not entry.outcome]
+                self._waiting[:0] = _unsettled(entries)  # if the file was rotated
                 if not self._waiting:
                     self._thread = None
                     return
@@ -201,12 +208,12 @@ class Appender:
     def _append(self, file: "LogFile", entries: list[_Entry]) -> None:
         """All the entries that are waiting share one lock and, if they are small, one write."""
         with file.locked():
-            if self._wants_trial:
-                self._wants_trial = False
-                file.write(_TRIAL)
+            if self._wants_probe:
+                self._wants_probe = False
+                file.write(_PROBE)
                 file.undo()
                 self._has_failed = False
-            while entries := [entry for entry in entries if not entry.outcome]:
+            while entries := _unsettled(entries):
                 for piece in _pieces(entries):
                     file.write(piece)
                     self._progress_at = monotonic()
@@ -218,10 +225,13 @@ class Appender:
 
     def _settle(self, entries: list[_Entry], outcome: Literal["written", "failed"]) -> None:
         with self._changed:
-            for entry in entries:
-                if not entry.outcome:
-                    entry.outcome = outcome
-                    entry.settled.get_loop().call_soon_threadsafe(entry.settled.set_result, None)
+            for entry in _unsettled(entries):
+                entry.outcome = outcome
+                entry.settled.get_loop().call_soon_threadsafe(entry.settled.set_result, None)
+
+
+def _unsettled(entries: list[_Entry]) -> list[_Entry]:
+    return [entry for entry in entries if not entry.outcome]
 
 
 def _pieces(entries: list[_Entry]) -> Iterator[bytes]:
@@ -293,6 +303,7 @@ class LogFile:
         self._end = self._start
 
     def _prepare(self) -> None:
+        """Make the file private, end any unfinished line, and note where our lines start."""
         now = os.fstat(self._descriptor)
         if stat.S_IMODE(now.st_mode) != _PRIVATE_MODE:
             os.fchmod(self._descriptor, _PRIVATE_MODE)  # logrotate may have created it as readable

@@ -1,6 +1,6 @@
 """Count the values that each model in service is given, in the bins of its training rows."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from medpredict.monitoring import Counts, Series
 
 # Rows are counted at least this many at a time, so that polling alone shows no patient's bins.
 STEP = 50
-_VALUES_HELD = 1 << 17  # until the counts are read, since many rows at once cost less
+_MOST_VALUES_HELD = 1 << 17  # Rows wait until the counts are read, since many at once cost less.
 _ROWS_TO_ALERT = 500  # the fewest that the rule in deploy/prometheus/alerts.yml judges
 
 
 class DriftCounter:
+    """One worker's histograms of the inputs of one version of a model."""
+
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self._labels = predictor.name, predictor.version
@@ -28,7 +30,7 @@ class DriftCounter:
 
     def add(self, X: Floats) -> None:
         self._held.append(X)
-        if sum(each.size for each in self._held) >= _VALUES_HELD:
+        if sum(each.size for each in self._held) >= _MOST_VALUES_HELD:
             self._count_held()
 
     def counters(self) -> Counts:
@@ -46,8 +48,13 @@ class DriftCounter:
         return totals["drift_rows", *self._labels], shifts
 
     def gauges(self, totals: Counts) -> dict[Series, float]:
-        """The training rows' share of each bin, its noise, and whether each feature has shifted."""
-        shifted = {shift["feature"] for shift in self.judge(totals)[1] or ()}
+        """What the drift alert compares the counts with.
+
+        For each feature, they are the training rows' share in each bin, the total variation
+        distance from those shares that chance can explain, and whether it has shifted.
+        """
+        _, shifts = self.judge(totals)
+        shifted = {shift["feature"] for shift in shifts or ()}
         gauges: dict[Series, float] = {}
         for feature, names, histogram in self._histograms:
             counts = histogram.counts
@@ -66,13 +73,6 @@ class DriftCounter:
         X, self._held = np.concatenate(self._held), []
         self._rows += len(X)
         self._counts += self.predictor.profile.count(X)
-
-
-def is_outdated(series: Series, versions: Container[str]) -> bool:
-    """Whether it is a drift or shadow count of a version that is not one of these."""
-    if series[0] in ("shadow_rows", "shadow_difference_ppb"):
-        return series[2] not in versions or series[3] not in versions
-    return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
 
 
 def _named_histograms(predictor: Predictor) -> Iterator[tuple[str, list[str], Histogram]]:

@@ -15,9 +15,9 @@ import os
 import threading
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
-from itertools import accumulate, filterfalse
+from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -28,7 +28,7 @@ import orjson
 from medpredict.model.predictor import Predictor
 from medpredict.model.results import Predictions
 from medpredict.monitoring import Counts, Series
-from medpredict.monitoring.drift import DriftCounter, is_outdated
+from medpredict.monitoring.drift import DriftCounter
 from medpredict.monitoring.shadow import Shadow
 from medpredict.stats.curves import tenth_of
 
@@ -53,8 +53,8 @@ _COUNTERS = {
     "reload_failures": ("Model files refused", "model"),
     "drift_rows": ("Rows counted for drift, in steps of at least 50", *_VERSION),
     "drift_values": ("Rows counted for drift, by the bin of each value", *_BIN),
-    "shadow_rows": ("Rows of the live model, by what its shadow made of them", *_PAIR, "result"),
-    "shadow_difference_ppb": ("The shadow's risks less the live ones, summed", *_PAIR, "direction"),
+    "shadow_rows": ("Rows of the live model, by the shadow's result for them", *_PAIR, "result"),
+    "shadow_difference_ppb": ("The sum of shadow minus live risks", *_PAIR, "direction"),
     "shadow_predictions": ("Rows that a shadow answered by request", *_VERSION, "label"),
     "shadow_failures": ("Shadows that were not loaded", "model", "reason"),
 }
@@ -109,28 +109,28 @@ class Metrics:
     def set_in_service(
         self, predictors: Mapping[str, Predictor], shadows: Mapping[str, Predictor]
     ) -> None:
-        self._count_pending()  # pending rows would keep a replaced model in memory
+        """Count for these models from here on. A version that stays keeps its counts."""
+        self._count_pending()  # Pending rows would keep a replaced model in memory.
         with self._lock:
+            old_drift = {each.predictor.version: each for each in self.drift.values()}
+            old_shadows = {each.predictor.version: each for each in self.shadows.values()}
+            drift, pairs = {}, {}
             self._gauges = Counts(dict.fromkeys(self._gauges, 0))
-            old = {counter.predictor.version: counter for counter in self.drift.values()}
-            self.drift = {
-                name: old.get(p.version) or DriftCounter(p) for name, p in predictors.items()
-            }
-            pairs = {(s.predictor.version, s.live.version): s for s in self.shadows.values()}
-            self.shadows = {
-                name: pairs.get((p.version, predictors[name].version))
-                or Shadow(p, predictors[name])
-                for name, p in shadows.items()
-            }
-            for name, predictor in predictors.items():
-                self._gauges["model_info", name, predictor.version] = 1
+            for name, live in predictors.items():
+                drift[name] = old_drift.get(live.version) or DriftCounter(live)
+                self._gauges["model_info", name, live.version] = 1
                 self._counters["reload_failures", name] += 0  # so that an alert sees the first
+            for name, shadow in shadows.items():
+                old, live = old_shadows.get(shadow.version), predictors[name]
+                pairs[name] = (
+                    old if old and old.live.version == live.version else Shadow(shadow, live)
+                )
+            self.drift, self.shadows = drift, pairs
         if self.shared:
-            # A dead worker cannot restart its own drift counts, and a rollback would revive them.
+            # A dead worker cannot reset its own counts, and a rollback would revive them.
             versions = {each.version for each in (*predictors.values(), *shadows.values())}
-            before = {*old, *(version for version, _ in pairs)}
-            continuing = versions & before if before else versions
-            self.shared.drop_from_dead(lambda series: is_outdated(series, continuing))
+            before = {*old_drift, *old_shadows}
+            self.shared.prune_dead_workers(versions & before if before else versions)
 
     def share(self) -> None:
         """Let the other workers see this one's counts."""
@@ -153,16 +153,15 @@ class Metrics:
             counters["microseconds", route, str(status)] = round(seconds * 1e6)
         with self._lock:
             counters.update(self._counters)
-            for counter in self.drift.values():
-                counters.update(counter.counters())
-            for shadow in self.shadows.values():
-                counters.update(shadow.counters())
+            for source in (*self.drift.values(), *self.shadows.values()):
+                counters.update(source.counters())
             return counters, self._gauges.copy()
 
     def _count_pending(self) -> None:
         with self._lock:
             self._pending_rows = 0
-            alike = defaultdict(list)  # a file that gives limits has a flagger with more warnings
+            # Parts are counted together if they have the same model and the same list of warnings.
+            alike = defaultdict(list)
             while self._pending:
                 predictor, predictions = self._pending.popleft()
                 alike[predictor, predictions.flagger].append(predictions)
@@ -170,30 +169,26 @@ class Metrics:
                 self._count_rows(predictor, parts)
 
     def _count_rows(self, predictor: Predictor, parts: list[Predictions]) -> None:
-        task, model = predictor.task, predictor.name
-        if model in self.shadows and self.shadows[model].predictor.version == predictor.version:
-            for part in parts:  # A canary's answers stay out of the live model's counts.
-                for label, rows in zip(
-                    task.labels, np.bincount(part.positive, minlength=2).tolist(), strict=True
-                ):
-                    self._counters["shadow_predictions", model, predictor.version, label] += rows
-            return
-        if model in self.drift and self.drift[model].predictor.version == predictor.version:
-            self.drift[model].add(np.concatenate([part.X for part in parts]))
+        task, model, version = predictor.task, predictor.name, predictor.version
         positive = np.concatenate([part.positive for part in parts])
-        probability = np.concatenate([part.probability for part in parts])
-        flags = np.concatenate([part.flags for part in parts])
+        by_label = np.bincount(positive, minlength=2)
+        if model in self.shadows and self.shadows[model].predictor.version == version:
+            # What a shadow answers by request stays out of the live model's counts.
+            for label, rows in zip(task.labels, by_label.tolist(), strict=True):
+                self._counters["shadow_predictions", model, version, label] += rows
+            return
+        if model in self.drift and self.drift[model].predictor.version == version:
+            self.drift[model].add(np.concatenate([part.X for part in parts]))
 
+        probability = np.concatenate([part.probability for part in parts])
+        flags = np.concatenate([part.flags for part in parts])  # missing values, then warnings
+        by_band = np.bincount(tenth_of(probability), minlength=10)
+        counts = np.concatenate([by_label, by_band, np.count_nonzero(flags, axis=0)])
         series: list[Series] = [("predictions", model, label) for label in task.labels]
         series += [("probabilities", model, band) for band in _BANDS]
         series += [("missing_values", model, name) for name in task.names]
         series += [("warnings", model, w.feature, w.code) for w in parts[0].flagger.warnings]
-        counts = (
-            np.bincount(positive, minlength=2),
-            np.bincount(tenth_of(probability), minlength=10),
-            np.count_nonzero(flags, axis=0),  # the missing values, then the warnings
-        )
-        for each, count in zip(series, np.concatenate(counts).tolist(), strict=True):
+        for each, count in zip(series, counts.tolist(), strict=True):
             if count:
                 self._counters[each] += count
 
@@ -256,23 +251,35 @@ class SharedFolder:
     def others(self) -> Counts:
         """The counters of every other worker, alive or not, and the gauges of those alive."""
         total = Counts()
-        with suppress(OSError):
-            for path in set(self._folder.glob("*.json")) - {self._path}:
-                with suppress(OSError, ValueError):
-                    counters, gauges = orjson.loads(path.read_bytes())
-                    if _owner_is_alive(path):
-                        counters += gauges
-                    total.update({tuple(series): value for series, value in counters})
+        for path in self._other_files():
+            with suppress(OSError, ValueError):
+                counters, gauges = orjson.loads(path.read_bytes())
+                if _owner_is_alive(path):
+                    counters += gauges
+                total.update({tuple(series): value for series, value in counters})
         return total
 
-    def drop_from_dead(self, is_unwanted: Callable[[Series], bool]) -> None:
-        """Remove these counters from the files of the workers that have died."""
-        with suppress(OSError, ValueError):
-            for path in filterfalse(_owner_is_alive, self._folder.glob("*.json")):
-                with suppress(OSError, ValueError):
+    def prune_dead_workers(self, versions: Container[str]) -> None:
+        """Remove their drift and shadow counts, except those of these versions."""
+        for path in self._other_files():
+            with suppress(OSError, ValueError):
+                if not _owner_is_alive(path):
                     counters, _ = orjson.loads(path.read_bytes())
-                    kept = [each for each in counters if not is_unwanted(tuple(each[0]))]
+                    kept = [each for each in counters if not _is_outdated(each[0], versions)]
                     _write_atomically(path, orjson.dumps([kept, []]))
+
+    def _other_files(self) -> set[Path]:
+        try:
+            return set(self._folder.glob("*.json")) - {self._path}
+        except OSError:
+            return set()
+
+
+def _is_outdated(series: Series, versions: Container[str]) -> bool:
+    """Whether it is a drift or shadow count of a version that is not one of these."""
+    if series[0] in ("shadow_rows", "shadow_difference_ppb"):
+        return series[2] not in versions or series[3] not in versions
+    return series[0] in ("drift_rows", "drift_values") and series[2] not in versions
 
 
 def _write_atomically(path: Path, content: bytes) -> None:

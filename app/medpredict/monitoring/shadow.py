@@ -8,7 +8,7 @@ import logging
 import math
 import threading
 from collections import Counter, deque
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
@@ -23,98 +23,99 @@ from medpredict.monitoring.drift import STEP
 
 log = logging.getLogger(__name__)
 
-_LONGEST_WAIT = 0.1  # seconds, for which a request may wait for the shadow's part of its lines
-_REST_SECONDS = 5  # after such a wait was in vain, no request waits for so long
-_GATHER_SECONDS = 0.05  # rows that nobody waits for are scored together, which costs far less
+_LONGEST_WAIT = 0.1  # seconds for which a reply may wait for the shadow's part of its audit lines
+_PAUSE_SECONDS = 5  # After such a wait has timed out, no reply waits for this long.
+_GATHER_SECONDS = 0.05  # Rows that nobody waits for are scored together, which costs far less.
+# Past either of these limits on the backlog, new rows are skipped.
 _MOST_VALUES_WAITING = 10_000_000
-_MOST_TRIALS_WAITING = 20_000
-_TRIALS_COUNTED_AT_ONCE = 256
-_ROWS = "compared", "refused", "skipped", "newly_flagged", "no_longer_flagged"
+_MOST_SCORINGS_WAITING = 20_000
+_SCORINGS_COUNTED_AT_ONCE = 256
+_RESULTS = "compared", "refused", "skipped", "newly_flagged", "no_longer_flagged"
 
 
-class Trial(NamedTuple):
-    """Some answers of the live model, and the shadow's risks for their rows."""
+class Scoring(NamedTuple):
+    """Some answers of the live model, and the shadow's risks for the same rows."""
 
     live: Predictions
+    threshold: float  # the shadow's own, unless the caller gave one
     risks: Future[Floats]  # NaN where it gives none; cancelled if the rows were skipped
+    deadline: float  # until which a reply may wait for the risks
 
 
 class Shadow:
-    """One pair of versions, in one worker."""
+    """A shadow model beside its live model, in one worker."""
 
     def __init__(self, predictor: Predictor, live: Predictor) -> None:
         self.predictor, self.live = predictor, live
         self._labels = live.name, predictor.version, live.version
         self._lock = threading.Lock()
-        self._unscored: list[Trial] = []
+        self._unscored: list[Scoring] = []
         self._values_waiting = 0
-        self._is_running, self._is_wanted = False, threading.Event()
-        self._rests_until = 0.0
-        self._uncounted: deque[Trial] = deque()
+        self._is_running, self._is_awaited = False, threading.Event()
+        self._paused_until = 0.0
+        self._uncounted: deque[Scoring] = deque()
         self._held, self._shown = Counter[str](), Counter[str]()
 
-    def submit(self, predictions: Predictions, is_awaited: bool) -> Trial:
-        trial = Trial(predictions, Future())
+    def submit(self, live: Predictions, is_awaited: bool) -> Scoring:
+        """Queue the rows for the shadow's thread. If they are awaited, it starts at once."""
+        threshold = live.threshold if live.is_threshold_given else self.predictor.threshold
+        scoring = Scoring(live, threshold, Future(), monotonic() + _LONGEST_WAIT)
         with self._lock:
             is_full = self._values_waiting > _MOST_VALUES_WAITING
-            if is_full or len(self._unscored) > _MOST_TRIALS_WAITING:
-                trial.risks.cancel()
-                return trial
-            self._unscored.append(trial)
-            self._values_waiting += predictions.X.size
+            if is_full or len(self._unscored) > _MOST_SCORINGS_WAITING:
+                scoring.risks.cancel()
+                return scoring
+            self._unscored.append(scoring)
+            self._values_waiting += live.X.size
             if not self._is_running:
                 self._is_running = True
                 threading.Thread(target=self._run, name="shadow", daemon=True).start()
         if is_awaited:
-            self._is_wanted.set()
-        return trial
+            self._is_awaited.set()
+        return scoring
 
-    @property
-    def patience(self) -> float:
-        """The seconds for which to wait for a trial."""
-        return _LONGEST_WAIT if monotonic() > self._rests_until else 0
+    def wait_for_answers(self, scoring: Scoring) -> list[dict[str, Any]]:
+        """Each row's part of its audit line. This blocks, at most until the scoring's deadline."""
+        if monotonic() > self._paused_until:
+            try:
+                scoring.risks.result(scoring.deadline - monotonic())
+            except (TimeoutError, CancelledError):
+                self._paused_until = monotonic() + _PAUSE_SECONDS
+        if scoring.risks.cancel():  # It succeeds unless the risks are there.
+            skipped = {"model_version": self.predictor.version, "reasons": ["skipped"]}
+            return [skipped] * len(scoring.live)
+        return [self._answer(risk, scoring.threshold) for risk in scoring.risks.result().tolist()]
 
-    def answers(self, trial: Trial) -> list[dict[str, Any]]:
-        """Each row's part of its audit line. It waits for nothing."""
-        version = {"model_version": self.predictor.version}
-        if trial.risks.cancel():  # It succeeds unless the risks are there.
-            if self.patience:
-                self._rests_until = monotonic() + _REST_SECONDS
-            return [version | {"reasons": ["skipped"]}] * len(trial.live)
-        threshold, labels = self._threshold(trial.live), self.live.task.labels
-        return [
-            version | {"reasons": ["bad_row"]}
-            if math.isnan(risk)
-            else {
-                **version,
-                "threshold": threshold,
-                "probability": risk,
-                "prediction": labels[risk >= threshold],
-            }
-            for risk in trial.risks.result().tolist()
-        ]
+    def _answer(self, risk: float, threshold: float) -> dict[str, Any]:
+        if math.isnan(risk):
+            return {"model_version": self.predictor.version, "reasons": ["bad_row"]}
+        return {
+            "model_version": self.predictor.version,
+            "threshold": threshold,
+            "probability": risk,
+            "prediction": self.live.task.labels[risk >= threshold],
+        }
 
-    def count(self, trial: Trial) -> None:
-        """Once the live answers are sent, the trial counts, as soon as it has ended."""
-        trial.risks.add_done_callback(lambda _: self._uncounted.append(trial))
-        if len(self._uncounted) >= _TRIALS_COUNTED_AT_ONCE:
+    def count(self, scoring: Scoring) -> None:
+        """Count a scoring when it ends. Call this only for live answers that are sent."""
+        scoring.risks.add_done_callback(lambda _: self._uncounted.append(scoring))
+        if len(self._uncounted) >= _SCORINGS_COUNTED_AT_ONCE:
             self._tally()
 
     def counters(self) -> Counts:
         self._tally()
         counters = Counts()
-        for name in _ROWS:
+        for name in _RESULTS:
             counters["shadow_rows", *self._labels, name] = self._shown[name]
         for name in ("up", "down"):
             counters["shadow_difference_ppb", *self._labels, name] = self._shown[name]
         return counters
 
     def compare(self, totals: Counts) -> dict[str, Any]:
-        """From all workers' counts."""
-        rows = {name: totals["shadow_rows", *self._labels, name] for name in _ROWS}
-        up, down = (
-            totals["shadow_difference_ppb", *self._labels, way] / 1e9 for way in ("up", "down")
-        )
+        """Report how the shadow differs from the live model, from all workers' counts."""
+        rows = {name: totals["shadow_rows", *self._labels, name] for name in _RESULTS}
+        up = totals["shadow_difference_ppb", *self._labels, "up"] / 1e9
+        down = totals["shadow_difference_ppb", *self._labels, "down"] / 1e9
         compared = rows.pop("compared")
         return {
             "model": self.live.name,
@@ -126,27 +127,26 @@ class Shadow:
             "mean_absolute_difference": (up + down) / compared if compared else None,
         }
 
-    def _threshold(self, live: Predictions) -> float:
-        """Its own, unless the caller gave one."""
-        return live.threshold if live.is_threshold_given else self.predictor.threshold
-
     def _run(self) -> None:
-        while True:
-            self._is_wanted.wait(_GATHER_SECONDS)
-            self._is_wanted.clear()
-            with self._lock:
-                trials, self._unscored, self._values_waiting = self._unscored, [], 0
-                if not trials:
-                    self._is_running = False
-                    return
-            if trials := [trial for trial in trials if not trial.risks.cancelled()]:
-                risks = self._score(np.concatenate([trial.live.X for trial in trials]))
-                start = 0
-                for trial in trials:
-                    stop = start + len(trial.live)
-                    with suppress(InvalidStateError):  # Its request has given up on it.
-                        trial.risks.set_result(risks[start:stop])
-                    start = stop
+        while scorings := self._take():
+            wanted = [each for each in scorings if not each.risks.cancelled()]
+            if not wanted:
+                continue
+            risks = self._score(np.concatenate([each.live.X for each in wanted]))
+            for scoring in wanted:
+                rows = len(scoring.live)
+                with suppress(InvalidStateError):  # Its request has stopped waiting.
+                    scoring.risks.set_result(risks[:rows])
+                risks = risks[rows:]
+
+    def _take(self) -> list[Scoring]:
+        """Take the backlog. If there is none, the thread must end."""
+        self._is_awaited.wait(_GATHER_SECONDS)
+        self._is_awaited.clear()
+        with self._lock:
+            scorings, self._unscored, self._values_waiting = self._unscored, [], 0
+            self._is_running = bool(scorings)
+        return scorings
 
     def _score(self, X: Floats) -> Floats:
         task, risks = self.predictor.task, np.full(len(X), np.nan)
@@ -159,13 +159,17 @@ class Shadow:
         return risks
 
     def _tally(self) -> None:
-        """The counts that are shown move in steps, as those of drift do."""
+        """Count the scorings that have ended. For privacy, the counts are shown only in steps."""
         with self._lock:
-            trials = [self._uncounted.popleft() for _ in range(len(self._uncounted))]
-            held = self._held
-            held["skipped"] += sum(len(each.live) for each in trials if each.risks.cancelled())
-            if trials := [each for each in trials if not each.risks.cancelled()]:
-                held.update(self._differences(trials))
+            held, scored = self._held, []
+            while self._uncounted:
+                scoring = self._uncounted.popleft()
+                if scoring.risks.cancelled():
+                    held["skipped"] += len(scoring.live)
+                else:
+                    scored.append(scoring)
+            if scored:
+                held.update(_differences(scored))
             if held["compared"] >= STEP:
                 self._shown.update(held)
                 held.clear()
@@ -173,18 +177,20 @@ class Shadow:
                 if held[name] >= STEP:
                     self._shown[name] += held.pop(name)
 
-    def _differences(self, trials: list[Trial]) -> dict[str, int]:
-        risks = np.concatenate([each.risks.result() for each in trials])
-        thresholds = np.repeat(
-            [self._threshold(each.live) for each in trials], [len(each.live) for each in trials]
-        )
-        was_flagged = np.concatenate([each.live.positive for each in trials])
-        change = risks - np.concatenate([each.live.probability for each in trials])
-        return {
-            "compared": int(np.isfinite(risks).sum()),
-            "refused": int(np.isnan(risks).sum()),
-            "newly_flagged": int((~was_flagged & (risks >= thresholds)).sum()),
-            "no_longer_flagged": int((was_flagged & (risks < thresholds)).sum()),
-            "up": round(1e9 * change[change > 0].sum()),
-            "down": round(-1e9 * change[change < 0].sum()),
-        }
+
+def _differences(scorings: list[Scoring]) -> dict[str, int]:
+    """The changes in risk are summed in parts per billion, since the counters are integers."""
+    risks = np.concatenate([each.risks.result() for each in scorings])
+    live_risks = np.concatenate([each.live.probability for each in scorings])
+    was_flagged = np.concatenate([each.live.positive for each in scorings])
+    sizes = [len(each.live) for each in scorings]
+    thresholds = np.repeat([each.threshold for each in scorings], sizes)
+    change = risks - live_risks
+    return {
+        "compared": int(np.isfinite(risks).sum()),
+        "refused": int(np.isnan(risks).sum()),
+        "newly_flagged": int(np.sum(~was_flagged & (risks >= thresholds))),
+        "no_longer_flagged": int(np.sum(was_flagged & (risks < thresholds))),
+        "up": round(1e9 * change[change > 0].sum()),
+        "down": round(-1e9 * change[change < 0].sum()),
+    }
