@@ -9,11 +9,12 @@ from typing import BinaryIO
 
 _OWN_DESCRIPTORS = Path("/proc/self/fd")
 _PRIVATE = 0o600
-_MAX_LINKS = 40
+_MAX_LINKS = 40  # symbolic links in a row, as in Linux
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` if the block ends without an error."""
     if (descriptor := _descriptor_named_by(path)) is not None:
         # Opening /dev/stdout anew would empty a file that the shell opened for appending.
         with open(descriptor, "wb", closefd=False) as file:

@@ -16,9 +16,11 @@ _EXTRAS = {"onnx": "onnxruntime", "parquet": "pyarrow", "stats": "pyreadstat"}
 
 
 def as_keywords(options: Options) -> str:
-    return ", ".join(
-        f"{name}={'' if value is ... else repr(value)}" for name, value in options.items()
-    )
+    """Options as Python spells them. Here and below, a value of `...` means only the name."""
+    words = []
+    for name, value in options.items():
+        words.append(f"{name}=" if value is ... else f"{name}={value!r}")
+    return ", ".join(words)
 
 
 def as_words(options: Options) -> str:
@@ -27,7 +29,7 @@ def as_words(options: Options) -> str:
 
 
 def in_words(name: str) -> str:
-    """A label or another name, as a sentence has it."""
+    """A label or another name as it is written in a sentence."""
     return name.replace("_", " ")
 
 
@@ -50,7 +52,7 @@ def as_flags(options: Options) -> str:
 
 
 def as_pairs(options: Options) -> Iterator[tuple[str, Any]]:
-    """Python keywords as a command and a query give them: with one value at a time."""
+    """Python keywords as (name, value) pairs, since a flag or a parameter takes one value."""
     for name, given in options.items():
         if isinstance(given, Mapping):
             given = [f"{key}={header or ''}" for key, header in given.items()]
@@ -59,7 +61,7 @@ def as_pairs(options: Options) -> Iterator[tuple[str, Any]]:
 
 
 def outer_name(keyword: str) -> str:
-    """A flag or a query parameter gives one column at a time."""
+    """The name of a keyword as a flag or a query parameter, which gives one column at a time."""
     return "column" if keyword == "columns" else keyword
 
 
@@ -88,7 +90,10 @@ class Message(str):
 
 
 def _join(parts: Iterable[str | Options], spelling: Spelling) -> str:
-    return "".join(part if isinstance(part, str) else spelling(part) for part in parts)
+    text = ""
+    for part in parts:
+        text += part if isinstance(part, str) else spelling(part)
+    return text
 
 
 def mention(option: str, value: Any = ...) -> str:
@@ -97,7 +102,7 @@ def mention(option: str, value: Any = ...) -> str:
 
 
 def sentences(*texts: str | None) -> str:
-    """The texts that are not empty, with spaces between them."""
+    """Join the texts that are not empty with spaces. Unlike `str.join`, it keeps a `Message`."""
     joined = ""
     for text in filter(None, texts):
         joined = joined + " " + text if joined else text
@@ -185,7 +190,7 @@ def quoted(text: str, longest: int = 40) -> str:
 
 
 def listed(words: Iterable[str], most: int = 12) -> str:
-    """Words as a sentence has them: `a, b and c`, or `a, b and 7 more`."""
+    """Join words as in a sentence: `a, b and c`, or `a, b and 7 more`."""
     shown = list(words)
     if len(shown) > most:
         shown[most:] = [f"{len(shown) - most:,} more"]

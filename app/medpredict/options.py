@@ -40,7 +40,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Bounds(NamedTuple):
-    words: str
+    words: str  # the same for a message, after "must be"
     limits: Mapping[str, float]  # by the comparison that a value must pass, such as `ge`
 
     def admit(self, value: float) -> bool:
@@ -49,7 +49,7 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    about: str
+    about: str  # its help text
     metavar: str = "NAME"
     default: Any = None
     repeats: bool = False  # Python may then give one value or several, and it becomes a list
@@ -67,6 +67,7 @@ class Option:
         return get_args(self.type) if get_origin(self.type) is Literal else ()
 
 
+# For each declared type, the Python types that are accepted for it, and its name in a message.
 _KINDS: dict[Any, tuple[Any, str]] = {
     bool: (bool | np.bool_, "true or false"),
     float: (numbers.Real, "a number"),
@@ -148,7 +149,7 @@ class DesignOptions(LabelOptions, total=False):
     prevalence: Annotated[
         float | None,
         Option(
-            "For rows picked by outcome (case-control): the share of the population that has it.",
+            "For case-control sampling: the share of the population that has the outcome.",
             "P",
             bounds=Bounds("a share between 0 and 1, such as 0.08 for 8%", {"gt": 0, "lt": 1}),
             excludes={"time_column": "follow-up is for a whole cohort"},
@@ -169,7 +170,7 @@ class FollowUpOptions(TypedDict, total=False):
     horizon: Annotated[
         float | None,
         Option(
-            "The time within which the risk is, in the unit of the follow-up.",
+            "The time within which an event counts, in the unit of the follow-up.",
             "H",
             bounds=Bounds("a time above 0", {"gt": 0}),
             needs="time_column",
@@ -179,7 +180,7 @@ class FollowUpOptions(TypedDict, total=False):
     competing_label: Annotated[
         Any,
         Option(
-            "The label of an event, such as another death, that rules the outcome out.",
+            "The label of a competing event, such as death from another cause.",
             "L",
             repeats=True,
             may_be_empty=True,
@@ -190,7 +191,7 @@ class FollowUpOptions(TypedDict, total=False):
 
 
 class CohortOptions(DesignOptions, FollowUpOptions, ReadOptions, total=False):
-    """How labelled rows are read. A command that is advised repeats these."""
+    """How labelled rows are read. A command that an evaluation suggests repeats these."""
 
 
 class EvaluateOptions(CohortOptions, total=False):
@@ -261,7 +262,7 @@ class EvaluateOptions(CohortOptions, total=False):
     against_threshold: Annotated[
         float | None,
         Option(
-            "That column's threshold (default: the same, or beside points one that flags as many).",
+            "That column's threshold (default: the same, or for points one that flags as many).",
             "T",
             needs="against_column",
             page_field="That score’s threshold",
@@ -421,7 +422,7 @@ def declared(declaration: type, interface: str = "python") -> dict[str, Option]:
 
 
 def _type_of_one_value(annotation: Any) -> Any:
-    """It is `Any` where several types will do, and `Mapping` for a table of values."""
+    """This is `Any` where several types will do, and `Mapping` for a table of values."""
     is_union = get_origin(annotation) in (Union, UnionType)
     members = get_args(annotation) if is_union else [annotation]
     only, *others = (member for member in members if member is not NoneType)
@@ -444,26 +445,29 @@ def check_options(declaration: type, given: Options) -> Any:
     for name, value in given.items():
         if value is not None:
             values[name] = _checked(name, options[name], value)
-    used = [name for name, value in values.items() if _has_an_effect(options[name], value)]
+    used = {name: value for name, value in values.items() if _has_an_effect(options[name], value)}
     for name in used:
-        option = options[name]
-        if option.needs and option.needs not in used:
-            about = options[option.needs].about
-            raise _refusal(name, "needs " + mention(option.needs) + f": {as_clause(about)}")
-        for other, reason in option.excludes.items():
-            if other in used:
-                raise _refusal(name, "cannot go with " + mention(other) + ": " + reason)
-    return {
-        name: values[name] if name in used else option.default for name, option in options.items()
-    }
+        _check_combination(name, options, used)
+    return {name: used.get(name, option.default) for name, option in options.items()}
+
+
+def _check_combination(name: str, options: Mapping[str, Option], used: Options) -> None:
+    needed = options[name].needs
+    if needed and needed not in used:
+        about = as_clause(options[needed].about)
+        raise _refusal(name, "needs " + mention(needed) + f": {about}")
+    for other, reason in options[name].excludes.items():
+        if other in used:
+            raise _refusal(name, "cannot go with " + mention(other) + ": " + reason)
 
 
 def _checked(name: str, option: Option, given: Any) -> Any:
     if not option.repeats:
         return _checked_value(name, option, given)
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    values = [_checked_value(name, option, value) for value in (given if is_several else [given])]
-    return list(dict.fromkeys(map(str, values)))
+    values = given if is_several else [given]
+    texts = [str(_checked_value(name, option, value)) for value in values]
+    return list(dict.fromkeys(texts))
 
 
 def _checked_value(name: str, option: Option, value: Any) -> Any:
@@ -490,11 +494,12 @@ def _has_an_effect(option: Option, value: Any) -> bool:
 
 
 def _refusal(name: str, reason: str) -> InputError:
-    return InputError([Problem((name,), mention(name) + " " + reason + ".", "invalid_option")])
+    message = mention(name) + " " + reason + "."
+    return InputError([Problem((name,), message, "invalid_option")])
 
 
 def as_clause(sentence: str) -> str:
-    """Without its capital and its full stop."""
+    """The sentence without its capital and its full stop."""
     return sentence[0].lower() + sentence[1:].removesuffix(".")
 
 

@@ -57,7 +57,11 @@ class Settings(BaseSettings):
     shutdown_timeout: PositiveInt = 20
 
     def file_limits(self, is_trial: bool) -> dict[str, Any]:
-        """As a `Table` takes them. A trial runs beside another job, so it gets little memory."""
+        """The limits on an upload, as a `Table` takes them.
+
+        A trial is the queue's first, brief attempt at a small request. It runs beside another job,
+        so it gets little memory.
+        """
         unpacked = self.max_unpacked_bytes
         return {
             "max_rows": self.max_file_rows,
@@ -72,7 +76,7 @@ class Settings(BaseSettings):
         return max(self.max_big_requests, 2) * (self.max_file_bytes + self.max_batch_bytes) // 2
 
     def batch_rows_for(self, features: int) -> int:
-        """A row counts as one value for each feature, whether or not it was measured."""
+        """The most rows in a batch. Each counts as one value for each feature, measured or not."""
         return min(self.max_batch_rows, max(self.max_batch_values // features, 1))
 
     @field_validator("api_keys", mode="before")
@@ -107,7 +111,8 @@ def read_settings(**overrides: Any) -> Settings:
         return Settings(**overrides)
     except ValidationError as error:
         first = error.errors()[0]
-        name = str(first["loc"][0]).upper().removeprefix("MEDPREDICT_")
+        field = str(first["loc"][0])
+        name = field.upper().removeprefix("MEDPREDICT_")
         reason = first["msg"].removeprefix("Value error, ")
         raise MedpredictError(f"MEDPREDICT_{name}: {reason}.") from None
 
