@@ -427,7 +427,7 @@ def _verification_bias(risk: Floats, has_outcome: Bools, months: np.ndarray) -> 
     # These tables have a row for each month, and columns for patients without and with an outcome.
     cell, size = 2 * month + has_outcome, 2 * len(names)
     counts = np.bincount(cell, minlength=size).reshape(-1, 2)
-    sums = np.bincount(cell, risk, size).reshape(-1, 2)
+    sums = np.bincount(cell, risk, size).reshape(-1, 2).astype(float)
     squares = np.bincount(month, risk**2)
     for when, is_in_period in periods.items():
         used = is_in_period & (counts[:, 1] > 0)

@@ -200,7 +200,7 @@ def known_meanings(task: Outcome, keys: Collection[str]) -> dict[str, int]:
     # Where the task predicts a 0 or a no, as for `survived`, a usual word would be read backwards.
     predicts_a_no = any(label_key(word) in ("0", *_USUAL_WORDS[0]) for word in own[1])
     usual = ((), ()) if predicts_a_no else _USUAL_WORDS
-    by_name, by_key = {}, {}
+    by_name, by_key = dict[str, int](), dict[str, int]()
     for label in (0, 1):
         by_name |= dict.fromkeys(map(normalise_name, own[label] + usual[label]), label)
         # The task's own spellings are also matched exactly, so they may be codes like -1 and 1.

@@ -80,7 +80,8 @@ def number_ids(ids: Sequence[str]) -> Ints:
     """Number the patients from 0, in their order. A row with no id is a patient of its own."""
     first = first_rows(ids)
     is_new_patient = first == np.arange(len(ids))
-    return is_new_patient.cumsum()[first] - 1
+    numbers: Ints = is_new_patient.cumsum() - 1
+    return numbers[first]
 
 
 def merge_duplicates(patients: Ints, X: Floats, y: Ints) -> Ints:

@@ -67,7 +67,8 @@ class RawInput:
         if labels is not None:
             raise InputError("A file's labels must be a column of it.")
         file = io.BytesIO(self.content)
-        reading = dict(self.limits or {}, sheet=sheet, encoding=encoding, cancelled=self.cancelled)
+        limits = self.limits or {}
+        reading = {"sheet": sheet, "encoding": encoding, "cancelled": self.cancelled, **limits}
         if not wanted.task:
             return PlainTable(wanted, file, **reading)
         return Table(wanted.task, file, columns=wanted.chosen, set_aside=wanted.others, **reading)

@@ -153,8 +153,10 @@ class Metrics:
             counters["microseconds", route, str(status)] = round(seconds * 1e6)
         with self._lock:
             counters.update(self._counters)
-            for source in (*self.drift.values(), *self.shadows.values()):
-                counters.update(source.counters())
+            for counter in self.drift.values():
+                counters.update(counter.counters())
+            for shadow in self.shadows.values():
+                counters.update(shadow.counters())
             return counters, self._gauges.copy()
 
     def _count_pending(self) -> None:
