@@ -74,7 +74,7 @@ def test_it_allows_for_the_sick_leaving_sooner():
     rows = followed(20_000, leaving=lambda frame: 5.5 + 40 * expit(-3 * frame.marker - 4))
     result = evaluate(MODEL, rows, **OPTIONS)
     assert value(result, "observed_expected") == pytest.approx(1, abs=0.03)
-    assert "Leaving depends on the risk" in result["method"]
+    assert "Censoring depends on the risk" in result["method"]
 
 
 def test_a_period_is_weighted_by_itself_and_left_out_if_it_is_too_recent():
@@ -85,7 +85,7 @@ def test_a_period_is_weighted_by_itself_and_left_out_if_it_is_too_recent():
     )
     ratios = {g["group"]: value(g, "observed_expected") for g in result["subgroups"]}
     assert ratios == pytest.approx({"2015": 1, "2020": 1}, abs=0.08)
-    assert "to show a fit for seen (year) 2025" in findings(result)["subgroup_doubtful"]
+    assert "to show a fit where seen (year) is 2025" in findings(result)["subgroup_doubtful"]
     assert "Over time: seen (year)" in report(result)
 
 
@@ -130,7 +130,7 @@ def test_days_with_a_point_between_thousands_are_read_as_days():
 def test_a_horizon_that_may_be_in_another_unit_is_questioned():
     rows = followed().assign(years=lambda frame: 12 * frame.years)
     result = evaluate(MODEL, rows, **OPTIONS)
-    assert "unless its risk is for another length of time" in result["verdict"]
+    assert "unless it predicts for a different horizon" in result["verdict"]
     assert result["next_command"] is None
     with pytest.raises(InputError, match="another unit"):
         recalibrate(MODEL, rows, **OPTIONS)
@@ -153,7 +153,7 @@ def test_a_model_remembers_the_horizon_that_it_was_recalibrated_to():
 def test_changed_decisions_add_up():
     result = evaluate(MODEL, followed(), against=MODEL, threshold=0.2, **OPTIONS)
     counts = re.search(
-        r"(\d+) decisions change. Flagged only by .*?: (\d+) .*? and (\d+) .*? other (\d+) left",
+        r"(\d+) decisions change. Flagged only by .*?: (\d+) .*? and (\d+) .*? other (\d+) were",
         report(result),
     )
     assert int(counts[1]) == sum(map(int, counts.groups()[1:]))

@@ -238,7 +238,7 @@ def test_capped_risks_codes_for_no_score_and_a_reversed_rival_do_not_pass_in_sil
     assert evaluate_risks(capped, y)["conclusion"] == "not_valid"
     with pytest.raises(InputError, match="-1 is the only value below 0"):
         evaluate_risks(np.where(np.arange(900) % 6, (7 * risk).round(), -1), y)
-    assert "wrong way round" in report(evaluate_risks(risk, y, against=1 - risk))
+    assert "ranks patients in reverse" in report(evaluate_risks(risk, y, against=1 - risk))
 
 
 def test_a_measurement_in_percent_is_not_silently_taken_for_a_risk():

@@ -6,6 +6,7 @@ from scipy.special import expit
 
 from medpredict import Predictor
 from medpredict.ml.logistic import Logistic
+from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
 from medpredict.task.feature import Feature
 
@@ -56,3 +57,17 @@ def cases_and_controls(cases, controls, seed=0):
 
 def findings(result):
     return {finding["code"]: finding["message"] for finding in result["findings"]}
+
+
+def censored(rows, intercept=0, slope=1, seed=0):
+    frame, rng = cohort(rows, line(intercept, slope), seed), np.random.default_rng(seed + 100)
+    ends, leaves = np.where(frame.outcome, rng.uniform(0, 5, rows), 9), rng.uniform(0, 9, rows)
+    return frame.assign(t=np.minimum(ends, leaves), outcome=frame.outcome * (ends <= leaves))
+
+
+FOLLOWED = {"time_column": "t", "horizon": 5}
+
+
+def constant(risk, cases, rows, **design):
+    """A sample in which every row has the same risk."""
+    return Sample.of(np.full(rows, risk), (np.arange(rows) < cases).astype(int), **design)

@@ -4,10 +4,18 @@ import shlex
 from dataclasses import replace
 
 import pytest
+from scipy.special import expit
 
-from medpredict import InputError, evaluate, load, recalibrate, save, train
+from medpredict import evaluate, evaluate_risks, load, save
 from medpredict.bundled.simulate import simulate_csv
-from tests.evaluation.cohorts import MODEL, TASK, cases_and_controls, cohort, findings, line
+from tests.evaluation.cohorts import (
+    FOLLOWED,
+    MODEL,
+    TASK,
+    censored,
+    cohort,
+    line,
+)
 from tests.evaluation.test_verdicts import CASES
 from tests.helpers import command, in_process
 
@@ -55,8 +63,8 @@ def test_a_weak_model_or_a_small_cohort_gets_only_commands_that_run(capsys):
         ("right", ""),
         ("right, but few", "more patients"),
         ("one control a case", "prevalence="),
-        ("too low", "In that case only, the command is: medpredict recalibrate"),
-        ("wrong by sex", "cannot mend"),
+        ("too low", "Once you have ruled out those causes, run: medpredict recalibrate"),
+        ("wrong by sex", "cannot fix"),
         ("weak", "belongs to its row"),
         ("blank survivors", "never because its outcome is unknown"),
     ],
@@ -67,11 +75,11 @@ def test_no_command_is_offered_that_might_not_help(case, words):
 
 
 def test_it_says_what_recalibration_will_leave():
-    assert "will not mend all" in evaluate(MODEL, CASES["wavy"][0])["advice"]
-    assert "will not mend all" not in evaluate(MODEL, CASES["too extreme"][0])["advice"]
+    assert "will not fix every" in evaluate(MODEL, CASES["wavy"][0])["advice"]
+    assert "will not fix every" not in evaluate(MODEL, CASES["too extreme"][0])["advice"]
 
 
-def test_reversed_labels_are_mended_only_where_the_option_would_be_taken(capsys):
+def test_reversed_labels_are_fixed_only_where_the_option_would_be_taken(capsys):
     CASES["reversed"][0].to_csv("rows.csv", index=False)
     advice = evaluate("our models/sepsis.joblib", "rows.csv")["next_command"]
     assert command(capsys, *shlex.split(advice)[1:])[1].startswith("The model fits")
@@ -105,36 +113,15 @@ def test_it_never_points_at_a_folder_that_holds_a_model_of_that_name(tmp_path):
     assert advice.endswith(f"--if-version {MODEL.version} --out recalibrated-{MODEL.version}")
 
 
-@pytest.mark.parametrize("case", ["blank survivors", "another spelling", "refused cases"])
-def test_recalibrate_stops_where_it_would_learn_the_bias_of_the_rows_left(case):
-    with pytest.raises(InputError, match=r"(?s)cannot be used.*skip_bad_rows=True"):
-        recalibrate(MODEL, CASES[case][0], force=True)
-    assert "Skipped" in recalibrate(MODEL, CASES[case][0], skip_bad_rows=True).card["notes"][-1]
+@pytest.mark.parametrize("truth", [line(-1), line(-0.4, 0.55)])
+def test_advice_to_correct_names_both_designs_that_would_make_it_wrong(truth):
+    frame = cohort(4000, truth)
+    for result in (evaluate(MODEL, frame), evaluate_risks(expit(frame.marker), frame.outcome)):
+        assert "case-control" in result["advice"]
+        assert "follow-up incomplete" in result["advice"]
 
 
-def test_recalibrate_keeps_the_diagnostic_rule_unless_it_is_surely_wrong():
-    patient = {"marker": 1600, "sex": "male"}
-    for case, is_kept in (("one slip at the diagnostic level", True), ("a false rule", False)):
-        warnings = recalibrate(MODEL, CASES[case][0], force=True).predict(patient).warnings[0]
-        assert ("diagnostic_marker" in [warning.code for warning in warnings]) == is_kept
-
-
-def test_before_and_after_are_at_one_threshold():
-    step = recalibrate(MODEL, cohort(2000), method="none", threshold=0.05).card["lineage"][0]
-    assert step["before"]["net_benefit"] == step["after"]["net_benefit"]
-    assert step["before"] == evaluate(MODEL, cohort(2000), threshold=0.05)["figures"]
-
-
-def test_a_prevalence_gives_recalibrate_and_train_the_populations_risks():
-    rows, prevalence = cases_and_controls(1500, 1500)
-    others = cohort(30_000, centre=-3, seed=1)
-    for model in (
-        recalibrate(MODEL, rows, prevalence=prevalence),
-        train(TASK, rows, prevalence=prevalence),
-    ):
-        result = evaluate(model, others)
-        assert (result["conclusion"], "shifted" in findings(result)) == ("fits", False)
-        on_card, found = model.card["performance"]["figures"]["ppv"], result["figures"]["ppv"]
-        assert on_card["low"] < found["high"]
-        assert found["low"] < on_card["high"]
-    assert "case-control" in recalibrate(MODEL, rows).card["notes"][-1]
+def test_following_the_advice_on_follow_up_shows_that_the_model_fits():
+    frame = censored(8000)
+    assert "time_column" in evaluate(MODEL, frame)["advice"]
+    assert evaluate(MODEL, frame, **FOLLOWED)["conclusion"] == "fits"

@@ -4,16 +4,15 @@ import re
 
 import numpy as np
 import pytest
-from scipy.special import expit, logit
-from scipy.stats import binom, norm, t
+from scipy.special import expit
+from scipy.stats import norm
 
 from medpredict.evaluation.groups import Group
 from medpredict.evaluation.verdict import Study, conclude
-from medpredict.stats.evidence import gap, sure_among
+from medpredict.stats.censoring import Censoring
 from medpredict.stats.figures import cautious_auc
-from medpredict.stats.intervals import widening
-from medpredict.stats.privacy import differ_by_a_few, pool_small_groups
 from medpredict.stats.sample import Sample
+from tests.evaluation.cohorts import constant
 
 LOG_ODDS = -1 + 1.3 * norm.ppf((np.arange(20) + 0.5) / 20)
 
@@ -40,10 +39,6 @@ def sloped(slope):
 def found(sample, threshold=0.3, groups=()):
     findings = Study(sample, threshold, unasked=groups).findings()
     return {code: message for code, message in findings.items() if code != "design_unclear"}
-
-
-def constant(risk, cases, rows, **design):
-    return Sample.of(np.full(rows, risk), (np.arange(rows) < cases).astype(int), **design)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +84,24 @@ def test_the_messages_give_the_figures_and_their_direction():
     assert "the calibration slope is unknown" in found(constant(0.3, 3, 10))["imprecise"]
 
 
+def test_an_interval_is_never_rounded_onto_the_bound_that_it_fails():
+    bounds_shown = []
+    for rows in range(500, 900, 20):
+        message = found(exact(rows)).get("imprecise", "")
+        bounds_shown += re.findall(r"slope is [\d.]+, 95% interval ([\d.]+)", message)
+    assert any(bound.startswith("0.79") and len(bound) > 4 for bound in bounds_shown)
+    assert max(map(float, bounds_shown)) < 0.8
+
+
+def test_a_share_is_called_weighted_only_if_its_rows_differ_in_weight():
+    sample = exact(4000, scaled(1.5))
+    for censored_rows, is_weighted in ((0, False), (400, True)):
+        is_censored = (np.arange(4000) < censored_rows) & ~sample.is_case
+        censoring = Censoring(np.where(is_censored, 0.5, 1), is_censored, np.zeros(4000, int))
+        message = found(sample.censored(censoring))["miscalibrated"]
+        assert ("(weighted)" in message) == is_weighted
+
+
 @pytest.mark.parametrize("rows", [40, 400])
 def test_the_patients_that_would_show_a_fit(rows):
     """For the slope's interval to stay above 0.8 nine times in ten, by its Fisher information."""
@@ -125,8 +138,8 @@ def test_ranking():
     assert set(found(sample)) == {"few_events", "imprecise"}
 
 
-def test_a_bent_curve():
-    def bent(up, down, at=(12, 8)):
+def test_a_miscalibrated_range_of_risk():
+    def distorted(up, down, at=(12, 8)):
         def truth(z):
             factors = np.select([z == LOG_ODDS[at[0]], z == LOG_ODDS[at[1]]], [up, down], 1)
             return factors * expit(z)
@@ -135,12 +148,12 @@ def test_a_bent_curve():
         return exact(10_000, truth, pairs)
 
     high, low = expit(LOG_ODDS[[12, 8]])
-    assert found(bent(1.3, 0.6))["miscalibrated"] == (
-        f"Where it predicts about {high:.1%}, {1.3 * high:.1%} of the rows had the outcome. "
-        f"Where it predicts about {low:.1%}, {0.6 * low:.1%} of the rows had the outcome."
+    assert found(distorted(1.3, 0.6))["miscalibrated"] == (
+        f"Where it predicts about {high:.1%}, {1.3 * high:.1%} of 1,000 patients had the outcome. "
+        f"Where it predicts about {low:.1%}, {0.6 * low:.1%} of 1,000 patients had the outcome."
     )
-    assert found(bent(1.2, 0.85)) == {}
-    assert "miscalibrated" not in found(bent(1, 0.05, at=(12, 0)))  # It is under 3 points.
+    assert found(distorted(1.2, 0.85)) == {}
+    assert "miscalibrated" not in found(distorted(1, 0.05, at=(12, 0)))  # It is under 3 points.
 
 
 def test_groups():
@@ -155,14 +168,14 @@ def test_groups():
     assert with_group(0.7, 400) == (
         "Where ward is A, it predicts 31.8%, and 22.2% of 400 patients had the outcome."
     )
-    assert not with_group(0.7, 80)  # It is large, but not sure.
-    assert not with_group(0.87, 1000)  # It is sure, but not large.
-    assert with_group(0.84, 3000)  # It is surely beyond 1.1.
+    assert not with_group(0.7, 80)  # It is large, but not significant.
+    assert not with_group(0.87, 1000)  # It is significant, but not large.
+    assert with_group(0.84, 3000)  # It is significantly beyond 1.1.
     assert with_group(0.7, 140)
     assert not with_group(0.7, 140, copies=20)  # Among many checks, that could be chance.
-    assert with_group(0.7, 400, copies=4).endswith("In all, 4 groups are off.")
+    assert with_group(0.7, 400, copies=4).endswith("In all, 4 groups are miscalibrated.")
     assert with_group(0.7, 400, copies=4).count("Where") == 3
-    assert not with_group(0.6, 1000, rest=0.6)  # Recalibration would mend it.
+    assert not with_group(0.6, 1000, rest=0.6)  # Recalibration would fix it.
     assert not with_group(0.75, 1000, rest=0.45)  # It would then be off the other way.
     assert with_group(0.3, 1000, rest=0.6)
     assert with_group(0.7, 140, copies=20, code="subgroup_doubtful").endswith(
@@ -189,48 +202,15 @@ def test_harm_needs_evidence_on_the_rows_that_the_threshold_decides():
     assert not harm(40, 20, threshold=1)
 
 
-@pytest.mark.parametrize(("risk", "cases", "rows"), [(0.3, 40, 100), (0.02, 0, 150), (0.9, 5, 10)])
-def test_the_gap_is_the_root_of_the_likelihood_ratio(risk, cases, rows):
-    deviance = 2 * (binom.logpmf(cases, rows, cases / rows) - binom.logpmf(cases, rows, risk))
-    expected = np.sign(cases / rows - risk) * deviance**0.5
-    assert gap(constant(risk, cases, rows)) == pytest.approx((cases / rows, risk, expected))
-    visits = constant(risk, 6 * cases, 6 * rows, patient=np.arange(6 * rows) // 6)
-    assert gap(visits).z == pytest.approx(expected)
-
-
-def test_visits_with_unrelated_outcomes_count_nearly_in_full():
-    outcome = (np.random.default_rng(0).random(6000) < 0.35).astype(int)
-    alone, visits = (
-        Sample.of(np.full(6000, 0.3), outcome, p) for p in (None, np.arange(6000) // 3)
-    )
-    assert 0.95 < gap(visits).z / gap(alone).z < 1
-
-
-def test_a_gap_in_rows_picked_by_outcome_is_tested_at_their_own_odds():
-    picked = constant(0.02, 50, 100, prevalence=0.04)
-    as_drawn = expit(logit(0.02) - logit(0.04))
-    removed = as_drawn * (1 - as_drawn) * 4 * 50 / 60  # since the number of cases is fixed
-    expected = gap(constant(as_drawn, 50, 100)).z / (1 - removed) ** 0.5
-    assert gap(picked) == pytest.approx((0.04, 0.02, expected))
-
-
-def test_one_slip_does_not_disprove_a_certain_risk():
-    assert 0 < gap(constant(0, 1, 500)).z < 2.7 < gap(constant(0, 2, 500)).z
-    assert gap(constant(1, 498, 500)).z == pytest.approx(-gap(constant(0, 2, 500)).z)
-    assert gap(constant(0.9, 60, 100)).factor == pytest.approx(4)
-    assert sure_among(10, 0.05) == pytest.approx(norm.isf(0.0025))
-    assert sure_among(0, 0.05) == pytest.approx(norm.isf(0.025))
-
-
 @pytest.mark.parametrize(
     ("codes", "kept", "conclusion", "words"),
     [
         ("", "", "fits", "The model fits these patients."),
         ("shifted few_events", "few_events shifted", "inconclusive", "too few"),
-        ("slightly_miscalibrated", None, "fits", "a little off"),
+        ("slightly_miscalibrated", None, "fits", "slightly miscalibrated"),
         ("slightly_miscalibrated imprecise", None, "inconclusive", "by how much"),
-        ("miscalibrated design_unclear", None, "does_not_fit", "unless the rows were picked"),
-        ("poor_ranking miscalibrated design_unclear", None, "does_not_fit", "tell them apart"),
+        ("miscalibrated design_unclear", None, "does_not_fit", "a case-control sample"),
+        ("poor_ranking miscalibrated design_unclear", None, "does_not_fit", "discriminates poorly"),
         ("rows_excluded miscalibrated shifted", "rows_excluded shifted", "not_valid", "left out"),
         (
             "training_overlap miscalibrated few_events",
@@ -247,20 +227,6 @@ def test_the_conclusion_follows_from_the_findings(codes, kept, conclusion, words
     assert (judged["conclusion"], words in judged["verdict"]) == (conclusion, True)
 
 
-@pytest.mark.parametrize("design", [{}, {"patient": np.arange(400) // 2}], ids=["rows", "visits"])
-def test_groups_that_differ_by_one_to_four_patients_are_told(design):
-    sample, step = constant(0.3, 120, 400, **design), 2 if design else 1
-    told = [differ_by_a_few(sample, np.arange(100), np.arange(100 + step * n)) for n in range(7)]
-    assert told == [False, True, True, True, True, False, False]
-
-
-def test_an_interval_that_rests_on_a_few_heavy_patients_is_students():
-    """Equal influence leaves only Bessel's correction. 5 heavy among 100 give 2 / 0.19 freedoms."""
-    influence = np.array([np.ones(100), 3.0 * (np.arange(100) < 5)])
-    expected = np.sqrt(100 / 99) * np.array([1, t.ppf(0.975, 2 / 0.19) / norm.ppf(0.975)])
-    assert widening(influence) == pytest.approx(expected, rel=0.002)
-
-
 @pytest.mark.parametrize("flip", [False, True])
 def test_a_group_whose_gap_is_tiny_beside_the_prevalence_is_no_fault(flip):
     risk = np.repeat([0.01, 0.5], 40_000)
@@ -268,8 +234,3 @@ def test_a_group_whose_gap_is_tiny_beside_the_prevalence_is_no_fault(flip):
     sample = Sample.of(1 - risk, 1 - y) if flip else Sample.of(risk, y)
     groups = [Group("ward", "a", np.arange(20_000))]
     assert "subgroup_miscalibrated" not in found(sample, 0, groups)
-
-
-def test_groups_of_five_patients_are_the_smallest_that_are_kept():
-    rows = {"a": np.arange(5), "b": np.arange(5, 9), "c": np.arange(9, 10), "d": np.arange(10, 50)}
-    assert [*pool_small_groups(constant(0.3, 15, 50), rows)] == ["a", "d", "(rarer values)"]

@@ -1,4 +1,4 @@
-"""A quick, seeded version of the table in docs/validation.md."""
+"""A quick, seeded version of the table that scripts/verdict_rates.py prints."""
 
 import numpy as np
 import pytest

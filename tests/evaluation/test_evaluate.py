@@ -110,7 +110,7 @@ def test_the_command_prints_those_cells(cohort, capsys):
 def test_it_says_when_the_rows_are_the_training_rows():
     result = evaluate("breast-cancer", bundled_rows("breast-cancer"))
     assert result["is_training_data"]
-    assert "too good" in result["method"]
+    assert "optimistic" in result["method"]
 
 
 def test_the_calibration_line_and_curve_agree_with_statsmodels():

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from medpredict import evaluate, recalibrate, report, train
-from tests.evaluation.cohorts import MODEL, TASK, cohort, findings
+from medpredict import evaluate, train
+from tests.evaluation.cohorts import MODEL, TASK, cohort
 
 
 @pytest.mark.parametrize("visits", [1, 6])
@@ -63,16 +63,6 @@ def test_a_lone_case_is_not_placed_in_any_group_or_bin():
     assert (result["checked_groups"], len(result["calibration"]), len(result["roc"])) == ([], 1, 2)
 
 
-def test_the_median_of_grades_is_a_grade():
-    task = TASK.with_feature("lactate", optional=False)
-    usual, later = (cohort(1000, seed=seed) for seed in (1, 2))
-    model = train(task, usual.assign(lactate=np.repeat([1, 2, 3], [150, 200, 650])))
-    shifted = findings(evaluate(model, later.assign(lactate=np.repeat([2, 3], [750, 250]))))[
-        "shifted"
-    ]
-    assert shifted == "lactate is lower than in training: median about 2, against 3."
-
-
 def test_one_patient_at_a_diagnostic_level_keeps_her_outcome_private():
     frame = cohort(400)
     frame.loc[0, "marker"] = 1600
@@ -91,53 +81,3 @@ def test_a_training_range_ends_at_round_numbers():
     assert frame.marker.max() < high < frame.marker.max() + 0.5
     [warning] = model.predict({"marker": 0, "sex": "male", "lactate": 28}).warnings[0]
     assert "(about 0.7 to 25)" in warning.message
-
-
-def test_the_report_stands_alone():
-    model = train(TASK, cohort(2000, seed=2))
-    frame = cohort(1000).rename(columns={"outcome": "died"}).assign(patient_id=np.arange(1000) // 2)
-    frame.loc[:9, "sex"] = "x"
-    result = evaluate(model, frame, label_column="died")
-    page = report(result, model.card).replace("&#x27;", "'")
-    used = frame[10:]
-    flagged = model.predict(used[list(TASK.names)]).probability >= model.threshold
-    is_male = used.sex == "male"
-    first = used.groupby("patient_id").marker.first()
-    low, median, high = first.quantile([0.25, 0.5, 0.75])
-    for text in (
-        result["date"],
-        "the column 'died', with '1' for ill and '0' for well",
-        "id is the column 'patient_id'",
-        "Rows read</th><td>1,000<",
-        "Sex must be one of female, male.</th><td>10<",
-        "Rows in the figures</th><td>990<",
-        "Patients in the figures</th><td>495<",
-        f"Marker</th><td>{median:.3g} ({low:.3g} to {high:.3g})</td><td>about -1.",
-        f"Sex: male</th><td>{is_male.sum()} ({is_male.mean():.0%})</td><td>",
-        f"(not recorded)</th><td>{used.lactate.isna().sum()} (",
-        f"it flags {flagged.mean():.1%} of",
-        "A row may lack Lactate. Nothing is imputed",
-        'aria-label="Observed/expected in each group"',
-    ):
-        assert text in page
-    [males] = [group for group in result["checked_groups"] if group["group"] == "male"]
-    rows = used[is_male]
-    risk = model.predict(rows[["marker", "sex", "lactate"]]).probability
-    assert males["observed_expected"]["value"] == pytest.approx(rows.died.sum() / risk.sum(), 1e-5)
-    assert (males["patients"], males["positive_rows"]) == (
-        rows.patient_id.nunique(),
-        rows.died.sum(),
-    )
-
-
-def test_drift_names_the_level_that_changed_and_the_reference():
-    task = TASK.with_feature("sex", levels=("female", "male", "other"))
-    usual = cohort(4000)
-    usual.loc[:319, "sex"] = "other"
-    later = cohort(4000, seed=1)
-    later.loc[:7, "sex"] = "other"
-    model = train(task, usual)
-    said = "sex is other less often than in training: 0.2% of rows, against 8%."
-    assert findings(evaluate(model, later))["shifted"] == said
-    message = findings(evaluate(recalibrate(model, later), usual))["shifted"]
-    assert "more often than in the rows that it was recalibrated on: 8%" in message

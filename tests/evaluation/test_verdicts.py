@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.special import expit
 
-from medpredict import InputError, VerdictError, evaluate, report, save
+from medpredict import InputError, VerdictError, evaluate, evaluate_risks, report, save
 from tests.evaluation.cohorts import MODEL, cases_and_controls, cohort, findings, line
 from tests.helpers import command, in_process, without_spelling
 
@@ -66,7 +66,11 @@ CASES = {
     "too extreme": (cohort(3000, line(-0.35, 0.6)), "does_not_fit", ["miscalibrated"]),
     "wavy": (cohort(30_000, wavy), "does_not_fit", ["miscalibrated"]),
     "wrong by sex": (cohort(3000, by_sex), "does_not_fit", ["subgroup_miscalibrated"]),
-    "informative gaps": (only_the_sick_are_tested(), "does_not_fit", ["subgroup_miscalibrated"]),
+    "informative missingness": (
+        only_the_sick_are_tested(),
+        "does_not_fit",
+        ["subgroup_miscalibrated"],
+    ),
     "weak": (cohort(8000, spread=0.2), "does_not_fit", ["poor_ranking"]),
     "harmful": (cohort(3000, line(-2)), "does_not_fit", ["miscalibrated", "no_net_benefit"]),
     "a false rule": (with_diagnostic_rows(150, 106), "does_not_fit", ["diagnostic_contradicted"]),
@@ -148,7 +152,7 @@ def test_the_findings_give_the_real_numbers():
     assert f"overstates the risk: it predicts {shares}" in said("too high")
     assert "understates" in said("too low")
     assert "too extreme (calibration slope 0.6" in said("too extreme")
-    assert "Where Lactate is (not recorded)" in said("informative gaps")
+    assert "Where Lactate is (not recorded)" in said("informative missingness")
     assert "106 of the 150 such rows are labelled well" in said("a false rule")
     assert "ratio of exactly 1 to 1" in said("one control a case")
     males = (FIT.sex == "male").sum()
@@ -156,7 +160,7 @@ def test_the_findings_give_the_real_numbers():
     assert f"In {males:,}: sex must be one of female, male" in said("a new level")
     assert "of those labelled ill" in said("refused cases")
     assert "'T2DM'" in said("another spelling")
-    low, high = re.findall(r"predicts about ([\d.]+)%, ([\d.]+)% of the rows had", said("wavy"))
+    low, high = re.findall(r"predicts about ([\d.]+)%, ([\d.]+)% of", said("wavy"))
     assert float(low[1]) > 1.25 * float(low[0]) or float(low[0]) > 50
     assert float(high[1]) < float(high[0])
 
@@ -194,23 +198,6 @@ def test_a_prevalence_gives_the_populations_figures():
         evaluate(MODEL, frame, prevalence=8)
 
 
-def test_the_patient_is_found_by_name_and_by_values():
-    def patients(frame, **options):
-        result = evaluate(MODEL, frame, **options)
-        return result["patient_column"], result["patients"]
-
-    visits = with_visits(60, 5)
-    assert patients(visits.assign(record_id=range(300))) == ("patient_nbr", 60)
-    assert patients(visits, group_column="") == (None, 300)
-    for name in ("patient", "Subject ID", "RANDID", "id"):
-        assert patients(visits.rename(columns={"patient_nbr": name})) == (name, 60)
-    assert patients(visits.rename(columns={"patient_nbr": "who"}), group_column="who") == (
-        "who",
-        60,
-    )
-    assert patients(FIT.assign(admission_type_id=EVERY % 6, patient=EVERY % 2)) == (None, 3000)
-
-
 def test_risks_of_exactly_0_or_1_are_counted_apart():
     frame = cohort(1000)
     frame.loc[:2, ["marker", "outcome"]] = [[1000, 0], [1000, 1], [1001, 0]]
@@ -221,34 +208,21 @@ def test_risks_of_exactly_0_or_1_are_counted_apart():
     assert "leave out 3 of the rows" in report(result, MODEL.card)
 
 
-def test_several_spellings_of_each_label():
-    frame = CASES["another spelling"][0]
-    coding = evaluate(MODEL, frame, positive_label="T2DM", negative_label=0)["outcome"]
-    assert coding["positive"] == ["T2DM"]
-    with pytest.raises(InputError, match="which mean well"):
-        evaluate(MODEL, frame, positive_label="T2DM")
-    result = evaluate(MODEL, frame, positive_label=["T2DM", 1])
-    assert result["figures"] == evaluate(MODEL, FIT)["figures"]
-    assert result["outcome"] == {"column": "outcome", "positive": ["1", "T2DM"], "negative": ["0"]}
-    spanish = cohort(500, centre=-4).replace({"outcome": {0: "No", 1: "Sí"}})
-    with pytest.raises(InputError, match="Say which value means ill"):
-        evaluate(MODEL, spanish)
-    assert evaluate(MODEL, spanish, positive_label="sí")["outcome"]["negative"] == ["No"]
-
-
 def test_an_exact_ratio_of_controls_cannot_earn_a_fit():
     everyone = cohort(12_000, centre=-0.92)  # A third are cases, as in the rows below.
     rows = pd.concat([everyone[everyone.outcome == y][:n] for y, n in ((1, 3000), (0, 6000))])
     result = evaluate(MODEL, rows)
     assert (result["conclusion"], [*findings(result)]) == ("inconclusive", ["design_unclear"])
-    assert "prevalence= with the share in these rows" in result["advice"]
+    assert "to the rate in these rows" in result["advice"]
     assert evaluate(MODEL, rows, prevalence=1 / 3)["conclusion"] == "fits"
     assert evaluate(MODEL, rows, prevalence=0.1)["conclusion"] == "does_not_fit"
     assert evaluate(MODEL, rows[1:])["conclusion"] == "fits"
 
 
-def test_unknown_labels_may_mean_that_another_column_is_the_outcome():
-    rows = cohort(200).rename(columns={"outcome": "dm_5y"})
-    rows["class"] = np.resize(["inpatient", "outpatient"], 200)
-    with pytest.raises(InputError, match=r"another column holds the outcome.*label_column"):
-        evaluate(MODEL, rows)
+def test_a_fit_needs_the_whole_interval_of_the_auc():
+    rng = np.random.default_rng(5)
+    risk = expit(rng.normal(0, 0.36, 40_000))
+    result = evaluate_risks(risk, (rng.random(len(risk)) < risk) * 1)
+    auc = result["figures"]["auc"]
+    assert auc["low"] < 0.6 < auc["value"]
+    assert "The AUC may be below 0.6." in findings(result)["imprecise"]

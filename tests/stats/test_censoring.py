@@ -1,4 +1,4 @@
-"""The tests that rest on censored follow-up are as sure as they claim to be."""
+"""The tests on censored follow-up have their stated error rates."""
 
 import numpy as np
 import pytest
@@ -10,13 +10,13 @@ from medpredict.stats.sample import Sample
 
 
 def draw(rng, rows, centre=-1, dependence=0):
-    """Right risks, within a horizon of 1. With `dependence`, those at high risk leave sooner."""
+    """Right risks, within a horizon of 1. With `dependence`, high risks are censored sooner."""
     z = rng.normal(centre, 1.3, rows)
     is_case = rng.random(rows) < expit(z)
     ends = np.where(is_case, rng.random(rows), 1)
-    leaves = rng.exponential(np.exp(-dependence * (z - centre)))
-    censoring = Censoring(np.minimum(ends, leaves), leaves < ends, np.zeros(rows, np.intp))
-    return expit(z), (is_case & (leaves >= ends)).astype(int), censoring
+    lost = rng.exponential(np.exp(-dependence * (z - centre)))
+    censoring = Censoring(np.minimum(ends, lost), lost < ends, np.zeros(rows, np.intp))
+    return expit(z), (is_case & (lost >= ends)).astype(int), censoring
 
 
 @pytest.mark.parametrize("centre", [-2, 0.5])
@@ -30,8 +30,8 @@ def test_the_gap_of_right_risks_is_standard_normal(centre):
 @pytest.mark.parametrize(
     ("dependence", "least", "most"), [(0, 0, 0.01), (0.1, 0.3, 0.7), (0.25, 0.99, 1)]
 )
-def test_strata_are_made_only_if_leaving_surely_depends_on_the_risk(dependence, least, most):
-    """At 0.1, Cox's test expects 0.1 * 1.3 * sqrt(650 who leave) = 3.3 standard errors."""
+def test_strata_are_made_only_if_censoring_depends_on_the_risk(dependence, least, most):
+    """At 0.1, Cox's test expects 0.1 * 1.3 * sqrt(650 censored) = 3.3 standard errors."""
     rng = np.random.default_rng(0)
     draws = (draw(rng, 1200, dependence=dependence) for _ in range(200))
     strata = [censoring.by_risk(risk).stratum for risk, _, censoring in draws]

@@ -8,12 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from medpredict.atomic import replacing
-from medpredict.cli.arguments import (
-    add_model_dir,
-    add_options,
-    given_options,
-    load_model,
-)
+from medpredict.cli.arguments import add_model_dir, add_options, given_options, load_model
 from medpredict.cli.terminal import paragraph, table
 from medpredict.errors import InputError, VerdictError, as_flags
 from medpredict.evaluation import wording
@@ -39,7 +34,7 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_evaluate(arguments: argparse.Namespace) -> int:
-    if arguments.file is None:
+    if arguments.file is None:  # With a column of risks, the only name given is the file's.
         if arguments.audit and arguments.risk_column is None:
             raise InputError(
                 "Give the file of outcomes before --audit, which takes every name after it."

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 
 def paragraph(text: str, bullet: str = "") -> str:
+    """Wrap text. Control characters, which a terminal would obey, become spaces."""
     printable = "".join(c if c.isprintable() else " " for c in text)
     indent = " " * len(bullet)
     return textwrap.fill(
@@ -16,10 +17,16 @@ def paragraph(text: str, bullet: str = "") -> str:
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns: the first to the left, the others to the right."""
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
-    return "\n".join(map("  ".join, lines))
+    rows = [list(map(_printable, row)) for row in rows]
+    first_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = []
+    for title, *cells in rows:
+        lines.append("  ".join([title.ljust(first_width), *map(str.rjust, cells, widths)]))
+    return "\n".join(lines)
+
+
+def _printable(cell: str) -> str:
+    return cell if cell.isprintable() else repr(cell)
 
 
 def print_toml(text: str) -> None:

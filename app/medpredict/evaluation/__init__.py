@@ -1,1 +1,1 @@
-"""An external validation: risks meet their outcomes, and the result is judged and reported."""
+"""External validation: compare risks with outcomes, reach a verdict, and report it."""

@@ -1,10 +1,9 @@
 """What to do after an evaluation. Each finding in `verdict` names its advice from here.
 
-A command is suggested only if it will run, and help.
+A command is suggested only if it will run as printed and is likely to help.
 """
 
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,58 +16,64 @@ from medpredict.model.predictor import Predictor
 from medpredict.model.store import BUNDLED_MODELS
 from medpredict.options import CohortOptions, declared
 from medpredict.stats.evidence import FEWEST_EVENTS, USELESS_AUC, GoodnessOfFit
+from medpredict.stats.figures import auc
 
 _UNNAMED_FILE = "labelled-rows.csv"
-_SLOPE_OF_NO_RISK = 2
-_TRAIN = "a model that is trained on these patients may do better."
-_CHECK_CODING = "Check how the outcome was coded, and correct the file or your choices."
-_WERE_THEY_PICKED = sentences(
-    "Were the rows picked by their outcome, as in a case-control study? Then evaluate again with",
-    mention("prevalence") + " and the share of the population that has it.",
-)
-_WERE_THEY_FOLLOWED = sentences(
-    "Is follow-up incomplete, so that some patients left or have not yet had time for the outcome?",
-    "Then evaluate again with " + mention("time_column") + " and " + mention("horizon") + ".",
-)
-_IS_THE_DESIGN_RIGHT = (
-    "A correction would be wrong if the rows were picked by their outcome, or if follow-up is "
-    "incomplete, in any way that you have not stated. Otherwise:"
+_IMPLAUSIBLE_SLOPE = 2  # Above this, a column of percentages may be a measurement such as HbA1c.
+
+_RETRAIN = "A model that is trained on these patients may do better."
+_CHECK_CODING = "Check how the outcome was coded, and correct the file or your options."
+_FIND_THE_CHANGE = (
+    "find out what changed: the patients, a measurement, or how outcomes are recorded."
 )
 _DROP_THE_PERIOD = (
     "If outcomes are still pending for the latest weeks or months, remove every row of that whole "
-    "period, also those whose outcome is already known."
+    "period, including rows whose outcome is already known."
 )
-_IS_THE_HORIZON_RIGHT = sentences(
-    "Is the risk for another length of time? Then evaluate again with",
-    mention("time_column") + ", and with that time as",
-    mention("horizon") + ", in the column's unit.",
+_ASK_SAMPLING = (
+    "Were the rows sampled by outcome, as in a case-control study? If so, evaluate again and give "
+    "the population's prevalence with " + mention("prevalence") + "."
 )
-_IS_IT_A_RISK = sentences(
-    "Is the column a measurement in percent, and not a risk? Then evaluate again with",
-    mention("risk_scale", "points") + ".",
+_ASK_CENSORING = sentences(
+    "Is follow-up incomplete, because some patients were lost or were enrolled only recently?",
+    "If so, evaluate again with " + mention("time_column") + " and " + mention("horizon") + ".",
+)
+_ASK_HORIZON = sentences(
+    "Does the model predict for a different horizon? If so, evaluate again with",
+    mention("time_column") + ", and give that horizon, in the column's unit, with",
+    mention("horizon") + ".",
+)
+_ASK_SCALE = (
+    "Is the column a measurement in percent rather than a risk? If so, evaluate again with "
+    + mention("risk_scale", "points")
+    + "."
+)
+_CHECK_DESIGN = (
+    "Check that your options describe the study's design in full, because case-control sampling "
+    "or incomplete follow-up can make correct risks look wrong."
 )
 
 
 class Advice(NamedTuple):
     text: str = ""
     command: str | None = None
-    on_command: str = ""  # more text, for a reader who can run commands
+    on_command: str = ""  # more text, which only a reader who can run commands needs
 
 
 class Adviser:
+    """Each public method gives the advice for one kind of finding."""
+
     def __init__(
-        self, source: Source, fit: GoodnessOfFit, change: Change | None, result: Mapping[str, Any]
+        self, source: Source, fit: GoodnessOfFit, change: Change | None, codes: set[str]
     ) -> None:
-        self._source, self._fit, self._is_served = source, fit, "audit" in source.keys
-        self._change = change
-        self._least_auc = result["figures"]["auc"]["low"] or 0
+        self._source, self._fit, self._change, self._codes = source, fit, change, codes
         self._predictor, self._data = source.predictor, source.cohort.data
-        self._codes = {finding["code"] for finding in result["findings"]}
+        self._is_from_log = "audit" in source.keys
 
     def check_coding(self) -> Advice:
         if not self._predictor:
             return Advice(
-                f"{_CHECK_CODING} Check too that a higher value in the column means a higher risk."
+                f"{_CHECK_CODING} Also check that a higher value in the column means a higher risk."
             )
         task, options = self._predictor.task, self._source.options
         negative = self._source.cohort.coding["negative"]
@@ -81,50 +86,43 @@ class Adviser:
         return Advice(text, command, self._how_to_prepare(self._predictor))
 
     def recover_rows(self) -> Advice:
-        if self._is_served:
+        if self._is_from_log:
             return Advice(
-                "Find the outcomes that are lacking or cannot be read. If those of recent months "
-                "are still to come, remove all outcomes of the patients who were first scored then."
+                "Find the outcomes that are missing or cannot be read. If those of recent months "
+                "are still pending, remove every patient who was first scored in those months."
             )
         text = (
             "Correct the rows that cannot be used, and evaluate again. Remove a single row only if "
             "the model is not meant for that patient, and never because its outcome is unknown."
         )
         rows = self._source.all_rows
-        return Advice(
-            sentences(text, _DROP_THE_PERIOD * bool(rows.blank_labels or rows.stray_labels))
-        )
+        if rows.blank_labels or rows.stray_labels:
+            text += f" {_DROP_THE_PERIOD}"
+        return Advice(text)
 
     def check_rows(self) -> Advice:
-        what = "belongs to its row"
+        text = "Check that each label belongs to its row."
         if self._source.cohort.follow_up:
-            what += ", and marks the event and not the leaving, as a column called censored does"
-        return Advice(f"Check that each label {what}. If it does, {_TRAIN}")
+            text += " Also check that the positive label marks an event, and not censoring."
+        return Advice(f"{text} If so, a model that is trained on these patients may do better.")
 
     def correct_risks(self) -> Advice:
         if self._change:
-            return self._after_change(self._change)
-        if self._is_served:  # A log need not hold the measurements that a command needs.
-            text = (
-                "Find out what has changed: the patients, a measurement, or how outcomes are "
-                "recorded. Then evaluate and recalibrate the model on a file of recent patients' "
-                "measurements."
-            )
-            return Advice(sentences(self._question(), text))
+            return _after_change(self._change)
+        if self._is_from_log:  # A log need not hold the measurements that a command needs.
+            then = "Then evaluate and recalibrate the model on recent patients' measurements."
+            return Advice(self._after_other_causes(f"{_FIND_THE_CHANGE} {then}"))
         if self._can_be_corrected:
             return self._correction()
-        if self._predictor:
-            return Advice(f"Recalibration moves all risks alike, and cannot mend this: {_TRAIN}")
-        return Advice(f"No correction of all the risks alike can mend this: {_TRAIN}")
+        return Advice(f"Recalibration adjusts all risks alike, so it cannot fix this. {_RETRAIN}")
 
     def settle_doubt(self) -> Advice:
         if self._change:
-            return self._after_change(self._change)
-        if self._can_be_corrected and not self._is_served:
+            return _after_change(self._change)
+        if self._can_be_corrected and not self._is_from_log:
             return self._correction()
         if "design_unclear" in self._codes:
-            answer = "If not, give " + mention("prevalence") + " with the share in these rows."
-            return Advice(sentences(_WERE_THEY_PICKED, answer))
+            return Advice(_ASK_SAMPLING + " If not, set that option to the rate in these rows.")
         return Advice("Evaluate it again with more patients.")
 
     @property
@@ -133,55 +131,51 @@ class Adviser:
         return fit.mean_is_off or fit.slope_is_off or "diagnostic_contradicted" in self._codes
 
     def _correction(self) -> Advice:
-        predictor = self._predictor
-        if self._least_auc < USELESS_AUC:
-            purpose = "recalibrate" if predictor else "be corrected"
-            advice = Advice(f"It may rank too poorly to {purpose}, so {_TRAIN}")
-        elif self._fit.events < FEWEST_EVENTS:
-            purpose = "recalibrate" if predictor else "correct the risks"
-            advice = Advice(f"Gather more patients: these are too few to {purpose} on.")
+        sample = self._fit.sample
+        if auc(sample).low < USELESS_AUC:
+            advice = Advice(f"the AUC may be too low for recalibration to help. {_RETRAIN}")
+        elif sample.events < FEWEST_EVENTS:
+            advice = Advice("gather more patients, since these are too few to recalibrate on.")
+        elif self._predictor:
+            advice = self._recalibrate(self._predictor)
         else:
-            advice = self._recalibrate(predictor) if predictor else self._ask_the_maker()
-        return advice._replace(text=sentences(self._question(), advice.text))
+            advice = self._ask_the_developer()
+        return advice._replace(text=self._after_other_causes(advice.text))
 
-    def _question(self) -> str:
-        """What else would make the risks look wrong. It goes before any advice to correct them."""
+    def _after_other_causes(self, step: str) -> str:
+        """Ask what else could make the risks look wrong. `step` completes the last sentence."""
         source, questions = self._source, []
         if "horizon_unclear" in self._codes:
-            questions.append(_IS_THE_HORIZON_RIGHT)
+            questions.append(_ASK_HORIZON)
         is_percent = source.keys.get("risk_column", {}).get("scale") == "percent"
-        if is_percent and self._fit.correction[1] > _SLOPE_OF_NO_RISK:
-            questions.append(_IS_IT_A_RISK)
+        if is_percent and self._fit.correction[1] > _IMPLAUSIBLE_SLOPE:
+            questions.append(_ASK_SCALE)
         if source.options["prevalence"] or source.cohort.follow_up:
-            return sentences(*questions, _IS_THE_DESIGN_RIGHT)
-        return sentences(*questions, _WERE_THEY_PICKED, _WERE_THEY_FOLLOWED, "If not:")
-
-    def _after_change(self, change: Change) -> Advice:
-        found = (
-            f"The risks are not off alike in all periods: {change.figure} is {change.value:.2f} "
-            f"{change.when}, and {change.other_value:.2f} in the others. No single correction "
-            "suits both. Find out what changed: the patients, a measurement, or how outcomes are "
-            "recorded."
+            return sentences(*questions, _CHECK_DESIGN, "If no option needs to change,", step)
+        return sentences(
+            *questions, _ASK_SAMPLING, _ASK_CENSORING, "If none of this applies,", step
         )
-        pending = _DROP_THE_PERIOD * change.may_be_pending
-        step = f"{'Otherwise,' if pending else 'Then'} evaluate the rows {change.latest} alone."
-        return Advice(sentences(found, pending, step))
 
-    def _ask_the_maker(self) -> Advice:
+    def _ask_the_developer(self) -> Advice:
         intercept, slope = self._fit.correction
         text = (
-            f"Ask the score's maker to correct it, with an intercept of {intercept:.3f} and a "
+            f"ask the score's developer to correct it, with an intercept of {intercept:.3f} and a "
             f"slope of {slope:.3g}: multiply each risk's log-odds by the slope, and add the "
             "intercept. Then evaluate the new risks on other patients. No risk was changed here."
         )
         return Advice(sentences(text, self._what_would_remain()))
 
     def _recalibrate(self, predictor: Predictor) -> Advice:
-        text = "Recalibrate the model to these patients, or ask whoever runs the service to."
+        text = (
+            "recalibrate the model on these patients. If someone else runs the service, ask them "
+            "to do that."
+        )
         if "diagnostic_contradicted" in self._codes:
-            text += " That drops the diagnostic rule, so first check those rows' labels and units."
+            text += (
+                " Recalibration drops the diagnostic rule, so first check the labels and units of "
+                "the rows that contradict it."
+            )
         text = sentences(text, self._what_would_remain())
-        steps = self._how_to_prepare(predictor)
         options: dict[str, Any] = {}
         if self._fit.slope_is_off:
             options["method"] = "slope"
@@ -189,19 +183,20 @@ class Adviser:
             options["force"] = True
         options |= {"if_version": predictor.version, "out": self._new_folder(predictor)}
         command = self._command(predictor, "recalibrate", options)
+        steps = self._how_to_prepare(predictor)
         if self._codes & {"design_unclear", "horizon_unclear"}:  # The question comes first.
-            return Advice(
-                text, None, sentences(steps, f"In that case only, the command is: {command}")
-            )
+            steps = sentences(steps, f"Once you have ruled out those causes, run: {command}")
+            return Advice(text, None, steps)
         return Advice(text, command, steps)
 
     def _what_would_remain(self) -> str:
         of_groups = {"subgroup_miscalibrated", "subgroup_poor_ranking"}
-        would_remain = self._codes & of_groups or self._fit.is_bent
-        return f"That will not mend all that was found, so {_TRAIN}" if would_remain else ""
+        if self._codes & of_groups or self._fit.is_nonlinear:
+            return f"Recalibration will not fix every finding. {_RETRAIN}"
+        return ""
 
     def _command(self, predictor: Predictor, name: str, options: Options) -> str:
-        """It reads the rows as the evaluation did, and keeps any threshold that was given."""
+        """A command that reads the rows as the evaluation did, and keeps any given threshold."""
         model, folder = predictor.name, {}
         if (file := predictor.file) and file.name != model + SUFFIX:
             model = _not_a_flag(str(file))
@@ -215,7 +210,7 @@ class Adviser:
         return f"{shlex.join(['medpredict', name, model, rows])} {flags}"
 
     def _new_folder(self, predictor: Predictor) -> str:
-        """One that holds no model of this name, which may be in service."""
+        """A folder that holds no model of this name, since such a model may be in service."""
         is_free = not Path("my-models", predictor.name + SUFFIX).exists()
         is_local = self._data.path is not None
         return "my-models" if is_free and is_local else f"recalibrated-{predictor.version}"
@@ -227,6 +222,18 @@ class Adviser:
         if not self._data.name:
             steps.append(f"For the command, save the rows with their labels as {_UNNAMED_FILE}.")
         return sentences(*steps)
+
+
+def _after_change(change: Change) -> Advice:
+    text = (
+        f"Calibration differs between periods: {change.figure} is {change.value:.2f} "
+        f"{change.when}, and {change.other_value:.2f} in the others. No single recalibration suits "
+        f"both, so {_FIND_THE_CHANGE}"
+    )
+    step = f"evaluate only the rows {change.latest}."
+    if change.may_be_pending:
+        return Advice(f"{text} {_DROP_THE_PERIOD} Otherwise, {step}")
+    return Advice(f"{text} Then {step}")
 
 
 def _not_a_flag(path: str) -> str:

@@ -55,6 +55,7 @@ from medpredict.tables.dates import split_period
 from medpredict.tables.sheet import LeftOut
 from medpredict.task.frames import Frame, aligned, as_array
 
+# The arguments of `evaluate_risks` that take values where `evaluate` takes a column's name.
 _ARRAYS = {"time_column": "times", "against_column": "against", "group_column": "patients"}
 
 
@@ -68,7 +69,7 @@ class Evaluation(TypedDict):
 
     conclusion: Conclusion
     verdict: str
-    findings: list[Finding]  # the gravest first
+    findings: list[Finding]  # the most severe first
     method: str
     figures: Scorecard
     threshold: float
@@ -100,7 +101,7 @@ class Evaluation(TypedDict):
     cohort: str | None  # the file's name
     outcome: LabelCoding
     patient_column: str | None
-    converted_units: dict[str, str]  # the file's unit, for each feature whose own is another
+    converted_units: dict[str, str]  # the file's unit, for each feature that was converted
     prevalence: float | None  # as it was given
     exclusions: list[Exclusion]
     diagnostic: DiagnosticRows
@@ -122,8 +123,8 @@ def evaluate(
 
     In place of a model, `risk_column` names a column that holds the risks. `by` names columns to
     make subgroups of. `against` is another model, or a folder that has one of the same name, and
-    `against_column` is a column of other risks. `prevalence` is the population's, for rows that
-    were picked by their outcome. With `strict`, any conclusion but `fits` raises a `VerdictError`.
+    `against_column` is a column of other risks. `prevalence` is the population's, for a
+    case-control sample. With `strict`, any conclusion but `fits` raises a `VerdictError`.
 
     With `audit`, which is one log or several, the risks are those that were served, and the rows
     need only ids and labels. With `time_column` and `horizon`, the label says how follow-up ended.
@@ -175,13 +176,16 @@ def _judge(source: Source, with_commands: bool) -> dict[str, Any]:
 
 
 def _levels(source: Source, column: str) -> tuple[str, ...]:
-    """Those of the model's category that this column holds, if it holds one."""
-    task = source.predictor.task if source.predictor else None
-    match = task.name_table.find(column) if task else None
-    return task.features[match.feature].levels if task and match else ()
+    """The levels of the model's categorical feature in this column, if it holds one."""
+    if not source.predictor:
+        return ()
+    task = source.predictor.task
+    match = task.name_table.find(column)
+    return task.features[match.feature].levels if match else ()
 
 
 def _describe(source: Source) -> dict[str, Any]:
+    """The keys that describe the source. Those that only some sources know have defaults here."""
     cohort = source.cohort
     return {
         "model": None,
@@ -223,7 +227,8 @@ def _compare(source: Source, threshold: float) -> Rivalry | ColumnRivalry | None
 
 
 def _default_threshold(sample: Sample) -> float:
-    rate = sample.average(sample.outcome)
+    """The observed rate, or for a score in points, the score that flags about that share."""
+    rate = sample.observed_rate
     if sample.in_points:
         return threshold_that_flags(sample, rate)
     return float(np.format_float_positional(rate, precision=3, fractional=False))
@@ -231,12 +236,12 @@ def _default_threshold(sample: Sample) -> float:
 
 def _method(sample: Sample) -> Iterator[str]:
     yield f"Measured on {sample.describe()}, with 95% intervals."
-    if sample.quotas:
-        yield f"The rows are weighted to a prevalence of {100 * sample.average(sample.outcome):g}%."
+    if sample.case_control:
+        yield f"The rows are weighted to a prevalence of {100 * sample.observed_rate:g}%."
     if sample.censoring:
-        yield "Patients who stayed are weighted to stand in for those who left."
+        yield "Rows are weighted by the inverse probability of being uncensored (IPCW)."
         if sample.censoring.stratum.any():
-            yield "Leaving depends on the risk, so they stand in for those of a like risk."
+            yield "Censoring depends on the risk, so the weights are estimated in strata of risk."
 
 
 def evaluate_risks(
@@ -261,8 +266,8 @@ def evaluate_risks(
     """Measure risks from any source against labels, with no model.
 
     `labels`, the ids in `patients`, the `times` of follow-up and the other risks in `against` have
-    one value for each risk. So has `by`, or else it is a dict or a frame of such columns.
-    The rest is as in `evaluate`.
+    one value for each risk. `by` is one such column, or a dict or a frame of them. The other
+    arguments are as in `evaluate`.
     """
     shape = as_array(risks).shape
     if not shape or shape[1:] not in ((), (1,)):
@@ -271,7 +276,7 @@ def evaluate_risks(
     header, arrays = list[str](), []
 
     def add(values: Any, keyword: str, name: str | None = None) -> str:
-        """A Series keeps its name, which may say that it holds percentages."""
+        """Add a column, and give its header. A Series keeps its name, which may say `percent`."""
         name = name or str(getattr(values, "name", None) or keyword)
         header.append(f"{name} ({keyword})" if name in header else name)
         arrays.append(aligned(values, risks, rows, keyword))
@@ -303,19 +308,15 @@ def evaluate_risks(
     try:
         return evaluate_for(_as_arrays, None, Frame(header, arrays, rows, len(header)), options)
     except InputError as error:
-        raise InputError(
-            Problem(p.loc, p.message(_as_arrays), p.type) for p in error.problems
-        ) from None
+        problems = [Problem(p.loc, p.message(_as_arrays), p.type) for p in error.problems]
+        raise InputError(problems) from None
 
 
 def _as_arrays(options: Options) -> str:
-    """`evaluate_risks` takes values where `evaluate` takes the name of a column."""
     return as_keywords({_ARRAYS.get(name, name): value for name, value in options.items()})
 
 
 def _columns_of(by: Any) -> list[tuple[str | None, Any]]:
-    if isinstance(by, Mapping):
-        return [(str(name), values) for name, values in by.items()]
-    if hasattr(by, "columns"):
-        return [(str(name), by[name]) for name in by.columns]
+    if isinstance(by, Mapping) or hasattr(by, "columns"):
+        return [(str(name), by[name]) for name in getattr(by, "columns", by)]
     return [] if by is None else [(None, by)]

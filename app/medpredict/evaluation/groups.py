@@ -1,9 +1,14 @@
-"""Who was studied: the groups, asked for or not, and the table of patients."""
+"""Subgroups, and the table of patient characteristics.
+
+*Asked* groups are those that the user requested with `by`. *Unasked* groups are made from the
+model's features, and are always checked.
+"""
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, NotRequired
 
 import numpy as np
@@ -11,10 +16,10 @@ from typing_extensions import TypedDict
 
 from medpredict.cohort.rows import Cells
 from medpredict.errors import InputError, quoted
-from medpredict.ml.arrays import Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.model.predictor import Predictor
 from medpredict.model.shifts import Histogram
-from medpredict.stats.curves import roundest_below
+from medpredict.stats.curves import roundest_between
 from medpredict.stats.figures import Scorecard, figures_of, observed_expected
 from medpredict.stats.intervals import Figure
 from medpredict.stats.privacy import (
@@ -43,10 +48,6 @@ class Group(NamedTuple):
     name: str
     rows: Ints
 
-    def can_be_judged(self, sample: Sample) -> bool:
-        """It cannot if too few of its patients were followed to the horizon."""
-        return not sample.censoring or sample.where(self.rows).can_be_judged
-
 
 class GroupCounts(TypedDict):
     column: str
@@ -68,7 +69,7 @@ class CheckedGroup(GroupCounts):
 
 
 def column_title(column: str, titles: Mapping[str, str]) -> str:
-    """What a reader calls the column of some groups. `titles` are those of the features."""
+    """The display name of a grouping column. `titles` maps features' names to their titles."""
     header, period = split_period(column)
     return f"{header} ({period})" if period else titles.get(column, column)
 
@@ -76,18 +77,20 @@ def column_title(column: str, titles: Mapping[str, str]) -> str:
 def asked_groups(
     column: str, cells: Cells, sample: Sample, levels: Sequence[str] = ()
 ) -> list[Group]:
-    """One for each value of a column, or for each quartile of a number, or for each period.
+    """Make a group of each value of a column, each quartile of a number, or each period.
 
     If the column is a category of the task, its `levels` give the order.
     """
     header, period = split_period(column)
+    texts = cells.tolist()
     if period:
-        names, codes = _by_value(as_periods(header, cells.tolist(), period))
-        return [Group(column, *each) for each in split(sample, names, codes).items()]
-    names, codes = _by_quartile(cells.tolist(), sample.patient) or _by_value(cells.tolist(), levels)
+        names, codes = _by_value(as_periods(header, texts, period))
+    else:
+        names, codes = _by_quartile(texts, sample.patient) or _by_value(texts, levels)
     sizes = np.bincount(codes)
     is_an_id = len(names) > _MOST_CODES and sizes.max() < FEWEST_PATIENTS
-    if is_an_id or np.count_nonzero(sizes >= FEWEST_PATIENTS) > _MOST_GROUPS:
+    has_too_many = np.count_nonzero(sizes >= FEWEST_PATIENTS) > _MOST_GROUPS
+    if not period and (is_an_id or has_too_many):
         raise InputError(
             f"The column {quoted(column)} has {len(names):,} values. Subgroups need a number, "
             f"or at most {_MOST_GROUPS} values with {FEWEST_PATIENTS} patients or more. For dates, "
@@ -102,32 +105,32 @@ def unasked_groups(task: Task, X: Floats, sample: Sample, asked: Sequence[Group]
     if not can_be_divided(sample):
         return []
     groups: list[Group] = []
-    by_size: dict[int, list[Ints]] = {}
+    by_size = defaultdict[int, list[Ints]](list)
 
     def is_new(rows: Ints) -> bool:
-        """A group that repeats another, or nearly, would show the few patients between them."""
+        """Two groups that nearly coincide would reveal the few patients by which they differ."""
         size = sample.count_patients(rows)
         near = range(size - FEWEST_PATIENTS + 1, size + FEWEST_PATIENTS)
-        others = (other for each in near for other in by_size.get(each, ()))
+        others = chain.from_iterable(by_size[each] for each in near)
         return not any(differ_by_a_few(sample, rows, other) for other in others)
 
-    def remember(rows: Ints) -> None:
-        by_size.setdefault(sample.count_patients(rows), []).append(rows)
+    def remember(shown: Sequence[Group]) -> None:
+        for group in shown:
+            by_size[sample.count_patients(group.rows)].append(group.rows)
 
-    for group in asked:
-        remember(group.rows)
+    remember(asked)
     for feature, values in zip(task.features, X.T, strict=True):
         parts = split(sample, *codes_of(feature, values))
-        fresh = {name: rows for name, rows in parts.items() if len(parts) > 1 and is_new(rows)}
-        for name, rows in fresh.items():
-            groups.append(Group(feature.name, name, rows))
-            remember(rows)
+        if len(parts) > 1:
+            new = [Group(feature.name, name, rows) for name, rows in parts.items() if is_new(rows)]
+            remember(new)
+            groups += new
     return groups
 
 
 def codes_of(feature: Feature, values: Floats) -> tuple[list[str], Ints]:
     """The names of a feature's groups, and the group of each row."""
-    is_gap = np.isnan(values)
+    is_unrecorded = np.isnan(values)
     if feature.levels:
         names = list(feature.levels)
     elif feature.whole and feature.high - feature.low < _MOST_CODES:  # a grade, or a yes or no
@@ -135,14 +138,15 @@ def codes_of(feature: Feature, values: Floats) -> tuple[list[str], Ints]:
         names = [str(code) for code in range(lowest, math.floor(feature.high) + 1)]
         values = values - lowest
     else:
-        return ["(recorded)", NOT_RECORDED], is_gap.astype(np.intp)
-    return [*names, NOT_RECORDED], np.where(is_gap, len(names), values).astype(np.intp)
+        return ["(recorded)", NOT_RECORDED], is_unrecorded.astype(np.intp)
+    return [*names, NOT_RECORDED], np.where(is_unrecorded, len(names), values).astype(np.intp)
 
 
 def split(sample: Sample, names: Sequence[str], codes: Ints) -> dict[str, Ints]:
     """The rows of each group, with the groups that are too small to show pooled."""
     ends = np.bincount(codes, minlength=len(names)).cumsum()
-    parts = np.split(np.argsort(codes, kind="stable"), ends[:-1])
+    narrow = codes.astype(np.min_scalar_type(len(names)))  # which NumPy sorts in linear time
+    parts = np.split(np.argsort(narrow, kind="stable"), ends[:-1])
     return pool_small_groups(sample, dict(zip(names, parts, strict=True)))
 
 
@@ -175,7 +179,7 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
             "rows": len(part),
             "patients": part.patients,
             "positive_rows": int(part.outcome.sum()),
-            "observed_rate": round(part.average(part.outcome), 6),
+            "observed_rate": round(part.observed_rate, 6),
         }
         if not sample.in_points:
             counts["mean_probability"] = round(part.mean_risk, 6)
@@ -183,17 +187,19 @@ def _counted(groups: Sequence[Group], sample: Sample) -> Iterator[tuple[GroupCou
 
 
 def _by_quartile(cells: list[str], patients: Ints) -> tuple[list[str], Ints] | None:
+    """Split a numeric column at rounded quartiles. Give None for text or for a few codes."""
     values = read_lone_column(cells)
     known = np.isfinite(values)
     distinct = np.unique(values[known])
-    if len(distinct) <= _MOST_CODES or np.isinf(values).sum() > known.sum():
+    is_mostly_text = np.isinf(values).sum() > known.sum()
+    if len(distinct) <= _MOST_CODES or is_mostly_text:
         return None
     of_patients = one_for_each_patient(np.where(known, values, np.nan), patients)
     if not len(of_patients):
         return ["(recorded)", NOT_RECORDED], (~known).astype(np.intp)
     quartiles = np.unique(np.quantile(of_patients, [0.25, 0.5, 0.75], method="lower"))
     following = np.append(distinct, np.inf)[distinct.searchsorted(quartiles, "right")]
-    edges = list(map(roundest_below, quartiles.tolist(), following.tolist()))
+    edges = list(map(roundest_between, quartiles.tolist(), following.tolist()))
     names = [f"up to {edges[0]:.15g}"]
     names += [f"over {low:.15g} to {high:.15g}" for low, high in pairwise(edges)]
     names += [f"over {edges[-1]:.15g}", NOT_RECORDED]
@@ -215,13 +221,14 @@ def _by_value(cells: list[str], levels: Sequence[str] = ()) -> tuple[list[str], 
 
 
 def _in_natural_order(names: set[str]) -> list[str]:
-    """By their numbers, as in `under 40`, `40-69`, `70+`. If a word recurs, by the word first."""
+    """Sort by number (`under 40`, `40-69`, `70+`), but first by a word that recurs (`icu 2`)."""
     stems = {name: _NUMBER.split(name)[0].casefold() for name in names}
     words = [stem for stem in stems.values() if any(map(str.isalpha, stem))]
     a_word_recurs = len(set(words)) < len(words)
 
     def key(name: str) -> tuple[str, list[float], bool, str]:
-        stem, numbers = stems[name], list(map(float, _NUMBER.findall(name)))
+        stem = stems[name]
+        numbers = list(map(float, _NUMBER.findall(name)))
         is_word = not numbers or (a_word_recurs and stem in words)
         # Of `<40`, `40` and `>40`, which have the same number, the first is the lowest.
         return stem if is_word else "", numbers, not stem or stem[0] in ">≥", name
@@ -230,7 +237,7 @@ def _in_natural_order(names: set[str]) -> list[str]:
 
 
 class Characteristic(TypedDict):
-    """In words. The reference is the rows that drift is measured from, if the model has any."""
+    """A row of the table, as text. `reference` describes the model's reference rows, if any."""
 
     title: str
     cohort: str
@@ -241,11 +248,11 @@ def characteristics(predictor: Predictor, X: Floats, sample: Sample) -> list[Cha
     if sample.patients < FEWEST_PATIENTS:
         return []
     histograms: list[Histogram | None] = [*predictor.profile.histograms] or [None] * X.shape[1]
-    return [
-        {"title": title, "cohort": here, "reference": there}
-        for feature, values, histogram in zip(predictor.task.features, X.T, histograms, strict=True)
-        for title, here, there in _describe(feature, values, histogram, sample)
-    ]
+    table: list[Characteristic] = []
+    for feature, values, histogram in zip(predictor.task.features, X.T, histograms, strict=True):
+        for title, cohort, reference in _describe(feature, values, histogram, sample):
+            table.append({"title": title, "cohort": cohort, "reference": reference})
+    return table
 
 
 def _describe(
@@ -257,26 +264,27 @@ def _describe(
     if feature.levels:
         bins = {level: at for at, level in enumerate(feature.levels)} | {NOT_RECORDED: -1}
         for name, rows in split(sample, *codes_of(feature, values)).items():
-            there = reference_share(bins[name]) if name in bins else ""
-            yield f"{feature.label}: {name}", _count(len(rows), len(sample)), there
+            reference = reference_share(bins[name]) if name in bins else ""
+            yield f"{feature.label}: {name}", _count(len(rows), len(sample)), reference
         return
 
-    is_known = ~np.isnan(values)
-    of_patients = one_for_each_patient(values, sample.patient)
-    has_enough = len(of_patients) >= PATIENTS_FOR_QUANTILES
-    has_reference = histogram is not None and histogram.counts[:-1].any()
-    yield (
-        f"{feature.label} ({feature.unit})" if feature.unit else feature.label,
-        _quartiles(of_patients) if has_enough else "too few to show",
-        histogram.quartiles(feature.whole) if histogram and has_reference else "",
-    )
+    title = f"{feature.label} ({feature.unit})" if feature.unit else feature.label
+    reference = ""
+    if histogram and histogram.counts[:-1].any():
+        reference = histogram.quartiles(feature.whole)
+    yield title, _quartiles(one_for_each_patient(values, sample.patient)), reference
     if feature.optional:
-        fewest = min(sample.count_patients(is_known), sample.count_patients(~is_known))
-        gaps = _count(int((~is_known).sum()), len(sample))
-        if 0 < fewest < FEWEST_PATIENTS:
-            is_rare = sample.count_patients(is_known) == fewest
-            gaps = f"{'all but ' * is_rare}under {FEWEST_PATIENTS} patients"
-        yield f"{feature.label}: {NOT_RECORDED}", gaps, reference_share(-1)
+        missing = _count_missing(np.isnan(values), sample)
+        yield f"{feature.label}: {NOT_RECORDED}", missing, reference_share(-1)
+
+
+def _count_missing(is_unrecorded: Bools, sample: Sample) -> str:
+    without = sample.count_patients(is_unrecorded)
+    with_value = sample.count_patients(~is_unrecorded)
+    if not 0 < min(without, with_value) < FEWEST_PATIENTS:
+        return _count(int(is_unrecorded.sum()), len(sample))
+    few = f"under {FEWEST_PATIENTS} patients"
+    return f"all but {few}" if with_value <= without else few
 
 
 def _count(rows: int, of: int) -> str:
@@ -284,8 +292,10 @@ def _count(rows: int, of: int) -> str:
 
 
 def _quartiles(values: Floats) -> str:
-    """Rounded to three digits, or to two of their spread if they lie closer than those show."""
-    quartiles = np.quantile(values, [0.5, 0.25, 0.75])
+    """The median and quartiles, to three significant digits or as many as tell them apart."""
+    if len(values) < PATIENTS_FOR_QUANTILES:
+        return "too few to show"
+    quartiles = np.quantile(np.sort(values), [0.5, 0.25, 0.75])  # Sorting first is faster.
     spread = quartiles[2] - quartiles[1] or values.std() or 1
     sizes = np.minimum(np.abs(quartiles) / 10, spread).clip(spread / 1000)
     decimals = 1 - np.floor(np.log10(sizes)).astype(int)

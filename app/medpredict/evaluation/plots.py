@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from typing import Any
 
 from medpredict.evaluation.evaluate import Evaluation
 from medpredict.stats.evidence import TOLERANCE
@@ -18,30 +19,33 @@ _LONGEST_NAME = 38
 
 
 class _Plot:
+    """A square plot whose x axis starts at 0."""
+
     def __init__(self, x_top: float, y_top: float, y_bottom: float = 0) -> None:
-        self._x, self._y = (0.0, x_top), (y_bottom, y_top)
+        self._right, self._top, self._bottom = x_top, y_top, y_bottom
         self._marks: list[str] = []
 
     def draw(self, style: str, points: Iterable[Point], shape: str = "polyline") -> None:
-        places = " ".join(f"{self._across(x):.1f},{self._down(y):.1f}" for x, y in points)
+        places = " ".join(f"{self._to_x(x):.1f},{self._to_y(y):.1f}" for x, y in points)
         self._marks.append(f'<{shape} class="{style}" points="{places}"/>')
 
     def dot(self, x: float, y: float) -> None:
-        self._marks.append(f'<circle cx="{self._across(x):.1f}" cy="{self._down(y):.1f}" r="4"/>')
+        self._marks.append(f'<circle cx="{self._to_x(x):.1f}" cy="{self._to_y(y):.1f}" r="4"/>')
 
     def svg(
         self, title: str, x_title: str, y_title: str, names: Mapping[float, str] | None = None
     ) -> str:
-        """`names` replace the numbers along the bottom."""
+        """`names` replace the numbers on the x axis."""
+        names = names or {x: f"{x:g}" for x in _ticks(0, self._right)}
         axes = []
-        for x, name in (names or {x: f"{x:g}" for x in _ticks(*self._x)}).items():
-            at = _LEFT + self._across(x)
+        for x, name in names.items():
+            at = _LEFT + self._to_x(x)
             axes.append(f'<path class="grid" d="M{at:.1f} {_TOP}v{_SIDE}"/>')
             axes.append(
                 f'<text x="{at:.1f}" y="{_TOP + _SIDE + 15}" class="middle">{escape(name)}</text>'
             )
-        for y in _ticks(*self._y):
-            at = _TOP + self._down(y)
+        for y in _ticks(self._bottom, self._top):
+            at = _TOP + self._to_y(y)
             axes.append(f'<path class="grid" d="M{_LEFT} {at:.1f}h{_SIDE}"/>')
             axes.append(f'<text x="{_LEFT - 5}" y="{at + 4:.1f}" class="end">{y:g}</text>')
         middle = _SIDE / 2
@@ -56,33 +60,36 @@ class _Plot:
             f"{''.join(self._marks)}</svg></svg>"
         )
 
-    def _across(self, x: float) -> float:
-        return _SIDE * x / self._x[1]
+    def _to_x(self, x: float) -> float:
+        return _SIDE * x / self._right
 
-    def _down(self, y: float) -> float:
-        bottom, top = self._y
-        return _SIDE * (top - max(y, bottom - 10 * (top - bottom))) / (top - bottom)
+    def _to_y(self, y: float) -> float:
+        depth = (self._top - y) / (self._top - self._bottom)
+        return _SIDE * min(depth, 11)  # Points far below the square are clipped anyway.
 
 
 def calibration_plot(result: Evaluation) -> str:
     curve = result["calibration_curve"]
-    top = _round_up(max(max(at["predicted"], at["observed"]) for at in curve))
+    fitted = _points(curve, "predicted", "observed")
+    top = _round_up(max(map(max, fitted)))
     plot = _Plot(top, top)
-    band = [(at["predicted"], at["low"]) for at in curve]
-    plot.draw("band", band + [(at["predicted"], at["high"]) for at in curve[::-1]], "polygon")
+    lower, upper = _points(curve, "predicted", "low"), _points(curve, "predicted", "high")
+    plot.draw("band", lower + upper[::-1], "polygon")
     plot.draw("guide", [(0, 0), (top, top)])
-    plot.draw("model", [(at["predicted"], at["observed"]) for at in curve])
+    plot.draw("model", fitted)
     return plot.svg("Calibration curve", "Predicted risk", "Observed risk")
 
 
 def decision_plot(result: Evaluation) -> str:
     curve, prevalence = result["decision_curve"], result["observed_rate"]
     right = _round_up(max(2 * result["threshold"], 3 * prevalence))
-    lowest = min((at["net_benefit"] for at in curve if at["threshold"] <= right), default=0)
-    plot = _Plot(right, 1.1 * prevalence, max(min(1.15 * lowest, -prevalence / 5), -2 * prevalence))
+    model = _points(curve, "threshold", "net_benefit")
+    lowest = min((benefit for threshold, benefit in model if threshold <= right), default=0)
+    bottom = max(min(1.15 * lowest, -prevalence / 5), -2 * prevalence)
+    plot = _Plot(right, 1.1 * prevalence, bottom)
     plot.draw("none", [(0, 0), (1, 0)])
-    plot.draw("guide", [(at["threshold"], at["treat_all"]) for at in curve])
-    plot.draw("model", [(at["threshold"], at["net_benefit"]) for at in curve])
+    plot.draw("guide", _points(curve, "threshold", "treat_all"))
+    plot.draw("model", model)
     benefit = result["figures"]["net_benefit"]["value"]
     if benefit is not None:
         plot.dot(result["threshold"], benefit)
@@ -92,24 +99,23 @@ def decision_plot(result: Evaluation) -> str:
 def roc_plot(result: Evaluation) -> str:
     plot, figures = _Plot(1, 1), result["figures"]
     plot.draw("guide", [(0, 0), (1, 1)])
-    plot.draw(
-        "model", [(at["false_positive_rate"], at["true_positive_rate"]) for at in result["roc"]]
-    )
-    plot.dot(1 - (figures["specificity"]["value"] or 0), figures["sensitivity"]["value"] or 0)
+    plot.draw("model", _points(result["roc"], "false_positive_rate", "true_positive_rate"))
+    sensitivity, specificity = figures["sensitivity"]["value"], figures["specificity"]["value"]
+    plot.dot(1 - (specificity or 0), sensitivity or 0)
     return plot.svg("ROC curve", "1 − specificity", "Sensitivity")
 
 
-def trend_plot(course: Mapping[str, Figure], title: str, guide: float) -> str:
+def trend_plot(by_period: Mapping[str, Figure], title: str, guide: float) -> str:
     """A figure in each period. An interval that leaves the square is cut off."""
-    values = [guide, *(figure["value"] or guide for figure in course.values())]
+    values = [guide, *(figure["value"] or guide for figure in by_period.values())]
     top = 1 if guide < 1 else 1.3 * max(values)
-    start = min(map(period_number, course))
-    places = {name: period_number(name) - start + 0.5 for name in course}
+    start = min(map(period_number, by_period))
+    places = {name: period_number(name) - start + 0.5 for name in by_period}
     width = max(places.values()) + 0.5
     plot = _Plot(width, top, max(min(values) - 0.2 * top, 0))
     plot.draw("guide", [(0, guide), (width, guide)])
     names: dict[float, str] = {}
-    for name, figure in course.items():
+    for name, figure in by_period.items():
         at = places[name]
         if figure["value"] is not None:
             plot.draw("model", [(at, figure["low"] or 0), (at, figure["high"] or top)])
@@ -121,23 +127,25 @@ def trend_plot(course: Mapping[str, Figure], title: str, guide: float) -> str:
 
 def forest_plot(ratios: Sequence[tuple[str, Figure]]) -> str:
     """Each group's observed/expected with its interval, on a log scale that holds every value."""
-    furthest = max(abs(math.log2(figure["value"] or 1)) for _, figure in ratios)
+    doublings = [math.log2(figure["value"] or 1) for _, figure in ratios]
+    furthest = max(map(abs, doublings))
     reach = max(math.ceil(furthest + 0.2), 1)  # in doublings, to each side of 1
 
     def across(ratio: float) -> float:
-        return round(_NAMES + _SCALE * (min(max(math.log2(ratio) / reach, -1), 1) + 1) / 2, 1)
+        offset = min(max(math.log2(ratio) / reach, -1), 1)
+        return round(_NAMES + _SCALE * (offset + 1) / 2, 1)
 
     bottom, left, right = _LINE * len(ratios), across(1 / TOLERANCE), across(TOLERANCE)
     marks = [f'<path class="band" d="M{left} 0V{bottom}H{right}V0z"/>']
     step = 1 + reach // 4
     for power in range(-(reach // step) * step, reach + 1, step):
         tick = 2.0**power
-        marks.append(
-            f'<path class="{"none" if tick == 1 else "grid"}" d="M{across(tick)} 0V{bottom}"/>'
-        )
+        style = "none" if tick == 1 else "grid"
+        marks.append(f'<path class="{style}" d="M{across(tick)} 0V{bottom}"/>')
         marks.append(f'<text x="{across(tick)}" y="{bottom + 14}" class="middle">{tick:.3g}</text>')
     for at, (name, figure) in enumerate(ratios):
-        y, (value, low, high) = _LINE * (at + 0.5), (figure["value"], figure["low"], figure["high"])
+        y = _LINE * (at + 0.5)
+        value, low, high = figure["value"], figure["low"], figure["high"]
         shown = name if len(name) <= _LONGEST_NAME else f"{name[:18]}…{name[-19:]}"
         marks.append(f'<text x="{_NAMES - 10}" y="{y + 4}" class="end">{escape(shown)}</text>')
         if value and low and high:
@@ -150,12 +158,18 @@ def forest_plot(ratios: Sequence[tuple[str, Figure]]) -> str:
     return f'<svg viewBox="{size}" role="img" aria-label="{title}">{"".join(marks)}</svg>'
 
 
+def _points(curve: Iterable[Mapping[str, Any]], x: str, y: str) -> list[Point]:
+    return [(point[x], point[y]) for point in curve]
+
+
 def _round_up(value: float) -> float:
     return next((top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5) if value <= top), 1.0)
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    unit = 10 ** math.floor(math.log10((high - low) / 5))
-    step = next(unit * size for size in (1, 2, 5, 10) if (high - low) / (unit * size) <= 6.01)
+    """Round numbers that divide the range into at most 6 steps."""
+    span = high - low
+    unit = 10 ** math.floor(math.log10(span / 5))
+    step = next(unit * size for size in (1, 2, 5, 10) if span <= 6.01 * unit * size)
     first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
     return [round(at * step, 10) for at in range(first, last + 1)]

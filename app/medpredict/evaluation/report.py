@@ -1,10 +1,10 @@
-"""An evaluation as one HTML file, which needs nothing else and holds no patient's row."""
+"""An evaluation as one self-contained HTML file, after TRIPOD+AI. It holds no patient's row."""
 
 import base64
 import hashlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 from itertools import groupby
 from operator import itemgetter
@@ -29,20 +29,20 @@ _TONES = {"fits": "good", "inconclusive": "doubtful", "does_not_fit": "bad", "no
 _FEATURE_NAME = re.compile(r"(^|(?<=[.?] )|(?<=\d: )|(?<=Left out: )|(?<=name it '))\w+(?= )")
 _MOST_GROUPS = 40  # of those that are checked unasked
 _METHODS = (
-    "The model fits if, on at least 100 patients with the outcome and 100 without, the 95% "
+    "The model fits if there are at least 100 patients with the outcome and 100 without, the 95% "
     "intervals of observed/expected and of the calibration slope lie from 0.8 to 1.25, "
-    "observed/expected is within a factor of 1.1, the AUC is surely at least 0.6, and no check "
-    "finds a fault. A fault must be both large and sure, after Bonferroni's correction for the "
-    "number of groups and of ranges of risk. The test of a group's AUC is one-sided, so it may "
-    "find one below 0.6 whose two-sided interval just reaches 0.6.",
+    "observed/expected is within a factor of 1.1 of 1, the AUC is significantly above 0.6, and no "
+    "check finds a fault. A fault must be both large and significant, after Bonferroni's "
+    "correction for the number of groups and of ranges of risk. The test of a group's AUC is "
+    "one-sided, so it may find one below 0.6 whose two-sided interval just reaches 0.6.",
     "Intervals are Wilson's for proportions, DeLong's for the AUC, Wald's for the calibration "
     "intercept and slope, and by the delta method for the rest. With repeat visits or a given "
     "prevalence, they come from each figure's influence values, summed by patient. The intercept "
     "is fitted with the slope held at 1. The calibration curve is a logistic regression on a "
     "restricted cubic spline of the log-odds, or on a line with under 30 cases. With censored "
-    "follow-up, rows are weighted by the inverse of the Kaplan-Meier chance of staying. The "
-    "slope and the net benefit then use those weights too, so they are not the Cox slope and the "
-    "Kaplan-Meier net benefit that many papers report.",
+    "follow-up, rows are weighted by the inverse of the Kaplan-Meier probability of being "
+    "uncensored. The slope and the net benefit then use those weights too, so they are not the Cox "
+    "slope and the Kaplan-Meier net benefit that many papers report.",
 )
 _METHODS_FOR_POINTS = (
     "Intervals are Wilson's for proportions and DeLong's for the AUC. With repeat visits or a "
@@ -50,7 +50,7 @@ _METHODS_FOR_POINTS = (
 )
 _ODDS_RATIOS = (
     "These odds ratios are the model's own, from the rows that it was trained on, each with the "
-    "other features held still. They are penalised, and show association, not cause."
+    "other features held constant. They are penalised, and show association, not cause."
 )
 _CLOSING = (
     "Groups, bins and thresholds that would describe under 5 patients are pooled or left out. "
@@ -71,14 +71,13 @@ def report(result: Evaluation, card: Card | None = None) -> str:
         f"{subject}{cohort}, at the threshold {threshold}. "
         f"Evaluated on {result['date']}. {card['notice'] if card else NOTICE}"
     )
+    body = "\n".join(_sections(result, card))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{title}</title><style>{_STYLE}</style></head><body><main><h1>{title}</h1>"
-        f'<p class="quiet">{escape(subtitle)}</p>\n'
-        + "\n".join(_sections(result, card))
-        + "</main></body></html>\n"
+        f'<p class="quiet">{escape(subtitle)}</p>\n{body}</main></body></html>\n'
     )
 
 
@@ -96,16 +95,12 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
         yield "<h2>Calibration, usefulness and ranking</h2>"
         yield f'<div class="plots">{_plots(result)}</div>'
 
-    meanings = ["Meaning"]
-    meanings += [text for name, (_, text) in wording.FIGURES.items() if name in result["figures"]]
-    figures = zip(wording.figures_table(result["figures"]), meanings, strict=True)
-    yield "<h2>Figures</h2>" + _table([[*row, meaning] for row, meaning in figures], "meaning")
+    header, *figures = wording.figures_table(result["figures"])
+    meanings = dict(wording.FIGURES.values())
+    rows = [[*row, meanings[row[0]]] for row in figures]
+    yield "<h2>Figures</h2>" + _table([[*header, "Meaning"], *rows], "meaning")
     yield from _over_time(result)
-    if not in_points:
-        yield from _groups(result, titles)
-    elif result.get("subgroups"):
-        yield "<h2>Subgroups</h2>" + _weights(result)
-        yield _table(wording.subgroups_table(result["subgroups"], titles))
+    yield from _groups(result, titles)
     if "against" in result:
         yield f"<h2>Against another {'score' if 'column' in result['against'] else 'model'}</h2>"
         yield _paragraph(wording.comparison_note(result["against"]))
@@ -114,20 +109,18 @@ def _sections(result: Evaluation, card: Card | None) -> Iterator[str]:
     yield "<h2>Decisions at the threshold</h2>" + _table(wording.confusion_table(result))
     yield "<h2>Other thresholds</h2>" + _weights(result) + _table(wording.thresholds_table(result))
     if result.get("calibration"):
-        yield (
-            "<h2>Calibration by band of risk</h2>"
-            + _weights(result)
-            + _table(wording.calibration_table(result))
-        )
+        bands = _table(wording.calibration_table(result))
+        yield f"<h2>Calibration by band of risk</h2>{_weights(result)}{bands}"
     if card:
         yield f"<h2>The model</h2>{_about(card)}"
-    if card and card.get("odds_ratios"):
-        yield _paragraph(_ODDS_RATIOS) + _table(wording.odds_ratios_table(card))
+        if card.get("odds_ratios"):
+            yield _paragraph(_ODDS_RATIOS) + _table(wording.odds_ratios_table(card))
     methods = _METHODS_FOR_POINTS if in_points else _METHODS
     yield "<h2>Methods</h2>" + "".join(map(_paragraph, [*methods, _CLOSING]))
 
 
 def _titled(message: str, titles: dict[str, str]) -> str:
+    """Replace the features' names in a message with their titles."""
     return _FEATURE_NAME.sub(lambda found: titles.get(found[0], found[0]), message)
 
 
@@ -146,17 +139,19 @@ def _verdict(result: Evaluation, titles: dict[str, str]) -> str:
 
 def _over_time(result: Evaluation) -> Iterator[str]:
     for column, groups in groupby(result.get("subgroups", []), itemgetter("column")):
+        _, unit = split_period(column)
         periods = [group for group in groups if " " not in group["group"]]  # not pooled ones
-        if split_period(column)[1] and periods:
-            figures = []
-            for name, guide in (("auc", 0.5), ("observed_expected", 1)):
+        if not (unit and periods):
+            continue
+        figures = ""
+        for name, guide in (("auc", 0.5), ("observed_expected", 1)):
+            if name in result["figures"]:
                 title, meaning = wording.FIGURES[name]
-                if name in result["figures"]:
-                    course = {g["group"]: wording.by_name(g["figures"])[name] for g in periods}
-                    svg = plots.trend_plot(course, title, guide)
-                    figures.append(_figure(svg, title, f"{meaning} The lines are 95% intervals."))
-            yield f"<h2>Over time: {escape(column_title(column, {}))}</h2>"
-            yield f'<div class="plots">{"".join(figures)}</div>'
+                by_period = {g["group"]: wording.by_name(g["figures"])[name] for g in periods}
+                svg = plots.trend_plot(by_period, title, guide)
+                figures += _figure(svg, title, f"{meaning} The lines are 95% intervals.")
+        yield f"<h2>Over time: {escape(column_title(column, {}))}</h2>"
+        yield f'<div class="plots">{figures}</div>'
 
 
 def _groups(result: Evaluation, titles: dict[str, str]) -> Iterator[str]:
@@ -165,25 +160,31 @@ def _groups(result: Evaluation, titles: dict[str, str]) -> Iterator[str]:
         return
     yield "<h2>Subgroups</h2>" + _weights(result)
     if len(checked) > _MOST_GROUPS:
-        note = f"Of the {len(checked):,} groups that were checked, these are the most surely off."
-        yield _paragraph(note)
-        checked = sorted(checked, key=_sure_distance, reverse=True)[:_MOST_GROUPS]
-    ratios = [(f"All {wording.unit_of(result)}", result["figures"]["observed_expected"])]
-    ratios += [(wording.group_title(g, titles), g["figures"]["observed_expected"]) for g in asked]
-    ratios += [(wording.group_title(g, titles), g["observed_expected"]) for g in checked]
-    caption = (
-        "Right of 1, the risks are too low. The lines are 95% intervals, and the band is 0.8 to "
-        "1.25. Among many groups, about one interval in twenty misses 1 by chance."
-    )
-    forest = _figure(plots.forest_plot(ratios), "Observed/expected", caption)
-    yield f'<div class="scroll forest" tabindex="0">{forest}</div>'
+        yield _paragraph(f"Of the {len(checked):,} groups checked, these are the most clearly off.")
+        checked = sorted(checked, key=_least_miscalibration, reverse=True)[:_MOST_GROUPS]
+    if not wording.in_points(result):
+        yield _forest(result, checked, titles)
     if asked:
         yield _table(wording.subgroups_table(asked, titles))
     if checked:
         yield _table(wording.checked_groups_table(checked, titles))
 
 
-def _sure_distance(group: CheckedGroup) -> float:
+def _forest(result: Evaluation, checked: list[CheckedGroup], titles: dict[str, str]) -> str:
+    ratios = [(f"All {wording.unit_of(result)}", result["figures"]["observed_expected"])]
+    for group in result.get("subgroups", []):
+        ratios.append((wording.group_title(group, titles), group["figures"]["observed_expected"]))
+    ratios += [(wording.group_title(each, titles), each["observed_expected"]) for each in checked]
+    caption = (
+        "Right of 1, the risks are too low. The lines are 95% intervals, and the band is 0.8 to "
+        "1.25. Among many groups, about one interval in twenty misses 1 by chance."
+    )
+    forest = _figure(plots.forest_plot(ratios), "Observed/expected", caption)
+    return f'<div class="scroll forest" tabindex="0">{forest}</div>'
+
+
+def _least_miscalibration(group: CheckedGroup) -> float:
+    """The smallest factor of miscalibration that the group's interval allows."""
     ratio = group["observed_expected"]
     return max(ratio["low"] or 0, 1 / (ratio["high"] or math.inf))
 
@@ -195,12 +196,12 @@ def _participants(result: Evaluation, card: Card | None, titles: dict[str, str])
     flow = wording.flow_table(result)
     yield _table([[_titled(step, titles), rows] for step, rows in flow])
     if result["left_out"]:
-        yield _list(iter(describe_left_out(result["left_out"])))
+        yield _list(describe_left_out(result["left_out"]))
     if not result["model"] or "audit" in result:
         return
     yield "<h2>The patients</h2>"
     if result["prevalence"] is not None:
-        yield _paragraph("These are the rows as they were picked, not weighted to the prevalence.")
+        yield _paragraph("These are the rows as they were sampled, not weighted to the prevalence.")
     if result["characteristics"]:
         yield _table(wording.characteristics_table(result))
     if result["shifted"]:
@@ -215,7 +216,7 @@ def _figure(svg: str, title: str, caption: str) -> str:
 
 def _plots(result: Evaluation) -> str:
     if result["calibration_curve"]:
-        caption = "On the dashed line, risks are right. The band is the 95% interval."
+        caption = "The dashed line is perfect calibration. The band is the 95% interval."
         calibration = _figure(plots.calibration_plot(result), "Calibration", caption)
     else:
         calibration = _figure("", "Calibration", "These rows are too few to fit a curve to.")
@@ -254,21 +255,22 @@ def _about(card: Card) -> str:
 
 
 def _weights(result: Evaluation) -> str:
-    return _paragraph(note) if (note := wording.weights_note(result)) else ""
+    note = wording.weights_note(result)
+    return _paragraph(note) if note else ""
 
 
 def _paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
-def _list(items: Iterator[str]) -> str:
+def _list(items: Iterable[str]) -> str:
     return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
 
 
 def _table(rows: wording.Grid, style: str = "") -> str:
-    head = "".join(
-        f'<th scope="col">{escape(cell)}</th>' if cell else "<td></td>" for cell in rows[0]
-    )
+    head = ""
+    for cell in rows[0]:
+        head += f'<th scope="col">{escape(cell)}</th>' if cell else "<td></td>"
     lines = []
     for title, *cells in rows[1:]:
         values = "".join(f"<td>{escape(cell)}</td>" for cell in cells)

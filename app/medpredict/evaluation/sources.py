@@ -26,12 +26,12 @@ from medpredict.tables.layout import KeyColumn
 
 _TIME = "time"  # with an audit log, the name of each prediction's date
 _UNKNOWN_ORIGIN = (
-    "We cannot know whether this score was fitted on these rows. If it was, the figures are too "
-    "good."
+    "We cannot know whether this score was fitted on these rows. If it was, the figures are "
+    "optimistic."
 )
 _UNKNOWN_PATIENTS = (
     "A log cannot show whether the model was trained or recalibrated on these patients. If it was, "
-    "the figures are too good."
+    "the figures are optimistic."
 )
 
 
@@ -49,14 +49,14 @@ class Source:
     options: EvaluateOptions
     cohort: Cohort  # the rows of the sample
     sample: Sample
-    all_rows: Cohort  # with those at a diagnostic level, or without a prediction
+    all_rows: Cohort  # also those at a diagnostic level, or without a prediction
     labels: tuple[str, str]
     threshold: float | None  # the caller's, or else the model's
     caveat: str  # on whether the risks were fitted to these rows
-    keys: dict[str, Any]  # of the evaluation
+    keys: dict[str, Any]  # that this source adds to the evaluation
     predictor: Predictor | None = None  # if it has scored these rows here
     horizon: Horizon | None = None  # that the model was recalibrated to
-    bias: str | None = None  # why the patients with an outcome may be unlike the others
+    bias: str | None = None  # why the patients with an outcome may not be representative
     shadow: Shadowed | None = None  # with a risk for each row of the sample
 
 
@@ -77,6 +77,7 @@ def _from_model(predictor: Predictor, data: Any, options: EvaluateOptions) -> So
     whole = all_rows.sample(predictor.probability(all_rows.X), prevalence)
     cohort, sample = all_rows.below_diagnostic_levels(task, whole)
     overlap = overlap_with(predictor, all_rows)
+    population = all_rows.population(prevalence)
     keys = {
         "model": task.name,
         "model_version": predictor.version,
@@ -85,7 +86,7 @@ def _from_model(predictor: Predictor, data: Any, options: EvaluateOptions) -> So
         "is_training_data": bool(overlap) and is_training_data(predictor, all_rows),
         "overlap": overlap,
         "reference": profile.reference if profile.histograms else None,
-        "shifted": profile.shifts(task, profile.count(all_rows.population(prevalence))),
+        "shifted": profile.shifts(task, profile.count(population)),
         "characteristics": characteristics(predictor, cohort.X, sample),
     }
     threshold = _threshold(options, predictor.threshold)
@@ -119,12 +120,14 @@ def _from_audit_log(predictor: Predictor, data: Any, options: EvaluateOptions) -
         logs, task.name, predictor.version, options["audit_version"], options["audit_pick"], ids
     )
     if _TIME in _extra_columns(options) and _TIME in outcomes.ignored_columns:
-        served.join["note"] += " Here, time is the date in the log, and not the file's own column."
+        served.join["note"] += (
+            " The name time means the date in the log, not the file's own column."
+        )
     is_diagnosed = (served.risk == 1) & bool(task.diagnostics)
     cohort = outcomes.where(served.rows[~is_diagnosed])
     cohort = cohort.with_extra(_TIME, np.array(served.days, object)[~is_diagnosed])
     if len(np.unique(cohort.y)) < 2:
-        raise InputError("The patients who are in the log do not hold both classes.")
+        raise InputError("The patients who are in the log do not include both classes.")
     keys = {
         "model": task.name,
         "model_version": served.version,
@@ -132,6 +135,9 @@ def _from_audit_log(predictor: Predictor, data: Any, options: EvaluateOptions) -
         "diagnostic": {"rows": int(is_diagnosed.sum()), "positive_rows": None},
         "audit": served.join,
     }
+    shadow = served.shadow
+    if shadow:
+        shadow = shadow._replace(risk=shadow.risk[~is_diagnosed])
     return Source(
         options,
         cohort,
@@ -143,13 +149,15 @@ def _from_audit_log(predictor: Predictor, data: Any, options: EvaluateOptions) -
         keys,
         horizon=horizon_of(predictor.history) if served.version == predictor.version else None,
         bias=served.bias if prevalence is None else None,
-        shadow=served.shadow and served.shadow._replace(risk=served.shadow.risk[~is_diagnosed]),
+        shadow=shadow,
     )
 
 
 def _extra_columns(options: EvaluateOptions) -> list[str]:
     columns = [split_period(name)[0] for name in options["by"] or ()]
-    return [*columns, *filter(None, [options["against_column"]])]
+    if comparator := options["against_column"]:
+        columns.append(comparator)
+    return columns
 
 
 def _threshold(options: EvaluateOptions, own: float) -> float:
@@ -163,10 +171,10 @@ def _diagnostic_rows(sample: Sample) -> DiagnosticRows:
 
 def _caveat(predictor: Predictor, has_overlap: bool) -> str:
     if has_overlap:
-        return "The model has seen some of these rows, so the figures are too good."
+        return "The model has seen some of these rows, so the figures are optimistic."
     if not any(each.use == "trained" for each in predictor.profile.filters):
         return "This model cannot tell whether it was trained on some of these rows."
     return (
-        "A patient whom it was trained on would go unnoticed here if any measurement differs or "
-        "is left out, as at another visit."
+        "The check for overlap with the training data finds only identical rows, so it would miss "
+        "another visit of a training patient."
     )

@@ -1,15 +1,14 @@
 """Every finding: when it is raised, what it concludes, and what to do about it.
 
-A finding is one function here, which yields its sentences. They stand in order of gravity, and the
-gravest that is raised gives the conclusion, the verdict and the advice. docs/validation.md has each
-rule, and how often it errs.
+Each finding is one function here, which yields the sentences of its message, or nothing. They are
+in order of severity, and the most severe one that is raised gives the conclusion, the verdict and
+the advice. docs/findings.md lists them, and docs/methods.md gives their error rates.
 
-A fault is found only if it is both large and significant, so a model that fits raises no alarm on
-few rows or on very many. And a fit has to be earned: until the intervals lie inside the tolerances,
-the finding is `imprecise`.
+A fault must be both large and significant, so a good model raises no alarm on few rows or on very
+many. A fit must be shown too, as in an equivalence test: until the 95% intervals lie inside the
+tolerances, the finding is `imprecise`.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -25,7 +24,7 @@ from medpredict.evaluation.advice import Advice, Adviser
 from medpredict.evaluation.groups import Group, column_title
 from medpredict.evaluation.periods import Change, find_change
 from medpredict.evaluation.sources import Source
-from medpredict.ml.arrays import Ints
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.stats import figures
 from medpredict.stats.evidence import (
     ENOUGH_EVENTS,
@@ -36,7 +35,7 @@ from medpredict.stats.evidence import (
     GoodnessOfFit,
     gap,
     is_shown_within,
-    is_surely_under_half,
+    is_under_half,
     patients_to_fit,
     patients_to_settle,
     sure_among,
@@ -52,10 +51,13 @@ _CANNOT_JUDGE = "These rows cannot judge the model"
 _DOES_NOT_FIT = "The model does not fit these patients"
 _CANNOT_TELL = "These rows cannot show whether the model fits"
 _FITS = "The model fits these patients"
-_GROUP_FALSE_ALARMS = 0.015
-_MISSED_FALSE_ALARMS = 0.05  # in both directions, of which only one is a finding
-_ONE_SIDED = 1.645  # standard errors, at 5%: a group has fewer rows than the whole
+_LOOKS_CASE_CONTROL = f"{_CANNOT_TELL}: they look like a case-control sample."
+
+_GROUP_FALSE_ALARMS = 0.015  # the family-wise error rate of the groups' calibration tests
+_SENSITIVITY_FALSE_ALARMS = 0.05  # two-sided, although only a low sensitivity is a finding
+_ONE_SIDED_Z = 1.645  # for a group's AUC, since a group has fewer rows than the whole
 _MOST_NAMED = 3  # groups or features in one finding
+_BOUNDS = LEAST_AUC, 1 / TOLERANCE, 1 / MEAN_TOLERANCE, MEAN_TOLERANCE, TOLERANCE
 
 
 class Rule(NamedTuple):
@@ -87,7 +89,7 @@ def finding(
 
 
 class Study:
-    """What the checks look at. Without a `source`, as in a simulation, some of them cannot run."""
+    """The input to the checks. Without a `source`, as in a simulation, some checks are skipped."""
 
     def __init__(
         self,
@@ -99,14 +101,15 @@ class Study:
     ) -> None:
         self.sample, self.threshold, self.source = sample, threshold, source
         self.asked, self.groups = asked, [*asked, *unasked]
+        self.group_z = sure_among(len(self.groups), _GROUP_FALSE_ALARMS)  # the critical value
         self.fit = GoodnessOfFit(sample)
         self.is_reversed = looks_reversed(self.fit.auc)  # Every other fault would follow from it.
         self.has_probabilities = not (self.is_reversed or sample.in_points)
         self._messages: dict[Check, str] = {}
         self._titles = source.predictor.task.titles if source and source.predictor else {}
 
-    def title(self, column: str) -> str:
-        return column_title(column, self._titles)
+    def describe(self, group: Group) -> str:
+        return f"{column_title(group.column, self._titles)} is {group.name}"
 
     def findings(self) -> dict[str, str]:
         """The message of each finding that is raised, by its code."""
@@ -133,8 +136,8 @@ class Study:
 
     @property
     def outcomes_as_sampled(self) -> Ints | None:
-        """All the rows' outcomes, unless it is known how the rows were sampled."""
-        if not self.has_probabilities or self.sample.quotas or self.sample.censoring:
+        """The outcomes to check for signs of case-control sampling, if that is in question."""
+        if not self.has_probabilities or self.sample.case_control or self.sample.censoring:
             return None
         if self.change:  # Sampling by outcome would move every period alike.
             return None
@@ -144,56 +147,52 @@ class Study:
 
     @cached_property
     def change(self) -> Change | None:
-        """The periods that are off unlike the others, if there are any."""
+        """The periods whose calibration differs from the rest, if there are any."""
         return find_change(self.fit, self.asked) if self.has_probabilities else None
 
     @cached_property
     def groups_missed(self) -> list[tuple[Group, str]]:
-        """Each group that was asked for whose sensitivity is surely under half that of the rest."""
+        """The asked groups with significantly under half the rest's sensitivity, worst first."""
+        if self.is_reversed:
+            return []
         sample, found = self.sample, []
-        sure = sure_among(len(self.asked), _MISSED_FALSE_ALARMS)
-        for group in [] if self.is_reversed else self.asked:
+        critical_z = sure_among(len(self.asked), _SENSITIVITY_FALSE_ALARMS)
+        cases = "rows with the outcome" if sample.has_repeats else "cases"
+        for group in self.asked:
             part = sample.where(group.rows)
             rest = sample.where(np.delete(np.arange(len(sample)), group.rows))
             if not all(each.is_case.any() and each.can_be_judged for each in (part, rest)):
                 continue
-            own, others = (
-                figures.proportion(each, each.risk >= self.threshold, each.is_case)
-                for each in (part, rest)
-            )
-            if is_surely_under_half(own, others, sure):
-                weighted = " (weighted)" if sample.censoring else ""
-                cases = "rows with the outcome" if sample.has_repeats else "cases"
+            own, others = self._sensitivity(part), self._sensitivity(rest)
+            if is_under_half(own, others, critical_z):
                 message = (
-                    f"Where {self.title(group.column)} is {group.name}, it flags "
-                    f"{percent(own.value)}{weighted} of the {int(part.outcome.sum()):,} {cases}, "
-                    f"against {percent(others.value)} of the other {int(rest.outcome.sum()):,}."
+                    f"Where {self.describe(group)}, it flags "
+                    f"{_share(own.value, part.weight[part.is_case])} of the {part.outcome.sum():,} "
+                    f"{cases}, against {percent(others.value)} of the other {rest.outcome.sum():,}."
                 )
                 found.append((own.value, group, message))
         return [(group, message) for _, group, message in sorted(found, key=itemgetter(0))]
 
-    @cached_property
-    def group_significance(self) -> float:
-        return sure_among(len(self.groups), _GROUP_FALSE_ALARMS)
+    def _sensitivity(self, part: Sample) -> Interval:
+        return figures.proportion(part, part.risk >= self.threshold, among=part.is_case)
 
     @cached_property
     def groups_off(self) -> list[tuple[float, str]]:
-        """Each group that would be off if it alone were checked: its z and its sentence."""
-        fit, significance = self.fit, self.group_significance
-        if_recalibrated = significance if fit.mean_is_off or fit.slope_is_off else Z
-        found = []
-        for column, name, rows in self.groups:
-            part = self.sample.where(rows)
+        """The z and the message of each group that would be off in a single test, worst first."""
+        fit, found = self.fit, []
+        whole_is_off = fit.mean_is_off or fit.slope_is_off
+        z_if_recalibrated = self.group_z if whole_is_off else Z
+        for group in self.groups:
+            part = self.sample.where(group.rows)
             own = gap(part)
-            if abs(own.z) <= min(significance, SURE) or not fit.is_large(part.judgeable, own):
+            if abs(own.z) <= min(self.group_z, SURE) or not fit.is_large(part.judgeable, own):
                 continue
-            # Where the whole is off, so is each group. Only what recalibration would leave is news.
-            remaining = gap(fit.recalibrated.where(rows))
-            if math.copysign(1, own.z) * remaining.z > if_recalibrated:
-                had = "had" if part.can_be_judged else "have already had"
+            # If the whole is off, so is each group. Report only what recalibration would leave.
+            remaining = gap(fit.recalibrated.where(group.rows))
+            if np.sign(own.z) * remaining.z > z_if_recalibrated:
                 message = (
-                    f"Where {self.title(column)} is {name}, it predicts {percent(own.expected)}, "
-                    f"and {part.describe_share(own.observed)} {had} the outcome."
+                    f"Where {self.describe(group)}, it predicts {percent(own.expected)}, "
+                    f"and {_describe_outcomes(part)}."
                 )
                 found.append((abs(own.z), message))
         return sorted(found, reverse=True)
@@ -216,7 +215,7 @@ def labels_reversed(study: Study) -> Iterator[str]:
 def training_overlap(study: Study) -> Iterator[str]:
     if study.source and (overlap := study.source.keys.get("overlap")):
         shares = [f"{each['use']} on about {each['share']['value']:.0%}" for each in overlap]
-        yield f"The model was {' and '.join(shares)} of these rows, so its figures are too good."
+        yield f"The model was {' and '.join(shares)} of these rows, so its figures are optimistic."
 
 
 @finding("not_valid", f"{_CANNOT_JUDGE}: too many of them were left out.", Adviser.recover_rows)
@@ -225,14 +224,11 @@ def rows_excluded(study: Study) -> Iterator[str | None]:
         yield doubts.too_many_excluded(source.all_rows, source.labels) or source.bias
 
 
-@finding("does_not_fit", f"{_DOES_NOT_FIT}: it can hardly tell them apart.", Adviser.check_rows)
+@finding("does_not_fit", f"{_DOES_NOT_FIT}: it discriminates poorly.", Adviser.check_rows)
 def poor_ranking(study: Study) -> Iterator[str]:
     auc = study.fit.auc
     if auc.high < LEAST_AUC and not study.is_reversed:
-        yield (
-            f"The AUC is {auc.value:.2f}, and surely below {LEAST_AUC}, where chance gives 0.5. "
-            "Recalibration cannot change that."
-        )
+        yield f"The {_describe_low_auc(auc)}. Recalibration cannot change that."
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: its risks are wrong for them.", Adviser.correct_risks)
@@ -246,58 +242,53 @@ def miscalibrated(study: Study) -> Iterator[str]:
         yield _describe_slope(fit)
     if fit.mean_is_wrong or fit.slope_is_wrong:
         return
-    # What the mean and the slope explain is left to their own tolerances.
-    ranges = sorted(fit.ranges_off(study.sample), key=lambda each: -abs(each.z))
-    if ranges and fit.is_bent:
-        weighted = " (weighted)" if study.sample.quotas or study.sample.censoring else ""
-        too_low = [each for each in ranges if each.z > 0]
-        too_high = [each for each in ranges if each.z < 0]
-        for observed, expected, _ in too_low[:1] + too_high[:1]:
-            yield f"Where it predicts about {percent(expected)},"
-            yield f"{percent(observed)}{weighted} of the rows had the outcome."
+    # The mean and the slope have their own tolerances, so ignore what they explain.
+    ranges = fit.ranges_off(study.sample)
+    if ranges and fit.is_nonlinear:
+        too_low = [part for part in ranges if gap(part).z > 0]
+        too_high = [part for part in ranges if part not in too_low]
+        for part in too_low[:1] + too_high[:1]:
+            yield f"Where it predicts about {percent(part.mean_risk)}, {_describe_outcomes(part)}."
 
 
 @finding(
     "does_not_fit",
-    f"{_DOES_NOT_FIT}: it misses the cases of a group, and can hardly tell them apart.",
-    "Do not use the model for that group: neither recalibration nor another threshold can mend "
-    "its ranking there. Check that the group's measurements and outcomes are recorded as the "
-    "others' are. If they are, the group needs another model.",
+    f"{_DOES_NOT_FIT}: in one group, it misses the cases and discriminates poorly.",
+    "Do not use the model for that group: neither recalibration nor another threshold can improve "
+    "its discrimination. Check that the group's measurements and outcomes are recorded in the same "
+    "way as everyone else's. If they are, the group needs another model.",
 )
 def subgroup_poor_ranking(study: Study) -> Iterator[str]:
-    yield from _ranking_poorly(study, [group for group, _ in study.groups_missed])
+    return _ranking_poorly(study, [group for group, _ in study.groups_missed])
 
 
 def _ranking_poorly(study: Study, groups: Iterable[Group]) -> Iterator[str]:
     found = []
-    for column, name, rows in groups:
-        part = study.sample.where(rows)
-        if not (part.has_both_classes and part.can_be_judged):
-            continue
-        auc = figures.cautious_auc(part)
-        if auc.value + (auc.high - auc.value) * _ONE_SIDED / Z < LEAST_AUC:
-            found.append(
-                f"Where {study.title(column)} is {name}, the AUC is {auc.value:.2f}, and surely "
-                f"below {LEAST_AUC}, where chance gives 0.5."
-            )
-    yield from _first_few(found, "groups rank so poorly")
+    for group in groups:
+        part = study.sample.where(group.rows)
+        if part.has_both_classes and part.can_be_judged:
+            auc = figures.cautious_auc(part)
+            one_sided_high = auc.value + (auc.high - auc.value) * _ONE_SIDED_Z / Z
+            if one_sided_high < LEAST_AUC:
+                found.append(f"Where {study.describe(group)}, the {_describe_low_auc(auc)}.")
+    return _first_few(found, "groups have such a low AUC")
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: it is wrong for a group.", Adviser.correct_risks)
 def subgroup_miscalibrated(study: Study) -> Iterator[str]:
     if study.has_probabilities:
-        off = [message for z, message in study.groups_off if z > study.group_significance]
-        yield from _first_few(off, "groups are off")
+        off = [message for z, message in study.groups_off if z > study.group_z]
+        yield from _first_few(off, "groups are miscalibrated")
         yield from _first_few([*_wrong_slopes(study)], "groups have a wrong slope")
 
 
 def _wrong_slopes(study: Study) -> Iterator[str]:
-    for column, name, rows in study.asked:
-        if study.fit.slope_stays_wrong(rows, study.group_significance):
-            part = GoodnessOfFit(study.sample.where(rows))
+    for group in study.asked:
+        if study.fit.slope_stays_wrong(group.rows, study.group_z):
+            part = GoodnessOfFit(study.sample.where(group.rows))
             if part.slope_is_wrong:
-                title = study.title(column)
-                yield f"Where {title} is {name}, the calibration slope is {part.slope}."
+                slope = _describe(part.slope)
+                yield f"Where {study.describe(group)}, the calibration slope is {slope}."
 
 
 @finding("does_not_fit", f"{_DOES_NOT_FIT}: its diagnostic rule fails.", Adviser.correct_risks)
@@ -310,20 +301,24 @@ def diagnostic_contradicted(study: Study) -> Iterator[str]:
     "does_not_fit", f"{_DOES_NOT_FIT}: at this threshold, it does harm.", Adviser.correct_risks
 )
 def no_net_benefit(study: Study) -> Iterator[str]:
-    """Treating those that it flags does harm if their true risk is below the threshold.
+    """The model does harm if the flagged rows' true risk is below the threshold.
 
-    And sparing the others does harm if theirs is above it.
+    It also does harm if the other rows' true risk is above the threshold.
     """
     sample, threshold = study.sample, study.threshold
-    is_default = study.source and study.source.threshold is None  # Nobody acts on that one.
+    is_default = study.source and study.source.threshold is None  # Nobody acts on a default.
     if not study.has_probabilities or is_default or not 0 < threshold < 1:
         return
     flagged = sample.risk >= threshold
     at_threshold = sample.with_risk(np.full(len(sample), threshold))
+    # Each default strategy, the rows that it would treat otherwise, and the sign of harm there.
     for treated, differing, sign in (("nobody", flagged, -1), ("everyone", ~flagged, 1)):
-        if differing.any() and sign * gap(at_threshold.where(differing)).z > SURE:
+        if not differing.any():
+            continue
+        z = gap(at_threshold.where(differing)).z
+        if sign * z > SURE:
             benefits = figures.benefits(sample, differing, threshold)
-            loss = figures.mean(sample, sign * benefits)
+            loss = sample.interval(sample.mean(sign * benefits))
             yield (
                 f"At the threshold of {100 * threshold:g}%, acting on the model is worse than "
                 f"treating {treated}: its net benefit is lower by {loss:.2g}."
@@ -338,23 +333,20 @@ def no_net_benefit(study: Study) -> Iterator[str]:
 def ranking_only(study: Study) -> Iterator[str]:
     if study.sample.in_points and not study.is_reversed:
         yield (
-            "Points are not probabilities, so they cannot be compared with how often the outcome "
-            "occurred, and no fit can be shown."
+            "Points are not probabilities, so they cannot be compared with the observed rate, and "
+            "no fit can be shown."
         )
-
-
-_LOOK_PICKED = f"{_CANNOT_TELL}: they look picked by their outcome."
 
 
 @finding(
     "inconclusive",
-    _LOOK_PICKED,
+    _LOOKS_CASE_CONTROL,
     Adviser.settle_doubt,
     code="design_unclear",
     replaces=("miscalibrated", "slightly_miscalibrated", "no_net_benefit", "imprecise"),
 )
 def exact_ratio_of_controls(study: Study) -> Iterator[str | None]:
-    """Case-control sampling can make right risks look wrong, and too high ones look right."""
+    """Case-control sampling can make correct risks look wrong, and overestimates look correct."""
     outcomes = study.outcomes_as_sampled
     if outcomes is None:
         return
@@ -363,7 +355,7 @@ def exact_ratio_of_controls(study: Study) -> Iterator[str | None]:
         yield doubts.question_the_ratio(study.fit, outcomes)
 
 
-@finding("inconclusive", _LOOK_PICKED, Adviser.settle_doubt)
+@finding("inconclusive", _LOOKS_CASE_CONTROL, Adviser.settle_doubt)
 def design_unclear(study: Study) -> Iterator[str | None]:
     outcomes = study.outcomes_as_sampled
     if outcomes is not None:
@@ -382,51 +374,49 @@ def imprecise(study: Study) -> Iterator[str]:
         return
     fit, unsettled = study.fit, []
     if not is_shown_within(fit.ratio, MEAN_TOLERANCE):
-        unsettled.append(f"observed/expected is {_if_known(fit.ratio)}")
+        unsettled.append(f"observed/expected is {_describe(fit.ratio)}")
     if not is_shown_within(fit.slope, TOLERANCE):
-        unsettled.append(f"the calibration slope is {_if_known(fit.slope)}")
+        unsettled.append(f"the calibration slope is {_describe(fit.slope)}")
     ranks_well = fit.auc.low >= LEAST_AUC
     if ranks_well and not unsettled:
         return
     if unsettled:
         yield (
-            f"To show a fit, observed/expected and the calibration slope must surely lie from "
-            f"{1 / TOLERANCE:g} to {TOLERANCE:g}, and the mean risk be within a factor of "
-            f"{MEAN_TOLERANCE:g}. Here, {' and '.join(unsettled)}."
+            "To show a fit, the 95% intervals of observed/expected and of the calibration slope "
+            f"must lie from {1 / TOLERANCE:g} to {TOLERANCE:g}, and observed/expected must be "
+            f"within a factor of {MEAN_TOLERANCE:g} of 1. Here, {' and '.join(unsettled)}."
         )
     if not ranks_well:
         yield f"The AUC may be below {LEAST_AUC}."
-    figures_off = [(fit.ratio, MEAN_TOLERANCE)] if fit.mean_is_off else []
-    figures_off += [(fit.slope, TOLERANCE)] if fit.slope_is_off else []
-    if figures_off:
-        more = patients_to_settle(study.sample, figures_off)
-        yield f"It may take about {more:,} patients to show whether that is within tolerance."
+    if fit.mean_is_off or fit.slope_is_off:
+        needed = patients_to_settle(fit)
+        yield f"It may take about {needed:,} patients to show whether it is within tolerance."
     else:
-        more = patients_to_fit(study.sample, fit.ratio, fit.slope)
-        yield f"If the risks are right, about {more:,} patients would show it."
+        yield f"If the risks are right, about {patients_to_fit(fit):,} patients would show it."
 
 
 @finding("inconclusive", f"{_CANNOT_TELL}: there are too few of them.", Adviser.settle_doubt)
 def few_events(study: Study) -> Iterator[str]:
-    if study.fit.events < ENOUGH_EVENTS and not study.is_reversed:
+    if study.sample.events < ENOUGH_EVENTS and not study.is_reversed:
         others, cases = study.sample.patients_by_class
         when = " at some visit" if study.sample.has_repeats else ""
         yield (
             f"Patients with the outcome{when}: {cases:,}. Without it{when}: {others:,}. A "
-            f"validation needs {ENOUGH_EVENTS} of each, so read the intervals, not the values."
+            f"validation needs {ENOUGH_EVENTS} of each, so rely on the intervals rather than on "
+            "the point estimates."
         )
 
 
 @finding(
     "fits",
     f"{_FITS} as a whole, but at this threshold it misses far more of one group's cases.",
-    "A group with a lower risk is flagged less often even by a model that is right. Decide whether "
+    "Even a well-calibrated model flags a low-risk group less often. Decide whether "
     "missing its cases is acceptable, and evaluate again with a lower "
     + mention("threshold")
     + " to see what finding them would cost.",
 )
 def subgroup_low_sensitivity(study: Study) -> Iterator[str]:
-    yield from _first_few([text for _, text in study.groups_missed], "groups are missed so")
+    return _first_few([text for _, text in study.groups_missed], "groups have a low sensitivity")
 
 
 @finding("fits", f"{_FITS} as a whole, but may be wrong for a group.")
@@ -436,13 +426,13 @@ def subgroup_doubtful(study: Study) -> Iterator[str]:
         yield f"{worst} Among {len(study.groups):,} groups, that could be chance."
     if not study.shows(labels_reversed, poor_ranking, subgroup_poor_ranking):
         yield from _ranking_poorly(study, study.asked)
-    brief = [group for group in study.asked if not group.can_be_judged(study.sample)]
-    if brief:
-        names = listed(f"{study.title(group.column)} {group.name}" for group in brief)
-        yield f"Too few were followed to the horizon to show a fit for {names}."
+    unjudged = [group for group in study.asked if not study.sample.where(group.rows).can_be_judged]
+    if unjudged:
+        groups = listed(f"where {study.describe(group)}" for group in unjudged)
+        yield f"Too few patients were followed to the horizon to show a fit {groups}."
 
 
-@finding("fits", f"{_FITS}, although its risks are a little off.")
+@finding("fits", f"{_FITS}, although it is slightly miscalibrated.")
 def slightly_miscalibrated(study: Study) -> Iterator[str]:
     if study.has_probabilities and not study.shows(miscalibrated):
         if study.fit.mean_is_off:
@@ -451,7 +441,7 @@ def slightly_miscalibrated(study: Study) -> Iterator[str]:
             yield _describe_slope(study.fit)
 
 
-@finding("fits", f"{_FITS}, although they differ from those that it was made for.")
+@finding("fits", f"{_FITS}, although they differ from its reference population.")
 def shifted(study: Study) -> Iterator[str]:
     if study.source and (shifts := study.source.keys.get("shifted")):
         yield from _first_few([shift["message"] for shift in shifts], "features have shifted")
@@ -464,21 +454,48 @@ def _first_few(messages: list[str], what: str) -> Iterator[str]:
 
 
 def _describe_mean(fit: GoodnessOfFit) -> str:
-    observed, expected, z = fit.mean
+    _, expected, z = fit.mean
     return (
         f"The model {'understates' if z > 0 else 'overstates'} the risk: it predicts "
-        f"{percent(expected)} on average, and {fit.sample.describe_share(observed)} had the "
-        f"outcome (observed/expected {fit.ratio})."
+        f"{percent(expected)} on average, and {_describe_outcomes(fit.sample)} "
+        f"(observed/expected {_describe(fit.ratio)})."
     )
 
 
 def _describe_slope(fit: GoodnessOfFit) -> str:
     how = "too extreme" if fit.slope.value < 1 else "not spread widely enough"
-    return f"Its risks are {how} (calibration slope {fit.slope}, where 1 is right)."
+    return f"Its risks are {how} (calibration slope {_describe(fit.slope)}, where 1 is ideal)."
 
 
-def _if_known(figure: Interval) -> str:
-    return "unknown" if math.isnan(figure.value) else f"{figure}"
+def _describe_low_auc(auc: Interval) -> str:
+    value = format(auc.value, _faithful_format(auc.value))
+    return f"AUC is {value}, which is significantly below {LEAST_AUC} (chance gives 0.5)"
+
+
+def _describe_outcomes(sample: Sample) -> str:
+    known = sample.judgeable
+    rate = _share(known.observed_rate, known.weight)
+    rows = sample.describe() if sample.patients < len(sample) else f"{len(sample):,} patients"
+    return f"{rate} of {rows} {'had' if sample.can_be_judged else 'have already had'} the outcome"
+
+
+def _share(share: float, weights: Floats) -> str:
+    """A share is marked as weighted if the rows that it is a share of differ in weight."""
+    return f"{percent(share)} (weighted)" if np.ptp(weights) else percent(share)
+
+
+def _describe(figure: Interval) -> str:
+    return "unknown" if np.isnan(figure.value) else format(figure, _faithful_format(*figure))
+
+
+def _faithful_format(*values: float) -> str:
+    """Two decimals, or more if rounding would move a value onto or across a bound of the rules."""
+    exact = np.array(values)[:, None]
+    for decimals in range(2, 7):
+        rounded = exact.round(decimals)
+        if np.array_equal(np.sign(rounded - _BOUNDS), np.sign(exact - _BOUNDS)):
+            break
+    return f".{decimals}f"
 
 
 _RULE_OF = {rule.code: rule for rule in RULES}
@@ -497,7 +514,7 @@ class Finding(TypedDict):
 def conclude(
     found: Mapping[str, str], follow_up: FollowUpCounts | None = None, rows: int = 0
 ) -> dict[str, Any]:
-    """The `conclusion`, the `verdict` and the `findings` that are shown, the gravest first."""
+    """The `conclusion`, the `verdict` and the `findings` that are shown, the most severe first."""
     rules = [rule for code, rule in _RULE_OF.items() if code in found]
     if "rows_excluded" in found:  # The rows that are left may make a good model look bad.
         rules = [each for each in rules if each.conclusion == "not_valid" or each.code == "shifted"]
@@ -507,26 +524,26 @@ def conclude(
     conclusion = rules[0].conclusion if rules else "fits"
     verdict = rules[0].verdict if rules else f"{_FITS}."
     if conclusion == "inconclusive" and "slightly_miscalibrated" in found:
-        codes.sort(key=lambda code: code != "slightly_miscalibrated")  # It is the news.
-        verdict = "The model's risks are surely off here, but these rows cannot show by how much."
+        codes.sort(key=lambda code: code != "slightly_miscalibrated")  # It goes first.
+        verdict = "The model is miscalibrated here, but these rows cannot show by how much."
     if codes[:1] == ["miscalibrated"] and "design_unclear" in found:
-        verdict = f"{_DOES_NOT_FIT}, unless the rows were picked by their outcome."
+        verdict = f"{_DOES_NOT_FIT}, unless the rows are a case-control sample."
     if conclusion == "does_not_fit" and "horizon_unclear" in found:
-        verdict = f"{_DOES_NOT_FIT}, unless its risk is for another length of time."
+        verdict = f"{_DOES_NOT_FIT}, unless it predicts for a different horizon."
     if follow_up:
         verdict += (
-            f" The outcome is the event by {follow_up['horizon']:g} in "
+            f" The prediction horizon is {follow_up['horizon']:g}, in the unit of the column "
             f"{quoted(follow_up['time_column'])}, and {percent(follow_up['censored_rows'] / rows)} "
-            "of the rows were censored before then."
+            "of the rows were censored before it."
         )
     findings = [{"code": code, "message": found[code]} for code in codes]
     return {"conclusion": conclusion, "verdict": verdict, "findings": findings}
 
 
 def advise(source: Source, study: Study, result: Mapping[str, Any]) -> Advice:
-    """That of the gravest finding."""
+    """The advice of the most severe finding that is shown."""
     codes = {each["code"] for each in result["findings"]}
     advice = next((rule.advice for rule in RULES if rule.code in codes), "")
     if isinstance(advice, str):
         return Advice(advice)
-    return advice(Adviser(source, study.fit, study.change, result))
+    return advice(Adviser(source, study.fit, study.change, codes))

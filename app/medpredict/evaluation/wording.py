@@ -1,4 +1,4 @@
-"""An evaluation's tables as rows of text, which the terminal and the report both show."""
+"""An evaluation's tables and notes as text, which the terminal and the report both show."""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -19,9 +19,9 @@ Grid = list[list[str]]  # the first row is the header
 # Each figure's title, and what it means.
 FIGURES = {
     "auc": ("AUC", "How often a case gets a higher risk than a non-case. 0.5 is chance."),
-    "observed_expected": ("Observed/expected", "Cases found over cases predicted. 1 is right."),
-    "calibration_intercept": ("Calibration intercept", "0 is right. Below it, risks are too high."),
-    "calibration_slope": ("Calibration slope", "1 is right. Below it, risks are too extreme."),
+    "observed_expected": ("Observed/expected", "Cases observed per case predicted. 1 is ideal."),
+    "calibration_intercept": ("Calibration intercept", "0 is ideal. Below it, risks are too high."),
+    "calibration_slope": ("Calibration slope", "1 is ideal. Below it, risks are too extreme."),
     "brier": ("Brier", "The mean squared error of the risks. Lower is better."),
     "scaled_brier": ("Scaled Brier", "The gain over giving everyone the average risk. 0 is none."),
     "log_loss": ("Log loss", "A penalty that is heavy for confident mistakes. Lower is better."),
@@ -29,7 +29,7 @@ FIGURES = {
     "specificity": ("Specificity", "The share of non-cases that are not flagged."),
     "ppv": ("PPV", "The share of flagged rows that are cases."),
     "npv": ("NPV", "The share of unflagged rows that are not cases."),
-    "net_benefit": ("Net benefit", "Cases found per row, less the weighted false alarms."),
+    "net_benefit": ("Net benefit", "True positives minus weighted false positives, per row."),
     "accuracy": ("Accuracy", "The share of decisions that are right."),
     "accuracy_at_half": ("Accuracy at 0.5", "The same, if the threshold were 0.5."),
 }
@@ -45,12 +45,13 @@ def threshold_text(threshold: float, is_points: bool) -> str:
 
 
 def number(value: float | None, decimals: int = 3) -> str:
-    return "n/a" if value is None else f"{round(value, decimals) + 0.0:.{decimals}f}"
+    return "n/a" if value is None else f"{value:z.{decimals}f}"
 
 
 def interval(figure: Figure, decimals: int = 3) -> str:
-    low, high = (number(bound, decimals) for bound in (figure["low"], figure["high"]))
-    return "" if figure["value"] is None else f"{low} to {high}"
+    if figure["value"] is None:
+        return ""
+    return f"{number(figure['low'], decimals)} to {number(figure['high'], decimals)}"
 
 
 def by_name(figures: Scorecard) -> Mapping[str, Figure]:
@@ -58,11 +59,11 @@ def by_name(figures: Scorecard) -> Mapping[str, Figure]:
 
 
 def figures_table(figures: Scorecard) -> Grid:
-    found = [(FIGURES[name][0], by_name(figures)[name]) for name in FIGURES if name in figures]
-    return [
-        ["", "Value", "95% interval"],
-        *([t, number(f["value"]), interval(f)] for t, f in found),
-    ]
+    rows = [["", "Value", "95% interval"]]
+    for name, (title, _) in FIGURES.items():
+        if figure := by_name(figures).get(name):
+            rows.append([title, number(figure["value"]), interval(figure)])
+    return rows
 
 
 def with_interval(figure: Figure, decimals: int = 2) -> str:
@@ -73,40 +74,42 @@ def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
     """The old risks were not meant for the new threshold, so their decisions are not shown."""
     rows = [["", "Before (95% interval)", "After (95% interval)"]]
     for name, (title, _) in FIGURES.items():
-        old, new = (with_interval(by_name(each)[name], 3) for each in (before, after))
-        rows.append([title, "" if name in _OF_DECISIONS else old, new])
+        old = "" if name in _OF_DECISIONS else with_interval(by_name(before)[name], 3)
+        rows.append([title, old, with_interval(by_name(after)[name], 3)])
     return rows
 
 
 def flow_table(result: Evaluation) -> Grid:
-    apart, excluded = result["diagnostic"]["rows"], result["exclusions"]
-    counts = [("Rows read", result["rows"] + apart + len(result["skipped"]))]
-    if "audit" in result:  # Its note has the counts of the join.
-        counts.clear()
-    counts += [(f"Left out: {each['reason']}", each["rows"]) for each in excluded]
-    if apart:
-        counts.append(("Left out: at a diagnostic level, where a rule gives the answer.", apart))
-    counts.append(("Rows in the figures", result["rows"]))
-    counts.append((f"Of those, labelled {labels_of(result)[1]}", result["positive_rows"]))
-    counts.append(("Patients in the figures", result["patients"]))
+    """The flow of rows from the file to the figures."""
+    diagnostic, counts = result["diagnostic"]["rows"], []
+    if "audit" not in result:  # An audit log's note has the counts of the join.
+        counts.append(("Rows read", result["rows"] + diagnostic + len(result["skipped"])))
+    counts += [(f"Left out: {each['reason']}", each["rows"]) for each in result["exclusions"]]
+    if diagnostic:
+        counts.append(
+            ("Left out: at a diagnostic level, where a rule gives the answer.", diagnostic)
+        )
+    counts += [
+        ("Rows in the figures", result["rows"]),
+        (f"Of those, labelled {labels_of(result)[1]}", result["positive_rows"]),
+        ("Patients in the figures", result["patients"]),
+    ]
     return [["", "Number"], *([title, f"{count:,}"] for title, count in counts)]
 
 
 def characteristics_table(result: Evaluation) -> Grid:
-    of_first = " of first visits" if unit_of(result) == "rows" else ""
-    rows = [
-        [
-            f"Rounded median (quartiles){of_first}, or count",
-            f"These {unit_of(result)}",
-            f"In {result['reference']}",
-        ]
-    ]
+    unit = unit_of(result)
+    of_first = " of first visits" if unit == "rows" else ""
+    summary = f"Rounded median (quartiles){of_first}, or count"
+    rows = [[summary, f"These {unit}", f"In {result['reference']}"]]
     rows += [[c["title"], c["cohort"], c["reference"]] for c in result["characteristics"]]
-    return rows if result["reference"] else [row[:2] for row in rows]
+    if result["reference"]:
+        return rows
+    return [row[:2] for row in rows]
 
 
 def unit_of(result: Evaluation) -> str:
-    """Rows are called patients only if they are."""
+    """Rows are called patients only if each patient has one row."""
     return "patients" if result["patients"] == result["rows"] else "rows"
 
 
@@ -122,10 +125,8 @@ def weights_note(result: Evaluation) -> str:
     """The caption of a table that has both counts and figures."""
     if not (weighting := weighting_of(result)):
         return ""
-    flagged = (
-        "" if result["prevalence"] else " The share that is flagged is of all rows, unweighted."
-    )
-    return f"The counts are of rows as they are. The rates and figures are {weighting}.{flagged}"
+    note = f"The counts are unweighted. The rates and figures are {weighting}."
+    return note if result["prevalence"] else f"{note} The flagged share is of all rows, unweighted."
 
 
 def _counted_rows(result: Evaluation) -> str:
@@ -150,14 +151,20 @@ def calibration_table(result: Evaluation) -> Grid:
     return rows
 
 
+def _titles(figures: Scorecard, *names: str) -> dict[str, str]:
+    """The title of each of these figures that is present."""
+    return {name: FIGURES[name][0] for name in names if name in figures}
+
+
 def thresholds_table(result: Evaluation) -> Grid:
-    wanted = "sensitivity", "specificity", "ppv", "npv", "net_benefit"
-    names = [name for name in wanted if name in result["figures"]]
-    rows = [["Threshold", "Flagged", *(FIGURES[name][0] for name in names)]]
+    titles = _titles(result["figures"], "sensitivity", "specificity", "ppv", "npv", "net_benefit")
+    rows = [["Threshold", "Flagged", *titles.values()]]
     for row in cast(list[dict[str, Any]], result["thresholds"]):
         mark = " (in use)" if row["threshold"] == result["threshold"] else ""
         title = threshold_text(row["threshold"], in_points(result)) + mark
-        rows.append([title, f"{row['share_positive']:.1%}", *(number(row[name]) for name in names)])
+        rows.append(
+            [title, f"{row['share_positive']:.1%}", *(number(row[name]) for name in titles)]
+        )
     return rows
 
 
@@ -167,16 +174,14 @@ def group_title(group: GroupCounts, titles: Mapping[str, str]) -> str:
 
 def subgroups_table(subgroups: list[Subgroup], titles: Mapping[str, str] = {}) -> Grid:
     wanted = "auc", "observed_expected", "sensitivity", "specificity", "ppv"
-    names = [name for name in wanted if name in subgroups[0]["figures"]]
-    rows = [["", "Rows", "Cases", "Flagged", *(FIGURES[name][0] for name in names)]]
+    columns = _titles(subgroups[0]["figures"], *wanted)
+    rows = [["", "Rows", "Cases", "Flagged", *columns.values()]]
     for group in subgroups:
-        figures = [with_interval(by_name(group["figures"])[name]) for name in names]
-        counts = (
-            f"{group['rows']:,}",
-            f"{group['positive_rows']:,}",
-            percent(group["share_positive"]),
+        counts = f"{group['rows']:,}", f"{group['positive_rows']:,}"
+        figures = [with_interval(by_name(group["figures"])[name]) for name in columns]
+        rows.append(
+            [group_title(group, titles), *counts, percent(group["share_positive"]), *figures]
         )
-        rows.append([group_title(group, titles), *counts, *figures])
     return rows
 
 
@@ -194,35 +199,35 @@ def comparison_table(comparison: Comparison) -> Grid:
     rows = [[heading, "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
         if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
-            # Net benefit weighs errors by the threshold, so two thresholds cannot be compared.
-            title += ", both at this model's threshold" if name == "net_benefit" else ""
+            if name == "net_benefit":  # It weighs errors by the threshold, so both must use one.
+                title += ", both at this model's threshold"
             rows.append([title, number(figure["value"]), interval(figure)])
     return rows
 
 
 def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
-    """`hint` follows the threshold of a column."""
+    """Which decisions differ from the comparator's. `hint` follows a column's threshold."""
 
     def counted(by_label: dict[str, int]) -> str:
         parts = [f"{n:,} labelled {in_words(label)}" for label, n in by_label.items() if n]
         return listed(parts) or "none"
 
-    only_ours, only_theirs = "Flagged only by the risks under test", "Flagged only by the other"
-    if "verdict" in comparison:  # Here the other is the newer one.
-        only_ours, only_theirs = "Flagged only by the live version", "Flagged only by the shadow"
+    ours, theirs = "the risks under test", "the comparator"
+    if "verdict" in comparison:  # Only a comparison with a shadow has one.
+        ours, theirs = "the live version", "the shadow"
     changes = (
         f"on {comparison['rows']:,} rows, {comparison['changed_decisions']:,} decisions change. "
-        f"{only_ours}: {counted(comparison['newly_positive'])}. {only_theirs}: "
-        f"{counted(comparison['newly_negative'])}."
+        f"Flagged only by {ours}: {counted(comparison['newly_positive'])}. "
+        f"Flagged only by {theirs}: {counted(comparison['newly_negative'])}."
     )
     labelled = sum([*comparison["newly_positive"].values(), *comparison["newly_negative"].values()])
     if unknown := comparison["changed_decisions"] - labelled:
-        changes += f" The other {unknown:,} left before the horizon."
+        changes += f" The other {unknown:,} were censored before the horizon."
     if "column" in comparison:
         return _column_comparison_note(cast(ColumnRivalry, comparison), f"{hint}, {changes}")
     note = f"Against version {comparison['model_version']}, {changes}"
     if comparison["has_seen_rows"]:
-        note += " That version has seen these rows, so its figures are too good."
+        note += " That version has seen these rows, so its figures are optimistic."
     if verdict := comparison.get("verdict"):
         note += f" {verdict} A log cannot show whether either was fitted to these patients."
     return note
@@ -236,7 +241,10 @@ def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
     if (other["auc"]["high"] or 1) < 0.5:
-        note += " It ranks the wrong way round, as a chance of survival would, so this is no match."
+        note += (
+            " It ranks patients in reverse, as a probability of survival would, so the comparison "
+            "is not meaningful."
+        )
     if other["unusable_rows"]:
         note += f" Rows left out for lack of a usable value in it: {other['unusable_rows']:,}."
     return note
@@ -264,30 +272,31 @@ def outcome_note(result: Evaluation) -> str:
     patients = "No column was taken for the patient's id."
     if result["patient_column"]:
         patients = f"The patient's id is the column {quoted(result['patient_column'])}."
-    values = f"{positive} for {ill}" + (f" and {negative} for {healthy}" if negative else "")
+    values = f"{positive} for {ill}"
+    if negative:
+        values += f" and {negative} for {healthy}"
     return f"The outcome is {column}, with {values}. {patients}"
 
 
 def usefulness_note(result: Evaluation) -> str:
-    """What acting on the model would do, beside treating everyone."""
+    """What the model flags at the threshold, and its net benefit against the default strategies."""
     threshold, rate = result["threshold"], result["observed_rate"]
     [row] = [row for row in result["thresholds"] if row["threshold"] == threshold]
-    rows, cases = (
-        f"the {result['rows']:,} {unit_of(result)}",
-        f"the {result['positive_rows']:,} cases",
-    )
-    if unit_of(result) == "rows":
-        cases = cases.replace("cases", "rows with the outcome")
+    unit = unit_of(result)
+    rows = f"the {unit}" if result["prevalence"] else f"the {result['rows']:,} {unit}"
     if weighting := weighting_of(result):
-        rows = f"the {unit_of(result)}" if result["prevalence"] else rows
-        cases = f"the cases ({'both' if result['prevalence'] else 'these'} {weighting})"
+        which = "both shares are" if result["prevalence"] else "the second share is"
+        cases = f"the cases ({which} {weighting})"
+    else:
+        noun = "cases" if unit == "patients" else "rows with the outcome"
+        cases = f"the {result['positive_rows']:,} {noun}"
     shown = threshold_text(threshold, in_points(result))
     note = (
         f"At the threshold of {shown}, it flags {percent(row['share_positive'])} of "
         f"{rows} and {percent(row['sensitivity'] or 0)} of {cases}."
     )
     if result["threshold_is_default"]:
-        default = "the observed rate, and no harm is concluded from it"
+        default = "the observed rate, and net harm is not tested"
         if in_points(result):
             default = "the score that flags about as many rows as had the outcome"
         note = f"No threshold was given, so the default is {default}. {note}"
@@ -302,19 +311,21 @@ def usefulness_note(result: Evaluation) -> str:
 
 def rows_note(result: Evaluation) -> str:
     """What was measured, and what was not."""
-    ill, apart = labels_of(result)[1], result["diagnostic"]
-    weighted = f", {weighting}," if (weighting := weighting_of(result)) else ""
+    ill, diagnostic = labels_of(result)[1], result["diagnostic"]
+    weighting = weighting_of(result)
+    weighted = f", {weighting}," if weighting else ""
     rates = f"The observed rate{weighted} is {percent(result['observed_rate'])}"
     if not in_points(result):
         rates += f", and the mean predicted risk {percent(result['mean_probability'])}"
     sentences = [result["method"], f"{result['positive_rows']:,} rows are labelled {ill}. {rates}."]
     if "follow_up" in result:
         sentences.append(follow_up_note(result["follow_up"]))
-    if apart["rows"]:
-        cases = apart["positive_rows"]
+    if diagnostic["rows"]:
+        count = f"{diagnostic['rows']:,}"
+        if diagnostic["positive_rows"] is not None:
+            count += f", of which {diagnostic['positive_rows']:,} are labelled {ill}"
         sentences.append(
-            f"Rows at a diagnostic level are left out, since a rule decides them: {apart['rows']:,}"
-            + ("." if cases is None else f", of which {cases:,} are labelled {ill}.")
+            f"Rows at a diagnostic level are left out, since a rule decides them: {count}."
         )
     if result.get("certain_rows"):
         sentences.append(
@@ -339,9 +350,8 @@ def odds_ratios_table(card: Card) -> Grid:
     rows = [["", "Compared", "Odds ratio", "95% interval"]]
     for each in card["odds_ratios"]:
         feature, ratio = features[each["feature"]], each["odds_ratio"]
-        compared = (
-            f"{shown(each['value'])} against {shown(each['against'])} {feature['unit'] or ''}"
-        )
+        unit = feature["unit"] or ""
+        compared = f"{shown(each['value'])} against {shown(each['against'])} {unit}"
         interval = f"{ratio['low']:.3g} to {ratio['high']:.3g}"
         rows.append([feature["title"], compared.strip(), f"{ratio['value']:.3g}", interval])
     return rows

@@ -1,1 +1,1 @@
-"""How good some risks are for the outcomes that followed. Nothing here knows of models or files."""
+"""Statistics of predicted risks and observed outcomes. Nothing here knows of models or files."""

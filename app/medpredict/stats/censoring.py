@@ -1,7 +1,10 @@
-"""Weights for follow-up that ended early: the inverse of the chance of still being followed.
+"""Inverse probability of censoring weights (IPCW), for follow-up that ended early.
 
-Those who left get no weight, and those who stayed stand in for them. The weighted share of cases is
-then the Aalen-Johansen estimate, which without competing events is Kaplan and Meier's.
+A censored row gets no weight. Every other row is weighted by the inverse of the Kaplan-Meier
+probability of being uncensored at its time. The weighted share of cases is then the Aalen-Johansen
+estimate, which is the Kaplan-Meier estimate if there are no competing events.
+
+This assumes that, within a stratum, censoring is independent of the outcome.
 """
 
 from dataclasses import dataclass, replace
@@ -12,91 +15,95 @@ import numpy as np
 
 from medpredict.ml.arrays import Bools, Floats, Ints
 
-FEWEST_FOLLOWED = 5  # to the horizon
+FEWEST_FOLLOWED = 5  # patients who must be followed to the horizon
 
-_SURELY_RELATED = 3.3  # standard errors
-_STRATA = 5
-_ROWS_A_STRATUM = 50
+_SIGNIFICANT_TREND = 3.3  # standard errors
+_MOST_STRATA = 5
+_FEWEST_ROWS_IN_A_STRATUM = 50
 
 
-class _Leaving(NamedTuple):
-    """The course of leaving in one stratum. At a tie, an event comes first."""
+class _KaplanMeier(NamedTuple):
+    """The censoring distribution of one stratum. At a tied time, events come before censoring."""
 
     rows: Ints
-    step: Ints  # of each row, among the distinct times
-    leaving: Floats  # at each step
-    staying: Floats  # beyond each step
-
-    @property
-    def hazard(self) -> Floats:
-        return self.leaving / np.maximum(self.leaving + self.staying, 1)
+    step: Ints  # the index of each row's time among the distinct times
+    hazard: Floats  # of censoring, at each step
+    remaining: Ints  # the number of rows that are followed beyond each step
 
 
 @dataclass(frozen=True, eq=False)
 class Censoring:
-    time: Floats  # until the outcome was known, or the patient left; at most the horizon
-    has_left: Bools  # before the outcome was known
-    stratum: Ints  # within which leaving is taken to say nothing of the outcome
+    time: Floats  # until the outcome was known or follow-up ended; at most the horizon
+    is_censored: Bools
+    stratum: Ints
 
-    def where(self, rows: Bools | Ints) -> "Censoring":
-        """A part has weights of its own, since its patients may have left at another rate."""
-        part = Censoring(self.time[rows], self.has_left[rows], self.stratum[rows])
+    def where(self, rows: Bools | Ints) -> Self:
+        """A subset gets its own weights, since it may be censored at another rate."""
+        part = type(self)(self.time[rows], self.is_censored[rows], self.stratum[rows])
         return part if part.is_followed else replace(part, stratum=np.zeros_like(part.stratum))
 
     def by_risk(self, risk: Floats) -> Self:
-        """With strata of risk, if patients surely leave at a rate that depends on theirs."""
-        if abs(self._trend(risk)) < _SURELY_RELATED:
+        """Stratify by quantiles of risk, if censoring depends significantly on the risk."""
+        if abs(self._trend(risk)) < _SIGNIFICANT_TREND:
             return self
-        for strata in range(min(_STRATA, len(risk) // _ROWS_A_STRATUM), 1, -1):
+        most = min(_MOST_STRATA, len(risk) // _FEWEST_ROWS_IN_A_STRATUM)
+        for strata in range(most, 1, -1):
             edges = np.quantile(risk, np.arange(1, strata) / strata)
-            divided = replace(self, stratum=edges.searchsorted(risk))
-            if divided.is_followed:
-                return divided
+            stratified = replace(self, stratum=edges.searchsorted(risk))
+            if stratified.is_followed:
+                return stratified
         return self
 
     @cached_property
     def weights(self) -> Floats:
         weights = np.zeros(len(self.time))
-        for curve in self._curves:
-            followed = np.append(1, np.cumprod(1 - curve.hazard)[:-1])
-            weights[curve.rows] = ~self.has_left[curve.rows] / followed[curve.step]
+        for rows, step, hazard, _ in self._curves:
+            uncensored_before = np.cumprod(np.append(1, 1 - hazard))
+            weights[rows] = ~self.is_censored[rows] / uncensored_before[step]
         return weights
 
     @cached_property
     def is_followed(self) -> bool:
-        """Whether enough patients stayed to stand in for the others."""
-        for curve in self._curves:
-            weights, rows = self.weights[curve.rows], len(curve.rows)
-            if weights.sum() < rows - 1e-6 * rows or weights.max() > max(rows / FEWEST_FOLLOWED, 2):
+        """Whether enough patients of each stratum were followed to the horizon to weight them."""
+        for rows, *_ in self._curves:
+            weights = self.weights[rows]
+            nobody_remains = weights.mean() < 1 - 1e-6
+            heaviest_allowed = max(len(rows) / FEWEST_FOLLOWED, 2)
+            if nobody_remains or weights.max() > heaviest_allowed:
                 return False
         return True
 
     def adjusted(self, influence: Floats) -> Floats:
-        """Influence values that allow for the weights having been estimated (Robins, 1992)."""
+        """Correct influence values for the weights being estimated (Robins and Rotnitzky, 1992)."""
         adjusted = influence.copy()
-        for curve in self._curves:
-            step, has_left = curve.step, self.has_left[curve.rows]
-            at_step = np.bincount(step, influence[curve.rows])
-            expected = (at_step.sum() - at_step.cumsum()) / np.maximum(curve.staying, 1)
-            earlier = np.append(0, np.cumsum(expected * curve.hazard))
-            adjusted[curve.rows] += has_left * expected[step] - earlier[step + has_left]
+        for rows, step, hazard, remaining in self._curves:
+            is_censored = self.is_censored[rows]
+            at_step = np.bincount(step, influence[rows])
+            mean_of_remaining = (at_step.sum() - at_step.cumsum()) / np.maximum(remaining, 1)
+            compensator = np.append(0, np.cumsum(mean_of_remaining * hazard))
+            adjusted[rows] += (
+                is_censored * mean_of_remaining[step] - compensator[step + is_censored]
+            )
         return adjusted
 
     @cached_property
-    def _curves(self) -> list[_Leaving]:
+    def _curves(self) -> list[_KaplanMeier]:
         curves = []
-        for rows in (np.flatnonzero(self.stratum == each) for each in np.unique(self.stratum)):
-            step = np.unique(self.time[rows], return_inverse=True)[1]
-            staying = len(rows) - np.bincount(step).cumsum()
-            leaving = np.bincount(step, self.has_left[rows]).astype(np.float64)
-            curves.append(_Leaving(rows, step, leaving, staying.astype(np.float64)))
+        for stratum in np.unique(self.stratum):
+            rows = np.flatnonzero(self.stratum == stratum)
+            _, step = np.unique(self.time[rows], return_inverse=True)
+            remaining = len(rows) - np.bincount(step).cumsum()
+            censored = np.bincount(step, self.is_censored[rows])
+            hazard = censored / np.maximum(censored + remaining, 1)
+            curves.append(_KaplanMeier(rows, step, hazard, remaining))
         return curves
 
     def _trend(self, risk: Floats) -> float:
-        """The log-rank test for a trend in leaving with the risk's rank, in standard errors."""
+        """The z statistic of the log-rank test for a trend in censoring with the risk's rank."""
         rank = np.sort(risk).searchsorted(risk) / len(risk)
         [curve] = self._curves
-        cumulative = np.append(0, curve.hazard.cumsum())
-        expected = cumulative[curve.step + self.has_left]
+        cumulative_hazard = np.append(0, curve.hazard.cumsum())
+        expected = cumulative_hazard[curve.step + self.is_censored]
         centred = rank - np.average(rank, weights=expected + 1e-300)
-        return float(centred @ (self.has_left - expected) / np.sqrt(centred**2 @ expected + 1e-300))
+        variance = centred**2 @ expected + 1e-300
+        return float(centred @ (self.is_censored - expected) / np.sqrt(variance))

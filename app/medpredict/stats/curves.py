@@ -1,28 +1,26 @@
-"""What a sample shows across all risks and thresholds, at the cutoffs that show no patient."""
+"""The ROC, calibration and decision curves and their tables, at cutoffs that keep privacy."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NotRequired
+from itertools import pairwise
+from typing import Any, NamedTuple, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.ml.arrays import Floats, Ints
 from medpredict.stats import regression
-from medpredict.stats.figures import Scorecard, benefits, decision_shares, figures_of
+from medpredict.stats.figures import Scorecard, figures_of
 from medpredict.stats.intervals import rounded
 from medpredict.stats.privacy import FEWEST_PATIENTS, Cutoffs
 from medpredict.stats.sample import Sample
 
 _ROC_POINTS = 100
-_MOST_SCORES = 30
+_MOST_SCORES = 30  # A score with more distinct values is tabulated at its deciles.
 _TENTHS = np.arange(1, 10) / 10
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # Multiples of 5% come first, so that they are the last to be withheld.
-_DECISION_THRESHOLDS = [
-    *(percent / 100 for percent in (*range(5, 100, 5), *range(1, 100))),
-    *(permille / 1000 for permille in range(1, 10)),
-]
+_DECISION_PERMILLES = np.r_[50:1000:50, 10:1000:10, 1:10]
 
 
 class RocPoint(TypedDict):
@@ -54,7 +52,7 @@ class ThresholdRow(TypedDict):
 
 
 class DecisionPoint(TypedDict):
-    """The net benefit of acting on the model's answer, on everyone, and on nobody."""
+    """The net benefit of treating the flagged patients, everyone, and nobody."""
 
     threshold: float
     net_benefit: float
@@ -62,68 +60,97 @@ class DecisionPoint(TypedDict):
     treat_none: float
 
 
+class _Confusion(NamedTuple):
+    """The weighted cells of the confusion matrix, at each of some thresholds."""
+
+    tn: Floats
+    fn: Floats
+    fp: Floats
+    tp: Floats
+
+    def net_benefit(self, thresholds: Floats) -> Floats:
+        harm = thresholds / (1 - thresholds)
+        return (self.tp - harm * self.fp) / sum(self)
+
+
+def _confusion(sample: Sample, thresholds: Floats) -> _Confusion:
+    scores, _ = sample.ranking
+    unflagged = sample.weight_below.take(scores.searchsorted(thresholds), axis=1)
+    flagged = sample.weight_below[:, -1:] - unflagged
+    return _Confusion(*unflagged, *flagged)
+
+
 def roc_curve(sample: Sample, cutoffs: Cutoffs) -> list[RocPoint]:
-    """From (0, 0) to (1, 1), evenly spaced along the curve."""
-    thresholds = np.append(np.inf, np.unique(sample.risk)[::-1])
-    false = _weight_flagged(sample, ~sample.is_case, thresholds)
-    true = _weight_flagged(sample, sample.is_case, thresholds)
-    false, true = false / false[-1], true / true[-1]
+    """Points from (0, 0) to (1, 1), evenly spaced along the curve."""
+    scores, _ = sample.ranking
+    thresholds = np.append(np.inf, scores[::-1])
+    fp, tp = sample.weight_below[:, -1:] - sample.weight_below[:, ::-1]
+    fpr, tpr = fp / fp[-1], tp / tp[-1]
 
-    def spaced(points: Ints) -> Ints:
-        along = (false + true)[points]
-        return points.take(np.unique(along.searchsorted(np.linspace(0, along[-1], _ROC_POINTS))))
+    def evenly_spaced(points: Ints) -> Ints:
+        distance = (fpr + tpr)[points]
+        steps = np.linspace(0, distance[-1], _ROC_POINTS)
+        return points.take(np.unique(distance.searchsorted(steps)))
 
-    cutoffs.allow(thresholds[spaced(np.arange(len(thresholds)))].tolist())
-    kept = spaced(np.flatnonzero(cutoffs.are_allowed(thresholds)))
-    return [
-        {"false_positive_rate": x, "true_positive_rate": y}
-        for x, y in np.round([false[kept], true[kept]], 4).T.tolist()
-    ]
+    wanted = evenly_spaced(np.arange(len(thresholds)))
+    cutoffs.allow(thresholds[wanted])
+    kept = evenly_spaced(np.flatnonzero(cutoffs.are_allowed(thresholds)))
+    rates = np.round([fpr[kept], tpr[kept]], 4).T
+    return [{"false_positive_rate": x, "true_positive_rate": y} for x, y in rates.tolist()]
 
 
 def tenth_of(risk: Floats) -> Ints:
+    """The band of each risk: 0 for under 10%, up to 9 for 90% or more."""
     return _TENTHS.searchsorted(risk, "right")
 
 
 def risk_bins(sample: Sample, cutoffs: Cutoffs) -> list[RiskBin]:
-    """The mean risk and the share of cases, by tenths of the scale. Sparse tenths are joined."""
-    edges = cutoffs.allow(_TENTHS.tolist())
-    band = np.searchsorted(edges, sample.risk, "right")
-    return [
-        {
-            "predicted": round(sample.at_entry.average(sample.risk, rows), 6),
-            "observed": round(sample.average(sample.outcome, rows), 6),
-            "rows": int(rows.sum()),
-        }
-        for rows in (band == each for each in np.unique(band))
-        if sample.count_patients(rows & sample.is_known) >= FEWEST_PATIENTS
-    ]
+    """The mean risk and the observed rate in bands of 10%. Sparse bands are merged."""
+    edges = [-math.inf, *cutoffs.allow(_TENTHS), math.inf]
+    bins: list[RiskBin] = []
+    for low, high in pairwise(edges):
+        rows = (low <= sample.risk) & (sample.risk < high)
+        if sample.count_patients(rows & sample.is_known) >= FEWEST_PATIENTS:
+            predicted = round(sample.at_entry.average(sample.risk, rows), 6)
+            observed = round(sample.average(sample.outcome, rows), 6)
+            bins.append({"predicted": predicted, "observed": observed, "rows": int(rows.sum())})
+    return bins
 
 
 def calibration_curve(sample: Sample) -> list[CurvePoint]:
     curve = regression.smooth_curve(sample)
+    if curve is None:
+        return []
     return [
         {"predicted": predicted, "observed": observed, "low": low, "high": high}
-        for predicted, observed, low, high in (np.round(curve, 6).T.tolist() if curve else [])
+        for predicted, observed, low, high in curve.round(6).tolist()
     ]
 
 
 def threshold_table(sample: Sample, own: float, cutoffs: Cutoffs) -> list[ThresholdRow]:
-    table: list[Any] = []
     others = _round_scores(sample) if sample.in_points else _THRESHOLDS
-    for threshold in cutoffs.allow([own, *others]):
-        flagged = sample.risk >= threshold
-        values = {"share_positive": sample.at_entry.average(flagged)}
-        for name, (hits, among) in decision_shares(sample, flagged).items():
-            values[name] = sample.average(hits, among)
+    allowed = cutoffs.allow([own, *others])
+    thresholds = np.array(allowed)
+    tn, fn, fp, tp = cells = _confusion(sample, thresholds)
+    with np.errstate(divide="ignore", invalid="ignore"):  # An undefined figure becomes null.
+        columns: dict[str, Any] = {
+            "share_positive": [sample.at_entry.average(sample.risk >= each) for each in allowed],
+            "sensitivity": tp / (tp + fn),
+            "specificity": tn / (tn + fp),
+            "ppv": tp / (tp + fp),
+            "npv": tn / (tn + fn),
+        }
         if not sample.in_points:
-            values["net_benefit"] = sample.average(benefits(sample, flagged, threshold))
-        table.append({"threshold": threshold} | {name: rounded(x) for name, x in values.items()})
+            columns["net_benefit"] = cells.net_benefit(thresholds)
+    table: list[Any] = [{"threshold": threshold} for threshold in allowed]
+    for name, values in columns.items():
+        for row, value in zip(table, values, strict=True):
+            row[name] = rounded(value)
     return table
 
 
 def _round_scores(sample: Sample) -> list[float]:
-    """The common values of a coarse score, or else its rounded deciles. None is one patient's."""
+    """The common values of a coarse score, or else its rounded deciles. None reveals a patient."""
     scores, rows = np.unique(sample.risk, return_counts=True)
     if len(scores) <= _MOST_SCORES:
         scores = scores[rows >= FEWEST_PATIENTS]
@@ -136,25 +163,14 @@ def _round_scores(sample: Sample) -> list[float]:
 
 def decision_curve(sample: Sample, cutoffs: Cutoffs) -> list[DecisionPoint]:
     """Net benefit at each threshold (Vickers and Elkin, 2006), with finer steps below 1%."""
-    thresholds = np.array(cutoffs.allow(_DECISION_THRESHOLDS))
-    harm = thresholds / (1 - thresholds)
-    true = _weight_flagged(sample, sample.is_case, thresholds)
-    false = _weight_flagged(sample, ~sample.is_case, thresholds)
-    model = (true - harm * false) / sample.weight.sum()
-    prevalence = sample.average(sample.outcome)
-    everyone = prevalence - harm * (1 - prevalence)
+    thresholds = np.array(cutoffs.allow(_DECISION_PERMILLES / 1000))
+    model = _confusion(sample, thresholds).net_benefit(thresholds)
+    prevalence = sample.observed_rate
+    everyone = prevalence - thresholds / (1 - thresholds) * (1 - prevalence)
     return [
-        {"threshold": threshold, "net_benefit": ours, "treat_all": theirs, "treat_none": 0.0}
-        for threshold, ours, theirs in np.round([thresholds, model, everyone], 6).T.tolist()
+        {"threshold": threshold, "net_benefit": benefit, "treat_all": treat_all, "treat_none": 0.0}
+        for threshold, benefit, treat_all in np.round([thresholds, model, everyone], 6).T.tolist()
     ]
-
-
-def _weight_flagged(sample: Sample, rows: Bools, thresholds: Floats) -> Floats:
-    """At each threshold, the total weight of those of these rows that reach it."""
-    order = np.argsort(sample.risk[rows])
-    below = np.append(0, sample.weight[rows][order].cumsum())
-    flagged: Floats = below[-1] - below[sample.risk[rows][order].searchsorted(thresholds)]
-    return flagged
 
 
 class Performance(TypedDict):
@@ -165,9 +181,10 @@ class Performance(TypedDict):
 
 
 def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performance:
-    """`runs` are the same rows with the risks of each run. `method` says how they came about.
+    """Summarise a model's performance for its card. `method` says how it was measured.
 
-    The figures are means over the runs, and the curves are those of the first.
+    `runs` hold the same rows, with the risks from each run of a cross-validation. The figures are
+    means over the runs, and the curves are those of the first.
     """
     cutoffs = Cutoffs(runs[0], threshold)
     return {
@@ -179,7 +196,7 @@ def measure(runs: Sequence[Sample], threshold: float, method: str) -> Performanc
 
 
 def assess(sample: Sample, threshold: float, method: str) -> dict[str, Any]:
-    """The counts, figures and curves of an evaluation, under their keys in it."""
+    """The counts, figures and curves of an evaluation, under their JSON keys."""
     cells = "true_negative", "false_positive", "false_negative", "true_positive"
     cell = 2 * sample.outcome + (sample.risk >= threshold)
     counts = np.bincount(cell[sample.is_known], minlength=4)
@@ -188,7 +205,7 @@ def assess(sample: Sample, threshold: float, method: str) -> dict[str, Any]:
         "rows": len(sample),
         "patients": sample.patients,
         "positive_rows": int(sample.outcome.sum()),
-        "observed_rate": round(sample.average(sample.outcome), 6),
+        "observed_rate": round(sample.observed_rate, 6),
         "confusion_matrix": dict(zip(cells, counts.tolist(), strict=True)),
         "method": method,
         "figures": figures_of([sample], threshold),
@@ -210,17 +227,22 @@ def assess(sample: Sample, threshold: float, method: str) -> dict[str, Any]:
 
 
 def threshold_that_flags(sample: Sample, share: float) -> float:
-    """The roundest threshold that flags about this share of the rows, and not all if it can."""
-    scores, rank = np.unique(sample.risk, return_inverse=True)
+    """The roundest threshold that flags about this share of the rows, but if possible not all."""
+    scores, rank = sample.ranking
     if len(scores) == 1:
         return float(scores[0])
-    flagged = 1 - np.bincount(rank, sample.weight).cumsum()[:-1] / sample.weight.sum()
-    at = int(np.abs(flagged - share).argmin())
-    highest_spared, lowest_flagged = scores[at : at + 2].tolist()
-    return 0.0 - roundest_below(-lowest_flagged, -highest_spared)
+    weight_up_to = np.bincount(rank, sample.weight).cumsum()[:-1]
+    flagged = 1 - weight_up_to / sample.weight.sum()
+    at = np.abs(flagged - share).argmin()
+    highest_unflagged, lowest_flagged = scores[at : at + 2].tolist()
+    return 0.0 - roundest_between(-lowest_flagged, -highest_unflagged)  # 0.0 - avoids -0.0
 
 
-def roundest_below(value: float, following: float) -> float:
-    """The shortest number that divides the rows as `value` does, which may be one patient's."""
-    ceilings = (round(math.ceil(value * 10**digits) / 10**digits, digits) for digits in range(10))
-    return next((edge for edge in ceilings if value <= edge < following), value)
+def roundest_between(low: float, high: float) -> float:
+    """The number in [low, high) with the fewest decimals. `low` may be one patient's value."""
+    for decimals in range(10):
+        scale: int = 10**decimals
+        edge = math.ceil(low * scale) / scale
+        if low <= edge < high:
+            return edge
+    return low

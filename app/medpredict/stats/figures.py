@@ -10,16 +10,18 @@ from typing_extensions import TypedDict
 from medpredict.ml.arrays import Bools, Floats
 from medpredict.stats import regression
 from medpredict.stats.intervals import UNKNOWN, Figure, Interval, Z, normal, wilson
-from medpredict.stats.sample import Mean, Sample
+from medpredict.stats.sample import Mean, Sample, once_per_sample
 
 _REVERSED_AUC = 0.4
-_UNSEEN_SHARE = 0.15  # Set by simulation for a coverage of 95%. All of it would give over 99%.
+# How much of `_unsampled_variance` is added. Simulation gives 95% coverage here, and over 99% at 1.
+_UNSAMPLED_SHARE = 0.15
 
 
 class Scorecard(TypedDict):
-    """Those that depend on a threshold are at the model's. A card of format 1 has the first 7.
+    """The measures of performance. Those that need a threshold are at the model's own.
 
-    A score in points has only the AUC and the shares of its decisions.
+    A score in points has only the AUC, accuracy, sensitivity, specificity, PPV and NPV. A card of
+    format 1 has only the first seven.
     """
 
     accuracy: Figure
@@ -44,24 +46,29 @@ def figures_of(runs: Sequence[Sample], threshold: float) -> Scorecard:
     Runs reuse the same rows, so the intervals are averaged too: they do not narrow with more runs.
     """
     found = [_intervals(sample, threshold) for sample in runs]
-    means = {name: np.mean([run[name] for run in found], axis=0) for name in found[0]}
-    return cast(Scorecard, {name: Interval(*each).as_figure() for name, each in means.items()})
+    figures = {}
+    for name in found[0]:
+        means = np.mean([run[name] for run in found], axis=0)
+        figures[name] = Interval(*means).as_figure()
+    return cast(Scorecard, figures)
 
 
 def _intervals(sample: Sample, threshold: float) -> dict[str, Interval]:
-    flagged = sample.risk >= threshold
-    shares = decision_shares(sample, flagged)
+    flagged, is_case = sample.risk >= threshold, sample.is_case
     of_ranking = {
         "accuracy": accuracy(sample, flagged),
-        **{name: proportion(sample, *rows) for name, rows in shares.items()},
+        "sensitivity": proportion(sample, flagged, among=is_case),
+        "specificity": proportion(sample, ~flagged, among=~is_case),
+        "ppv": proportion(sample, is_case, among=flagged),
+        "npv": proportion(sample, ~is_case, among=~flagged),
         "auc": auc(sample),
     }
     if sample.in_points:
         return of_ranking
     return of_ranking | {
-        "net_benefit": mean(sample, benefits(sample, flagged, threshold)),
+        "net_benefit": sample.interval(sample.mean(benefits(sample, flagged, threshold))),
         "accuracy_at_half": accuracy(sample, sample.risk >= 0.5),
-        "log_loss": mean(sample, log_losses(sample), low=0),
+        "log_loss": sample.interval(sample.mean(log_losses(sample)), low=0),
         "brier": brier(sample),
         "scaled_brier": scaled_brier(sample),
         "observed_expected": observed_expected(sample),
@@ -70,45 +77,25 @@ def _intervals(sample: Sample, threshold: float) -> dict[str, Interval]:
     }
 
 
-def decision_shares(sample: Sample, flagged: Bools) -> dict[str, tuple[Bools, Bools]]:
-    """For each figure that is a share: the rows that count, and the rows that it is a share of."""
-    return {
-        "sensitivity": (flagged, sample.is_case),
-        "specificity": (~flagged, ~sample.is_case),
-        "ppv": (sample.is_case, flagged),
-        "npv": (~sample.is_case, ~flagged),
-    }
-
-
-def mean(
-    sample: Sample,
-    values: Floats,
-    among: Bools | None = None,
-    low: float = -math.inf,
-    high: float = math.inf,
-) -> Interval:
-    return sample.interval(sample.mean(values, among), low, high)
-
-
 def proportion(sample: Sample, hits: Bools, among: Bools | None = None) -> Interval:
-    """Wilson's interval, for as many independent rows as would be as precise as these."""
-    rows = int(np.count_nonzero(sample.is_known if among is None else sample.is_known & among))
-    if not rows:
+    """The share of hits, with Wilson's interval at the effective sample size."""
+    counted = sample.is_known if among is None else sample.is_known & among
+    if not counted.any():
         return UNKNOWN
     if sample.is_simple:
-        return wilson(sample.average(hits, among), rows)
+        return wilson(sample.average(hits, among), int(np.count_nonzero(counted)))
     share, influence = sample.mean(hits, among)
     variance = sample.variance(influence)
     if variance > 1e-20:
-        return wilson(share, max(share * (1 - share) / variance, 1))
-    counted = sample.is_known if among is None else sample.is_known & among
+        effective_size = share * (1 - share) / variance
+        return wilson(share, max(effective_size, 1))
     return wilson(min(share, 1), sample.count_patients(counted))
 
 
 def accuracy(sample: Sample, flagged: Bools) -> Interval:
-    """If the classes' sizes were fixed, it joins the interval of each (Zou and Donner, 2008)."""
+    """In a case-control study, it combines the classes' intervals (MOVER; Zou and Donner, 2008)."""
     hits = flagged == sample.is_case
-    if not (sample.quotas and sample.has_both_classes):
+    if not (sample.case_control and sample.has_both_classes):
         return proportion(sample, hits)
     classes = ~sample.is_case, sample.is_case
     parts = [np.multiply(sample.average(rows), proportion(sample, hits, rows)) for rows in classes]
@@ -117,24 +104,22 @@ def accuracy(sample: Sample, flagged: Bools) -> Interval:
     return Interval(value, value - math.hypot(*values - lows), value + math.hypot(*highs - values))
 
 
+@once_per_sample
 def auc(sample: Sample) -> Interval:
-    """The chance that a case has a higher risk than a non-case, with DeLong's interval."""
+    """The area under the ROC curve, with DeLong's interval (DeLong et al., 1988)."""
     if not sample.has_both_classes:
         return UNKNOWN
     return sample.interval(concordance(sample), 0, 1)
 
 
 def concordance(sample: Sample) -> Mean:
-    """The AUC with its influence values. A tie counts half."""
-    _, rank = np.unique(sample.risk, return_inverse=True)
-
-    def share_below(rows: Bools) -> Floats:
-        at_rank = np.bincount(rank, sample.weight * rows)
-        return np.take((at_rank.cumsum() - at_rank / 2) / at_rank.sum(), rank)
-
-    of_cases = sample.mean(share_below(~sample.is_case), among=sample.is_case)
-    of_others = sample.mean(1 - share_below(sample.is_case), among=~sample.is_case)
-    return Mean(of_cases.value, of_cases.influence + of_others.influence)
+    """The AUC with its influence values: how often a case outranks a non-case. A tie is half."""
+    _, rank = sample.ranking
+    below = sample.weight_below / sample.weight_below[:, -1:]
+    controls_below, cases_below = (below[:, :-1] + below[:, 1:]) / 2
+    of_cases = sample.mean(controls_below[rank], among=sample.is_case)
+    of_controls = sample.mean(1 - cases_below[rank], among=~sample.is_case)
+    return Mean(of_cases.value, of_cases.influence + of_controls.influence)
 
 
 def log_losses(sample: Sample) -> Floats:
@@ -142,60 +127,62 @@ def log_losses(sample: Sample) -> Floats:
     return -np.log(np.maximum(of_outcome, 1e-15))
 
 
-def squared_errors(sample: Sample) -> Floats:
+def _squared_errors(sample: Sample) -> Floats:
     return np.square(sample.risk - sample.outcome)
 
 
 def brier(sample: Sample) -> Interval:
-    value, influence = sample.mean(squared_errors(sample))
-    return normal(value, sample.variance(influence) + _unseen_controls(sample), 0, 1)
+    value, influence = sample.mean(_squared_errors(sample))
+    return normal(value, sample.variance(influence) + _unsampled_variance(sample), 0, 1)
 
 
-def _unseen_controls(sample: Sample) -> float:
-    """The variance of the Brier score that a study's controls have not shown.
+def _unsampled_variance(sample: Sample) -> float:
+    """The part of the Brier score's variance that a case-control sample may fail to show.
 
-    If the outcome is rare, it comes from high-risk controls, of whom a study may happen to draw
-    none. The cases show which risks there are, and so how many such controls to expect.
+    With a rare outcome, much of the variance comes from high-risk controls, and a study may happen
+    to sample none. The risks of all its rows show how many such controls to expect.
     """
-    if not sample.quotas:
+    if not sample.case_control:
         return 0
-    errors = sample.risk**2 * sample.quotas.weights[0] / sample.weight.sum()
+    errors = sample.risk**2 * sample.case_control.weights[0] / sample.weight.sum()
     expected = 1 - sample.as_drawn().risk
-    return _UNSEEN_SHARE * max(float(errors**2 @ (expected - ~sample.is_case)), 0)
+    unsampled_controls = expected - ~sample.is_case
+    variance = float(errors**2 @ unsampled_controls)
+    return _UNSAMPLED_SHARE * max(variance, 0)
 
 
 def scaled_brier(sample: Sample) -> Interval:
-    """The share that the risks remove of the Brier score of always predicting the prevalence."""
+    """The Brier skill score: the relative gain over always predicting the prevalence."""
     if not sample.has_both_classes:
         return UNKNOWN
-    errors = squared_errors(sample)
-    null_errors = np.square(sample.outcome - sample.average(sample.outcome))
+    errors = _squared_errors(sample)
+    null_errors = np.square(sample.outcome - sample.observed_rate)
     null_brier = sample.average(null_errors)
     ratio = sample.average(errors) / null_brier
     influence = sample.mean((errors - ratio * null_errors) / null_brier).influence
-    variance = sample.variance(influence) + _unseen_controls(sample) / null_brier**2
+    variance = sample.variance(influence) + _unsampled_variance(sample) / null_brier**2
     return normal(1 - ratio, variance, high=1)
 
 
 def observed_expected(sample: Sample) -> Interval:
-    """The cases found, over the cases predicted. Its interval is normal on the log scale."""
-    observed, expected = sample.average(sample.outcome), sample.mean_risk
+    """The O/E ratio of cases, with an interval by the delta method on the log scale."""
+    observed, expected = sample.observed_rate, sample.mean_risk
     if not (observed and expected):
         return UNKNOWN
-    ratio = observed / expected
-    influence = sample.mean(sample.outcome / observed).influence
-    influence = influence - sample.at_entry.mean(sample.risk / expected).influence
-    return Interval(*np.exp(sample.interval(Mean(math.log(ratio), influence))).tolist())
+    of_observed = sample.mean(sample.outcome / observed).influence
+    of_expected = sample.at_entry.mean(sample.risk / expected).influence
+    log_ratio = Mean(math.log(observed / expected), of_observed - of_expected)
+    return Interval(*np.exp(sample.interval(log_ratio)).tolist())
 
 
 def benefits(sample: Sample, flagged: Bools, threshold: float) -> Floats:
-    """Each row's net benefit: 1 for a true positive, and minus the threshold's odds for a false."""
+    """Each row's net benefit: 1 for a true positive, minus the threshold's odds for a false one."""
     harm = threshold / (1 - threshold) if threshold < 1 else math.nan
     return np.where(sample.is_case, 1.0, -harm) * flagged
 
 
 class Comparison(TypedDict):
-    """These risks less the others, paired by row. Net benefit is at one threshold for both.
+    """These risks minus the comparator's, paired by row. Net benefit uses one threshold for both.
 
     If either is a score in points, the differences that need probabilities are absent.
     """
@@ -216,7 +203,7 @@ def compare(
     ours: Sample, threshold: float, theirs: Sample, their_threshold: float, labels: Sequence[str]
 ) -> Comparison:
     def gain(differences: Floats, among: Bools | None = None) -> Figure:
-        return mean(ours, differences, among).as_figure()
+        return ours.interval(ours.mean(differences, among)).as_figure()
 
     def by_label(rows: Bools) -> dict[str, int]:
         counts = np.bincount(ours.outcome[rows & ours.is_known], minlength=2)
@@ -239,17 +226,21 @@ def compare(
         return result
     our_benefits = benefits(ours, we_flag, threshold)
     their_benefits = benefits(theirs, theirs.risk >= threshold, threshold)
-    result["brier_difference"] = gain(squared_errors(ours) - squared_errors(theirs))
+    result["brier_difference"] = gain(_squared_errors(ours) - _squared_errors(theirs))
     result["log_loss_difference"] = gain(log_losses(ours) - log_losses(theirs))
     result["net_benefit_difference"] = gain(our_benefits - their_benefits)
     return result
 
 
 def cautious_auc(sample: Sample) -> Interval:
-    """DeLong's interval is too narrow with a handful of cases, so it is at least that of chance."""
+    """The AUC, with an interval no narrower than that of the Mann-Whitney test's null.
+
+    DeLong's interval alone is too narrow with a handful of cases.
+    """
     value, low, high = auc(sample)
-    others, cases = (max(count, 1) for count in sample.patients_by_class)
-    half = Z * math.sqrt((others + cases + 1) / (12 * others * cases))
+    controls, cases = (max(count, 1) for count in sample.patients_by_class)
+    null_variance = (controls + cases + 1) / (12 * controls * cases)
+    half = Z * math.sqrt(null_variance)
     return Interval(value, min(low, value - half), max(high, value + half))
 
 

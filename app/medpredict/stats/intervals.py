@@ -8,11 +8,11 @@ from typing_extensions import TypedDict
 
 from medpredict.ml.arrays import Floats
 
-Z = 1.959963984540054
+Z = 1.959963984540054  # the 97.5th percentile of the standard normal distribution
 
 
 class Figure(TypedDict):
-    """A measured value with its 95% confidence interval. All are null if the rows cannot tell."""
+    """A measured value with its 95% confidence interval. All are null if it is undefined."""
 
     value: float | None
     low: float | None
@@ -20,14 +20,14 @@ class Figure(TypedDict):
 
 
 class Interval(NamedTuple):
-    """The same while it is being computed: not rounded, and NaN if the rows cannot tell."""
+    """A `Figure` during computation: not rounded, and NaN if it is undefined."""
 
     value: float
     low: float
     high: float
 
     def __format__(self, style: str) -> str:
-        """As a sentence gives it, by default with two decimals."""
+        """Write it for use in a sentence, by default with two decimals."""
         value, low, high = (format(number, style or ".2f") for number in self)
         return f"{value}, 95% interval {low} to {high}"
 
@@ -49,29 +49,32 @@ def rounded(value: float) -> float | None:
 def normal(
     value: float, variance: float, low: float = -math.inf, high: float = math.inf
 ) -> Interval:
-    """A normal interval, cut off at `low` and `high`."""
+    """The normal (Wald) interval, clipped to `low` and `high`."""
     half = Z * math.sqrt(variance)
     return Interval(value, max(value - half, low), min(value + half, high))
 
 
 def wilson(share: float, rows: float) -> Interval:
-    """Wilson's interval for a share of so many independent rows."""
+    """Wilson's score interval (1927) for a proportion of this many independent rows."""
     shrink = 1 + Z**2 / rows
     centre = (share + Z**2 / (2 * rows)) / shrink
-    half = Z * math.sqrt(share * (1 - share) / rows + Z**2 / (4 * rows**2)) / shrink
+    variance = share * (1 - share) / rows + (Z / (2 * rows)) ** 2
+    half = Z * math.sqrt(variance) / shrink
     return Interval(share, max(centre - half, 0.0), min(centre + half, 1.0))
 
 
-def widening(influence: Floats) -> Floats:
+def small_sample_factor(influence: Floats) -> Floats:
     """The factor on each figure's standard error, from its influence values [k, patients].
 
-    A variance that rests on a few patients, or on a few heavy ones, is itself uncertain. This is
-    Bessel's correction and Student's t over Z, at Satterthwaite's degrees of freedom.
+    A variance that rests on a few patients, or on a few heavily weighted ones, is itself uncertain.
+    So this applies Bessel's correction, and replaces Z by Student's t at Satterthwaite's (1946)
+    degrees of freedom.
     """
+    patients = influence.shape[1]
     squares = np.square(influence)
     shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-    patients = influence.shape[1]
-    per_freedom = np.maximum(np.square(shares).sum(axis=1) - 1 / patients, 0) / 2
+    concentration = np.square(shares).sum(axis=1) - 1 / patients
+    inverse_df = np.maximum(concentration, 0) / 2
+    t_over_z: Floats = 1 + 1.21 * inverse_df + 1.44 * inverse_df**2  # a series for the quantile
     bessel = math.sqrt(patients / max(patients - 1, 1))
-    t_over_z: Floats = 1 + 1.21 * per_freedom + 1.44 * per_freedom**2  # the series of Student's t
     return bessel * t_over_z

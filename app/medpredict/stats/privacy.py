@@ -1,10 +1,10 @@
-"""The one rule of privacy: nothing that is stored or shown describes fewer than 5 patients.
+"""Small-cell suppression: nothing that is stored or shown describes fewer than 5 patients.
 
 That covers a model file's ranges, bins and examples, the values that an error quotes, and an
 evaluation's groups, bins and differences of totals. docs/privacy.md has the exceptions.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -14,7 +14,7 @@ from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.stats.sample import Sample
 
 FEWEST_PATIENTS = 5
-PATIENTS_FOR_QUANTILES = 4 * FEWEST_PATIENTS  # with fewer, quartiles and bins retell the values
+PATIENTS_FOR_QUANTILES = 4 * FEWEST_PATIENTS  # with fewer, quartiles and bins reveal the values
 
 _ROWS_LOOKED_AT = 1000  # enough to find 5 patients among repeat visits
 
@@ -27,13 +27,13 @@ def one_for_each_patient(values: Floats, patients: Ints) -> Floats:
 
 
 def without_rare_features(X: Floats, patients: Ints) -> Floats:
-    """The rows, with each feature that too few patients have missing throughout."""
+    """Set a feature to missing in every row if too few patients have a value for it."""
     is_rare = [not len(one_for_each_patient(values, patients)) for values in X.T]
     return np.where(is_rare, np.nan, X) if any(is_rare) else X
 
 
 def middle_of(values: Floats) -> float:
-    """A median that is nobody's own: the mean of the 5 values in the middle."""
+    """A median that is no single patient's value: the mean of the 5 values in the middle."""
     start = max(len(values) - FEWEST_PATIENTS, 0) // 2
     return float(np.sort(values)[start : start + FEWEST_PATIENTS].mean())
 
@@ -44,7 +44,7 @@ def common_values(counts: Mapping[str, int]) -> list[str]:
 
 
 def merge_small_bins(edges: Floats, counts: Ints) -> tuple[Floats, Ints]:
-    """Bins in order, each up to its edge, without the edges that set 1 to 4 patients apart."""
+    """Merge ordered bins so that none holds 1 to 4 patients. `edges` are their upper edges."""
     below, total = counts.cumsum(), int(counts.sum())
     kept, counted = [], 0
     for at, count in enumerate(below[:-1].tolist()):
@@ -56,7 +56,7 @@ def merge_small_bins(edges: Floats, counts: Ints) -> tuple[Floats, Ints]:
 
 
 def even_out_small_counts(counts: Ints) -> Ints:
-    """Counts in no order, where those under 5 share their sum equally. The largest gets the rest.
+    """Share the sum of the counts under 5 equally among them. The largest gets the remainder.
 
     Setting them to 0 would make a population with many rare levels look shifted from itself.
     """
@@ -74,40 +74,42 @@ def _is_few(patients: int) -> bool:
 
 def can_be_divided(sample: Sample) -> bool:
     """With under 5 patients in a class, any group or bin would say where those few are."""
-    return min(sample.patients_by_class) >= FEWEST_PATIENTS
+    return sample.events >= FEWEST_PATIENTS
 
 
 class Cutoffs:
     """The risks at which tables and curves may divide a sample.
 
-    Between any two that are allowed lie no patients or at least 5. So no two totals, from one
-    table or from several, differ by fewer. The threshold in use is always allowed.
+    Between any two allowed cutoffs there are either no patients or at least 5. So no two totals,
+    from one table or from several, differ by 1 to 4 patients.
+    The threshold in use is always allowed.
     """
 
     def __init__(self, sample: Sample, threshold: float) -> None:
-        order = np.argsort(sample.risk)
-        self._threshold, self._can_be_divided = threshold, can_be_divided(sample)
-        self._sample, self._order, self._risks = sample, order, sample.risk[order]
+        self._sample, self._threshold = sample, threshold
+        self._order = np.argsort(sample.risk)
+        self._risks = sample.risk[self._order]
+        # The positions in that order at which the sample is already divided.
         self._places = sorted({0, int(self._risks.searchsorted(threshold)), len(sample)})
 
     def allow(self, wanted: Iterable[float]) -> list[float]:
-        """Those of these cutoffs that can be added, in order. Earlier ones have priority."""
-        return sorted({cutoff for cutoff in wanted if self._add(cutoff)})
+        """Add those of these cutoffs that are safe, earlier ones first, and return them sorted."""
+        return sorted(set(filter(self._add, wanted)))
 
     def are_allowed(self, cutoffs: Floats) -> Bools:
         return np.isin(self._risks.searchsorted(cutoffs), self._places)
 
     def _add(self, cutoff: float) -> bool:
-        if not self._can_be_divided:
+        if not can_be_divided(self._sample):
             return cutoff == self._threshold
         place = int(self._risks.searchsorted(cutoff))
         at = bisect_left(self._places, place)
-        if self._places[at] == place:
+        before, after = self._places[at - 1], self._places[at]
+        if place == after:
             return True
-        before, after = self._places[at - 1 : at + 1]
         is_safe = self._holds_enough(before, place) and self._holds_enough(place, after)
         if is_safe:
-            insort(self._places, place)
+            self._places.insert(at, place)
         return is_safe
 
     def _holds_enough(self, start: int, stop: int) -> bool:
@@ -116,9 +118,9 @@ class Cutoffs:
 
 
 def pool_small_groups(sample: Sample, groups: dict[str, Ints]) -> dict[str, Ints]:
-    """Groups of rows that divide the sample, with those of under 5 patients put together.
+    """Pool the groups of under 5 patients. The groups must partition the sample.
 
-    If they are still too few, the smallest other group joins them.
+    If the pool is still too small, the smallest other group joins them.
     """
     sizes = {name: sample.count_patients(rows) for name, rows in groups.items() if len(rows)}
     kept = {name: groups[name] for name, size in sizes.items() if size >= FEWEST_PATIENTS}
@@ -136,7 +138,5 @@ def pool_small_groups(sample: Sample, groups: dict[str, Ints]) -> dict[str, Ints
 
 def differ_by_a_few(sample: Sample, rows: Ints, other_rows: Ints) -> bool:
     """Whether one group's totals minus the other's would describe 1 to 4 patients."""
-    if not sample.has_repeats and abs(len(rows) - len(other_rows)) >= FEWEST_PATIENTS:
-        return False
     apart = np.setxor1d(rows, other_rows, assume_unique=True)
     return _is_few(sample.count_patients(apart))

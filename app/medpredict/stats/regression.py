@@ -12,19 +12,13 @@ from medpredict.ml import solvers
 from medpredict.ml.arrays import Floats
 from medpredict.stats.intervals import UNKNOWN, Interval, Z, normal
 from medpredict.stats.privacy import FEWEST_PATIENTS, PATIENTS_FOR_QUANTILES, can_be_divided
-from medpredict.stats.sample import Sample
+from medpredict.stats.sample import Sample, once_per_sample
 
 _CURVE_POINTS = 60
 # The knots of a restricted cubic spline, as quantiles (Harrell, 2015). Each key is the fewest
 # patients that the rarer class must have for those knots.
 _KNOTS = {100: (0.05, 0.35, 0.65, 0.95), 30: (0.1, 0.5, 0.9), 0: ()}
-
-
-class SmoothCurve(NamedTuple):
-    predicted: Floats
-    observed: Floats
-    low: Floats
-    high: Floats
+_NO_KNOTS = np.empty(0)  # gives a straight line
 
 
 class _Fit(NamedTuple):
@@ -36,73 +30,86 @@ class _Fit(NamedTuple):
 
 
 def intercept(sample: Sample) -> Interval:
-    """With the slope held at 1. Below 0, the risks are too high on average."""
-    sample = _uncertain(sample)
+    """Calibration-in-the-large: the intercept at a slope of 1. Below 0, the risks are too high."""
+    sample = _with_log_odds(sample)
     if not sample.has_both_classes:
         return UNKNOWN
-    observed = sample.average(sample.outcome)
+    observed = sample.observed_rate
     shift = solvers.shift_to_mean(sample.log_odds, observed, sample.at_entry.weight)
     fitted = solvers.sigmoid(sample.log_odds + shift)
-    return normal(shift, _covariance(sample, np.ones((len(sample), 1)), fitted)[0, 0])
+    constant = np.ones((len(sample), 1))
+    return normal(shift, _covariance(sample, constant, fitted).item())
 
 
+@once_per_sample
 def line(sample: Sample) -> tuple[Interval, Interval]:
-    """The intercept and the slope together. With a slope below 1, the risks are too extreme."""
-    sample = _uncertain(sample)
-    fit = _regress(sample, _spline(sample.log_odds, np.empty(0)))
+    """The calibration line's intercept and slope (Cox, 1958). A slope below 1 means too extreme."""
+    sample = _with_log_odds(sample)
+    fit = _regress(sample, _spline_basis(sample.log_odds, _NO_KNOTS))
     return (fit.interval(0), fit.interval(1)) if fit else (UNKNOWN, UNKNOWN)
 
 
 def update(sample: Sample, with_slope: bool) -> tuple[float, float]:
-    """The intercept and the slope that make the mean risk right, and the spread too if asked."""
+    """Logistic recalibration: the intercept that corrects the mean risk, and a slope if asked."""
     if not with_slope:
         return intercept(sample).value, 1
     shift, slope = (each.value for each in line(sample))
-    if sample.censoring and slope > 0:  # The line has weighed only the patients who stayed.
-        shift = intercept(sample.with_risk(solvers.sigmoid(slope * sample.log_odds))).value
+    if sample.censoring and slope > 0:
+        # The line gives censored rows no weight, but the mean risk is that of all rows.
+        rescaled = sample.with_risk(solvers.sigmoid(slope * sample.log_odds))
+        shift = intercept(rescaled).value
     return shift, slope
 
 
-def smooth_curve(sample: Sample) -> SmoothCurve | None:
-    """The observed risk against the predicted one, with its band, by a restricted cubic spline.
+def smooth_curve(sample: Sample) -> Floats | None:
+    """The flexible calibration curve, as rows of predicted, observed, low and high risk.
 
-    It spans the predictions that were made, so it is as detailed at 1% prevalence as at 50%.
+    Its points are quantiles of the risks, so it is as detailed at 1% prevalence as at 50%.
     """
-    sample = _uncertain(sample)
+    sample = _with_log_odds(sample)
     if sample.patients < PATIENTS_FOR_QUANTILES or not can_be_divided(sample):
         return None
-    log_odds, rarer = sample.log_odds, min(sample.patients_by_class)
-    quantiles = next(places for least, places in _KNOTS.items() if rarer >= least)
+    ordered = np.sort(sample.log_odds)
     # The points are rounded and stay clear of the ends, so that none is one patient's risk.
     tail = max(0.005, FEWEST_PATIENTS / sample.patients)
-    grid = np.unique(np.quantile(log_odds, np.linspace(tail, 1 - tail, _CURVE_POINTS)).round(2))
-    # If the spline cannot be fitted, a line still may be.
-    for knots in (np.unique(np.quantile(log_odds, quantiles)), np.empty(0)):
-        if fit := _regress(sample, _spline(log_odds, knots)):
-            basis = _spline(grid, knots)
+    points = np.quantile(ordered, np.linspace(tail, 1 - tail, _CURVE_POINTS))
+    points = np.unique(points.round(2))
+    knot_quantiles = next(places for fewest, places in _KNOTS.items() if sample.events >= fewest)
+    spline_knots = np.unique(np.quantile(ordered, knot_quantiles))
+    for knots in (spline_knots, _NO_KNOTS):  # A line may converge where the spline does not.
+        if fit := _regress(sample, _spline_basis(sample.log_odds, knots)):
+            basis = _spline_basis(points, knots)
             centre = basis @ fit.coefficients
-            half = Z * np.sqrt(np.abs(np.einsum("ij,jk,ik->i", basis, fit.covariance, basis)))
-            return SmoothCurve(*map(solvers.sigmoid, (grid, centre, centre - half, centre + half)))
+            variance = np.einsum("ij,jk,ik->i", basis, fit.covariance, basis)
+            half = Z * np.sqrt(np.abs(variance))
+            return solvers.sigmoid(np.column_stack([points, centre, centre - half, centre + half]))
     return None
 
 
-def _uncertain(sample: Sample) -> Sample:
+def _with_log_odds(sample: Sample) -> Sample:
     return sample.where(~sample.is_certain) if sample.is_certain.any() else sample
 
 
-def _spline(x: Floats, knots: Floats) -> Floats:
-    """A basis that is cubic between the knots and straight beyond them."""
-    columns = [np.ones(len(x)), x]
-    if len(knots) >= 3:
-        above = np.maximum(x - knots[:, None], 0)
-        cubes = above * above * above
-        tails = (cubes[:-1] - cubes[-1]) / (knots[-1] - knots[:-1, None])
-        columns += list((tails[:-1] - tails[-1]) / (knots[-1] - knots[0]))
-    return np.column_stack(columns)
+def _spline_basis(x: Floats, knots: Floats) -> Floats:
+    """The restricted cubic spline basis: cubic between the knots, and linear beyond them."""
+
+    def cube_above(knot: float) -> Floats:
+        above = np.maximum(x - knot, 0)
+        return above * above * above
+
+    def tail(knot: float) -> Floats:
+        difference = cube_above(knot) - cube_above(knots[-1])
+        return np.divide(difference, knots[-1] - knot)
+
+    basis = np.ones((len(x), max(len(knots), 2)), order="F")  # Few columns are faster this way.
+    basis[:, 1] = x
+    for column, knot in enumerate(knots[:-2], start=2):
+        basis[:, column] = (tail(knot) - tail(knots[-2])) / (knots[-1] - knots[0])
+    return basis
 
 
 def _regress(sample: Sample, X: Floats) -> _Fit | None:
-    """It gives None if there is no best fit, as when X separates the outcomes."""
+    """The maximum likelihood fit, or None if there is none, as under complete separation."""
     if not sample.has_both_classes:
         return None
     y, zeros = sample.outcome.astype(np.float64), np.zeros(X.shape[1])
@@ -113,16 +120,19 @@ def _regress(sample: Sample, X: Floats) -> _Fit | None:
     except (solvers.ConvergenceError, np.linalg.LinAlgError):
         return None
     variances = covariance.diagonal()
-    return _Fit(coefficients, covariance) if ((variances > 0) & (variances < 1e6)).all() else None
+    is_estimable = variances.min() > 0 and variances.max() < 1e6
+    return _Fit(coefficients, covariance) if is_estimable else None
 
 
 def _covariance(sample: Sample, X: Floats, fitted: Floats) -> Floats:
+    """The inverse Fisher information for a simple sample, and otherwise the sandwich estimator."""
     weight = sample.weight / sample.weight.mean()
-    weighted = X.T * (weight * np.maximum(fitted * (1 - fitted), 1e-300))
+    variance = np.maximum(fitted * (1 - fitted), 1e-300)
+    weighted = X.T * (weight * variance)
     inverse = np.linalg.inv(weighted @ X).astype(np.float64)
     if sample.is_simple:
         return inverse
-    # A heavy row pulls the fit towards itself, which hides part of its residual (HC3).
+    # A heavy row pulls the fit towards itself, so HC3 inflates its residual.
     leverage = (weighted * (inverse @ X.T)).sum(axis=0)
     residuals = (sample.outcome - fitted) / np.maximum(1 - leverage, 0.05)
     influence = inverse @ (X.T * (weight * residuals))

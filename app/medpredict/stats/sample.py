@@ -1,22 +1,25 @@
-"""Risks and outcomes, and how their rows were drawn. It is all that `stats` sees.
+"""Risks and outcomes, with the study's design. Every statistic is a function of a `Sample`.
 
 Each figure is a weighted mean, or a smooth function of such means. Its *influence values* say how
-much each row moves it, and they add up to about its error. Their squares therefore give its
-variance, after the values of one patient's rows are added together.
+much each row moves it, and their sum approximates its error. So its variance is the sum of their
+squares, once each patient's values are added together (the cluster-robust sandwich estimator).
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, Self
+from functools import cached_property, wraps
+from typing import NamedTuple, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from medpredict.errors import percent
 from medpredict.ml.arrays import Bools, Floats, Ints, stop_if_cancelled
 from medpredict.ml.solvers import logit
 from medpredict.stats.censoring import Censoring
-from medpredict.stats.intervals import Interval, normal, widening
+from medpredict.stats.intervals import Interval, normal, small_sample_factor
+
+T = TypeVar("T")
 
 
 class Mean(NamedTuple):
@@ -24,11 +27,11 @@ class Mean(NamedTuple):
     influence: Floats  # [n]
 
 
-class Quotas(NamedTuple):
-    """How a study was drawn that fixed its numbers of cases and controls."""
+class CaseControl(NamedTuple):
+    """The design of a study that fixed its numbers of cases and controls."""
 
     weights: Floats  # of a control and of a case
-    rows: Floats  # in each class
+    rows: Floats  # the number in each class
     shares: Floats  # [2, patients]: each patient's share of all the rows of each class
 
 
@@ -36,12 +39,12 @@ class Quotas(NamedTuple):
 class Sample:
     risk: Floats
     outcome: Ints  # 1 for a case, and 0 otherwise
-    weight: Floats  # how many people each row stands for; only the ratios matter
+    weight: Floats  # sampling or censoring weights; only their ratios matter
     patient: Ints  # a number from 0, which one patient's rows share
     has_repeats: bool = False  # whether any patient of the study has several rows
-    quotas: Quotas | None = None  # of the whole study, also in a part of it
+    case_control: CaseControl | None = None  # a subset keeps that of the whole study
     in_points: bool = False  # whether `risk` is only a score, which ranks but is no probability
-    censoring: Censoring | None = None  # if some patients left before their outcome was known
+    censoring: Censoring | None = None  # if follow-up may end before the horizon
 
     @classmethod
     def of(
@@ -52,15 +55,16 @@ class Sample:
         prevalence: float | None = None,
         in_points: bool = False,
     ) -> Self:
-        """With a `prevalence`, the rows were drawn by outcome from a population that has it."""
+        """A `prevalence` marks a case-control sample, and weights it to that prevalence."""
         patient = np.arange(len(outcome)) if patient is None else patient
         has_repeats = bool(np.bincount(patient).max() > 1)
-        if prevalence is None:
-            return cls(risk, outcome, np.ones(len(outcome)), patient, has_repeats, None, in_points)
-        rows = np.array([np.bincount(patient, outcome == label) for label in (0, 1)])
-        sizes = rows.sum(axis=1)
-        quotas = Quotas(class_weights(outcome, prevalence), sizes, rows / sizes[:, None])
-        return cls(risk, outcome, quotas.weights[outcome], patient, has_repeats, quotas, in_points)
+        weight, design = np.ones(len(outcome)), None
+        if prevalence is not None:
+            rows = np.array([np.bincount(patient, outcome == label) for label in (0, 1)])
+            sizes = rows.sum(axis=1)
+            design = CaseControl(class_weights(outcome, prevalence), sizes, rows / sizes[:, None])
+            weight = design.weights[outcome]
+        return cls(risk, outcome, weight, patient, has_repeats, design, in_points)
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -70,13 +74,14 @@ class Sample:
             return self
         return replace(self, censoring=censoring, weight=censoring.weights)
 
-    @cached_property
-    def at_entry(self) -> "Sample":
-        """With the patients who left, for what needs no outcome, such as the mean risk."""
+    @property
+    def at_entry(self) -> Self:
+        """All rows without censoring weights, for what needs no outcome, such as the mean risk."""
         return replace(self, censoring=None, weight=np.ones(len(self))) if self.censoring else self
 
     def where(self, rows: Bools | Ints) -> Self:
         stop_if_cancelled()  # an evaluation may judge thousands of groups
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows  # Indices are faster to reuse.
         part = replace(
             self,
             risk=self.risk[rows],
@@ -88,30 +93,36 @@ class Sample:
 
     @property
     def can_be_judged(self) -> bool:
+        """Whether enough patients were followed to the horizon."""
         return not self.censoring or self.censoring.is_followed
 
     @property
-    def judgeable(self) -> "Sample":
-        """If too few stayed to stand in for the others, it has only the cases that were seen."""
+    def judgeable(self) -> Self:
+        """If too few were followed to weight them, censored rows count as non-cases."""
         return self if self.can_be_judged else self.at_entry
 
-    @property
+    @cached_property
+    def observed_rate(self) -> float:
+        return self.average(self.outcome)
+
+    @cached_property
     def mean_risk(self) -> float:
         return self.at_entry.average(self.risk)
 
     @cached_property
     def is_known(self) -> Bools:
-        """Whether each row's outcome is. One that is not has the outcome 0, and no weight."""
+        """Which rows have a known outcome. A censored row has the outcome 0, and no weight."""
         return self.weight > 0
 
     def with_risk(self, risk: Floats) -> Self:
         return replace(self, risk=risk)
 
     def as_drawn(self) -> Self:
-        """Without weights for the prevalence, and with the risks that rows so drawn would have."""
-        if not self.quotas:
+        """Drop the case-control weights, and rescale the risks to the sample's own odds."""
+        if not self.case_control:
             return self
-        as_control, as_case = np.array([1 - self.risk, self.risk]) / self.quotas.weights[:, None]
+        control_weight, case_weight = self.case_control.weights
+        as_control, as_case = (1 - self.risk) / control_weight, self.risk / case_weight
         return replace(self, risk=as_case / (as_case + as_control), weight=np.ones(len(self)))
 
     @cached_property
@@ -128,36 +139,50 @@ class Sample:
         return logit(self.risk, floor=1e-15)
 
     @cached_property
+    def ranking(self) -> tuple[Floats, Ints]:
+        """The distinct risks in ascending order, and each row's index among them."""
+        return np.unique(self.risk, return_inverse=True)
+
+    @cached_property
+    def weight_below(self) -> Floats:
+        """The weight of the non-cases and of the cases below each distinct risk, then in all."""
+        _, rank = self.ranking
+        classes = ~self.is_case, self.is_case
+        at_rank = [np.bincount(rank + 1, self.weight * rows) for rows in classes]
+        return np.cumsum(at_rank, axis=1)
+
+    @cached_property
     def patients(self) -> int:
-        return self.count_patients(slice(None))
+        return len(np.unique(self.patient) if self.has_repeats else self)
 
     @cached_property
     def patients_by_class(self) -> tuple[int, int]:
-        """Those with a row that is not a case, and those with one that is."""
+        """The numbers of patients who have a non-case row, and who have a case row."""
         return self.count_patients(self.is_known & ~self.is_case), self.count_patients(self.is_case)
+
+    @property
+    def events(self) -> int:
+        """The number of patients in the rarer class, which limits the precision."""
+        return min(self.patients_by_class)
 
     def describe(self) -> str:
         repeats = f" of {self.patients:,} patients" if self.patients < len(self) else ""
         return f"{len(self):,} rows{repeats}"
 
-    def describe_share(self, share: float) -> str:
-        """A share of these rows, with what it is a share of."""
-        whole = self.describe() if self.patients < len(self) else f"{len(self):,} patients"
-        weighted = " (weighted)" if self.quotas or (self.censoring and self.can_be_judged) else ""
-        return f"{percent(share)}{weighted} of {whole}"
-
-    def count_patients(self, rows: Bools | Ints | slice) -> int:
-        patient = self.patient[rows]
-        return len(np.unique(patient) if self.has_repeats else patient)
+    def count_patients(self, rows: Bools | Ints) -> int:
+        """The number of patients in some rows, which are given as a mask or as indices."""
+        if self.has_repeats:
+            return len(np.unique(self.patient[rows]))
+        return int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows)
 
     @property
     def has_both_classes(self) -> bool:
-        return bool(self.is_case.any() and not self.is_case[self.is_known].all())
+        return bool(self.is_case.any() and (self.is_known & ~self.is_case).any())
 
     @cached_property
     def is_simple(self) -> bool:
         """Whether the rows are independent and of equal weight, as textbook intervals assume."""
-        return not self.has_repeats and not self.quotas and not np.ptp(self.weight)
+        return not self.has_repeats and not self.case_control and not np.ptp(self.weight)
 
     def average(self, values: Floats | Ints | Bools, among: Bools | None = None) -> float:
         """The weighted mean, of all rows or of those `among` them. It is NaN if there are none."""
@@ -166,24 +191,24 @@ class Sample:
         return float(weight @ values / total) if total else math.nan
 
     def mean(self, values: Floats | Ints | Bools, among: Bools | None = None) -> Mean:
-        """The same, with its influence values."""
+        """The weighted mean, with its influence values."""
         value = self.average(values, among)
         weight = self._weight_of(among)
         rows = np.count_nonzero(weight)
-        if rows < 2:  # One value shows no spread, so it gets the widest that a share can have.
+        if rows < 2:  # One value has no variance, so assume the largest that a share can have.
             return Mean(value, np.where(weight > 0, 0.5, 0.0))
         scale = math.sqrt(rows / (rows - 1)) / weight.sum()  # with Bessel's correction
-        deviations: Floats = np.subtract(values, value)
-        return Mean(value, self.adjusted(deviations * weight * scale))
+        influence: Floats = np.subtract(values, value) * weight * scale
+        return Mean(value, self.adjusted(influence))
 
     def adjusted(self, influence: Floats) -> Floats:
         return self.censoring.adjusted(influence) if self.censoring else influence
 
     def covariance(self, influence: Floats) -> Floats:
-        """Of k figures, from their influence values [k, n]."""
+        """The covariance matrix of k figures, from their influence values [k, n]."""
         if not self.is_simple:
             influence = self._by_patient(influence)
-            influence = influence * widening(influence)[:, None]
+            influence = influence * small_sample_factor(influence)[:, None]
         return influence @ influence.T
 
     def variance(self, influence: Floats) -> float:
@@ -193,10 +218,11 @@ class Sample:
         return normal(mean.value, self.variance(mean.influence), low, high)
 
     def _by_patient(self, influence: Floats) -> Floats:
-        if not self.quotas:
+        """Add up the influence values of each patient's rows."""
+        if not self.case_control:
             return np.array([np.bincount(self._renumbered, row) for row in influence])
         # The size of each class was fixed, so only the spread within it adds to the error.
-        shares = self.quotas.shares
+        shares = self.case_control.shares
         totals = np.array([np.bincount(self.patient, row, shares.shape[1]) for row in influence])
         by_class = influence @ np.column_stack([~self.is_case, self.is_case])
         centred: Floats = totals - by_class @ shares
@@ -210,6 +236,19 @@ class Sample:
         return self.weight if rows is None else np.multiply(self.weight, rows)
 
 
+def once_per_sample(statistic: Callable[[Sample], T]) -> Callable[[Sample], T]:
+    """Cache a costly statistic for as long as its sample exists."""
+    results = WeakKeyDictionary[Sample, T]()
+
+    @wraps(statistic)
+    def cached(sample: Sample) -> T:
+        if sample not in results:
+            results[sample] = statistic(sample)
+        return results[sample]
+
+    return cached
+
+
 def class_weights(outcome: Ints, prevalence: float) -> Floats:
     """The weights of a control and of a case that give these rows this prevalence."""
     rate = float(outcome.mean())
@@ -217,7 +256,7 @@ def class_weights(outcome: Ints, prevalence: float) -> Floats:
 
 
 def representative_rows(outcome: Ints, prevalence: float | None) -> Bools:
-    """As many of the rows as can have this prevalence, for what cannot take weights."""
+    """Downsample one class to this prevalence, for methods that cannot take weights."""
     if prevalence is None:
         return np.ones(len(outcome), np.bool_)
     weights = class_weights(outcome, prevalence)

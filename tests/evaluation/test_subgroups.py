@@ -1,0 +1,86 @@
+"""Subgroups: their findings, their figures and their order."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from medpredict import evaluate_risks
+from medpredict.evaluation import wording
+from tests.evaluation.cohorts import (
+    findings,
+)
+
+
+def with_a_group(risks, rows=12_000):
+    """A right model, whose risks in the group `b` are these."""
+    rng = np.random.default_rng(0)
+    risk = np.append(expit(rng.normal(-1.1, 1.3, rows)), risks)
+    group = ["a"] * rows + ["b"] * len(risks)
+    return pd.DataFrame({"risk": risk, "y": (rng.random(len(risk)) < risk) * 1, "group": group})
+
+
+def judge(frame, **options):
+    return evaluate_risks(frame.risk, frame.y, 0.3, by=frame.group, **options)
+
+
+def test_a_model_that_is_blind_to_a_group_does_not_fit():
+    frame = with_a_group(np.random.default_rng(1).uniform(0.09, 0.11, 2800))
+    result, part = judge(frame), frame[frame.group == "b"]
+    found = findings(result)
+    assert result["conclusion"] == "does_not_fit"
+    assert f"AUC is {roc_auc_score(part.y, part.risk):.2f}" in found["subgroup_poor_ranking"]
+    assert f"b, it flags 0.0% of the {part.y.sum()} cases" in found["subgroup_low_sensitivity"]
+    assert result["next_command"] is None
+    assert judge(frame[frame.group == "a"])["conclusion"] == "fits"  # as the advice says
+
+
+def test_a_group_of_low_risk_is_named_and_changes_no_conclusion():
+    frame = with_a_group(expit(np.random.default_rng(1).normal(-3.2, 1, 4000)))
+    result = judge(frame)
+    assert (result["conclusion"], [*findings(result)]) == ("fits", ["subgroup_low_sensitivity"])
+    for group, (_, part) in zip(result["subgroups"], frame.groupby("group"), strict=True):
+        flagged = part[part.risk >= 0.3]
+        assert group["share_positive"] == pytest.approx(len(flagged) / len(part), abs=1e-4)
+        assert group["figures"]["ppv"]["value"] == pytest.approx(flagged.y.mean(), abs=1e-6)
+    assert {"PPV", "Flagged"} <= {*wording.subgroups_table(result["subgroups"])[0]}
+
+
+@pytest.mark.parametrize(("centre", "rows"), [(-1.9, 8000), (-3.2, 60)])
+def test_a_sensitivity_that_is_not_significantly_under_half_is_no_finding(centre, rows):
+    frame = with_a_group(expit(np.random.default_rng(1).normal(centre, 1.3, rows)))
+    assert "subgroup_low_sensitivity" not in findings(judge(frame))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["<40", "40-49", "50-69", "70+"],
+        ["under 18", "18 to 64", "over 64"],
+        ["<70", "70+"],
+        ["-1", "2", "10"],
+        ["icu 2", "icu 10", "ward 1"],
+        ["Asian", "black", "White"],
+    ],
+)
+def test_groups_are_in_their_natural_order(names):
+    frame = with_a_group([], 600).assign(group=names[::-1] * (600 // len(names)))
+    assert [group["group"] for group in judge(frame)["subgroups"]] == names
+
+
+def test_a_group_that_is_all_flagged_and_cannot_be_ranked_is_named():
+    assert "b, the AUC is 0.50" in findings(judge(with_a_group([0.31] * 2000)))["subgroup_doubtful"]
+
+
+def test_every_group_is_looked_at_and_the_worst_comes_first():
+    frame = with_a_group([0.3] * 2000)  # A risk at the threshold is flagged.
+    parts = {"0 no cases": (0.001, 0), "c": (0.2, 0.4), "d": (0.2, 0.6)}
+    for name, (risk, rate) in parts.items():
+        part = pd.DataFrame({"risk": risk, "y": (np.arange(500) < 500 * rate) * 1, "group": name})
+        frame = pd.concat([frame, part], ignore_index=True)
+    found = findings(judge(frame))
+    assert re.findall(r"group is (\w+)", found["subgroup_low_sensitivity"]) == ["c", "d"]
+    assert re.findall(r"group is (\w+)", found["subgroup_miscalibrated"])[:2] == ["d", "c"]
