@@ -85,12 +85,10 @@ def test_the_messages_give_the_figures_and_their_direction():
 
 
 def test_an_interval_is_never_rounded_onto_the_bound_that_it_fails():
-    bounds_shown = []
-    for rows in range(500, 900, 20):
-        message = found(exact(rows)).get("imprecise", "")
-        bounds_shown += re.findall(r"slope is [\d.]+, 95% interval ([\d.]+)", message)
-    assert any(bound.startswith("0.79") and len(bound) > 4 for bound in bounds_shown)
-    assert max(map(float, bounds_shown)) < 0.8
+    samples = [exact(rows, sloped(0.95)) for rows in range(700, 1100, 20)]
+    messages = [found(sample).get("imprecise", "") for sample in samples]
+    lows = re.findall(r"slope is [\d.]+, 95% interval ([\d.]+)", " ".join(messages))
+    assert 0.795 < max(map(float, lows)) < 0.8
 
 
 def test_a_share_is_called_weighted_only_if_its_rows_differ_in_weight():

@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
+from medpredict.stats import regression
 from medpredict.stats.curves import assess, measure
 from medpredict.stats.figures import compare, figures_of
 from medpredict.stats.sample import Sample
@@ -121,6 +122,12 @@ def test_a_figure_that_the_rows_cannot_give_is_null():
     separated = assess(Sample.of(p, (p > 0.5).astype(int)), 0.3, "")
     assert separated["figures"]["calibration_slope"]["value"] is None
     assert separated["calibration_curve"] == []
+
+
+def test_a_single_risk_has_no_slope():
+    for risk in np.arange(1, 100) / 100:
+        sample = Sample.of(np.full(400, risk), y, patient=np.arange(400) // 2)
+        assert np.isnan(regression.line(sample)[1].value)
 
 
 def test_the_intervals_of_repeat_visits_agree_with_statsmodels():

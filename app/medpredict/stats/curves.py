@@ -15,9 +15,10 @@ from medpredict.stats.intervals import rounded
 from medpredict.stats.privacy import FEWEST_PATIENTS, Cutoffs
 from medpredict.stats.sample import Sample
 
+TENTHS = np.arange(1, 10) / 10
+
 _ROC_POINTS = 100
 _MOST_SCORES = 30  # A score with more distinct values is tabulated at its deciles.
-_TENTHS = np.arange(1, 10) / 10
 _THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # Multiples of 5% come first, so that they are the last to be withheld.
 _DECISION_PERMILLES = np.r_[50:1000:50, 10:1000:10, 1:10]
@@ -101,12 +102,12 @@ def roc_curve(sample: Sample, cutoffs: Cutoffs) -> list[RocPoint]:
 
 def tenth_of(risk: Floats) -> Ints:
     """The band of each risk: 0 for under 10%, up to 9 for 90% or more."""
-    return _TENTHS.searchsorted(risk, "right")
+    return TENTHS.searchsorted(risk, "right")
 
 
 def risk_bins(sample: Sample, cutoffs: Cutoffs) -> list[RiskBin]:
     """The mean risk and the observed rate in bands of 10%. Sparse bands are merged."""
-    edges = [-math.inf, *cutoffs.allow(_TENTHS), math.inf]
+    edges = [-math.inf, *cutoffs.allow(TENTHS), math.inf]
     bins: list[RiskBin] = []
     for low, high in pairwise(edges):
         rows = (low <= sample.risk) & (sample.risk < high)
@@ -155,7 +156,7 @@ def _round_scores(sample: Sample) -> list[float]:
     if len(scores) <= _MOST_SCORES:
         scores = scores[rows >= FEWEST_PATIENTS]
     else:
-        deciles = np.quantile(sample.risk, _TENTHS, method="lower")
+        deciles = np.quantile(sample.risk, TENTHS, method="lower")
         spread = np.ptp(deciles) or np.ptp(scores)
         scores = deciles.round(1 - math.floor(math.log10(spread)))
     return list(map(float, scores))

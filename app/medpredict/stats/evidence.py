@@ -7,7 +7,6 @@ hypothesis, which is that the risks are calibrated.
 
 import math
 from functools import cached_property
-from operator import itemgetter
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ import numpy as np
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.solvers import sigmoid
 from medpredict.stats import figures, regression
-from medpredict.stats.curves import tenth_of
+from medpredict.stats.curves import TENTHS
 from medpredict.stats.intervals import Interval, Z
 from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
@@ -36,6 +35,7 @@ _EVENTS_TO_TRUST = 10  # With this many, an estimated variance counts as much as
 _MOST_REMOVED = 0.9  # of the variance, by case-control sampling
 _NOTICEABLE = 1.05  # A figure within this factor of 1 is never reported as off.
 _LEAST_DIFFERENCE = 0.1  # of the prevalence; less does not matter in a group or a range of risk
+_LEAST_RANGE = 2 * FEWEST_PATIENTS  # A range of risk with fewer patients is not tested.
 _CURVE_FALSE_ALARMS = 0.005  # the family-wise error rate over all ranges of risk
 _Z_POWER = 1.28  # for a power of 90%
 _LEAST_GROWTH = 1.5  # A suggested sample size is at least this multiple of the present one.
@@ -101,7 +101,7 @@ def _null_variance(sample: Sample) -> float:
         by_patient = np.bincount(sample.patient, residuals)
         design_effect = max(by_patient @ by_patient / (residuals @ residuals), 1)
         spreads = np.bincount(sample.patient, np.sqrt(of_rows))
-        return _shrunk(sample, independent * design_effect, highest=spreads @ spreads)
+        return _shrunk(sample, independent * design_effect, highest=float(spreads @ spreads))
     if sample.case_control:
         # Fixing the number of cases removes a part of the variance (Prentice and Pyke, 1979).
         removed = independent * len(sample) ** 2 * sum(1 / sample.case_control.rows)
@@ -120,7 +120,7 @@ def _censoring_inflation(sample: Sample) -> float:
         return highest
     rate, influence = sample.mean(sample.outcome)
     uncensored_variance = rate * (1 - rate) / len(sample)
-    added = max(influence @ influence / uncensored_variance - 1, 0)
+    added = max(float(influence @ influence) / uncensored_variance - 1, 0)
     estimate = 1 + added * mean_risk * (1 - mean_risk) / of_rows
     return _shrunk(sample, estimate, highest)
 
@@ -150,7 +150,7 @@ class GoodnessOfFit:
     def mean(self) -> Gap:
         return gap(self.sample)
 
-    @cached_property
+    @property
     def ratio(self) -> Interval:
         return figures.observed_expected(self.sample)
 
@@ -207,20 +207,17 @@ class GoodnessOfFit:
 
         It tests each decile of the rows, and each band of 10%, such as 20% to 30%.
         """
-        risk = sample.risk
-        deciles = np.quantile(np.sort(risk), np.arange(1, 10) / 10)
-        tested, off = 0, []
-        for band in (deciles.searchsorted(risk), tenth_of(risk)):
-            for each in np.flatnonzero(np.bincount(band)):
-                part = sample.where(band == each)
-                if part.patients < 2 * FEWEST_PATIENTS:
-                    continue
-                tested += 1
-                own = gap(part)
-                if self._matters(own) and own.factor >= TOLERANCE:
-                    off.append((abs(own.z), part))
-        off.sort(key=itemgetter(0), reverse=True)
-        return [part for z, part in off if z > sure_among(tested, _CURVE_FALSE_ALARMS)]
+        risks = sample.sorted_risk
+        deciles = np.split(sample.order, risks.searchsorted(np.quantile(risks, TENTHS), "right"))
+        bands = np.split(sample.order, risks.searchsorted(TENTHS))
+        ranges = [rows for rows in deciles + bands if sample.count_patients(rows) >= _LEAST_RANGE]
+        critical_z = sure_among(len(ranges), _CURVE_FALSE_ALARMS)
+        off = []
+        for part in map(sample.where, ranges):
+            own = gap(part)
+            if abs(own.z) > critical_z and self._matters(own) and own.factor >= TOLERANCE:
+                off.append(part)
+        return sorted(off, key=lambda part: -abs(gap(part).z))
 
     def _matters(self, part: Gap) -> bool:
         rarer = min(self.mean.observed, 1 - self.mean.observed)

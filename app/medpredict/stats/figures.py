@@ -164,6 +164,7 @@ def scaled_brier(sample: Sample) -> Interval:
     return normal(1 - ratio, variance, high=1)
 
 
+@once_per_sample
 def observed_expected(sample: Sample) -> Interval:
     """The O/E ratio of cases, with an interval by the delta method on the log scale."""
     observed, expected = sample.observed_rate, sample.mean_risk

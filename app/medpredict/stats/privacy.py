@@ -87,9 +87,8 @@ class Cutoffs:
 
     def __init__(self, sample: Sample, threshold: float) -> None:
         self._sample, self._threshold = sample, threshold
-        self._order = np.argsort(sample.risk)
-        self._risks = sample.risk[self._order]
-        # The positions in that order at which the sample is already divided.
+        self._risks = sample.sorted_risk
+        # The positions among the sorted risks at which the sample is already divided.
         self._places = sorted({0, int(self._risks.searchsorted(threshold)), len(sample)})
 
     def allow(self, wanted: Iterable[float]) -> list[float]:
@@ -113,7 +112,7 @@ class Cutoffs:
         return is_safe
 
     def _holds_enough(self, start: int, stop: int) -> bool:
-        rows = self._order[start:stop][:_ROWS_LOOKED_AT]
+        rows = self._sample.order[start:stop][:_ROWS_LOOKED_AT]
         return self._sample.count_patients(rows) >= FEWEST_PATIENTS
 
 

@@ -45,7 +45,7 @@ def intercept(sample: Sample) -> Interval:
 def line(sample: Sample) -> tuple[Interval, Interval]:
     """The calibration line's intercept and slope (Cox, 1958). A slope below 1 means too extreme."""
     sample = _with_log_odds(sample)
-    fit = _regress(sample, _spline_basis(sample.log_odds, _NO_KNOTS))
+    fit = _regress(sample, _NO_KNOTS, start=np.zeros(2))
     return (fit.interval(0), fit.interval(1)) if fit else (UNKNOWN, UNKNOWN)
 
 
@@ -69,15 +69,16 @@ def smooth_curve(sample: Sample) -> Floats | None:
     sample = _with_log_odds(sample)
     if sample.patients < PATIENTS_FOR_QUANTILES or not can_be_divided(sample):
         return None
-    ordered = np.sort(sample.log_odds)
+    ordered = sample.log_odds[sample.order]
     # The points are rounded and stay clear of the ends, so that none is one patient's risk.
     tail = max(0.005, FEWEST_PATIENTS / sample.patients)
     points = np.quantile(ordered, np.linspace(tail, 1 - tail, _CURVE_POINTS))
     points = np.unique(points.round(2))
     knot_quantiles = next(places for fewest, places in _KNOTS.items() if sample.events >= fewest)
     spline_knots = np.unique(np.quantile(ordered, knot_quantiles))
+    start = np.nan_to_num([each.value for each in line(sample)])  # which saves half the steps
     for knots in (spline_knots, _NO_KNOTS):  # A line may converge where the spline does not.
-        if fit := _regress(sample, _spline_basis(sample.log_odds, knots)):
+        if fit := _regress(sample, knots, start):
             basis = _spline_basis(points, knots)
             centre = basis @ fit.coefficients
             variance = np.einsum("ij,jk,ik->i", basis, fit.covariance, basis)
@@ -94,12 +95,12 @@ def _spline_basis(x: Floats, knots: Floats) -> Floats:
     """The restricted cubic spline basis: cubic between the knots, and linear beyond them."""
 
     def cube_above(knot: float) -> Floats:
-        above = np.maximum(x - knot, 0)
+        above: Floats = np.maximum(x - knot, 0)
         return above * above * above
 
     def tail(knot: float) -> Floats:
-        difference = cube_above(knot) - cube_above(knots[-1])
-        return np.divide(difference, knots[-1] - knot)
+        last = float(knots[-1])
+        return (cube_above(knot) - cube_above(last)) / (last - knot)
 
     basis = np.ones((len(x), max(len(knots), 2)), order="F")  # Few columns are faster this way.
     basis[:, 1] = x
@@ -108,14 +109,19 @@ def _spline_basis(x: Floats, knots: Floats) -> Floats:
     return basis
 
 
-def _regress(sample: Sample, X: Floats) -> _Fit | None:
-    """The maximum likelihood fit, or None if there is none, as under complete separation."""
+def _regress(sample: Sample, knots: Floats, start: Floats) -> _Fit | None:
+    """The maximum likelihood fit, or None if there is none, as under complete separation.
+
+    The search begins at `start`, which is an intercept and a slope.
+    """
     if not sample.has_both_classes:
         return None
-    y, zeros = sample.outcome.astype(np.float64), np.zeros(X.shape[1])
+    X, y = _spline_basis(sample.log_odds, knots), sample.outcome.astype(np.float64)
+    no_penalty = np.zeros(X.shape[1])
+    start = np.pad(start, (0, X.shape[1] - 2))
     try:
         with np.errstate(all="ignore"):
-            coefficients = solvers.newton(X, y, zeros, zeros, 25, sample.weight)
+            coefficients = solvers.newton(X, y, start, no_penalty, 25, sample.weight)
             covariance = _covariance(sample, X, solvers.sigmoid(X @ coefficients))
     except (solvers.ConvergenceError, np.linalg.LinAlgError):
         return None
@@ -129,7 +135,10 @@ def _covariance(sample: Sample, X: Floats, fitted: Floats) -> Floats:
     weight = sample.weight / sample.weight.mean()
     variance = np.maximum(fitted * (1 - fitted), 1e-300)
     weighted = X.T * (weight * variance)
-    inverse = np.linalg.inv(weighted @ X).astype(np.float64)
+    information = weighted @ X
+    if np.linalg.cond(information) > 1e13:  # Rounding errors can make it look invertible.
+        raise np.linalg.LinAlgError("There are too few distinct risks.")
+    inverse = np.linalg.inv(information).astype(np.float64)
     if sample.is_simple:
         return inverse
     # A heavy row pulls the fit towards itself, so HC3 inflates its residual.

@@ -139,9 +139,21 @@ class Sample:
         return logit(self.risk, floor=1e-15)
 
     @cached_property
+    def order(self) -> Ints:
+        """The rows in ascending order of risk."""
+        return self.risk.argsort()
+
+    @cached_property
+    def sorted_risk(self) -> Floats:
+        return self.risk[self.order]
+
+    @cached_property
     def ranking(self) -> tuple[Floats, Ints]:
         """The distinct risks in ascending order, and each row's index among them."""
-        return np.unique(self.risk, return_inverse=True)
+        is_new = np.diff(self.sorted_risk, prepend=-np.inf) > 0
+        rank = np.empty_like(self.order)
+        rank[self.order] = is_new.cumsum() - 1
+        return self.sorted_risk[is_new], rank
 
     @cached_property
     def weight_below(self) -> Floats:
