@@ -26,7 +26,7 @@ POLICY = f"default-src 'none'; style-src {STYLE_SOURCE}"
 
 _TONES = {"fits": "good", "inconclusive": "doubtful", "does_not_fit": "bad", "not_valid": "bad"}
 # The places in a message that may hold a feature's name.
-_FEATURE_NAME = re.compile(r"(^|(?<=[.?] )|(?<=\d: )|(?<=Left out: )|(?<=name it '))\w+(?= )")
+_FEATURE_NAME = re.compile(r"(^|(?<=[.?:] )|(?<=name it '))\w+(?= )")
 _MOST_GROUPS = 40  # of those that are checked unasked
 _METHODS = (
     "The model fits if there are at least 100 patients with the outcome and 100 without, the 95% "
