@@ -47,6 +47,7 @@ def run_evaluate(arguments: argparse.Namespace) -> int:
     inputs, output = (arguments.file, *(arguments.audit or ())), arguments.report
     if output and output.exists() and any(map(output.samefile, inputs)):
         raise InputError("The report would replace the input file: choose another name.")
+    _reuse_freed_memory()
     model = None if arguments.model is None else load_model(arguments)
     options = given_options(arguments, EvaluateOptions)
     try:
@@ -60,6 +61,15 @@ def run_evaluate(arguments: argparse.Namespace) -> int:
     if output:
         print(f"Wrote {output}", file=sys.stderr)
     return status
+
+
+def _reuse_freed_memory() -> None:
+    """Avoid a page fault for each page of each temporary array, which costs about 4% of the time.
+
+    glibc returns large freed blocks to the system, unless it has already freed a larger one of up
+    to 32 MB (see M_MMAP_THRESHOLD in `man mallopt`). So allocate one, untouched, and free it.
+    """
+    bytes(30_000_000)
 
 
 def _as_text(result: Evaluation) -> Iterator[str]:
