@@ -2,7 +2,8 @@
 
 `public FOLDER` cross-validates on the files of `PUBLIC`. All models get the same 5 folds, and the
 peers are tuned within each. `simulated` fits to varied simulated cohorts, scores new rows, and
-exits with 1 if the default model misses a criterion.
+exits with 1 if the default model misses a criterion. It does miss one: where mostly the sick are
+tested, ridge regression learns from the imputed median what neutral missing values must not.
 """
 
 import argparse
@@ -263,7 +264,7 @@ def run_trial(seed: int) -> Trial:
     X, y, columns = simulate(seed)
     old, new = slice(-NEW_ROWS), slice(-NEW_ROWS, None)
     lacks_values = bool(np.isnan(X).any())
-    informative = [column._replace(informative_gaps=column.optional) for column in columns]
+    informative = [column._replace(missing_is_informative=column.optional) for column in columns]
     try:
         predict = ours(columns)(X[old], y[old])
         informed = ours(informative)(X[old], y[old]) if lacks_values else predict

@@ -1,4 +1,9 @@
-"""Compare the textbook versions of both algorithms with our recipes, as Markdown tables."""
+"""Compare the textbook versions of both algorithms with our recipes, as Markdown tables.
+
+The textbook regression has no scaling, intercept or penalty, starts its weights at one, and codes
+benign as 1. The textbook forest gives each tree 3 features and one of 5 disjoint bags, and takes a
+majority vote.
+"""
 
 from collections.abc import Callable
 from statistics import median

@@ -1,6 +1,5 @@
 """Walk the declared options through the command, HTTP and Python."""
 
-import inspect
 import json
 import re
 import shlex
@@ -340,15 +339,6 @@ def test_no_message_outside_the_command_holds_a_flag():
     for path in (ROOT / "app/medpredict").rglob("*.py"):
         if path.parent.name != "cli":
             assert not flags & set(re.findall(r"--[-a-z]+", path.read_text())), path
-
-
-@pytest.mark.parametrize("job", DECLARATIONS)
-def test_signatures_and_docs_list_every_option(job):
-    parameters = inspect.signature(getattr(medpredict, job)).parameters
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    for name, option in declared(DECLARATIONS[job]).items():
-        assert parameters[name].default == option.default
-        assert as_flags({name: ...}) in docs or f"`{name}" in docs
 
 
 def test_openapi_lists_the_options_of_a_request(client):

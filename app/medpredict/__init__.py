@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from medpredict.training.recalibrate import recalibrate
     from medpredict.training.train import train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "InputError",

@@ -9,7 +9,7 @@ spec:
     enableServiceLinks: false
     containers:
       - name: kserve-container # KServe looks for this name
-        image: registry.example.com/medpredict:0.3.0 # where you pushed the image
+        image: registry.example.com/medpredict:0.4.0 # where you pushed the image
         ports:
           - { containerPort: 8000, protocol: TCP }
         env:

@@ -8,4 +8,4 @@ resources:
 images:
   - name: medpredict
     newName: registry.example.com/medpredict # where you pushed the image
-    newTag: 0.3.0
+    newTag: 0.4.0

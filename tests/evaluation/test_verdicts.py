@@ -157,7 +157,7 @@ def test_the_findings_give_the_real_numbers():
     assert "ratio of exactly 1 to 1" in said("one control a case")
     males = (FIT.sex == "male").sum()
     assert f"{males:,} of the 3,000 rows ({males / 3000:.1%})" in said("a new level")
-    assert f"In {males:,}: sex must be one of female, male" in said("a new level")
+    assert f"In {males:,} of them: sex must be one of female, male" in said("a new level")
     assert "of those labelled ill" in said("refused cases")
     assert "'T2DM'" in said("another spelling")
     low, high = re.findall(r"predicts about ([\d.]+)%, ([\d.]+)% of", said("wavy"))

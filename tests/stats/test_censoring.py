@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from medpredict.stats.censoring import Censoring
-from medpredict.stats.evidence import gap
+from medpredict.stats.evidence import mean_test
 from medpredict.stats.sample import Sample
 
 
@@ -23,7 +23,7 @@ def draw(rng, rows, centre=-1, dependence=0):
 def test_the_gap_of_right_risks_is_standard_normal(centre):
     rng = np.random.default_rng(0)
     draws = (draw(rng, 1500, centre) for _ in range(400))
-    z = [gap(Sample.of(risk, y).censored(censoring)).z for risk, y, censoring in draws]
+    z = [mean_test(Sample.of(risk, y).censored(censoring)).z for risk, y, censoring in draws]
     assert (np.mean(z), np.std(z)) == pytest.approx((0, 1), abs=0.1)
 
 

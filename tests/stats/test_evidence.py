@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, logit
 from scipy.stats import binom, norm, t
 
-from medpredict.stats.evidence import gap, sure_among
+from medpredict.stats.evidence import bonferroni_z, mean_test
 from medpredict.stats.intervals import small_sample_factor
 from medpredict.stats.sample import Sample
 from tests.evaluation.cohorts import (
@@ -17,9 +17,9 @@ from tests.evaluation.cohorts import (
 def test_the_gap_is_the_root_of_the_likelihood_ratio(risk, cases, rows):
     deviance = 2 * (binom.logpmf(cases, rows, cases / rows) - binom.logpmf(cases, rows, risk))
     expected = np.sign(cases / rows - risk) * deviance**0.5
-    assert gap(constant(risk, cases, rows)) == pytest.approx((cases / rows, risk, expected))
+    assert mean_test(constant(risk, cases, rows)) == pytest.approx((cases / rows, risk, expected))
     visits = constant(risk, 6 * cases, 6 * rows, patient=np.arange(6 * rows) // 6)
-    assert gap(visits).z == pytest.approx(expected)
+    assert mean_test(visits).z == pytest.approx(expected)
 
 
 def test_visits_with_unrelated_outcomes_count_nearly_in_full():
@@ -27,23 +27,23 @@ def test_visits_with_unrelated_outcomes_count_nearly_in_full():
     alone, visits = (
         Sample.of(np.full(6000, 0.3), outcome, p) for p in (None, np.arange(6000) // 3)
     )
-    assert 0.95 < gap(visits).z / gap(alone).z < 1
+    assert 0.95 < mean_test(visits).z / mean_test(alone).z < 1
 
 
 def test_a_gap_in_a_case_control_sample_is_tested_at_their_own_odds():
     picked = constant(0.02, 50, 100, prevalence=0.04)
     as_drawn = expit(logit(0.02) - logit(0.04))
     removed = as_drawn * (1 - as_drawn) * 4 * 50 / 60  # since the number of cases is fixed
-    expected = gap(constant(as_drawn, 50, 100)).z / (1 - removed) ** 0.5
-    assert gap(picked) == pytest.approx((0.04, 0.02, expected))
+    expected = mean_test(constant(as_drawn, 50, 100)).z / (1 - removed) ** 0.5
+    assert mean_test(picked) == pytest.approx((0.04, 0.02, expected))
 
 
 def test_one_slip_does_not_disprove_a_certain_risk():
-    assert 0 < gap(constant(0, 1, 500)).z < 2.7 < gap(constant(0, 2, 500)).z
-    assert gap(constant(1, 498, 500)).z == pytest.approx(-gap(constant(0, 2, 500)).z)
-    assert gap(constant(0.9, 60, 100)).factor == pytest.approx(4)
-    assert sure_among(10, 0.05) == pytest.approx(norm.isf(0.0025))
-    assert sure_among(0, 0.05) == pytest.approx(norm.isf(0.025))
+    assert 0 < mean_test(constant(0, 1, 500)).z < 2.7 < mean_test(constant(0, 2, 500)).z
+    assert mean_test(constant(1, 498, 500)).z == pytest.approx(-mean_test(constant(0, 2, 500)).z)
+    assert mean_test(constant(0.9, 60, 100)).factor == pytest.approx(4)
+    assert bonferroni_z(10, 0.05) == pytest.approx(norm.isf(0.0025))
+    assert bonferroni_z(0, 0.05) == pytest.approx(norm.isf(0.025))
 
 
 def test_an_interval_that_rests_on_a_few_heavy_patients_is_students():

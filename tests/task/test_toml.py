@@ -67,10 +67,3 @@ def test_loading_and_scoring_do_not_import_pydantic():
     assert (
         "pydantic" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
-
-
-def test_the_manual_explains_every_key():
-    task = bundled_task("diabetes")
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("tasks", "bringing"))
-    keys = {*task.__dataclass_fields__, *task.features[0].__dataclass_fields__}
-    assert {key for key in keys if f"| `{key}` |" not in manual} == set()

@@ -65,7 +65,10 @@ class WorkQueue:
         self._last_trial: dict[str, float] = {}  # by route
 
     async def run(self, job: Callable[[Checkpoint], T], route: str, size: int) -> T:
-        """`size` is that of the request's body. The job may be stopped and run a second time."""
+        """`size` is that of the request's body. The job may be stopped and run again.
+
+        It is then counted and audited once, but its refused values may be counted twice.
+        """
         if self._queued and size <= _TRIAL_BYTES:
             with suppress(LimitError, TimeoutError):
                 return await self._try(job, route, size)

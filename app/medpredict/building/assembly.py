@@ -10,8 +10,8 @@ import numpy as np
 
 from medpredict.building import verification
 from medpredict.building.wiring import wire_up
-from medpredict.cohort.patients import choose_patient_column, number_ids
-from medpredict.cohort.rows import RawInput, id_columns, read_cohort
+from medpredict.cohort.patients import id_columns
+from medpredict.cohort.rows import RawInput, read_cohort
 from medpredict.errors import InputError, Options, listed, mention, quoted
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.model.card import History
@@ -64,7 +64,7 @@ def assemble(
         raise InputError(mention("force") + " has no effect without", risk_column="COLUMN")
     folder = Path() if isinstance(task, Task) else Path(task).parent
     task = task if isinstance(task, Task) else read_task(task)
-    if not task.brings_model or task.threshold is None:
+    if not task.is_imported or task.threshold is None:
         raise InputError("The task has no [equation] and no onnx, so it is for `medpredict train`.")
 
     onnx_file = folder / str(task.onnx)
@@ -86,7 +86,7 @@ def assemble(
         X = without_rare_features(X, patients)
         _, first_visits = np.unique(patients, return_index=True)
         population = X[first_visits]
-        profile = Profile.of_users(task, X, population)
+        profile = Profile.of_imported(task, X, population)
 
     reference, who = _reference(task, population)
     notes.append(f"Explanations compare a patient with {who}.")
@@ -105,11 +105,9 @@ def _check_rows(
     with data.open(Wanted(task, options["columns"] or {}, set_aside), options) as table:
         header = table.layout.header
         risk_columns = [find_column(header, name) for name in set_aside]
-        ids, is_stated = id_columns(task, table.layout, None, risk_columns)
-        X, numbers, cells, errors = table.read_all([*risk_columns, *ids])
-    id_cells = {column: cells[column] for column in ids}
-    id_column = ids[0] if is_stated else choose_patient_column(header, id_cells)
-    patients = numbers if id_column is None else number_ids(cells[id_column])
+        ids = id_columns(task, table.layout, None, risk_columns)
+        X, numbers, cells, errors = table.read_all([*risk_columns, *ids.columns])
+    _, patients = ids.choose(header, cells) or (None, numbers)
     good = np.setdiff1d(np.arange(len(X)), list(errors))
     X, patients = X[good], patients[good]
 

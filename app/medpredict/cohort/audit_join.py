@@ -25,7 +25,7 @@ from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.errors import InputError, Options, listed, mention, percent, sentences
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.options import Pick
-from medpredict.stats.evidence import sure_among
+from medpredict.stats.evidence import bonferroni_z
 from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.tables.dates import as_periods
 from medpredict.tables.layout import KeyColumn
@@ -422,7 +422,7 @@ def _verification_bias(risk: Floats, has_outcome: Bools, months: np.ndarray) -> 
     for length in ("year", "quarter"):
         period_of_month = np.array(as_periods("time", names.astype(str).tolist(), length))
         periods |= {f" in {each}": period_of_month == each for each in np.unique(period_of_month)}
-    critical_z = sure_among(len(periods), _FALSE_ALARMS)
+    critical_z = bonferroni_z(len(periods), _FALSE_ALARMS)
 
     # These tables have a row for each month, and columns for patients without and with an outcome.
     cell, size = 2 * month + has_outcome, 2 * len(names)

@@ -11,7 +11,7 @@ from medpredict.cohort.risks import RiskColumn, Risks
 from medpredict.cohort.rows import Cohort, read_cohort
 from medpredict.errors import InputError, Options, quoted
 from medpredict.ml.arrays import Bools
-from medpredict.model.card import Rivalry, RowsUsed, ShadowRivalry
+from medpredict.model.card import ModelComparison, RowsUsed, ShadowComparison
 from medpredict.model.predictor import Predictor
 from medpredict.stats import figures
 from medpredict.stats.curves import threshold_that_flags
@@ -26,7 +26,7 @@ class Overlap(TypedDict):
     share: Figure
 
 
-class ColumnRivalry(Comparison, RiskColumn):
+class ColumnComparison(Comparison, RiskColumn):
     """Each difference is our figure minus that of the comparator column."""
 
     threshold: float  # the column's
@@ -40,7 +40,7 @@ def compare_with_column(
     other: Risks,
     their_threshold: float | None,
     labels: Sequence[str],
-) -> ColumnRivalry:
+) -> ColumnComparison:
     """Compare the sample's risks with a column's, on the rows that have both.
 
     By default, two columns of probabilities share a threshold. If either is in points, the
@@ -116,7 +116,7 @@ def compare_with_model(
     threshold: float,
     other: Predictor,
     options: Options,
-) -> Rivalry:
+) -> ModelComparison:
     """Compare the sample's risks with another model's, on the rows that both can score.
 
     The other model reads the rows by itself, since its features may differ.
@@ -142,7 +142,7 @@ def compare_with_model(
 
 def compare_with_shadow(
     sample: Sample, threshold: float, shadow: Shadowed | None, labels: Sequence[str]
-) -> ShadowRivalry:
+) -> ShadowComparison:
     """Compare the served risks with the shadow's, on the rows that it answered too."""
     if shadow is None:
         raise InputError("The log has no answer of a shadow.")

@@ -12,7 +12,7 @@ from medpredict.cohort.rows import Cohort
 from medpredict.errors import in_words, mention, percent, sentences
 from medpredict.ml.arrays import Ints
 from medpredict.model.card import Horizon, describe_horizon
-from medpredict.stats.evidence import SURE, TOLERANCE, GoodnessOfFit, gap
+from medpredict.stats.evidence import CRITICAL_Z, TOLERANCE, GoodnessOfFit, mean_test
 from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Task
@@ -46,7 +46,7 @@ def too_many_excluded(cohort: Cohort, labels: tuple[str, str]) -> str | None:
     detail = "" if skipped > _MOST_EXCLUDED * everyone else _loss_to_a_class(cohort, labels)
     if detail is None:
         return None
-    reasons = [f"In {each['rows']:,}: " + each["reason"] for each in exclusions(cohort)[:3]]
+    reasons = [f"In {each['rows']:,} of them: " + each["reason"] for each in exclusions(cohort)[:3]]
     return sentences(
         f"{skipped:,} of the {everyone:,} rows ({percent(skipped / everyone)}) cannot be used"
         f"{detail}, so the rest may be unlike the whole.",
@@ -77,7 +77,7 @@ def contradicted_diagnostics(task: Task, cohort: Cohort) -> dict[str, str]:
     found = {}
     for index, rows in zip(task.diagnostics, task.at_diagnostic_levels(cohort.X).T, strict=True):
         feature, part = task.features[index], labels.where(rows)
-        if part.patients >= FEWEST_PATIENTS and gap(part).z < -SURE:
+        if part.patients >= FEWEST_PATIENTS and mean_test(part).z < -CRITICAL_Z:
             healthy = int((part.is_known & ~part.is_case).sum())
             found[feature.name] = (
                 f"The rule is that {feature.label} of {feature.diagnostic_from:g} or more is "
@@ -96,16 +96,16 @@ def question_the_horizon(cohort: Cohort, sample: Sample, own: Horizon | None = N
     follow_up = cohort.follow_up
     if sample.in_points or not (follow_up or own):
         return None
-    observed, expected, z = gap(sample)
+    observed, expected, z = mean_test(sample)
     is_own_horizon = own and follow_up and follow_up.horizon == own["horizon"]
-    if own and not is_own_horizon and abs(z) > SURE:
+    if own and not is_own_horizon and abs(z) > CRITICAL_Z:
         here = f"by {follow_up.horizon:g}" if follow_up else "at any time"
         return f"{describe_horizon(own)} Here, an event counts {here}."
     if not follow_up:
         return None
     event_times = follow_up.time[follow_up.has_ended]
     share_in_time = np.mean(event_times <= follow_up.horizon)
-    has_far_too_few = z <= -SURE and observed <= expected / _FAR_TOO_FEW
+    has_far_too_few = z <= -CRITICAL_Z and observed <= expected / _FAR_TOO_FEW
     if not has_far_too_few or share_in_time > 1 / _FAR_TOO_FEW:
         return None
     return (

@@ -14,7 +14,7 @@ from medpredict.cohort.labels import label_key
 from medpredict.errors import InputError, listed, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.stats.censoring import FEWEST_FOLLOWED, Censoring
-from medpredict.stats.privacy import FEWEST_PATIENTS, middle_of
+from medpredict.stats.privacy import FEWEST_PATIENTS, private_median
 from medpredict.tables.sheet import factorise, with_labels
 from medpredict.tables.values import read_lone_column
 
@@ -66,7 +66,9 @@ class FollowUp:
     def describe_horizon(self) -> str:
         """A phrase that sets the horizon beside the longest times, to expose a wrong unit."""
         times = np.sort(self.time[~np.isnan(self.time)])
-        longest = middle_of(times[-FEWEST_PATIENTS:])  # The maximum would be one patient's value.
+        longest = private_median(
+            times[-FEWEST_PATIENTS:]
+        )  # The maximum would be one patient's value.
         rounded = float(f"{longest:.2g}")
         return f" by {self.horizon:g}, where {quoted(self.column)} runs to about {rounded:g}"
 

@@ -16,7 +16,7 @@ from medpredict.cohort.labels import (
     label_key,
     read_labels,
 )
-from medpredict.cohort.rows import id_columns
+from medpredict.cohort.patients import id_columns
 from medpredict.errors import InputError, LimitError, Options
 from medpredict.tables.layout import KeyColumn, Layout, Wanted
 from medpredict.tables.reading import PlainTable, Table

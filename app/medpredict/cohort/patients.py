@@ -12,8 +12,10 @@ import numpy as np
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.ml.folds import merge_groups
 from medpredict.model.profile import row_hashes, rows_are_distinctive
+from medpredict.tables.layout import Layout
 from medpredict.tables.values import is_missing
-from medpredict.task.columns import is_id, names_a_patient
+from medpredict.task.columns import find_column, is_id, names_a_patient, same_name
+from medpredict.task.definition import Outcome
 from medpredict.task.names import words_of
 
 # If only its values suggest that a column is an id, they must be too many for a category.
@@ -57,14 +59,21 @@ class IdColumns(NamedTuple):
         return column, numbers[column]
 
 
+def id_columns(outcome: Outcome, layout: Layout, name: str | None, taken: list[int]) -> IdColumns:
+    """The columns that may be the patient's id. `name` is the user's choice, or "" for none."""
+    header, others = layout.header, layout.other_columns
+    if name:
+        return IdColumns([find_column(header, name)], is_stated=True)
+    if name == "" or outcome.group_column == "":
+        return IdColumns([], is_stated=False)
+    named_by_task = [c for c in others if same_name(header[c], outcome.group_column or "")]
+    candidates = [c for c in others if c not in taken and may_be_a_patient(header[c])]
+    return IdColumns(named_by_task or candidates, is_stated=bool(named_by_task))
+
+
 def may_be_a_patient(header: str) -> bool:
     is_key = is_id(header) or "id" in words_of(header) or header.endswith("ID")
     return is_key or names_a_patient(header)
-
-
-def choose_patient_column(header: Sequence[str], cells: Mapping[int, list[str]]) -> int | None:
-    chosen = IdColumns(list(cells), is_stated=False).choose(header, cells)
-    return chosen[0] if chosen else None
 
 
 def first_rows(ids: Sequence[str]) -> Ints:

@@ -23,10 +23,10 @@ from medpredict.cohort.labels import (
     read_labels,
     unlabelled_errors,
 )
-from medpredict.cohort.patients import IdColumns, may_be_a_patient, merge_duplicates
+from medpredict.cohort.patients import IdColumns, id_columns, merge_duplicates
 from medpredict.errors import InputError, Options, Problem, in_words, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
-from medpredict.ml.folds import group_repeats, merge_groups
+from medpredict.ml.folds import group_duplicates, merge_groups
 from medpredict.model.profile import rows_are_distinctive
 from medpredict.stats.sample import Sample, representative_rows
 from medpredict.tables.layout import KeyColumn, Layout, Wanted
@@ -34,7 +34,7 @@ from medpredict.tables.readers.formats import refuse_idle
 from medpredict.tables.reading import GIVEN_LABELS, MemoryRows, PlainTable, Rows, Table
 from medpredict.tables.sheet import LeftOut, factorise
 from medpredict.tables.values import is_missing
-from medpredict.task.columns import address, find_column, same_name
+from medpredict.task.columns import address, find_column
 from medpredict.task.definition import Outcome, Task
 
 Cells = NDArray[np.object_]
@@ -110,7 +110,7 @@ class Cohort:
     @property
     def rows_sha256(self) -> str:
         """A hash of the distinct rows, whatever their order and the kind of file."""
-        _, first = np.unique(group_repeats(self.X), return_index=True)
+        _, first = np.unique(group_duplicates(self.X), return_index=True)
         distinct_rows = np.nan_to_num(self.X[first], nan=-1.0)
         return hashlib.sha256(distinct_rows.tobytes()).hexdigest()
 
@@ -119,7 +119,7 @@ class Cohort:
         """The rows that must share a fold: one patient's visits, and duplicates of one row."""
         if not rows_are_distinctive(self.X):
             return self.patients
-        return merge_groups(group_repeats(self.X), self.patients)
+        return merge_groups(group_duplicates(self.X), self.patients)
 
     def where(self, keep: Bools | Ints) -> "Cohort":
         return replace(
@@ -289,18 +289,6 @@ def _find_extra(task: Task | None, layout: Layout, name: str) -> int:
     match = task.name_table.find(name) if task else None
     placement = layout.placements.get(match.feature) if match else None
     return placement.column if placement else find_column(layout.header, name)
-
-
-def id_columns(outcome: Outcome, layout: Layout, name: str | None, taken: list[int]) -> IdColumns:
-    """The columns that may be the patient's id. `name` is the user's choice, or "" for none."""
-    header, others = layout.header, layout.other_columns
-    if name:
-        return IdColumns([find_column(header, name)], is_stated=True)
-    if name == "" or outcome.group_column == "":
-        return IdColumns([], is_stated=False)
-    named_by_task = [c for c in others if same_name(header[c], outcome.group_column or "")]
-    candidates = [c for c in others if c not in taken and may_be_a_patient(header[c])]
-    return IdColumns(named_by_task or candidates, is_stated=bool(named_by_task))
 
 
 def _refuse_second_use(header: list[str], of_outcome: list[int], others: list[int]) -> None:

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from medpredict.cohort.audit_join import Join
 from medpredict.cohort.comparison import (
-    ColumnRivalry,
+    ColumnComparison,
     Overlap,
     compare_with_column,
     compare_with_model,
@@ -36,7 +36,7 @@ from medpredict.evaluation.advice import Advice
 from medpredict.evaluation.groups import Characteristic, CheckedGroup, Subgroup
 from medpredict.evaluation.sources import DiagnosticRows, Source, read_source
 from medpredict.evaluation.verdict import Conclusion, Finding, Study, advise, conclude
-from medpredict.model.card import Rivalry, ShadowRivalry
+from medpredict.model.card import ModelComparison, ShadowComparison
 from medpredict.model.shifts import Shift
 from medpredict.model.store import Model, as_predictor, load
 from medpredict.options import EvaluateOptions, Scale, check_options, listing_options
@@ -110,7 +110,7 @@ class Evaluation(TypedDict):
     overlap: list[Overlap]
     reference: str | None  # the rows that `shifted` and `characteristics` compare with
     shifted: list[Shift] | None  # null if the model stores no distribution
-    against: NotRequired[Rivalry | ShadowRivalry | ColumnRivalry]
+    against: NotRequired[ModelComparison | ShadowComparison | ColumnComparison]
     skipped: list[SkippedRow]
     left_out: list[LeftOut]
 
@@ -210,7 +210,7 @@ def _describe(source: Source) -> dict[str, Any]:
     } | source.keys
 
 
-def _compare(source: Source, threshold: float) -> Rivalry | ColumnRivalry | None:
+def _compare(source: Source, threshold: float) -> ModelComparison | ColumnComparison | None:
     cohort, sample, options = source.cohort, source.sample, source.options
     if column := options["against_column"]:
         risks = read_risks(cohort, column, options["against_scale"], "against_scale")

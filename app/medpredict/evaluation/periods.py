@@ -10,7 +10,7 @@ import numpy as np
 
 from medpredict.evaluation.groups import Group
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.stats.evidence import MEAN_TOLERANCE, GoodnessOfFit, gap, sure_among
+from medpredict.stats.evidence import MEAN_TOLERANCE, GoodnessOfFit, bonferroni_z, mean_test
 from medpredict.stats.sample import Sample
 from medpredict.tables.dates import split_period
 
@@ -35,7 +35,7 @@ def find_change(fit: GoodnessOfFit, asked: Sequence[Group]) -> Change | None:
         if not unit or len(periods) < 2:
             continue
         periods.sort(key=attrgetter("name"))
-        critical_z = sure_among(math.comb(len(periods), 2), _FALSE_ALARMS)
+        critical_z = bonferroni_z(math.comb(len(periods), 2), _FALSE_ALARMS)
         for find in (_change_in_slope, _change_in_mean):
             if change := find(fit, periods, critical_z):
                 return change
@@ -46,13 +46,13 @@ def _change_in_mean(fit: GoodnessOfFit, periods: list[Group], critical_z: float)
     """A run is a change if recalibrating all periods together would leave it significantly off."""
     corrected = fit.recalibrated
     sides = _most_different_run(corrected, np.ones(len(corrected)), periods)
-    inside, outside = (gap(corrected.where(_rows(side))) for side in sides)
+    inside, outside = (mean_test(corrected.where(_rows(side))) for side in sides)
     # The correction was fitted to both sides, so their residuals together measure one difference.
     is_significant = math.hypot(inside.z, outside.z) > critical_z
     if not is_significant or max(inside.factor, outside.factor) < MEAN_TOLERANCE:
         return None
-    gaps = [gap(fit.sample.where(_rows(side))) for side in sides]
-    ratios = [each.observed / max(each.expected, 1e-12) for each in gaps]
+    tests = [mean_test(fit.sample.where(_rows(side))) for side in sides]
+    ratios = [each.observed / max(each.expected, 1e-12) for each in tests]
     return _describe("observed/expected", ratios, sides, periods)
 
 

@@ -27,18 +27,18 @@ from medpredict.evaluation.sources import Source
 from medpredict.ml.arrays import Floats, Ints
 from medpredict.stats import figures
 from medpredict.stats.evidence import (
+    CRITICAL_Z,
     ENOUGH_EVENTS,
     LEAST_AUC,
     MEAN_TOLERANCE,
-    SURE,
     TOLERANCE,
     GoodnessOfFit,
-    gap,
+    bonferroni_z,
     is_shown_within,
     is_under_half,
+    mean_test,
     patients_to_fit,
     patients_to_settle,
-    sure_among,
 )
 from medpredict.stats.figures import looks_reversed
 from medpredict.stats.intervals import Interval, Z
@@ -101,7 +101,7 @@ class Study:
     ) -> None:
         self.sample, self.threshold, self.source = sample, threshold, source
         self.asked, self.groups = asked, [*asked, *unasked]
-        self.group_z = sure_among(len(self.groups), _GROUP_FALSE_ALARMS)  # the critical value
+        self.group_z = bonferroni_z(len(self.groups), _GROUP_FALSE_ALARMS)  # the critical value
         self.fit = GoodnessOfFit(sample)
         self.is_reversed = looks_reversed(self.fit.auc)  # Every other fault would follow from it.
         self.has_probabilities = not (self.is_reversed or sample.in_points)
@@ -156,7 +156,7 @@ class Study:
         if self.is_reversed:
             return []
         sample, found = self.sample, []
-        critical_z = sure_among(len(self.asked), _SENSITIVITY_FALSE_ALARMS)
+        critical_z = bonferroni_z(len(self.asked), _SENSITIVITY_FALSE_ALARMS)
         cases = "rows with the outcome" if sample.has_repeats else "cases"
         for group in self.asked:
             part = sample.where(group.rows)
@@ -184,11 +184,11 @@ class Study:
         z_if_recalibrated = self.group_z if whole_is_off else Z
         for group in self.groups:
             part = self.sample.where(group.rows)
-            own = gap(part)
-            if abs(own.z) <= min(self.group_z, SURE) or not fit.is_large(part.judgeable, own):
+            own = mean_test(part)
+            if abs(own.z) <= min(self.group_z, CRITICAL_Z) or not fit.is_large(part.judgeable, own):
                 continue
             # If the whole is off, so is each group. Report only what recalibration would leave.
-            remaining = gap(fit.recalibrated.where(group.rows))
+            remaining = mean_test(fit.recalibrated.where(group.rows))
             if np.sign(own.z) * remaining.z > z_if_recalibrated:
                 message = (
                     f"Where {self.describe(group)}, it predicts {percent(own.expected)}, "
@@ -245,7 +245,7 @@ def miscalibrated(study: Study) -> Iterator[str]:
     # The mean and the slope have their own tolerances, so ignore what they explain.
     ranges = fit.ranges_off(study.sample)
     if ranges and fit.is_nonlinear:
-        too_low = [part for part in ranges if gap(part).z > 0]
+        too_low = [part for part in ranges if mean_test(part).z > 0]
         too_high = [part for part in ranges if part not in too_low]
         for part in too_low[:1] + too_high[:1]:
             yield f"Where it predicts about {percent(part.mean_risk)}, {_describe_outcomes(part)}."
@@ -315,8 +315,8 @@ def no_net_benefit(study: Study) -> Iterator[str]:
     for treated, differing, sign in (("nobody", flagged, -1), ("everyone", ~flagged, 1)):
         if not differing.any():
             continue
-        z = gap(at_threshold.where(differing)).z
-        if sign * z > SURE:
+        z = mean_test(at_threshold.where(differing)).z
+        if sign * z > CRITICAL_Z:
             benefits = figures.benefits(sample, differing, threshold)
             loss = sample.interval(sample.mean(sign * benefits))
             yield (

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from medpredict.cohort.comparison import ColumnRivalry
+from medpredict.cohort.comparison import ColumnComparison
 from medpredict.cohort.follow_up import follow_up_note
 from medpredict.cohort.labels import quoted_label
 from medpredict.errors import in_words, listed, percent, quoted
 from medpredict.evaluation.evaluate import Evaluation
 from medpredict.evaluation.groups import CheckedGroup, GroupCounts, Subgroup, column_title
-from medpredict.model.card import Card, Rivalry
+from medpredict.model.card import Card, ModelComparison
 from medpredict.model.shifts import NO_DISTRIBUTION
 from medpredict.stats.figures import Comparison, Scorecard
 from medpredict.stats.intervals import Figure
@@ -205,7 +205,7 @@ def comparison_table(comparison: Comparison) -> Grid:
     return rows
 
 
-def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
+def comparison_note(comparison: ModelComparison | ColumnComparison, hint: str = "") -> str:
     """Which decisions differ from the comparator's. `hint` follows a column's threshold."""
 
     def counted(by_label: dict[str, int]) -> str:
@@ -224,7 +224,7 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
     if unknown := comparison["changed_decisions"] - labelled:
         changes += f" The other {unknown:,} were censored before the horizon."
     if "column" in comparison:
-        return _column_comparison_note(cast(ColumnRivalry, comparison), f"{hint}, {changes}")
+        return _column_comparison_note(cast(ColumnComparison, comparison), f"{hint}, {changes}")
     note = f"Against version {comparison['model_version']}, {changes}"
     if comparison["has_seen_rows"]:
         note += " That version has seen these rows, so its figures are optimistic."
@@ -233,7 +233,7 @@ def comparison_note(comparison: Rivalry | ColumnRivalry, hint: str = "") -> str:
     return note
 
 
-def _column_comparison_note(other: ColumnRivalry, changes: str) -> str:
+def _column_comparison_note(other: ColumnComparison, changes: str) -> str:
     threshold = threshold_text(other["threshold"], other["scale"] == "points")
     note = (
         f"Against the column {quoted(other['column'])} at a threshold of {threshold}"

@@ -112,7 +112,7 @@ class _Design:
 
         is_missing = np.isnan(by_feature)
         is_optional = np.array([column.optional for column in columns])
-        self._is_informative = np.array([column.informative_gaps for column in columns])
+        self._is_informative = np.array([column.missing_is_informative for column in columns])
         self._has_indicator = (is_optional | self._is_informative) & is_missing.any(axis=1)
         indicators = _INDICATOR_SCALE * is_missing[self._has_indicator]
         self.matrix = np.vstack([*parts, indicators, np.ones(len(X))])

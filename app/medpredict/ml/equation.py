@@ -73,7 +73,7 @@ class Program:
 @dataclass(frozen=True)
 class Equation:
     algorithm: ClassVar[str] = "equation"
-    gap_rule: ClassVar[str] = "The equation says what a missing value counts as."
+    missing_value_rule: ClassVar[str] = "The equation says what a missing value counts as."
 
     step_names: list[str]
     step_texts: list[str]

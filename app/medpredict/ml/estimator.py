@@ -23,19 +23,23 @@ class Column(NamedTuple):
     optional: bool = False  # It may be missing when the estimator is used.
     direction: int = 0  # 1 if the risk must never fall as it rises, and -1 for the reverse
     levels: int = 0  # A category's values are the whole numbers below this.
-    informative_gaps: bool = False  # The estimator may learn from the fact that it is missing.
+    missing_is_informative: bool = (
+        False  # The estimator may learn from the fact that it is missing.
+    )
 
 
 def neutral_features(columns: Sequence[Column]) -> list[int]:
     """The features that may be missing, and whose absence must not move the mean risk."""
-    return [f for f, each in enumerate(columns) if each.optional and not each.informative_gaps]
+    return [
+        f for f, each in enumerate(columns) if each.optional and not each.missing_is_informative
+    ]
 
 
 class Estimator(Protocol):
     """A model's arithmetic. It is a dataclass of arrays and plain values, so it can be saved."""
 
     algorithm: ClassVar[str]
-    gap_rule: ClassVar[str]  # what it does with a missing value, for the model card
+    missing_value_rule: ClassVar[str]  # what it does with a missing value, for the model card
 
     @property
     def explanation_unit(self) -> Unit: ...

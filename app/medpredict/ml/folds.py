@@ -5,7 +5,7 @@ import numpy as np
 from medpredict.ml.arrays import Floats, Ints
 
 
-def group_repeats(X: Floats) -> Ints:
+def group_duplicates(X: Floats) -> Ints:
     """Number the distinct rows from 0, so that duplicates get the same number."""
     # Rows are compared as bytes, so every NaN must be the same, and -0.0 must become 0.0.
     canonical = np.ascontiguousarray(np.where(np.isnan(X), np.inf, X + 0.0))

@@ -38,7 +38,7 @@ class Forest:
     algorithm: ClassVar[str] = "random forest"
     explanation_unit: ClassVar[Unit] = "probability"
     importance_kind: ClassVar[str] = "Gini importance"
-    gap_rule: ClassVar[str] = (
+    missing_value_rule: ClassVar[str] = (
         "Nothing is imputed: each tree has learnt which way to send a missing value. With the "
         "default options, leaving a value out does not change the risk on average."
     )

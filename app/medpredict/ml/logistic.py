@@ -33,9 +33,8 @@ from medpredict.ml.terms import (
 
 Transform = Literal["none", "sqrt", "log"]
 
-_HINGE_SCALE = (
-    0.7  # Being below 1, it makes the penalty shrink a change of slope more than a slope.
-)
+# Being below 1, this makes the penalty shrink a change of slope more than a slope.
+_HINGE_SCALE = 0.7
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,7 @@ class _Design:
         self._known_counts = np.maximum(n - np.bincount(self._missing % d, minlength=d), 1)
         self._transform, self._knots = transform, knots
         self._is_monotone = directions != 0
-        self._informative = np.flatnonzero([column.informative_gaps for column in columns])
+        self._informative = np.flatnonzero([column.missing_is_informative for column in columns])
 
         self._offset = np.zeros(d)
         if transform == "log":

@@ -64,7 +64,7 @@ class _Input(NamedTuple):
 class OnnxModel:
     algorithm: ClassVar[str] = "ONNX model"
     explanation_unit: ClassVar[Unit] = "probability"
-    gap_rule: ClassVar[str] = "The ONNX model decides what a missing value counts as."
+    missing_value_rule: ClassVar[str] = "The ONNX model decides what a missing value counts as."
 
     content: bytes
     inputs: list[list[int]]  # the features that each input of the graph takes

@@ -31,7 +31,7 @@ class SumOfTerms(ABC):
     """Scores and explains such a model. A subclass says what the linear segments are."""
 
     explanation_unit: ClassVar[Unit] = "log_odds"
-    gap_rule: ClassVar[str] = (
+    missing_value_rule: ClassVar[str] = (
         "Nothing is imputed: a missing value contributes a fixed amount, which leaves the mean "
         "risk as it is."
     )

@@ -75,14 +75,14 @@ class Stability(TypedDict):
     high_change: float  # 95% of the changes are smaller
 
 
-class Rivalry(Comparison):
+class ModelComparison(Comparison):
     """A paired comparison with another model. Each difference is this model minus the other."""
 
     model_version: str  # of the other
     has_seen_rows: bool  # whether the other was fitted or tuned on some of them
 
 
-class ShadowRivalry(Rivalry):
+class ShadowComparison(ModelComparison):
     verdict: str  # which of the two is better
 
 
@@ -113,7 +113,7 @@ class Measurements(TypedDict, total=False):
     importances: Importances
     odds_ratios: list[OddsRatio]  # of a logistic model, each adjusted for the other features
     stability: Stability
-    replaces: Rivalry
+    replaces: ModelComparison
     lineage: list[LineageStep]  # the oldest step first
     notes: list[str]  # remarks that training or building made
 
@@ -194,7 +194,7 @@ def write_card(
         "not_for": task.not_for
         or "Any other group, unless the model has been evaluated on labelled rows from it.",
         "notice": NOTICE,
-        "missing_values": _describe_missing_values(task, estimator.gap_rule),
+        "missing_values": _describe_missing_values(task, estimator.missing_value_rule),
         **history,
         "features": [_describe_feature(task, profile, at) for at in range(len(task.features))],
         "examples": examples,

@@ -77,7 +77,7 @@ class Profile:
         return cls(ranges, histograms, _filters(X, "trained"))
 
     @classmethod
-    def of_users(cls, task: Task, X: Floats, population: Floats) -> "Profile":
+    def of_imported(cls, task: Task, X: Floats, population: Floats) -> "Profile":
         """The profile of an imported model, from rows like those that it will be given."""
         seen = cls.of(task, X, population)
         ranges = np.where(np.isnan(seen.ranges), task.ranges, seen.ranges)

@@ -57,7 +57,7 @@ def _possible_warnings(task: Task, training_ranges: Floats) -> Iterator[InputWar
     for feature, (low, high) in zip(task.features, training_ranges.tolist(), strict=True):
         span = f"{low:g} to {high:g} {feature.unit or ''}".rstrip()
         seen = "" if feature.levels else f" (about {span})"
-        if task.brings_model:
+        if task.is_imported:
             where = f"of the rows that it was built with{seen}"
         else:
             where = f"seen in training{seen}, so the model has learnt little of such values"

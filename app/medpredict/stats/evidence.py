@@ -1,7 +1,7 @@
 """Tests of calibration, and the sample size that would settle them.
 
 An evaluation makes many checks, and a normal interval is too narrow with a handful of cases. So a
-fault must also pass the likelihood-ratio test in `gap`. Its variance is that under the null
+fault must also pass the likelihood-ratio test in `mean_test`. Its variance is that under the null
 hypothesis, which is that the risks are calibrated.
 """
 
@@ -20,7 +20,7 @@ from medpredict.stats.intervals import Interval, Z
 from medpredict.stats.privacy import FEWEST_PATIENTS
 from medpredict.stats.sample import Sample
 
-SURE = 2.7  # the critical z of a single test, for a two-sided p of 0.007
+CRITICAL_Z = 2.7  # the critical z of a single test, for a two-sided p of 0.007
 
 ENOUGH_EVENTS = 100  # patients of each class (Collins, Ogundimu and Altman, 2016)
 TOLERANCE = 1.25  # a factor on observed/expected and on the slope, in either direction
@@ -42,7 +42,7 @@ _LEAST_GROWTH = 1.5  # A suggested sample size is at least this multiple of the 
 _EVENTS_TO_MEASURE = 20  # With fewer, the estimated standard errors are too noisy.
 
 
-class Gap(NamedTuple):
+class MeanTest(NamedTuple):
     """The observed rate, the mean risk, and the z statistic of their difference."""
 
     observed: float
@@ -59,7 +59,7 @@ class Gap(NamedTuple):
         return high / low if low > 0 else math.inf
 
 
-def gap(sample: Sample) -> Gap:
+def mean_test(sample: Sample) -> MeanTest:
     """Test the observed rate against the mean risk."""
     known = sample.judgeable
     observed, expected = known.observed_rate, known.mean_risk
@@ -68,7 +68,7 @@ def gap(sample: Sample) -> Gap:
         z = max(z, 0)
     if z * (observed - expected) <= 0:  # A few heavily weighted rows can reverse the sign.
         z = 0
-    return Gap(observed, expected, z)
+    return MeanTest(observed, expected, z)
 
 
 def _likelihood_ratio_z(sample: Sample) -> float:
@@ -83,7 +83,7 @@ def _likelihood_ratio_z(sample: Sample) -> float:
     return math.copysign(math.sqrt(deviance), observed - expected)
 
 
-def sure_among(checks: int, false_alarms: float) -> float:
+def bonferroni_z(checks: int, false_alarms: float) -> float:
     """The two-sided critical z for this many tests and family-wise error rate (Bonferroni)."""
     return -NormalDist().inv_cdf(false_alarms / (2 * max(checks, 1)))
 
@@ -147,8 +147,8 @@ class GoodnessOfFit:
         self.auc = figures.cautious_auc(sample)
 
     @cached_property
-    def mean(self) -> Gap:
-        return gap(self.sample)
+    def mean(self) -> MeanTest:
+        return mean_test(self.sample)
 
     @property
     def ratio(self) -> Interval:
@@ -160,11 +160,11 @@ class GoodnessOfFit:
 
     @property
     def mean_is_off(self) -> bool:
-        return abs(self.mean.z) > SURE and _factor(self.ratio.value) > _NOTICEABLE
+        return abs(self.mean.z) > CRITICAL_Z and _factor(self.ratio.value) > _NOTICEABLE
 
     @property
     def slope_is_off(self) -> bool:
-        is_significant = self.sample.events >= FEWEST_EVENTS and self._slope_differs(SURE)
+        is_significant = self.sample.events >= FEWEST_EVENTS and self._slope_differs(CRITICAL_Z)
         return is_significant and _factor(self.slope.value) > _NOTICEABLE
 
     def _slope_differs(self, critical_z: float) -> bool:
@@ -211,20 +211,20 @@ class GoodnessOfFit:
         deciles = np.split(sample.order, risks.searchsorted(np.quantile(risks, TENTHS), "right"))
         bands = np.split(sample.order, risks.searchsorted(TENTHS))
         ranges = [rows for rows in deciles + bands if sample.count_patients(rows) >= _LEAST_RANGE]
-        critical_z = sure_among(len(ranges), _CURVE_FALSE_ALARMS)
+        critical_z = bonferroni_z(len(ranges), _CURVE_FALSE_ALARMS)
         off = []
         for part in map(sample.where, ranges):
-            own = gap(part)
+            own = mean_test(part)
             if abs(own.z) > critical_z and self._matters(own) and own.factor >= TOLERANCE:
                 off.append(part)
-        return sorted(off, key=lambda part: -abs(gap(part).z))
+        return sorted(off, key=lambda part: -abs(mean_test(part).z))
 
-    def _matters(self, part: Gap) -> bool:
+    def _matters(self, part: MeanTest) -> bool:
         rarer = min(self.mean.observed, 1 - self.mean.observed)
         return abs(part.observed - part.expected) >= _LEAST_DIFFERENCE * rarer
 
-    def is_large(self, part: Sample, own: Gap) -> bool:
-        """Whether a group's mean risk is off by enough to matter. `own` is its `gap`."""
+    def is_large(self, part: Sample, own: MeanTest) -> bool:
+        """Whether a group's mean risk is off by enough to matter. `own` is its `mean_test`."""
         is_beyond = _is_beyond(figures.observed_expected(part), MEAN_TOLERANCE)
         return self._matters(own) and (is_beyond or own.factor >= TOLERANCE)
 

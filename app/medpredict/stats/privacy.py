@@ -32,7 +32,7 @@ def without_rare_features(X: Floats, patients: Ints) -> Floats:
     return np.where(is_rare, np.nan, X) if any(is_rare) else X
 
 
-def middle_of(values: Floats) -> float:
+def private_median(values: Floats) -> float:
     """A median that is no single patient's value: the mean of the 5 values in the middle."""
     start = max(len(values) - FEWEST_PATIENTS, 0) // 2
     return float(np.sort(values)[start : start + FEWEST_PATIENTS].mean())

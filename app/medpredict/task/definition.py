@@ -73,7 +73,7 @@ class Task(Outcome):
         for feature in features.values():
             del feature["name"]
         keys = _given_fields(self)
-        if self.brings_model:
+        if self.is_imported:
             del keys["algorithm"]
         return {**keys, "features": features}
 
@@ -113,7 +113,7 @@ class Task(Outcome):
         return np.asarray(np.where(is_changed, values, first_example))
 
     @property
-    def brings_model(self) -> bool:
+    def is_imported(self) -> bool:
         """Whether it describes an imported model, for `build`, and not one for `train`."""
         return bool(self.equation or self.onnx)
 
@@ -215,7 +215,7 @@ class Task(Outcome):
     def faults(self, X: Floats, *, training: bool = False) -> Bools:
         """Which values are refused, [n, d], once the missing ones are marked."""
         faults = self.rules.faults(X, training)
-        if self.imported:  # A row also fails if it gets no probability.
+        if self.imported:  # A row also fails if it gets no probability, which costs an extra run.
             valid = np.flatnonzero(~faults.any(axis=1))
             rows, features = rows_without_risk(self.imported, X[valid])
             faults[valid[rows], features] = True
@@ -270,7 +270,7 @@ def _check_keys(task: Task) -> None:
             raise feature.error("at_least", "it must name another feature that is a number.")
     _ = task.name_table  # Building it refuses a spelling that two features share.
     _check_options(task)
-    if task.brings_model:
+    if task.is_imported:
         _check_imported_model(task)
     else:
         _check_trained_model(task)

@@ -18,7 +18,7 @@ import numpy as np
 
 from medpredict.cohort.doubts import too_many_excluded
 from medpredict.cohort.labels import DENIALS, UNLABELLED, codes_or_labels, label_key
-from medpredict.cohort.patients import choose_patient_column, may_be_a_patient, number_ids
+from medpredict.cohort.patients import IdColumns, may_be_a_patient, number_ids
 from medpredict.cohort.rows import Cohort, RawInput, read_cohort
 from medpredict.errors import InputError, Options, as_flags, listed, quoted, spelt
 from medpredict.ml.arrays import Bools, Ints
@@ -260,7 +260,8 @@ class Draft:
         candidates = {
             at: list(columns[at]) for at, name in enumerate(self.header) if names_a_patient(name)
         }
-        return choose_patient_column(self.header, candidates)
+        chosen = IdColumns(list(candidates), is_stated=False).choose(self.header, candidates)
+        return chosen[0] if chosen else None
 
     def _reject_unclear_headers(self) -> None:
         """A column cannot be a feature if its header is empty, too long or a duplicate."""

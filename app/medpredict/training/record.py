@@ -11,7 +11,7 @@ from medpredict.bundled import Provenance
 from medpredict.cohort.rows import Cohort
 from medpredict.ml.additive import Additive
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.folds import group_repeats
+from medpredict.ml.folds import group_duplicates
 from medpredict.ml.logistic import Logistic
 from medpredict.model.card import OddsRatio, RowsUsed, ThresholdUsed
 from medpredict.options import FitOptions
@@ -20,8 +20,8 @@ from medpredict.stats.intervals import Figure, Z
 from medpredict.stats.privacy import (
     FEWEST_PATIENTS,
     PATIENTS_FOR_QUANTILES,
-    middle_of,
     one_for_each_patient,
+    private_median,
 )
 from medpredict.stats.sample import Sample
 from medpredict.task.definition import Examples, Task
@@ -33,7 +33,7 @@ def describe_rows(cohort: Cohort, provenance: Provenance | None) -> RowsUsed:
     provenance = provenance or Provenance(
         f"The file {name}." if name else "Rows given from Python."
     )
-    distinct_rows = int(group_repeats(cohort.X).max()) + 1
+    distinct_rows = int(group_duplicates(cohort.X).max()) + 1
     return {
         "origin": provenance.origin,
         "credit": provenance.credit,
@@ -82,7 +82,7 @@ def _typical_value(feature: Feature, known: Floats) -> float:
     """The commonest level, or a median that is rounded so that it is no patient's own value."""
     if feature.levels:
         return float(np.bincount(known.astype(np.intp)).argmax())
-    median = middle_of(known)
+    median = private_median(known)
     decimals = _decimals_for(known.std() or abs(median) or 1)
     if not (known % 1).any():
         decimals = min(decimals, 0)

@@ -146,7 +146,7 @@ def _task_and_data(
     if isinstance(task, os.PathLike) or (isinstance(task, str) and task.lower().endswith(".toml")):
         task = read_task(task)
     if isinstance(task, Task):
-        if task.brings_model:
+        if task.is_imported:
             raise InputError("The task has a model of its own, so it is for `medpredict build`.")
         if data is None:
             raise InputError("A task of your own needs labelled rows. Give them with", data="FILE")

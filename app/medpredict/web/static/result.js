@@ -150,7 +150,7 @@ function reasons(form, answer) {
 
 function describe({ form, answer, error, isPending }) {
   if (isPending) return paragraph("empty", "Working…");
-  if (error) return paragraph("note bad", `No result. ${error}`);
+  if (error) return paragraph("note bad", `No result. ${titled(form.model, error)}`);
   if (!answer) return paragraph("note bad", "No result. Correct the marked measurements.");
   const warnings = answer.warnings.map((warning) => warningText(form, warning));
   return [
