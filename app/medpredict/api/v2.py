@@ -55,7 +55,8 @@ from medpredict.task.names import normalise_name
 # The datatype and the width of each output.
 _OUTPUTS = {"predict": ("BYTES", 1), "predict_proba": ("FP64", 2)}
 
-_LONGEST_AUDITED_ID = 256  # The line of each row repeats it.
+_LONGEST_AUDITED_ID = 256  # The audit log repeats the request's id for each row.
+# Keys that clients commonly add. They skip the slow search for a misspelt threshold.
 _HARMLESS_KEYS = frozenset({"model_name", "content_type", "binary_data", "headers"})
 
 Size = Annotated[StrictInt, Field(ge=0, lt=2**63)]
@@ -104,7 +105,9 @@ class _RequestPart(BaseModel):
     @classmethod
     def _refuse_a_stray_threshold(cls, given: Any) -> Any:
         if isinstance(given, dict):
-            for key in islice(given.keys() - cls.__pydantic_fields__.keys() - _HARMLESS_KEYS, 50):
+            unknown_keys = given.keys() - cls.__pydantic_fields__.keys() - _HARMLESS_KEYS
+            # Fuzzy matching is slow, so only the start of a few keys is compared.
+            for key in islice(unknown_keys, 50):
                 name = normalise_name(key[:40])
                 if "threshold" in name or difflib.get_close_matches(name, ["threshold"], 1, 0.75):
                     raise ValueError(
@@ -189,7 +192,7 @@ def add_service_routes(routes: RouterBuilder, state: AppState) -> None:
     routes.add("GET", "/v2", server, "Server metadata")
     routes.add("GET", "/v2/health/live", health, "Server liveness", needs_key=False)
     routes.add(
-        "GET", "/v2/health/ready", ready, "Server readiness", dict, NOT_READY, needs_key=False
+        "GET", "/v2/health/ready", ready, "Server readiness", refusals=NOT_READY, needs_key=False
     )
 
 
@@ -204,6 +207,7 @@ def add_model_routes(routes: RouterBuilder, state: AppState, predictor: Predicto
 
     for path in (base, f"{base}/versions/{{version}}"):
         parameters = [] if path == base else [version | {"example": predictor.version}]
+        # `describe` is a function that gives the route's additions to the OpenAPI document.
         options: Json = {"describe": partial(dict, parameters=parameters)}
         routes.add("GET", path, endpoints.metadata, "Model metadata", **options)
         options["refusals"] = NOT_READY
@@ -240,7 +244,7 @@ class _InferenceEndpoints:
             raise InputError("This route takes no query string: a threshold goes in parameters.")
         state, predictor = self._state, self._predictor
         body = Body(request, state.settings.max_batch_bytes, state.traffic)
-        if not body.is_light(predictor.task):
+        if not body.is_light(predictor.task):  # It would hold up the event loop.
             job = partial(self._answer_in_queue, request)
             return await state.recorder.run(request, predictor, body, state.batch_queue, job)
 
@@ -268,13 +272,17 @@ class _InferenceEndpoints:
         inference, X = _decode_request(task, content, json_length, max_rows)
         if state.recorder.audit and len(inference.id or "") > _LONGEST_AUDITED_ID:
             raise LimitError(f"The id can have at most {_LONGEST_AUDITED_ID} characters.")
+        # Note the id for the audit log, in case the rows are then refused.
         state.recorder.concerns(request, self._predictor, [{"id": inference.id}])
         return inference, X
 
     async def _predict_on_loop(
         self, inference: InferenceRequest, X: Floats
     ) -> tuple[Predictions, int]:
-        """The predictions, and where these rows start in them. One row joins other requests'."""
+        """The predictions, and the index of this request's first row in them.
+
+        A single row is batched with those of other requests, so that index may not be 0.
+        """
         state, predictor = self._state, self._predictor
         if len(X) == 1:
             with suppress(InputError):  # `_predict` then refuses the row, in this protocol's words.
@@ -286,7 +294,7 @@ class _InferenceEndpoints:
 
     def _predict(self, inference: InferenceRequest, X: Floats) -> Predictions:
         try:
-            return self._predictor.predict_matrix(X, False, inference.threshold)
+            return self._predictor.predict_matrix(X, threshold=inference.threshold)
         except RowError as error:
             self._state.metrics.count_refused(self._predictor.name, error.counts)
             raise
@@ -311,7 +319,10 @@ def _example_request(predictor: Predictor) -> dict[str, Any]:
 
 
 def _audited_patients(inference: InferenceRequest, rows: int, first: int = 0) -> Iterator[Patient]:
-    """The id is the request's, so among several rows it is no patient's."""
+    """Each row's index in the predictions, and the fields that identify it in the audit log.
+
+    The id belongs to the request, so it identifies a patient only if there is one row.
+    """
     shared = {"id_is_shared": True} if rows > 1 and inference.id else {}
     for row in range(rows):
         yield first + row, {"id": inference.id, **shared, "row": row}
@@ -344,7 +355,7 @@ def _decode_request(
 
 
 def _count_keys(value: Any) -> int:
-    """Those outside any tensor's data."""
+    """The number of keys outside the tensors' data. `parse_json` uses it to detect a repeat."""
     if type(value) is dict:
         return len(value) + sum(_count_keys(part) for key, part in value.items() if key != "data")
     return sum(map(_count_keys, value)) if type(value) is list else 0
@@ -421,11 +432,14 @@ def _json_values(tensor: InferenceInput, count: int) -> np.ndarray:
 
 
 def _as_numbers(data: list[Any]) -> Floats:
-    """Packing refuses all but numbers and booleans, and a boolean can only become 0 or 1."""
+    """The values as floats, with NaN for null. Anything but a finite number or null is refused.
+
+    `struct` is the fast path. It also accepts booleans, so the type of each 0 and 1 is checked.
+    """
     with suppress(struct.error, OverflowError):
         values = np.frombuffer(struct.Struct(f"{len(data)}d").pack(*data))
-        doubtful = np.flatnonzero((values == 0) | (values == 1)).tolist()
-        has_boolean = any(type(data[at]) is bool for at in doubtful)
+        zeros_and_ones = np.flatnonzero((values == 0) | (values == 1)).tolist()
+        has_boolean = any(type(data[at]) is bool for at in zeros_and_ones)
         if np.isfinite(values).all() and not has_boolean:
             return values
     return floats(_NUMBERS.validate_python(data))
@@ -438,6 +452,7 @@ def _as_rows(task: Task, inputs: list[InferenceInput], tensors: list[np.ndarray]
         if inputs[0].shape[1:] != [d]:
             columns = ", ".join(task.names)
             raise InputError(f"One input must be shaped [N, {d}], with columns {columns}.")
+        # Integers and floats need no reading by feature, unless some stand for categories.
         if tensors[0].dtype.kind in "iuf" and not task.has_categories:
             return as_decimals(tensors[0])
         return np.column_stack(list(map(read_column, task.features, tensors[0].T)))
@@ -518,6 +533,7 @@ def _as_binary(values: Any) -> bytes:
 
 
 def _response_parameters(predictions: Predictions, rows: slice) -> dict[str, str | float]:
+    # `flags` has a column for each feature, set if it is missing, and then one for each warning.
     names, flags = predictions.task.names, predictions.flags[rows]
     missing, warnings = {}, []
     for column in np.logical_or.reduce(flags, axis=0).nonzero()[0].tolist():

@@ -31,7 +31,7 @@ HTML = "text/html"
 
 
 class ModelQuery(UploadQuery, ThresholdQuery):
-    pass
+    pass  # It takes the fields of both.
 
 
 class ColumnQuery(UploadQuery):
@@ -65,6 +65,7 @@ def _add_route(
         options = options_in(query, EvaluateOptions)
         media_type = negotiate(request, JSON, HTML)
         is_page = is_from_page(request)
+        # Advice names an option as the caller would set it: in the page, or in the query.
         spelling = as_page_fields if is_page else as_query
 
         def work(body: bytes, checkpoint: Checkpoint) -> Response:
@@ -74,14 +75,17 @@ def _add_route(
             from medpredict.evaluation.report import POLICY, report
 
             upload = read_upload(request, body, query)
+            # A trial is the queue's first, brief attempt at a job, and it has tighter limits.
             limits = settings.file_limits(checkpoint.is_trial)
             rows = RawInput(upload.content, upload.filename, limits, checkpoint)
-            given = options | upload.options
-            if predictor and "against" in given:
-                given["against"] = _other_model(given["against"], predictor, state)
+            all_options = options | upload.options
+            if predictor and "against" in all_options:
+                all_options["against"] = _other_model(all_options["against"], predictor, state)
             status = 200
             try:
-                result: Any = evaluate_for(spelling, predictor, rows, given, not is_page)
+                result: Any = evaluate_for(
+                    spelling, predictor, rows, all_options, with_commands=not is_page
+                )
             except VerdictError as failure:  # raised with `strict`
                 result, status = failure.evaluation, 409
             if media_type == JSON:
@@ -103,8 +107,8 @@ def _add_route(
 
         replies = {**shared_content(Evaluation), HTML: {"schema": {"type": "string"}}}
         operation = describe_post(upload_content(_example(predictor)), replies, query_type)
-        about = "With `strict`, the conclusion is not `fits`"
-        operation["responses"]["409"] = {"description": about, "content": replies}
+        description = "With `strict`, the conclusion is not `fits`"
+        operation["responses"]["409"] = {"description": description, "content": replies}
         return operation
 
     routes.add(

@@ -39,14 +39,16 @@ def wire_up(task: Task, path: Path) -> tuple[OnnxModel, list[str]]:
     content = path.read_bytes()
     X = task.example_rows(task.expected_risks)
     inputs = _match_inputs(task, open_graph(content))
-    model = OnnxModel(content, inputs, "", 0, task.levels, task.fills, X[0])  # no output yet
+    model = OnnxModel(
+        content, inputs, output="", column=0, levels=task.levels, fills=task.fills, reference=X[0]
+    )
     model = _choose_output(task, model, X)
     if len(model.inputs) == 1:
         _require_distinct_values(task, model, X)
     _require_known_levels(task, model)
 
     probes = task.probe_rows()
-    model = model.probed(probes)
+    model = model.probed(probes)  # This finds how many rows it can safely take at once.
     failures = _require_probabilities(model, probes)
     advice = [_check_class(task, model, np.concatenate([X, probes]))]
     if model.rows_at_once == 1:
@@ -72,13 +74,15 @@ def _choose_output(task: Task, model: OnnxModel, X: Floats) -> OnnxModel:
             if result is None:
                 raise TaskError("onnx", "it fails on an example that has an expected risk.")
             rows.append(result[0])
-        if len(rows[0]) <= 2:
+        if len(rows[0]) <= 2:  # a column for one class, or for each of two
             for column, values in enumerate(np.transpose(rows)):
+                # A row at a diagnostic level has a risk of 1, whatever the graph gives.
                 risks[name, column] = np.where(task.diagnosed(X), 1, values)
     if not risks:
         raise TaskError("onnx", "no output holds the probabilities of one or two classes.")
     found = [place for place, risk in risks.items() if meets_examples(task, risk).all()]
     if not found:
+        # The last candidate is usually the positive class, so the error quotes its risks.
         raise mismatch(task, [*risks.values()][-1])
     if len({column for _, column in found}) > 1:
         raise TaskError("expected_risks", "either class fits them. Add one that is far from 0.5.")
@@ -94,25 +98,26 @@ def _match_inputs(task: Task, graph: Graph) -> list[list[int]]:
     """The features of each input. A lone input is a matrix of all, and others match by name."""
     inputs = graph.session.get_inputs()
     if len(inputs) == 1:
-        taken = [list(range(len(task.names)))]
+        input_features = [list(range(len(task.names)))]
     else:
-        taken = []
+        input_features = []
         for each in inputs:
             match = task.name_table.find(each.name)
-            if match is None or match != Match(match.feature):  # as when it names another unit
+            # A bare `Match` is a feature in its own unit. An input in another unit is refused.
+            if match is None or match != Match(match.feature):
                 raise TaskError(
                     "onnx",
                     f"its input {quoted(each.name)} is no feature. Name a feature so, or add it to "
                     "the spellings of one in that unit.",
                 )
-            taken.append([match.feature])
-        if unused := [name for at, name in enumerate(task.names) if [at] not in taken]:
+            input_features.append([match.feature])
+        if unused := [name for at, name in enumerate(task.names) if [at] not in input_features]:
             raise TaskError("onnx", f"it has no input for {listed(unused)}.")
 
-    for each, features in zip(inputs, taken, strict=True):
-        rows, *width = each.shape or [None]
+    for each, features in zip(inputs, input_features, strict=True):
+        batch_size, *width = each.shape or [None]
         has_width = (width or [1]) == [len(features)]
-        is_fixed_batch = isinstance(rows, int) and rows != 1
+        is_fixed_batch = isinstance(batch_size, int) and batch_size != 1
         if is_fixed_batch or not has_width or each.type not in DTYPES:
             raise TaskError(
                 "onnx",
@@ -121,7 +126,7 @@ def _match_inputs(task: Task, graph: Graph) -> list[list[int]]:
             )
         for at in features:
             _check_input_type(task.features[at], DTYPES[each.type], graph)
-    return taken
+    return input_features
 
 
 def _check_input_type(feature: Feature, dtype: Any, graph: Graph) -> None:
@@ -133,7 +138,7 @@ def _check_input_type(feature: Feature, dtype: Any, graph: Graph) -> None:
             raise feature.error("levels", f"{reason}. Give the model's own words, in their case.")
     elif dtype is np.bool_ and not _is_yes_or_no(feature):
         raise feature.error("levels", "the graph takes a boolean here, so give [false, true].")
-    elif level_table(feature.levels, dtype) is None:
+    elif level_table(feature.levels, dtype) is None:  # The levels are not numbers.
         raise feature.error("levels", "the graph takes a number here, so give the model's codes.")
     elif not np.issubdtype(dtype, np.floating):
         if not (feature.whole or feature.levels):
@@ -159,16 +164,17 @@ def _require_known_levels(task: Task, model: OnnxModel) -> None:
             row = model.reference.copy()
             row[at] = level
             rows.append(row[None])
+    # A trace has every tensor that the graph computes for a row. It is empty if the graph fails.
     traces = iter(model.trace(rows))
     for feature in task.features:
-        working, unknown = {}, set()
+        trace_by_level, unknown = {}, set()
         for name in feature.levels:
             if trace := next(traces):
-                working[name] = trace
+                trace_by_level[name] = trace
             else:  # A strict encoder fails on a level that it does not know.
                 unknown.add(name)
         for encoder in model.graph.encoders:
-            unknown |= _unknown_levels(encoder, working)
+            unknown |= _unknown_levels(encoder, trace_by_level)
         if unknown:
             reason = f"the graph does not know {listed(map(quoted, sorted(unknown)))}."
             raise feature.error("levels", f"{reason} Give the levels that it was trained on.")
@@ -178,12 +184,13 @@ def _unknown_levels(encoder: Encoder, traces: dict[str, dict[str, Any]]) -> set[
     """Of one feature's levels, those that reach this encoder and are not in its table."""
     received = [np.ravel(trace.get(encoder.input, [])).tolist() for trace in traces.values()]
     levels = list(map(label_key, traces))
+    # An encoder may take several features. This one's place is where its own levels arrive.
     for values in zip(*received, strict=True):
         if [label_key(str(value)) for value in values] != levels:
             continue  # This place in the encoder's input is another feature's.
         pairs = zip(traces, values, strict=True)
         unknown = {level for level, value in pairs if value not in encoder.known}
-        # An imputer is a lookup too, and its table holds only the missing value.
+        # A lookup that knows none of the levels is an imputer: it replaces only missing values.
         if encoder.operator == "OneHotEncoder" or len(unknown) < len(traces):
             return unknown
     return set()
@@ -204,6 +211,7 @@ def _check_class(task: Task, model: OnnxModel, X: Floats) -> str:
             "If not, the model is reversed."
         )
 
+    # `low` and `high` each get the graph's label at such risks, or stay empty if it is not seen.
     by_risk = sorted(mean_risks, key=mean_risks.__getitem__)
     if len(by_risk) == 2:
         low, high = by_risk[:1], by_risk[1:]
@@ -261,6 +269,7 @@ def _is_disease(task: Task, low: list[str], high: list[str]) -> bool:
     is_zero_and_one = task.one_is_disease and set(keys) in ({"0"}, {"0", "1"})
     meanings = {"0": 0, "1": 1} if is_zero_and_one else {}
     meanings |= known_meanings(task, keys)
+    # At least one label must have a known meaning, and each that has must be on the right side.
     agreements = set()
     for label in low + high:
         if (meaning := meanings.get(label_key(label))) is not None:
@@ -272,9 +281,10 @@ def _require_distinct_values(task: Task, model: OnnxModel, X: Floats) -> None:
     """In a matrix, two features that are equal in every example could be swapped unnoticed."""
     [matrix] = model.feed(X).values()
     columns = matrix.reshape(len(X), -1).T.tolist()
-    first_with: dict[str, str] = {}  # As text, NaN equals NaN.
+    # The first feature with each list of values. The key is text, in which NaN equals NaN.
+    first_feature_with: dict[str, str] = {}
     for name, values in zip(task.names, columns, strict=True):
-        duplicate = first_with.setdefault(repr(values), name)
+        duplicate = first_feature_with.setdefault(repr(values), name)
         if duplicate != name:
             reason = f"nothing shows that {duplicate} and {name} are in the graph's order."
             raise TaskError("expected_risks", f"{reason} Add an example in which they differ.")

@@ -33,10 +33,12 @@ FIGURES = {
     "accuracy": ("Accuracy", "The share of decisions that are right."),
     "accuracy_at_half": ("Accuracy at 0.5", "The same, if the threshold were 0.5."),
 }
-_OF_DECISIONS = "sensitivity", "specificity", "ppv", "npv", "net_benefit", "accuracy"
+# The figures that depend on the chosen threshold.
+_THRESHOLD_FIGURES = "sensitivity", "specificity", "ppv", "npv", "net_benefit", "accuracy"
 
 
 def labels_of(result: Evaluation) -> list[str]:
+    """The negative label and then the positive one, in words."""
     return list(map(in_words, result["labels"]))
 
 
@@ -55,6 +57,7 @@ def interval(figure: Figure, decimals: int = 3) -> str:
 
 
 def by_name(figures: Scorecard) -> Mapping[str, Figure]:
+    """The same figures, typed so that a variable can be the key."""
     return cast(Mapping[str, Figure], figures)
 
 
@@ -67,27 +70,31 @@ def figures_table(figures: Scorecard) -> Grid:
 
 
 def with_interval(figure: Figure, decimals: int = 2) -> str:
+    """For example, `0.81 (0.75 to 0.86)`. An undefined figure is `n/a`, with no brackets."""
     return f"{number(figure['value'], decimals)} ({interval(figure, decimals)})".removesuffix(" ()")
 
 
 def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
-    """The old risks were not meant for the new threshold, so their decisions are not shown."""
+    """The figures before and after recalibration.
+
+    The old risks were not meant for the new threshold, so their decisions are not shown.
+    """
     rows = [["", "Before (95% interval)", "After (95% interval)"]]
     for name, (title, _) in FIGURES.items():
-        old = "" if name in _OF_DECISIONS else with_interval(by_name(before)[name], 3)
+        old = "" if name in _THRESHOLD_FIGURES else with_interval(by_name(before)[name], 3)
         rows.append([title, old, with_interval(by_name(after)[name], 3)])
     return rows
 
 
 def flow_table(result: Evaluation) -> Grid:
     """The flow of rows from the file to the figures."""
-    diagnostic, counts = result["diagnostic"]["rows"], []
+    diagnostic_rows, counts = result["diagnostic"]["rows"], []
     if "audit" not in result:  # An audit log's note has the counts of the join.
-        counts.append(("Rows read", result["rows"] + diagnostic + len(result["skipped"])))
+        counts.append(("Rows read", result["rows"] + diagnostic_rows + len(result["skipped"])))
     counts += [(f"Left out: {each['reason']}", each["rows"]) for each in result["exclusions"]]
-    if diagnostic:
+    if diagnostic_rows:
         counts.append(
-            ("Left out: at a diagnostic level, where a rule gives the answer.", diagnostic)
+            ("Left out: at a diagnostic level, where a rule gives the answer.", diagnostic_rows)
         )
     counts += [
         ("Rows in the figures", result["rows"]),
@@ -98,9 +105,10 @@ def flow_table(result: Evaluation) -> Grid:
 
 
 def characteristics_table(result: Evaluation) -> Grid:
+    """Each feature in this cohort, beside the model's reference cohort if it has one."""
     unit = unit_of(result)
-    of_first = " of first visits" if unit == "rows" else ""
-    summary = f"Rounded median (quartiles){of_first}, or count"
+    of_first_visits = " of first visits" if unit == "rows" else ""
+    summary = f"Rounded median (quartiles){of_first_visits}, or count"
     rows = [[summary, f"These {unit}", f"In {result['reference']}"]]
     rows += [[c["title"], c["cohort"], c["reference"]] for c in result["characteristics"]]
     if result["reference"]:
@@ -109,7 +117,7 @@ def characteristics_table(result: Evaluation) -> Grid:
 
 
 def unit_of(result: Evaluation) -> str:
-    """Rows are called patients only if each patient has one row."""
+    """The unit of analysis: "patients" if each patient has one row, and otherwise "rows"."""
     return "patients" if result["patients"] == result["rows"] else "rows"
 
 
@@ -129,7 +137,8 @@ def weights_note(result: Evaluation) -> str:
     return note if result["prevalence"] else f"{note} The flagged share is of all rows, unweighted."
 
 
-def _counted_rows(result: Evaluation) -> str:
+def _confusion_heading(result: Evaluation) -> str:
+    """What the confusion matrix counts, as the heading of its first column."""
     if not weighting_of(result):
         return unit_of(result).capitalize()
     return "Rows, unweighted" if result["prevalence"] else "Uncensored rows, unweighted"
@@ -138,7 +147,7 @@ def _counted_rows(result: Evaluation) -> str:
 def confusion_table(result: Evaluation) -> Grid:
     counts, (healthy, ill) = result["confusion_matrix"], labels_of(result)
     return [
-        [_counted_rows(result), f"Predicted {healthy}", f"Predicted {ill}"],
+        [_confusion_heading(result), f"Predicted {healthy}", f"Predicted {ill}"],
         [f"Labelled {healthy}", f"{counts['true_negative']:,}", f"{counts['false_positive']:,}"],
         [f"Labelled {ill}", f"{counts['false_negative']:,}", f"{counts['true_positive']:,}"],
     ]
@@ -195,6 +204,7 @@ def checked_groups_table(groups: list[CheckedGroup], titles: Mapping[str, str]) 
 
 
 def comparison_table(comparison: Comparison) -> Grid:
+    # Only a comparison with a shadow, a version run beside the live one, has a verdict.
     heading = "Live minus shadow" if "verdict" in comparison else "This model minus the other"
     rows = [[heading, "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
@@ -206,7 +216,10 @@ def comparison_table(comparison: Comparison) -> Grid:
 
 
 def comparison_note(comparison: ModelComparison | ColumnComparison, hint: str = "") -> str:
-    """Which decisions differ from the comparator's. `hint` follows a column's threshold."""
+    """Which decisions differ from the comparator's.
+
+    `hint` says how to set a compared column's threshold, as in " (--against-threshold)".
+    """
 
     def counted(by_label: dict[str, int]) -> str:
         parts = [f"{n:,} labelled {in_words(label)}" for label, n in by_label.items() if n]
@@ -224,7 +237,7 @@ def comparison_note(comparison: ModelComparison | ColumnComparison, hint: str = 
     if unknown := comparison["changed_decisions"] - labelled:
         changes += f" The other {unknown:,} were censored before the horizon."
     if "column" in comparison:
-        return _column_comparison_note(cast(ColumnComparison, comparison), f"{hint}, {changes}")
+        return _column_comparison_note(cast(ColumnComparison, comparison), hint, changes)
     note = f"Against version {comparison['model_version']}, {changes}"
     if comparison["has_seen_rows"]:
         note += " That version has seen these rows, so its figures are optimistic."
@@ -233,10 +246,10 @@ def comparison_note(comparison: ModelComparison | ColumnComparison, hint: str = 
     return note
 
 
-def _column_comparison_note(other: ColumnComparison, changes: str) -> str:
+def _column_comparison_note(other: ColumnComparison, hint: str, changes: str) -> str:
     threshold = threshold_text(other["threshold"], other["scale"] == "points")
     note = (
-        f"Against the column {quoted(other['column'])} at a threshold of {threshold}"
+        f"Against the column {quoted(other['column'])} at a threshold of {threshold}{hint}, "
         f"{changes} That column's AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
@@ -302,15 +315,15 @@ def usefulness_note(result: Evaluation) -> str:
         note = f"No threshold was given, so the default is {default}. {note}"
     if row.get("net_benefit") is None:
         return note
-    everyone = rate - (1 - rate) * threshold / (1 - threshold)
+    treat_all_benefit = rate - (1 - rate) * threshold / (1 - threshold)
     return (
-        f"{note} Its net benefit is {number(row['net_benefit'])}, against {number(everyone)} for "
-        "treating everyone and 0 for treating nobody."
+        f"{note} Its net benefit is {number(row['net_benefit'])}, against "
+        f"{number(treat_all_benefit)} for treating everyone and 0 for treating nobody."
     )
 
 
 def rows_note(result: Evaluation) -> str:
-    """What was measured, and what was not."""
+    """The method, the outcome's rate, and which rows and checks were left out."""
     ill, diagnostic = labels_of(result)[1], result["diagnostic"]
     weighting = weighting_of(result)
     weighted = f", {weighting}," if weighting else ""
@@ -336,6 +349,7 @@ def rows_note(result: Evaluation) -> str:
         sentences.append(f"The risks were also checked in {checked:,} groups of the features.")
     if result["skipped"]:
         sentences.append(f"{len(result['skipped']):,} of the rows could not be used.")
+    # `shifted` is None if no shift could be looked for, and empty if none was found.
     if result["model"] and result["shifted"] is None and "audit" not in result:
         sentences.append(NO_DISTRIBUTION)
     return " ".join(sentences)

@@ -43,7 +43,8 @@ _SIGNS_AS_WORDS = str.maketrans(
 _STRONG_AUC = 0.8  # A column that reaches this by itself may be outcome leakage.
 _FEWEST_MISSING = 10  # With fewer missing values, or fewer known ones, no association is tested.
 _SIGNIFICANT_Z = 3
-_GUESSES = {
+# Why each of a feature's keys has its value. The task file shows this in a comment.
+_REASONS_FOR_GUESSES = {
     "range": "wider than the file; set what is possible",
     "levels": "the values in the file; any other is refused",
     "missing_codes": "they look like placeholders",
@@ -55,15 +56,17 @@ _GUESSES = {
 class Draft:
     """A file's columns, and the answers so far. It refuses an answer that the file contradicts.
 
-    A column is known by its index in the header.
+    A column is known by its index in the header. Its survey has `keys`, the settings that it would
+    have in the task file (none if it is unusable), and any `objection` to using it by default.
+    `address` gives its header, or `column_3` if that is unclear.
     """
 
     def __init__(self, path: Path, options: DraftOptions) -> None:
         self._path, self._options, self._data = path, options, RawInput.of(path)
-        self._reading: Options = {"sheet": options["sheet"], "encoding": options["encoding"]}
+        self._read_options: Options = {"sheet": options["sheet"], "encoding": options["encoding"]}
         label_column = options["label_column"]
         wanted = Wanted(None, key=KeyColumn.named(label_column) if label_column else None)
-        with PlainTable(wanted, io.BytesIO(self._data.content), **self._reading) as table:
+        with PlainTable(wanted, io.BytesIO(self._data.content), **self._read_options) as table:
             layout = self._layout = table.layout
             self.header = [name.strip() for name in layout.header]
             units = [
@@ -77,16 +80,17 @@ class Draft:
         first_cells = chain.from_iterable(row for _, row in layout.first_rows)
         marks = {layout.decimal_mark} if layout.decimal_mark else decimal_marks(first_cells)
         categories = self._columns_in(options["categories"] or ())
-        patients: Ints = np.arange(len(columns[0]))
+        patients: Ints = np.arange(len(columns[0]))  # With no id, each row is a patient.
         if self._patient_column is not None:
             patients = number_ids(columns[self._patient_column])
         self.surveys = {}
         for column, name in enumerate(self.header):
             if column != self._label_column:
+                # Only a text file has an encoding. The cells of other formats have types.
                 cells = columns[column] if table.source.encoding else as_category(columns[column])
                 survey = survey_column(name, cells, patients, marks, column in categories)
                 self.surveys[column] = survey
-        self._reject_unclear_headers()
+        self._rule_out_unclear_headers()
 
         self._features = self._choose_features()
         if options["features"] and (unused := categories.keys() - self._features):
@@ -102,18 +106,20 @@ class Draft:
 
     def questions(self) -> dict[str, str]:
         """The open questions, by the option that answers each. One answer may settle another."""
-        options, questions, holds = self._options, {}, ""
+        options, questions, label_summary = self._options, {}, ""
         if self._label_column is None:
             questions["label_column"] = "Which column holds the outcome?"
         else:
-            holds = f"{self._name(self._label_column)} holds {commonest(self._unassigned)}. "
+            label_summary = (
+                f"{self._name(self._label_column)} holds {commonest(self._unassigned)}. "
+            )
         if not self._positive:
             questions["positive_label"] = (
-                f"{holds}Which value should the model give the probability of?"
+                f"{label_summary}Which value should the model give the probability of?"
             )
         if not (self._negative or self._classes_are_settled):
             questions["negative_label"] = (
-                f"{holds}Which value means its absence? A row with any other is not used."
+                f"{label_summary}Which value means its absence? A row with any other is not used."
             )
         if not options["features"]:
             questions["features"] = (
@@ -136,6 +142,7 @@ class Draft:
         return questions
 
     def auc_of(self, column: int) -> float | None:
+        """How well the column alone predicts the outcome, if that can be measured yet."""
         survey = self.surveys[column]
         if not (survey.keys and self._labels):
             return None
@@ -155,19 +162,24 @@ class Draft:
         if auc and round(auc, 2) >= _STRONG_AUC:
             yield "very strong by itself: check that it is known in time"
         if "optional" in survey.keys and self._labels:
-            auc_of_absence = univariate_auc(np.isnan(survey.values) * 1.0, (self._y == 1) * 1)
+            absent, is_case = np.isnan(survey.values), self._y == 1
+            auc_of_absence = univariate_auc(absent.astype(float), is_case.astype(int))
             if auc_of_absence and auc_of_absence >= _STRONG_AUC:
                 yield "its absence alone predicts the outcome: check that it is known in time"
         yield from survey.warnings
 
     def compose(self) -> tuple[str, list[str]]:
-        """The task file, whose first comment has the command that trains it, and its decisions."""
-        task, reading = self._task(), self._reading
+        """The task file's text, and sentences that tell the user what the draft has decided.
+
+        The file starts with a comment that has the command to train it, and those sentences.
+        """
+        task, reading = self._task(), self._read_options
         has_other_labels = bool(self._negative and self._unassigned)
         if has_other_labels:
             labels = {"positive_label": self._positive, "negative_label": self._negative}
             reading = {**labels, **reading}
         cohort = read_cohort(task, self._data, reading, training=True)
+        # Any option that a sentence names is written as a flag of the command.
         decisions = spelt(list(self._decisions(task, cohort)), as_flags)
 
         file = f"{self._path.stem}.toml"
@@ -177,7 +189,10 @@ class Draft:
         flags = as_flags({name: value for name, value in training.items() if value})
         notes = {"name": "guess: from the file's name", "algorithm": 'or "forest"'}
         for name in task.names:
-            notes |= {f"features.{name}.{key}": f"guess: {why}" for key, why in _GUESSES.items()}
+            notes |= {
+                f"features.{name}.{key}": f"guess: {why}"
+                for key, why in _REASONS_FOR_GUESSES.items()
+            }
         lines = [
             comment(f"A draft. Check each guess, save this as {file}, and then run:"),
             "#   medpredict train " + " ".join(flags.splitlines()),
@@ -199,7 +214,7 @@ class Draft:
         for column in self._columns_in(self._options["features"] or ()):
             if column in self._features:
                 for warning in self.warnings_of(column, self.auc_of(column)):
-                    # An f-string would lose the option that a warning may name.
+                    # A warning may be a `Message` that names an option. Only `+` keeps it one.
                     yield f"{self._name(column)}: " + warning + "."
             elif column not in (self._label_column, self._patient_column):
                 yield f"Left out {self._name(column)}: {self.surveys[column].objection}."
@@ -233,7 +248,7 @@ class Draft:
         features: dict[str, Feature] = {}
         for column in self._features:
             header, keys = self.header[column], self.surveys[column].keys
-            stem, unit = _split_unit(header)
+            stem, unit = _split_unit(header)  # The stem is the header without its unit.
             if stems[normalise_name(stem)] > 1:  # Only the brackets tell these headers apart.
                 stem, unit = header, ""
             unit = unit or self._layout.units.get(column, "")
@@ -263,8 +278,8 @@ class Draft:
         chosen = IdColumns(list(candidates), is_stated=False).choose(self.header, candidates)
         return chosen[0] if chosen else None
 
-    def _reject_unclear_headers(self) -> None:
-        """A column cannot be a feature if its header is empty, too long or a duplicate."""
+    def _rule_out_unclear_headers(self) -> None:
+        """Mark a column as unusable if its header is empty, too long or a duplicate."""
         uses = Counter(map(normalise_name, self.header))
         for column, survey in self.surveys.items():
             name = self.header[column]
@@ -327,6 +342,7 @@ class Draft:
         negative = self._options["negative_label"] or []
         positive = self._options["positive_label"] or []
         stated = [*negative, *positive]
+        # A coded column is read by its value labels, unless the user has stated its codes.
         cells = codes_or_labels(list(cells), stated)
         spelling: dict[str, str] = {}  # Each label is spelt as it first appears.
         self._labels = [spelling.setdefault(label_key(cell), cell.strip()) for cell in cells]
@@ -360,6 +376,7 @@ class Draft:
     @property
     def _classes_are_settled(self) -> bool:
         """Whether no further answer can change how the rows divide into two classes."""
+        # Either both classes are stated, or one value is left for each class that is not.
         open_classes = [self._negative, self._positive].count([])
         return open_classes in (0, len(self._unassigned))
 
@@ -367,6 +384,7 @@ class Draft:
     def _y(self) -> Ints:
         """Each row's class. Until the user says, it is the commonest value against the others."""
         others = [value for value, _ in self._unassigned.most_common()]
+        # `others[1:]` is empty if the stated negative class leaves only one value.
         positive = self._positive or others[1:] or others
         classes = dict.fromkeys(self._negative or others, 0) | dict.fromkeys(positive, 1)
         return np.array([classes.get(label, UNLABELLED) for label in self._labels], np.intp)
@@ -406,11 +424,12 @@ def _split_unit(header: str) -> tuple[str, str]:
 def _feature_name(stem: str, taken: Collection[str]) -> str:
     """An identifier in snake case that is not yet taken, such as `baso_percent` for `BASO%`."""
     text = unicodedata.normalize("NFKC", stem).lstrip("# ")
-    if normalise_name(text).endswith("−"):
+    if normalise_name(text).endswith("−"):  # a trailing minus, as in ER-
         text += " neg"
     text = text.translate(_SIGNS_AS_WORDS)
     # Split camel case. A lone capital inside a word, as in HbA1c, starts no new word.
     text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower()
+    # Keep the characters that an identifier can have after its first letter.
     characters = [each if f"a{each}".isidentifier() else " " for each in text]
     name = "_".join("".join(characters).split())
     if not name.isidentifier() or name in RESERVED_NAMES:

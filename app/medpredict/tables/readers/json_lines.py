@@ -17,11 +17,12 @@ from medpredict.errors import InputError, LimitError, quoted
 from medpredict.tables.sheet import Chunk, Sheet, Sheets, TypedChunk
 
 _LONGEST_LINE = 1_000_000  # bytes
-_MOST_NESTED = 1000  # lists and objects in one line
+_MOST_CONTAINERS = 1000  # lists and objects in one line, at any depth
 _HEADER_LINES, _HEADER_BYTES = 10_000, 2 << 20  # The columns are fixed when either is reached.
 _CHUNK_SIZE = 100_000  # bytes and cells together
 # Every row gets a cell for every column, so a wide line and many short ones could fill the memory.
-_FREE_CELLS, _CELLS_PER_BYTE = 1_000_000, 4
+# So a file has a budget of cells, which grows with each byte that is read.
+_BASE_CELLS, _CELLS_PER_BYTE = 1_000_000, 4
 _NOT_AN_OBJECT = "The line is not one JSON object, in UTF-8 and with each key once."
 
 
@@ -34,22 +35,24 @@ class _Line(NamedTuple):
 
 
 def read_json_lines(file: io.BufferedReader) -> Sheets:
+    """Yield the file as one sheet, in a list because other formats have several ways to be read."""
     lines = _lines(file)
-    top, size = [], 0
+    first_lines, size = [], 0
     for line in lines:
-        top.append(line)
+        first_lines.append(line)
         size += line.size
-        if len(top) >= _HEADER_LINES or size >= _HEADER_BYTES:
+        if len(first_lines) >= _HEADER_LINES or size >= _HEADER_BYTES:
             break
-    if not any(line.has_scalar for line in top):
+    # Ordinary JSON, such as {"rows": [...]}, has no line with a plain value under a key.
+    if not any(line.has_scalar for line in first_lines):
         raise InputError(
             "The file is JSON, but not JSON Lines. Put one patient's object on each line, or save "
             "the rows as CSV."
         )
-    keys = chain.from_iterable(line.record for line in top)
+    keys = chain.from_iterable(line.record for line in first_lines)
     header = list(dict.fromkeys(keys))
-    errors: dict[int, str] = {}
-    chunks = _chunks(chain(top, lines), header, errors)
+    errors: dict[int, str] = {}  # It fills as the chunks are read.
+    chunks = _chunks(chain(first_lines, lines), header, errors)
     yield [Sheet(chunks, encoding="utf-8", header=header, decimal_mark=".", errors=errors)]
 
 
@@ -57,10 +60,10 @@ def _lines(file: io.BufferedReader) -> Iterator[_Line]:
     number = 0
     while text := file.readline(_LONGEST_LINE):
         number += 1
-        if len(text) == _LONGEST_LINE or text.count(b"[") + text.count(b"{") > _MOST_NESTED:
+        if len(text) == _LONGEST_LINE or text.count(b"[") + text.count(b"{") > _MOST_CONTAINERS:
             raise LimitError(
                 f"Line {number:,} has {_LONGEST_LINE:,} bytes or more, or over "
-                f"{_MOST_NESTED:,} lists and objects. Put one patient's values on each line."
+                f"{_MOST_CONTAINERS:,} lists and objects. Put one patient's values on each line."
             )
         if not text.isspace():
             yield _parse(number, text)
@@ -70,7 +73,7 @@ def _parse(number: int, text: bytes) -> _Line:
     try:
         record = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
     except ValueError as error:
-        if "recursion limit" in str(error):
+        if "recursion limit" in str(error):  # jiter's own limit
             raise LimitError(f"Line {number:,} nests its values over 200 deep.") from None
         record = None
     if not isinstance(record, dict):
@@ -83,7 +86,7 @@ def _parse(number: int, text: bytes) -> _Line:
 
 def _chunks(lines: Iterator[_Line], header: list[str], errors: dict[int, str]) -> Iterator[Chunk]:
     """The lines as columns. The error of each bad line is added to `errors`, by its number."""
-    keys, cells_left = set(header), _FREE_CELLS
+    keys, cells_left = set(header), _BASE_CELLS
     while True:
         numbers, rows, chunk_size = [], [], 0
         for number, size, record, _, error in lines:

@@ -22,17 +22,22 @@ from medpredict.tables.sheet import Sheet, Sheets, TypedChunk, as_text, in_perce
 def read_workbook(
     file: IO[bytes], wanted: str | None, limit: int, seconds: float, cancelled: Event | None
 ) -> Sheets:
-    """Each sheet in turn. Moving on to the next one skips any rows that have not been read."""
+    """Each sheet in turn. Moving on to the next one skips any rows that have not been read.
+
+    If `wanted` names a sheet, the others have no rows. `limit` is the most bytes that the workbook
+    may unpack to, and `seconds` is the parser's processor time.
+    """
     names = []
     parser = partial(parse, wanted)
     messages = isolated(
         parser, file, "workbook", limit, grows_with_file=False, seconds=seconds, cancelled=cancelled
     )
     with closing(messages):
+        # A message has a sheet's name, the reason if it is skipped, and some of its rows or None.
         for (name, why_unread), group in groupby(messages, itemgetter(0, 1)):
             names.append(name)
             chunks = (_Cells(piece) for _, _, piece in group if piece)
-            yield [Sheet(chunks, name, why_unread)]
+            yield [Sheet(chunks, name, why_unread)]  # The list is of ways to read it: just one.
     if wanted is not None and wanted not in names:
         known = listed(map(quoted, names))
         raise InputError(f"The workbook has no sheet {quoted(wanted)}. It has {known}.")
@@ -48,24 +53,24 @@ class _Cells(TypedChunk):
     def stored(self, column: int) -> Sequence[Any]:
         """A number that is shown as 007 or P-007 is that text, unless it is a feature."""
         values = list(super().stored(column))
-        if column not in self.units:
-            for at, code in self._formats.get(column, ()):
-                if code != PERCENT and (digits := as_text(values[at])).isdecimal():
-                    values[at] = as_shown(digits, code)
+        if column not in self.units:  # `units` has a key for each feature's column.
+            for at, number_format in self._formats.get(column, ()):
+                if number_format != PERCENT and (digits := as_text(values[at])).isdecimal():
+                    values[at] = as_shown(digits, number_format)
         return values
 
     def texts(self, column: int) -> list[str]:
-        return list(map(as_text, self._meant(column)))
+        return list(map(as_text, self._in_column_unit(column)))
 
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
-        meant = TypedChunk(self.row_numbers, list(map(self._meant, columns)))
-        return meant.numbers(list(range(len(columns))), marks)
+        scaled = TypedChunk(self.row_numbers, list(map(self._in_column_unit, columns)))
+        return scaled.numbers(list(range(len(columns))), marks)
 
-    def _meant(self, column: int) -> Sequence[Any]:
+    def _in_column_unit(self, column: int) -> Sequence[Any]:
         """60% is 60 for a feature that is in percent, and 0.6 for any other use."""
         values = list(self.stored(column))
         if in_percent(self.units.get(column)):
-            for at, code in self._formats.get(column, ()):
-                if code == PERCENT and type(values[at]) in (float, int):
+            for at, number_format in self._formats.get(column, ()):
+                if number_format == PERCENT and type(values[at]) in (float, int):
                     values[at] = round(100 * values[at], 12)  # 0.07 is exactly 7
         return values

@@ -17,7 +17,7 @@ from medpredict.tables.scoring import Writer, scored_header
 from medpredict.tables.sheet import as_text
 from medpredict.tables.values import is_number
 
-# A spreadsheet runs a cell that starts so, which is known as CSV injection.
+# A spreadsheet runs a cell that starts like this as a formula, which allows CSV injection.
 _FORMULA = re.compile(r"\s*[=+@-].|[\t\r]", re.DOTALL)
 _MOVED_AT_ONCE = 1 << 20  # bytes
 
@@ -28,12 +28,14 @@ class CsvWriter(Writer):
     def __init__(self, table: Table, explain: bool, out: IO[bytes], separator: str = "") -> None:
         self._table, self._explain, self._out = table, explain, out
         self._separator = separator = separator or table.source.separator
+        # `marks` are the decimal marks that the input may be using.
         self._decimal_mark = "," if table.layout.marks == {","} else "."
+        # Between spaces, an empty cell would vanish without quotes.
         self._needs_quotes = re.compile(f'["\r\n{separator}]' + ("|^$" if separator == " " else ""))
         self._formula_starts = _formula_starts(separator, self._decimal_mark)
         self._cached_flag_cells = lru_cache(maxsize=1024)(self._flag_cells)
         self._has_started = self._has_bom = False
-        self._is_ascii = True
+        self._is_ascii = True  # whether the rows written so far are
 
     def write(self, block: Block, predictions: Predictions) -> None:
         [threshold] = self._numbers(np.full((1, 1), float(predictions.threshold)))
@@ -52,6 +54,7 @@ class CsvWriter(Writer):
     def _start(self) -> None:
         """Write the header. It waits for the first rows, so that a refused file prints nothing."""
         header = self._line(scored_header(self._table, self._explain))
+        # Later rows copy the input's text, so the input's encoding counts too.
         is_ascii = self._is_ascii and header.isascii() and self._table.source.encoding == "ascii"
         self._has_bom = not (is_ascii or self._out.isatty())
         self._out.write(f"{header}\r\n".encode("utf-8-sig" if self._has_bom else "utf-8"))
@@ -62,6 +65,7 @@ class CsvWriter(Writer):
         out = self._out
         if self._is_ascii or self._has_bom or not (out.readable() and out.seekable()):
             return
+        # Move the content along to make room, from the end so that nothing is overwritten.
         for start in reversed(range(0, out.tell(), _MOVED_AT_ONCE)):
             out.seek(start)
             part = out.read(_MOVED_AT_ONCE)
@@ -73,22 +77,23 @@ class CsvWriter(Writer):
     def _inputs(self, block: Block) -> list[str]:
         """Each row's own cells, joined. A line that is valid CSV and has no formula is copied."""
         lines = block.lines(self._separator)
-        if lines is None:
+        if lines is None:  # The input has no lines that can be copied.
             width = len(self._table.layout.header)
             columns = [self._column(block, column) for column in range(width)]
             return list(map(self._separator.join, zip(*columns, strict=True)))
-        for at in {*block.fitted, *self._may_hold_formulas(lines)}:
+        # Rewrite the rows that were padded or cut to the header's width, and any with a formula.
+        for at in {*block.fitted, *self._formula_suspects(lines)}:
             lines[at] = self._line(block.row(at))
         return lines
 
     def _column(self, block: Block, column: int) -> list[str]:
         texts = list(map(as_text, block.stored(column)))
         may_need_quotes = self._separator == " " or self._needs_quotes.search("".join(texts))
-        if may_need_quotes or self._may_hold_formulas(texts):
+        if may_need_quotes or self._formula_suspects(texts):
             return list(map(self._cell, texts))
         return texts
 
-    def _may_hold_formulas(self, lines: list[str]) -> list[int]:
+    def _formula_suspects(self, lines: list[str]) -> list[int]:
         """The indices of the lines whose cells must be checked one by one."""
         text = "\n".join(["", *lines, ""])
         offsets = []
@@ -114,6 +119,8 @@ class CsvWriter(Writer):
             columns += map(self._numbers, (explanation.base[:, None], explanation.contributions))
             no_explanation = [""] * (1 + len(explanation.features))
         results = list(map(self._separator.join, zip(*columns, strict=True)))
+        # Refused rows have no prediction, so each is put back in its place. Its cells `prediction`,
+        # `probability`, `missing` and `warnings` are empty.
         for index, error in sorted(block.errors.items()):
             # Units are written in ASCII, so that they never make a file need a byte-order mark.
             plain = unicodedata.normalize("NFKC", error).replace("μ", "u")
