@@ -94,6 +94,16 @@ def test_a_draft_needs_a_column_of_two_labels(capsys, tmp_path, column, message)
     assert (status, message in error) == (2, True), error
 
 
+def test_a_numbered_name_does_not_replace_another_feature(draft_and_train):
+    rows = cohort()
+    noise = np.random.default_rng(0)
+    headers = "dose percent 3", "dose percent", "dose%"
+    doses = {header: noise.uniform(1, 9, len(rows)).round(1) for header in headers}
+    rows[["Patient ID", "CHD"]].assign(**doses, age=rows["Age"]).to_csv("heart.csv", index=False)
+    _, model = draft_and_train("heart.csv")
+    assert model.task.names == ("dose_percent_3", "dose_percent", "dose_percent_4", "age")
+
+
 def test_a_printed_bundled_task_drops_the_claims_about_its_rows(capsys):
     text = command(capsys, "task", "diabetes")[1]
     assert parse_task(text) == replace(DIABETES, purpose="", applies_to="", not_for="")

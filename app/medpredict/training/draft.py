@@ -434,5 +434,9 @@ def _feature_name(stem: str, taken: Collection[str]) -> str:
     name = "_".join("".join(characters).split())
     if not name.isidentifier() or name in RESERVED_NAMES:
         name = f"value_{name}"
-    name = name[:64]
-    return f"{name[:58]}_{len(taken) + 1}" if name in taken else name
+    name, number = name[:64], len(taken)
+    prefix = name[:58]  # This leaves room for a number.
+    while name in taken:
+        number += 1
+        name = f"{prefix}_{number}"
+    return name
