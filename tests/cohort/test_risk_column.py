@@ -241,6 +241,11 @@ def test_capped_risks_codes_for_no_score_and_a_reversed_rival_do_not_pass_in_sil
     assert "ranks patients in reverse" in report(evaluate_risks(risk, y, against=1 - risk))
 
 
+def test_a_comparator_with_an_auc_of_zero_is_called_reversed():
+    against = np.where(Y, 0.2, 0.8) + RISK / 10
+    assert "ranks patients in reverse" in report(evaluate_risks(RISK, Y, against=against))
+
+
 def test_a_measurement_in_percent_is_not_silently_taken_for_a_risk():
     hba1c = pd.Series(6 + logit(RISK) / 3, name="HbA1c (%)").round(1)
     assert "a measurement in percent" in evaluate_risks(hba1c, Y)["advice"]

@@ -253,7 +253,8 @@ def _column_comparison_note(other: ColumnComparison, hint: str, changes: str) ->
         f"{changes} That column's AUC is {with_interval(other['auc'], 3)}, and we "
         f"cannot know whether it was fitted on these rows. {other['note']}"
     )
-    if (other["auc"]["high"] or 1) < 0.5:
+    highest_auc = other["auc"]["high"]
+    if highest_auc is not None and highest_auc < 0.5:
         note += (
             " It ranks patients in reverse, as a probability of survival would, so the comparison "
             "is not meaningful."
