@@ -82,7 +82,11 @@ class OnnxModel:
         return OnnxModel, values, {"rows_at_once": self.rows_at_once}
 
     def probed(self, X: Floats) -> Self:
-        """Return the model with the largest batch size that these rows show to be safe."""
+        """Return the model with the largest batch size that these rows show to be safe.
+
+        A dynamically quantised network, for example, scales a batch by its extremes, so its rows
+        affect each other. Each row is run twice: alone, and in a batch.
+        """
         if self.rows_at_once:
             return self
         alone = self.predict(X)
