@@ -309,7 +309,7 @@ def test_each_interface_spells_advice_its_own_way(frame, client, capsys):
         ).json(),
     }
     for spelling, result in results.items():
-        assert f"evaluate again with {spelling} and the share" in result["advice"]
+        assert f"give the population's prevalence with {spelling}" in result["advice"]
         assert type(result["advice"]) is str
         next_command = result["next_command"] or ""
         is_page = spelling.startswith("“")

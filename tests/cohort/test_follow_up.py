@@ -136,6 +136,15 @@ def test_a_horizon_that_may_be_in_another_unit_is_questioned():
     assert "horizon_unclear" not in findings(evaluate(MODEL, followed(truth=line(-0.8)), **OPTIONS))
 
 
+def test_wrong_risks_raise_the_question_of_the_horizon_unless_the_model_knows_its_own():
+    rows, question = followed(truth=line(-0.8)), "predict for a different horizon?"
+    assert question in evaluate(MODEL, rows, **OPTIONS)["advice"]
+    child = recalibrate(MODEL, followed(seed=7), **OPTIONS)
+    result = evaluate(child, rows, **OPTIONS)
+    assert "miscalibrated" in findings(result)
+    assert question not in result["advice"]
+
+
 def test_a_model_remembers_the_horizon_that_it_was_recalibrated_to():
     child, rows = recalibrate(MODEL, followed(), **OPTIONS), followed(seed=7)
     assert "the risk within 5, in the unit of the column 'years'" in child.card["purpose"]

@@ -125,3 +125,11 @@ def test_following_the_advice_on_follow_up_shows_that_the_model_fits():
     frame = censored(8000)
     assert "time_column" in evaluate(MODEL, frame)["advice"]
     assert evaluate(MODEL, frame, **FOLLOWED)["conclusion"] == "fits"
+
+
+@pytest.mark.parametrize("truth", [line(0), line(-0.8)])
+def test_a_group_that_looks_wrong_raises_the_question_of_when_it_was_known(truth):
+    rows = cohort(4000, truth=truth)
+    rows["cause"] = rows.outcome.map({0: "alive", 1: "cancer"})
+    assert evaluate(MODEL, rows, by="cause")["advice"].startswith("Was each group known when")
+    assert "each group" not in evaluate(MODEL, rows)["advice"]

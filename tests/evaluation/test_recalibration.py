@@ -1,5 +1,8 @@
 """What `recalibrate` makes of the cohorts that an evaluation judges."""
 
+import re
+import tomllib
+
 import pytest
 
 from medpredict import InputError, evaluate, recalibrate, save, train
@@ -65,6 +68,25 @@ def test_the_old_risks_are_not_shown_at_the_new_threshold(tmp_path, capsys):
     save(MODEL, tmp_path / "sepsis.joblib")
     cohort(2000, line(-1)).to_csv(tmp_path / "rows.csv", index=False)
     files = tmp_path / "sepsis.joblib", tmp_path / "rows.csv"
-    out = command(capsys, "recalibrate", *files, "--out", tmp_path / "new")[1]
+    out = command(capsys, "recalibrate", *files, "--threshold", 0.05, "--out", tmp_path / "new")[1]
     intervals = {row.split()[0]: row.count(" to ") for row in out.splitlines() if row}
     assert (intervals["Brier"], intervals["Sensitivity"]) == (2, 1)
+
+
+def test_the_fall_in_sensitivity_at_a_fixed_threshold_is_printed(tmp_path, capsys):
+    rows = cohort(3000, truth=line(-1.2))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    save(MODEL, tmp_path / "model.joblib")
+    files = tmp_path / "model.joblib", tmp_path / "rows.csv"
+    options = "--threshold", MODEL.threshold, "--out", tmp_path / "new"
+    printed = command(capsys, "recalibrate", *files, *options)[1]
+    before, after = map(float, re.findall(r"(\S+) \(", printed.split("Sensitivity")[1])[:2])
+    is_case = rows.outcome == 1
+    assert before == round(MODEL.predict(rows[is_case]).positive.mean(), 3)
+    assert after < before - 0.1
+
+
+def test_an_equation_keeps_the_horizon_of_a_recalibration(tmp_path, capsys):
+    save(recalibrate(MODEL, censored(500, -0.4, 0.6), **FOLLOWED), tmp_path / "model.joblib")
+    task = tomllib.loads(command(capsys, "equation", tmp_path / "model.joblib")[1])
+    assert f"the risk within {FOLLOWED['horizon']:g}" in task["purpose"]

@@ -197,7 +197,7 @@ def test_advice_names_a_field_of_the_page(page, server):
     visit(page, server.url, "diabetes")
     frame = patients()
     upload(page, frame[(frame.outcome == 0) | (frame.index % 5 == 0)].to_csv(index=False))
-    expect(page.locator("#verdict .verdict")).to_contain_text("again with “Prevalence in %” and")
+    expect(page.locator("#verdict .verdict")).to_contain_text("prevalence with “Prevalence in %”")
     expect(page.get_by_label("Prevalence in %")).to_be_visible()
 
 

@@ -127,8 +127,10 @@ def _check_rows(
     _refuse_reversed(predictor, data, options, set_aside)
     notes.append(
         f"Its ranges and its reference for drift are from {len(X):,} rows of "
-        f"{data.name or 'a frame'}, without {len(errors):,} bad ones. Nothing was fitted to them."
+        f"{data.name or 'a frame'}. Nothing was fitted to them."
     )
+    if errors:
+        notes.append(f"Skipped {len(errors):,} of the rows, which cannot be used.")
     return X, patients, notes
 
 

@@ -11,6 +11,7 @@ from medpredict.errors import InputError
 from medpredict.ml.additive import Additive
 from medpredict.ml.equation import SMALLEST_RISK, Equation, name_in_text
 from medpredict.ml.logistic import Logistic
+from medpredict.model.card import horizon_of
 from medpredict.model.predictor import UNCHANGED, Predictor
 from medpredict.model.shifts import Histogram
 from medpredict.task.definition import Examples, Task
@@ -55,8 +56,10 @@ def as_equation(predictor: Predictor) -> Task:
     X = np.array([task.encode(patient) for patient in examples.values()])
     risks = predictor.predict_matrix(X).probability
     source = f"Written out from the model {task.name}, version {predictor.version}."
+    is_for_new_horizon = horizon_of(predictor.history) is not None
     return replace(
         task,
+        purpose=predictor.card["purpose"] if is_for_new_horizon else task.purpose,
         algorithm="logistic",
         options={},
         threshold=predictor.threshold,

@@ -44,7 +44,8 @@ def configure_train(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("model", nargs="?", choices=BUNDLED, help="default: all")
     which.add_argument("--task", type=Path, metavar="TASK.toml", help="a task file of your own")
-    parser.add_argument("--data", type=Path, metavar="FILE", help="your own labelled rows")
+    about = "your own labelled rows, of patients who were all followed for the whole period"
+    parser.add_argument("--data", type=Path, metavar="FILE", help=about)
     _add_out(parser)
     add_options(parser, TrainOptions)
 
@@ -116,7 +117,7 @@ def _describe_training(predictor: Predictor) -> Iterator[str]:
     stability = card["stability"]
     yield paragraph(
         f"{card['performance']['method']} Over {stability['refits']} bootstrap refits, a patient's "
-        f"risk moves by {100 * stability['mean_change']:.1f} points on average, and by "
+        f"risk moves by {100 * stability['mean_change']:.1f} percentage points on average, and by "
         f"{100 * stability['high_change']:.1f} or more one time in twenty."
     )
     if comparison := card.get("replaces"):
@@ -151,16 +152,18 @@ def _describe_recalibration(predictor: Predictor, parent: Predictor) -> Iterator
     cohort = step["cohort"]
     old_notes = len(parent.card.get("notes", []))
     yield f"{predictor.name}: version {predictor.version}, recalibrated from {parent.version}"
+    when = " within the horizon" if "follow_up" in step else ""
     facts = [
-        f"{cohort['rows']:,} rows, {cohort['positive_rows']:,} labelled {card['labels'][1]}.",
+        f"{cohort['rows']:,} rows, {cohort['positive_rows']:,} labelled {card['labels'][1]}{when}.",
         f"The new log-odds are {step['intercept']:.3f} + {step['slope']:.3f} times the old ones.",
         *card["notes"][old_notes:],
     ]
     yield _facts_and_threshold(card, facts)
-    yield table(wording.before_and_after(step["before"], step["after"]))
+    is_new_threshold = predictor.threshold != parent.threshold
+    yield table(wording.before_and_after(step["before"], step["after"], is_new_threshold))
     yield paragraph(
         "Recalibration keeps the order of the patients, and so the AUC. The decisions are at the "
-        f"new threshold of {predictor.threshold:g}; `evaluate --against` shows which of them "
+        f"threshold of {predictor.threshold:g}; `evaluate --against` shows which of them "
         f"change. After: {card['performance']['method']}"
     )
 
@@ -236,10 +239,15 @@ def _save(summaries: dict[Predictor, Iterator[str]], arguments: argparse.Namespa
             print(f"Kept the model that it replaces as {installed.kept[predictor.name]}")
     for name in installed.copied:
         print(f"Copied the bundled {name} model into the new folder. Delete it if unwanted.")
-    print(f"Serve with: medpredict serve --model-dir {shlex.quote(str(folder))}")
+    model_dir = f"--model-dir {shlex.quote(str(folder))}"
+    if arguments.shadow:
+        for name in installed.saved:
+            print(f"After the trial, make it live with: medpredict promote {name} {model_dir}")
+    else:
+        print(f"Serve with: medpredict serve {model_dir}")
 
 
 def _facts_and_threshold(card: Card, facts: list[str]) -> str:
     value, target = card["threshold"]["value"], card["threshold"]["target_sensitivity"]
-    reason = f"for a sensitivity of {100 * target:g}%" if target else "as given"
+    reason = f"for a sensitivity of {100 * target:g}%" if target else "a fixed value"
     return "\n".join(map(paragraph, [*facts, f"Threshold {value:g}, {reason}."]))

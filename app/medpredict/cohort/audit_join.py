@@ -359,9 +359,10 @@ def _shadow_of(log: AuditLogs, picked: Ints) -> Shadowed | None:
 def _describe(join: Join, version: str) -> str:
     which = "Every" if join["pick"] == "all" else f"Each one's {join['pick']}"
     notes = [
-        f"The risks are those that version {version} served. {join['matched_patients']:,} patients "
-        f"have both a prediction and an outcome; {join['patients_without_outcome']:,} have no "
-        f"outcome, and {join['outcomes_without_prediction']:,} no prediction.",
+        f"The risks are those that version {version} served.",
+        f"Patients with both a prediction and an outcome: {join['matched_patients']:,}.",
+        f"With no outcome: {join['patients_without_outcome']:,}.",
+        f"With no prediction: {join['outcomes_without_prediction']:,}.",
         f"{which} prediction was taken (" + mention("audit_pick") + ").",
     ]
     if join["pick"] != "first":

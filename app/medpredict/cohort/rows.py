@@ -246,7 +246,7 @@ def read_cohort(
     return replace(cohort, patients=merge_duplicates(patients, cohort.X, cohort.y))
 
 
-class _Columns(NamedTuple):
+class _OtherColumns(NamedTuple):
     """The columns that are read beside the features."""
 
     labels: list[int]  # There are several if the header leaves it open. They must then agree.
@@ -262,7 +262,7 @@ def _read_table(
     training: bool,
     extra_columns: Sequence[str],
     key: KeyColumn | None,
-) -> tuple[PlainTable | MemoryRows, _Columns, Rows]:
+) -> tuple[PlainTable | MemoryRows, _OtherColumns, Rows]:
     """Find the columns by the header, and read every row, good or bad."""
     label_name = options.get("label_column") if options.get("labels") is None else GIVEN_LABELS
     id_name, time_name = options.get("group_column"), options.get("time_column")
@@ -281,7 +281,7 @@ def _read_table(
         rows = table.read_all([*of_outcome, *others], training, data.cancelled)
     if len(rows.errors) == len(rows.numbers):
         raise InputError(f"No row can be used. Row {rows.numbers[0]}: {rows.errors[0]}")
-    return table, _Columns(labels, extras | time, ids), rows
+    return table, _OtherColumns(labels, extras | time, ids), rows
 
 
 def _find_extra(task: Task | None, layout: Layout, name: str) -> int:
@@ -302,7 +302,7 @@ def _refuse_second_use(header: list[str], of_outcome: list[int], others: list[in
 
 
 def _read_outcomes(
-    outcome: Outcome, header: list[str], columns: _Columns, rows: Rows, options: Options
+    outcome: Outcome, header: list[str], columns: _OtherColumns, rows: Rows, options: Options
 ) -> tuple[Ints, LabelCoding, FollowUp | None]:
     """Each row's class or `UNLABELLED`. With follow-up, a case has the event by the horizon."""
     labels = [(header[column], rows.cells[column]) for column in columns.labels]

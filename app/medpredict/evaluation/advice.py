@@ -20,6 +20,7 @@ from medpredict.stats.figures import auc
 
 _UNNAMED_FILE = "labelled-rows.csv"
 _IMPLAUSIBLE_SLOPE = 2  # Above this, a column of percentages may be a measurement such as HbA1c.
+_FAULTS_OF_GROUPS = {"subgroup_miscalibrated", "subgroup_poor_ranking"}
 
 _RETRAIN = "A model that is trained on these patients may do better."
 _CHECK_CODING = "Check how the outcome was coded, and correct the file or your options."
@@ -49,8 +50,12 @@ _ASK_SCALE = (
     + "."
 )
 _CHECK_DESIGN = (
-    "Check that your options describe the study's design in full, because case-control sampling "
-    "or incomplete follow-up can make correct risks look wrong."
+    "Check that you have described the study's design in full, because case-control sampling or "
+    "incomplete follow-up can make correct risks look wrong."
+)
+_ASK_TIMING = (
+    "Was each group known when the risk was needed? If it was recorded later, as a cause of death "
+    "is, any model looks wrong for it, so evaluate again without it."
 )
 
 
@@ -114,7 +119,16 @@ class Adviser:
             return Advice(self._after_other_causes(f"{_FIND_THE_CHANGE} {then}"))
         if self._can_be_corrected:
             return self._correction()
-        return Advice(f"Recalibration adjusts all risks alike, so it cannot fix this. {_RETRAIN}")
+        cannot_fix = "Recalibration adjusts all risks alike, so it cannot fix this."
+        return Advice(sentences(self._ask_timing(), cannot_fix, _RETRAIN))
+
+    def check_group(self) -> Advice:
+        text = (
+            "Do not use the model for that group: neither recalibration nor another threshold can "
+            "improve its discrimination. Check that the group's measurements and outcomes are "
+            "recorded in the same way as everyone else's. If they are, it needs another model."
+        )
+        return Advice(sentences(self._ask_timing(), text))
 
     def settle_doubt(self) -> Advice:
         if self._change:
@@ -144,17 +158,23 @@ class Adviser:
 
     def _after_other_causes(self, step: str) -> str:
         """Ask what else could make the risks look wrong. `step` completes the last sentence."""
-        source, questions = self._source, []
-        if "horizon_unclear" in self._codes:
+        source, questions = self._source, [self._ask_timing()]
+        is_horizon_unchecked = source.cohort.follow_up and not source.horizon
+        if is_horizon_unchecked or "horizon_unclear" in self._codes:
             questions.append(_ASK_HORIZON)
         is_percent = source.keys.get("risk_column", {}).get("scale") == "percent"
         if is_percent and self._fit.correction[1] > _IMPLAUSIBLE_SLOPE:
             questions.append(_ASK_SCALE)
         if source.options["prevalence"] or source.cohort.follow_up:
-            return sentences(*questions, _CHECK_DESIGN, "If no option needs to change,", step)
+            return sentences(*questions, _CHECK_DESIGN, "If nothing needs to change,", step)
         return sentences(
             *questions, _ASK_SAMPLING, _ASK_CENSORING, "If none of this applies,", step
         )
+
+    def _ask_timing(self) -> str:
+        """Only the user knows whether a grouping column depends on the outcome."""
+        is_about_a_group = self._codes & _FAULTS_OF_GROUPS and self._source.options["by"]
+        return _ASK_TIMING if is_about_a_group else ""
 
     def _ask_the_developer(self) -> Advice:
         intercept, slope = self._fit.correction
@@ -190,8 +210,7 @@ class Adviser:
         return Advice(text, command, steps)
 
     def _what_would_remain(self) -> str:
-        of_groups = {"subgroup_miscalibrated", "subgroup_poor_ranking"}
-        if self._codes & of_groups or self._fit.is_nonlinear:
+        if self._codes & _FAULTS_OF_GROUPS or self._fit.is_nonlinear:
             return f"Recalibration will not fix every finding. {_RETRAIN}"
         return ""
 

@@ -254,9 +254,7 @@ def miscalibrated(study: Study) -> Iterator[str]:
 @finding(
     "does_not_fit",
     f"{_DOES_NOT_FIT}: in one group, it misses the cases and discriminates poorly.",
-    "Do not use the model for that group: neither recalibration nor another threshold can improve "
-    "its discrimination. Check that the group's measurements and outcomes are recorded in the same "
-    "way as everyone else's. If they are, the group needs another model.",
+    Adviser.check_group,
 )
 def subgroup_poor_ranking(study: Study) -> Iterator[str]:
     return _ranking_poorly(study, [group for group, _ in study.groups_missed])
@@ -270,7 +268,8 @@ def _ranking_poorly(study: Study, groups: Iterable[Group]) -> Iterator[str]:
             auc = figures.cautious_auc(part)
             one_sided_high = auc.value + (auc.high - auc.value) * _ONE_SIDED_Z / Z
             if one_sided_high < LEAST_AUC:
-                found.append(f"Where {study.describe(group)}, the {_describe_low_auc(auc)}.")
+                low_auc = _describe_low_auc(auc, test=" in a one-sided test")
+                found.append(f"Where {study.describe(group)}, the {low_auc}.")
     return _first_few(found, "groups have such a low AUC")
 
 
@@ -410,8 +409,8 @@ def few_events(study: Study) -> Iterator[str]:
 @finding(
     "fits",
     f"{_FITS} as a whole, but at this threshold it misses far more of one group's cases.",
-    "Even a well-calibrated model flags a low-risk group less often. Decide whether "
-    "missing its cases is acceptable, and evaluate again with a lower "
+    "Even a well-calibrated model misses more of a low-risk group's cases, because fewer reach the "
+    "threshold. Decide whether that is acceptable, and evaluate again with a lower "
     + mention("threshold")
     + " to see what finding them would cost.",
 )
@@ -467,9 +466,9 @@ def _describe_slope(fit: GoodnessOfFit) -> str:
     return f"Its risks are {how} (calibration slope {_describe(fit.slope)}, where 1 is ideal)."
 
 
-def _describe_low_auc(auc: Interval) -> str:
+def _describe_low_auc(auc: Interval, test: str = "") -> str:
     value = format(auc.value, _faithful_format(auc.value))
-    return f"AUC is {value}, which is significantly below {LEAST_AUC} (chance gives 0.5)"
+    return f"AUC is {value}, which is significantly below {LEAST_AUC}{test} (chance gives 0.5)"
 
 
 def _describe_outcomes(sample: Sample) -> str:

@@ -42,6 +42,12 @@ def labels_of(result: Evaluation) -> list[str]:
     return list(map(in_words, result["labels"]))
 
 
+def _what_a_case_is(result: Evaluation) -> str:
+    """With follow-up, an event after the horizon does not make a case."""
+    when = " within the horizon" if "follow_up" in result else ""
+    return f"labelled {labels_of(result)[1]}{when}"
+
+
 def threshold_text(threshold: float, is_points: bool) -> str:
     return f"{threshold:g}" if is_points else f"{100 * threshold:g}%"
 
@@ -74,14 +80,15 @@ def with_interval(figure: Figure, decimals: int = 2) -> str:
     return f"{number(figure['value'], decimals)} ({interval(figure, decimals)})".removesuffix(" ()")
 
 
-def before_and_after(before: Scorecard, after: Scorecard) -> Grid:
+def before_and_after(before: Scorecard, after: Scorecard, is_new_threshold: bool) -> Grid:
     """The figures before and after recalibration.
 
-    The old risks were not meant for the new threshold, so their decisions are not shown.
+    The old risks were not meant for a new threshold, so their decisions at one are not shown.
     """
+    hidden = _THRESHOLD_FIGURES if is_new_threshold else ()
     rows = [["", "Before (95% interval)", "After (95% interval)"]]
     for name, (title, _) in FIGURES.items():
-        old = "" if name in _THRESHOLD_FIGURES else with_interval(by_name(before)[name], 3)
+        old = "" if name in hidden else with_interval(by_name(before)[name], 3)
         rows.append([title, old, with_interval(by_name(after)[name], 3)])
     return rows
 
@@ -98,7 +105,7 @@ def flow_table(result: Evaluation) -> Grid:
         )
     counts += [
         ("Rows in the figures", result["rows"]),
-        (f"Of those, labelled {labels_of(result)[1]}", result["positive_rows"]),
+        (f"Of those, {_what_a_case_is(result)}", result["positive_rows"]),
         ("Patients in the figures", result["patients"]),
     ]
     return [["", "Number"], *([title, f"{count:,}"] for title, count in counts)]
@@ -209,6 +216,8 @@ def comparison_table(comparison: Comparison) -> Grid:
     rows = [[heading, "Difference", "95% interval"]]
     for name, (title, _) in FIGURES.items():
         if figure := cast(Figure | None, comparison.get(f"{name}_difference")):
+            if name in ("sensitivity", "specificity"):
+                title += ", each at its own threshold"
             if name == "net_benefit":  # It weighs errors by the threshold, so both must use one.
                 title += ", both at this model's threshold"
             rows.append([title, number(figure["value"]), interval(figure)])
@@ -218,7 +227,7 @@ def comparison_table(comparison: Comparison) -> Grid:
 def comparison_note(comparison: ModelComparison | ColumnComparison, hint: str = "") -> str:
     """Which decisions differ from the comparator's.
 
-    `hint` says how to set a compared column's threshold, as in " (--against-threshold)".
+    `hint` names the option that sets a compared column's threshold, in brackets after a space.
     """
 
     def counted(by_label: dict[str, int]) -> str:
@@ -325,19 +334,19 @@ def usefulness_note(result: Evaluation) -> str:
 
 def rows_note(result: Evaluation) -> str:
     """The method, the outcome's rate, and which rows and checks were left out."""
-    ill, diagnostic = labels_of(result)[1], result["diagnostic"]
+    cases, diagnostic = _what_a_case_is(result), result["diagnostic"]
     weighting = weighting_of(result)
     weighted = f", {weighting}," if weighting else ""
     rates = f"The observed rate{weighted} is {percent(result['observed_rate'])}"
     if not in_points(result):
         rates += f", and the mean predicted risk {percent(result['mean_probability'])}"
-    sentences = [result["method"], f"{result['positive_rows']:,} rows are labelled {ill}. {rates}."]
+    sentences = [result["method"], f"{result['positive_rows']:,} rows are {cases}. {rates}."]
     if "follow_up" in result:
         sentences.append(follow_up_note(result["follow_up"]))
     if diagnostic["rows"]:
         count = f"{diagnostic['rows']:,}"
         if diagnostic["positive_rows"] is not None:
-            count += f", of which {diagnostic['positive_rows']:,} are labelled {ill}"
+            count += f", of which {diagnostic['positive_rows']:,} are {cases}"
         sentences.append(
             f"Rows at a diagnostic level are left out, since a rule decides them: {count}."
         )

@@ -80,7 +80,7 @@ class AdditiveRecipe:
         self, X: Floats, y: Ints, columns: Sequence[Column], rng: np.random.Generator
     ) -> Additive:
         check_design_size(len(X), count_coefficients(columns))
-        design = _Design(X, columns)
+        design = _SplineDesign(X, columns)
         w = EmpiricalBayes(design.matrix, y, design.penalty_groups(), design.constraints()).fit()
         model = design.model(w)
         _, terms = model.explain(X[:IMPORTANCE_ROWS])
@@ -94,7 +94,7 @@ def count_coefficients(columns: Sequence[Column]) -> int:
     return sum(column.levels or _SEGMENTS for column in columns)
 
 
-class _Design:
+class _SplineDesign:
     """The transposed design matrix, [p, n], and the conversion of its coefficients to a model.
 
     Its rows are each feature's basis, then an indicator for each optional feature that has missing

@@ -83,14 +83,14 @@ class Tally(NamedTuple):
         )
 
 
-class Samples(NamedTuple):
+class BaggedSamples(NamedTuple):
     """The rows in the trees' bags, in order of their node."""
 
     row: Ints  # where each is in `RankedRows.ranks`
     code: Ints  # twice the weight, plus the label; one array is quicker to move than two
 
-    def at(self, index: Ints) -> "Samples":
-        return Samples(self.row.take(index), self.code.take(index))
+    def at(self, index: Ints) -> "BaggedSamples":
+        return BaggedSamples(self.row.take(index), self.code.take(index))
 
 
 class BestSplits(NamedTuple):
@@ -165,12 +165,12 @@ def grow(
     return Trees(roots=np.arange(len(bags), dtype=np.int32), **arrays)
 
 
-def _samples_in(bags: Ints, data: RankedRows, y: Ints) -> Samples:
+def _samples_in(bags: Ints, data: RankedRows, y: Ints) -> BaggedSamples:
     drawn = np.flatnonzero(bags > 0)
     row = drawn % len(y)
     code = 2 * bags.take(drawn) + y.take(row)
     is_shared = data.ranks.shape[1] == len(y)
-    return Samples(row if is_shared else drawn, code.astype(np.int32))
+    return BaggedSamples(row if is_shared else drawn, code.astype(np.int32))
 
 
 def _as_leaves(nodes: Tally) -> dict[str, np.ndarray]:
@@ -188,7 +188,7 @@ def _as_leaves(nodes: Tally) -> dict[str, np.ndarray]:
 
 def _best_splits(
     data: RankedRows,
-    samples: Samples,
+    samples: BaggedSamples,
     nodes: Tally,
     drawn: Ints,
     min_leaf: int,
@@ -265,7 +265,7 @@ _LOW_HALF = 0xFFFFFFFF
 
 
 def _histograms(
-    data: RankedRows, samples: Samples, nodes: Tally, drawn: Ints
+    data: RankedRows, samples: BaggedSamples, nodes: Tally, drawn: Ints
 ) -> tuple[Ints, Ints, Tally]:
     """Build a histogram for each drawn feature of each node, with all their bins end to end.
 

@@ -258,7 +258,8 @@ def horizon_of(history: History) -> Horizon | None:
 def describe_horizon(horizon: Horizon) -> str:
     return (
         f"The model was recalibrated to the risk within {horizon['horizon']:g}, in the unit of "
-        f"the column {quoted(in_words(horizon['time_column']))}."
+        f"the column {quoted(in_words(horizon['time_column']))}. That replaces any other horizon "
+        "in its title or description."
     )
 
 

@@ -162,7 +162,7 @@ def chance_distance(histogram: Histogram, rows: int, tests: int) -> float:
     return math.sqrt(critical_value * variance) / 2
 
 
-class _Change(NamedTuple):
+class _Difference(NamedTuple):
     kind: Kind
     effect: float
     how: str  # such as "is higher"
@@ -171,7 +171,7 @@ class _Change(NamedTuple):
 
 def _change_in_values(
     feature: Feature, histogram: Histogram, counts: Ints, tests: int
-) -> _Change | None:
+) -> _Difference | None:
     old, new = histogram.counts[:-1], counts[:-1]
     if new.sum() < _MIN_ROWS:
         return None
@@ -189,11 +189,11 @@ def _change_in_values(
     if abs(shift) >= _MIN_SHIFT and p_of_shift <= _SHIFT_ALPHA / tests:
         return _location_change(feature, histogram, counts, shift)
     if effect >= _MIN_CHANGE_IN_SHAPE and p <= _OTHER_ALPHA / tests:
-        return _Change("spread", effect, "has a different spread")
+        return _Difference("spread", effect, "has a different spread")
     return None
 
 
-def _change_in_missing(old_counts: Ints, new_counts: Ints, tests: int) -> _Change | None:
+def _change_in_missing(old_counts: Ints, new_counts: Ints, tests: int) -> _Difference | None:
     if new_counts.sum() < _MIN_ROWS:
         return None
     # Each becomes two counts: the known values and the missing ones.
@@ -206,17 +206,19 @@ def _change_in_missing(old_counts: Ints, new_counts: Ints, tests: int) -> _Chang
     return None
 
 
-def _location_change(feature: Feature, histogram: Histogram, counts: Ints, shift: float) -> _Change:
+def _location_change(
+    feature: Feature, histogram: Histogram, counts: Ints, shift: float
+) -> _Difference:
     kind: Kind = "higher" if shift > 0 else "lower"
     now = histogram.quantile(counts, 0.5, feature.whole)
     then = histogram.quantile(histogram.counts, 0.5, feature.whole)
     medians = f": median {now}, against {then.removeprefix('about ')}" if now != then else ""
-    return _Change(kind, abs(shift), f"is {kind}", medians)
+    return _Difference(kind, abs(shift), f"is {kind}", medians)
 
 
-def _share_change(kind: Kind, effect: float, what: str, now: float, then: float) -> _Change:
+def _share_change(kind: Kind, effect: float, what: str, now: float, then: float) -> _Difference:
     how = f"is {what} {'more' if now > then else 'less'} often"
-    return _Change(kind, effect, how, f": {_percent(now)} of rows, against {_percent(then)}")
+    return _Difference(kind, effect, how, f": {_percent(now)} of rows, against {_percent(then)}")
 
 
 def _percent(share: float) -> str:

@@ -276,7 +276,7 @@ def sample_notes(cohort: Cohort, parameters: int, performance: Performance) -> I
         how = f"by the column {quoted(column)}" if column else "as copies"
         yield f"The rows are of {patients:,} patients, {how}. Each one's rows stayed in one fold."
     elif column:
-        yield f"Each row is another patient's, by the column {quoted(column)}."
+        yield f"There is one row for each patient, by the column {quoted(column)}."
 
 
 def patients_needed(parameters: int, prevalence: float, log_loss: float) -> int:

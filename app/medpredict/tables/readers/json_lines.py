@@ -26,7 +26,7 @@ _BASE_CELLS, _CELLS_PER_BYTE = 1_000_000, 4
 _NOT_AN_OBJECT = "The line is not one JSON object, in UTF-8 and with each key once."
 
 
-class _Line(NamedTuple):
+class _JsonRecord(NamedTuple):
     number: int
     size: int  # in bytes
     record: dict[str, Any]  # A list or an object is kept as its JSON text.
@@ -56,7 +56,7 @@ def read_json_lines(file: io.BufferedReader) -> Sheets:
     yield [Sheet(chunks, encoding="utf-8", header=header, decimal_mark=".", errors=errors)]
 
 
-def _lines(file: io.BufferedReader) -> Iterator[_Line]:
+def _lines(file: io.BufferedReader) -> Iterator[_JsonRecord]:
     number = 0
     while text := file.readline(_LONGEST_LINE):
         number += 1
@@ -69,7 +69,7 @@ def _lines(file: io.BufferedReader) -> Iterator[_Line]:
             yield _parse(number, text)
 
 
-def _parse(number: int, text: bytes) -> _Line:
+def _parse(number: int, text: bytes) -> _JsonRecord:
     try:
         record = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
     except ValueError as error:
@@ -77,14 +77,16 @@ def _parse(number: int, text: bytes) -> _Line:
             raise LimitError(f"Line {number:,} nests its values over 200 deep.") from None
         record = None
     if not isinstance(record, dict):
-        return _Line(number, len(text), {}, error=_NOT_AN_OBJECT)
+        return _JsonRecord(number, len(text), {}, error=_NOT_AN_OBJECT)
     nested = [key for key, value in record.items() if type(value) in (list, dict)]
     for key in nested:
         record[key] = json.dumps(record[key], ensure_ascii=False)
-    return _Line(number, len(text), record, len(nested) < len(record))
+    return _JsonRecord(number, len(text), record, len(nested) < len(record))
 
 
-def _chunks(lines: Iterator[_Line], header: list[str], errors: dict[int, str]) -> Iterator[Chunk]:
+def _chunks(
+    lines: Iterator[_JsonRecord], header: list[str], errors: dict[int, str]
+) -> Iterator[Chunk]:
     """The lines as columns. The error of each bad line is added to `errors`, by its number."""
     keys, cells_left = set(header), _BASE_CELLS
     while True:

@@ -1,8 +1,8 @@
 // Numbers, names and the service's messages, as the page's reader should see them.
 
-// A word where a message can name a feature: at the start of a sentence, after a row's number
+// A word where a message can name a feature: at the start of a sentence, after a colon
 // ("Row 3: age"), or in advice on a header ("name it 'age (years)'"). Elsewhere, it is prose.
-const FEATURE_NAME = /(?<=^|[.?] |\d: |name it ')[\p{L}\p{M}\p{N}_]+(?= |$)/gu;
+const FEATURE_NAME = /(?<=^|[.?:] |name it ')[\p{L}\p{M}\p{N}_]+(?= |$)/gu;
 const MOST_DECIMALS = 5;
 
 export const count = (number) => number.toLocaleString("en");
