@@ -241,6 +241,14 @@ def test_capped_risks_codes_for_no_score_and_a_reversed_rival_do_not_pass_in_sil
     assert "ranks patients in reverse" in report(evaluate_risks(risk, y, against=1 - risk))
 
 
+def test_the_advice_on_a_probability_of_survival_and_on_bands_leads_to_an_answer():
+    assert "the risk is 1 minus that" in evaluate_risks(1 - RISK, Y)["advice"]
+    band = np.digitize(RISK, [0.1, 0.3])
+    with pytest.raises(InputError, match="recode them as points that rise with the risk: 1, 2, 3"):
+        evaluate_risks(np.array(["low", "medium", "high"])[band], Y)
+    assert value(evaluate_risks(band + 1, Y), "auc") == near(metrics.roc_auc_score(Y, band))
+
+
 def test_a_comparator_with_an_auc_of_zero_is_called_reversed():
     against = np.where(Y, 0.2, 0.8) + RISK / 10
     assert "ranks patients in reverse" in report(evaluate_risks(RISK, Y, against=against))

@@ -68,7 +68,10 @@ def read_risks(cohort: Cohort, column: str, scale: Scale | None, option: str) ->
     is_known = np.isfinite(numbers)
     has_sign = is_known & np.array(list(map(operator.ne, cells, digits)))
     if not is_known.any():
-        raise InputError(f"The column {quoted(header)} holds no numbers, so it is not a risk.")
+        raise InputError(
+            f"The column {quoted(header)} holds no numbers, so it is not a risk. If it holds bands "
+            "such as low and high, recode them as points that rise with the risk: 1, 2, 3."
+        )
 
     is_stated = scale is not None
     why, needs_sign = "that was stated", np.zeros(len(cells), np.bool_)

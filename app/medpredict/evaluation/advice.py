@@ -78,7 +78,8 @@ class Adviser:
     def check_coding(self) -> Advice:
         if not self._predictor:
             return Advice(
-                f"{_CHECK_CODING} Also check that a higher value in the column means a higher risk."
+                f"{_CHECK_CODING} Also check that a higher value in the column means a higher "
+                "risk. If it is a probability of survival, the risk is 1 minus that."
             )
         task, options = self._predictor.task, self._source.options
         negative = self._source.cohort.coding["negative"]
