@@ -82,6 +82,21 @@ def test_refused_rows_leave_the_others_in_one_batch():
     assert [results[at] for at in (1, 3, 4)] == expected.tolist()
 
 
+@pytest.mark.parametrize(("turns", "sizes"), [(0, [2, 2]), (1, [2, 2]), (3, [1, 1])])
+def test_a_row_waits_for_the_next_turn_of_the_loop_and_no_longer(turns, sizes):
+    model = medpredict.load("diabetes")
+    batcher = MicroBatcher(medpredict.Predictor.predict_matrix)
+
+    async def calls():
+        first = batcher.predict(model, ROW, False, None)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        second = batcher.predict(model, ROW, False, None)
+        return [len(predictions) for predictions, _ in await asyncio.gather(first, second)]
+
+    assert asyncio.run(calls()) == sizes
+
+
 def test_a_row_that_breaks_the_model_fails_alone():
     results, _ = score_together([[*ROW[:-1], age] for age in (30, 40, 50)], breaks_at_age=40)
     assert [isinstance(result, RuntimeError) for result in results] == [False, True, False]

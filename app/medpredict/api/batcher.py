@@ -1,8 +1,8 @@
-"""Score the single rows that arrive in one turn of the event loop as one batch.
+"""Score the single rows that arrive within two turns of the event loop as one batch.
 
 Most of the cost of scoring one row is the overhead of calling NumPy, and a batch shares that cost.
-No row is held back to let a batch grow, and a row's probability is the same, to the last bit, in
-any batch.
+There is no timer, so a row waits only for requests that have already arrived. Its probability is
+the same, to the last bit, in any batch.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ class MicroBatcher:
     ) -> _Answer:
         """The predictions of the batch that this row joins, and the row's index in them.
 
-        A request that is alone in the worker does not wait for the end of the turn.
+        A request that is alone in the worker is scored at once.
         """
         loop = asyncio.get_running_loop()
         key, future = (predictor, explain, threshold), loop.create_future()
@@ -50,7 +50,8 @@ class MicroBatcher:
             batch[future] = row
         else:
             self._waiting[key] = {future: row}
-            loop.call_soon(self._flush, key)
+            # The requests that this turn reads run in the next, so the flush comes after that.
+            loop.call_soon(loop.call_soon, self._flush, key)
         return future
 
     def _flush(self, key: _BatchKey) -> None:

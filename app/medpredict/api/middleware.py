@@ -46,6 +46,10 @@ class RequestContext:
             self.raw_id = _ID_FORMAT % next(_ID_NUMBERS)
 
     @property
+    def is_alone(self) -> bool:
+        return len(self.requests) == 1
+
+    @property
     def id(self) -> str:
         return self.raw_id.decode()
 

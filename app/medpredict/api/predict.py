@@ -98,7 +98,7 @@ class _JsonEndpoints:
             predictions, index = await run_for(request, state.batch_queue, job), 0
         else:
             try:
-                is_alone = len(context_of(request.scope).requests) == 1
+                is_alone = context_of(request.scope).is_alone
                 predictions, index = await state.batcher.predict(
                     predictor, row, query.explain, query.threshold, is_alone
                 )

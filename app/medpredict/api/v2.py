@@ -249,7 +249,7 @@ class _InferenceEndpoints:
             return await state.recorder.run(request, predictor, body, state.batch_queue, job)
 
         inference, X = self._read(request, await body.read())
-        predictions, first = await self._predict_on_loop(inference, X)
+        predictions, first = await self._predict_on_loop(request, inference, X)
         reply = _encode_response(
             inference, predictions, state.traffic, slice(first, first + len(X))
         )
@@ -277,7 +277,7 @@ class _InferenceEndpoints:
         return inference, X
 
     async def _predict_on_loop(
-        self, inference: InferenceRequest, X: Floats
+        self, request: Request, inference: InferenceRequest, X: Floats
     ) -> tuple[Predictions, int]:
         """The predictions, and the index of this request's first row in them.
 
@@ -286,8 +286,9 @@ class _InferenceEndpoints:
         state, predictor = self._state, self._predictor
         if len(X) == 1:
             with suppress(InputError):  # `_predict` then refuses the row, in this protocol's words.
-                row = X[0].tolist()
-                return await state.batcher.predict(predictor, row, False, inference.threshold)
+                row, threshold = X[0].tolist(), inference.threshold
+                is_alone = context_of(request.scope).is_alone
+                return await state.batcher.predict(predictor, row, False, threshold, is_alone)
         predictions = self._predict(inference, X)
         state.metrics.count_predictions(predictor, predictions)
         return predictions, 0
