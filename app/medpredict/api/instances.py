@@ -134,7 +134,9 @@ class InstanceReader:
         """Validate all in one call. It raises unless all are arrays, or all complete objects."""
         if type(instances[0]) is list:
             return self._validate_rows_and_ids((instances, [None] * len(instances)))
-        names = self._task.names
+        # The parser makes one object of equal keys, and a dict finds its own key objects faster.
+        parsed_keys = {key: key for key in instances[0]}
+        names = [parsed_keys[name] for name in self._task.names]
         rows = list(map(itemgetter(*names), instances))
         if len(names) == 1:  # itemgetter then gives the value, and not a tuple
             rows = list(zip(rows))
