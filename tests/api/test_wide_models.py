@@ -13,10 +13,15 @@ BATCH, FILE = "/predict/wide/batch", "/predict/wide/file"
 
 
 @pytest.fixture(scope="module")
-def wide(tmp_path_factory):
+def wide_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wide")
     save(wide_model(), folder / "wide.joblib")
-    with medpredict(model_dir=folder) as server:
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wide(wide_folder):
+    with medpredict(model_dir=wide_folder) as server:
         yield server
 
 
@@ -26,12 +31,14 @@ def peak_megabytes(server):
 
 
 @pytest.mark.parametrize("route", ["/evaluate/wide", FILE])
-def test_a_short_file_of_many_values_is_refused_in_little_memory(wide, route):
-    before = peak_megabytes(wide)
-    reply = wide.client.post(route, content="marker_000,label\n" + "1,0\n2,1\n" * 125_000)
+def test_a_short_file_of_many_values_is_refused_in_little_memory(wide_folder, route):
+    with medpredict(model_dir=wide_folder) as server:  # An earlier request's peak would hide this.
+        before = peak_megabytes(server)
+        reply = server.client.post(route, content="marker_000,label\n" + "1,0\n2,1\n" * 125_000)
+        growth = peak_megabytes(server) - before
     assert reply.status_code == 413
     assert "at most 16,000 rows" in reply.text
-    assert peak_megabytes(wide) < before + 200
+    assert growth < 200
 
 
 def test_a_batch_and_a_tensor_are_limited_by_their_values(wide):

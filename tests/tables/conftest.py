@@ -18,3 +18,9 @@ def score(capsys, tmp_path):
         return status, out, said
 
     return score
+
+
+@pytest.fixture
+def use_small_blocks(monkeypatch):
+    """Call it to have chunks cut into parts of this many values, as they are for a wide model."""
+    return lambda values: monkeypatch.setattr("medpredict.tables.reading._VALUES_AT_ONCE", values)

@@ -83,6 +83,23 @@ def test_the_risks_agree_and_every_cell_comes_back(kind, tmp_path, capsys):
                 assert list(map(as_written, given)) == list(map(as_written, row)), ending
 
 
+@pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind not in ("xls", "ods")])
+@pytest.mark.parametrize("note", ['a "b", c', "two\nlines"])  # Text has a reader for each.
+def test_the_size_of_a_block_changes_nothing(kind, note, score, use_small_blocks):
+    rows, _ = awkward_rows(0, kind in HAS_DATES)
+    rows = [[*row[:-1], note] for row in rows]
+    rows[7][2] = 9999.0  # The message about this glucose gives the row's number.
+    data = FORMATS[kind](HEADER, rows)
+
+    def results():
+        runs = [score(data, f"out.{ending}") for ending in ("csv", "xlsx", "parquet")]
+        return [(status, read_back(out), said) for status, out, said in runs]
+
+    whole = results()
+    use_small_blocks(5 * len(MODEL.task.names))
+    assert results() == whole
+
+
 @pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet"])
 def test_a_ragged_row_fails_and_loses_no_cell(ending, tmp_path, capsys):
     rows, _ = awkward_rows(0, has_dates=False)

@@ -93,10 +93,12 @@ def written(package, folder, columns, **options):
         ("sav", {0: "yes", 1: "never"}, [[1]]),  # the second row fails
     ],
 )
-def test_yes_and_no_outrank_their_codes(package, labels, expected, tmp_path):
+def test_yes_and_no_outrank_their_codes(package, labels, expected, tmp_path, use_small_blocks):
     task = Task(name="t", features=(Feature(name="smoker", levels=("0", "1")),), labels=("a", "b"))
     options = {"variable_value_labels": {"smoker": labels}}
     data = written(package, tmp_path, {"smoker": list(labels)}, **options)
+    assert read(data, task)[0] == expected
+    use_small_blocks(1)
     assert read(data, task)[0] == expected
 
 

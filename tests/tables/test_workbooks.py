@@ -249,6 +249,15 @@ def test_a_placeholder_fails_if_no_program_calculated_the_workbook(books, kind):
     assert [row for row in errors if "uncalculated" in errors[row]] == [5, 6]
 
 
+def test_each_part_of_a_chunk_keeps_its_own_rows_formats(use_small_blocks):
+    book, sheet = sheet_of(["ef"], [0.5], [0.6], [0.7])
+    sheet["A3"].number_format = "0%"
+    features = (Feature(name="ef", unit="%", range=(0, 100)),)
+    task = Task(name="heart", labels=("no", "yes"), features=features)
+    use_small_blocks(2)
+    assert read(saved(book), task)[0] == [[0.5], [60], [0.7]]
+
+
 @pytest.mark.parametrize("kind", [".xlsx", ".xls", ".ods"])
 def test_the_model_reads_what_a_format_means_and_the_stored_value_is_kept(books, kind):
     features = [

@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple, Self
 import numpy as np
 
 from medpredict.errors import InputError, LimitError, Problem, listed, quoted
-from medpredict.ml.arrays import Bools, Floats, Ints
+from medpredict.ml.arrays import Bools, Floats, Ints, blocks
 from medpredict.tables import MAX_UNPACKED_BYTES
 from medpredict.tables.layout import (
     Evidence,
@@ -41,6 +41,7 @@ from medpredict.task.names import normalise_name
 
 _ROWS_IN_A_SHEET = 1 << 20  # A spreadsheet can export this many empty rows.
 _FREE_PADDING = 1_000_000  # Past this many cells, padding short rows may at most double the file.
+_VALUES_AT_ONCE = 1 << 19
 _MOST_FAULTS_DESCRIBED = 3  # in one row
 _SPLIT_IT = "Split it, or ask whoever runs the service to process it whole."
 _NO_MEASUREMENTS = "The row holds no measurements."
@@ -337,6 +338,7 @@ class PlainTable:
             file, sheet, encoding, max_unpacked_bytes, is_upload, owns_process, cancelled
         )
         self._wanted, self._max_rows, self._max_values = wanted, max_rows, max_values
+        self._values_in_a_row = len(wanted.task.features) if wanted.task else 1
         self.left_out: list[LeftOut] = []
         self._search = _search_sheets(sheets, wanted, max_rows, self.left_out)
         self.source, self.layout, has_more_rows = next(self._search)
@@ -356,7 +358,7 @@ class PlainTable:
         self, *, training: bool = False, cancelled: threading.Event | None = None
     ) -> Iterator[Block]:
         count = 0
-        for chunk in self.source.chunks:
+        for chunk in self._chunks():
             if cancelled and cancelled.is_set():
                 raise CancelledError
             chunk.units = self._units
@@ -394,6 +396,16 @@ class PlainTable:
             raise InputError(f"No row can be used. {rows.errors[0]}")
         return [tuple(compress(cells, is_good)) for cells in rows.cells.values()]
 
+    def _chunks(self) -> Iterator[Chunk]:
+        """A reader bounds a chunk's cells, but a task can have many more features than columns."""
+        most_rows = _VALUES_AT_ONCE // self._values_in_a_row
+        for chunk in self.source.chunks:
+            count = len(chunk.row_numbers)
+            if count <= most_rows:
+                yield chunk
+            else:
+                yield from map(chunk.part, blocks(count, most_rows))
+
     def _read(self, chunk: Chunk, training: bool) -> Block:
         """A row with a number in the key column is certain to be data."""
         [keys] = chunk.numbers([self.layout.key_column or 0], self.layout.marks)
@@ -406,7 +418,7 @@ class PlainTable:
     def _check_size(self, rows: int) -> None:
         if self._max_rows and max(rows, len(self.left_out)) > self._max_rows:
             raise _too_many_rows(self._max_rows)
-        features = len(self._wanted.task.features) if self._wanted.task else 1
+        features = self._values_in_a_row
         if self._max_values and rows * features > self._max_values:
             raise LimitError(
                 f"For a model of {features} features, a file can have at most "

@@ -69,6 +69,9 @@ class Chunk(ABC):
     @abstractmethod
     def row(self, at: int) -> list[str]: ...
 
+    @abstractmethod
+    def part(self, rows: slice) -> "Chunk": ...
+
     def stored(self, column: int) -> Sequence[Any]:
         return self.texts(column)
 
@@ -110,6 +113,9 @@ class RowChunk(Chunk):
     def row(self, at: int) -> list[str]:
         return self._rows[at]
 
+    def part(self, rows: slice) -> Chunk:
+        return RowChunk(list(zip(self.row_numbers[rows], self._rows[rows], strict=True)))
+
     def is_irregular(self, width: int) -> Bools:
         texts = map("".join, self._rows)
         has_line_ends = ["\n" in text or "\r" in text for text in texts]
@@ -132,8 +138,14 @@ class TypedChunk(Chunk):
     def row(self, at: int) -> list[str]:
         return [as_text(values[at]) for values in self._columns]
 
+    def part(self, rows: slice) -> Chunk:
+        return TypedChunk(self.row_numbers[rows], self._columns_in(rows))
+
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
         return np.array([_typed_numbers(self.stored(column)) for column in columns])
+
+    def _columns_in(self, rows: slice) -> list[Any]:
+        return [values[rows] for values in self._columns]
 
 
 def _typed_numbers(values: Sequence[Any]) -> Floats:

@@ -29,7 +29,7 @@ class ParquetChunk(TypedChunk):
     """Columns stay Arrow arrays, and become Python values only if those are asked for."""
 
     def __init__(self, first_number: int, batch: pa.RecordBatch) -> None:
-        self.arrays = batch.columns
+        self._batch, self.arrays = batch, batch.columns
         super().__init__(range(first_number, first_number + len(batch)), self.arrays)
 
     def stored(self, column: int) -> list[Any]:
@@ -38,6 +38,9 @@ class ParquetChunk(TypedChunk):
 
     def row(self, at: int) -> list[str]:
         return [as_text(_value(array[at])) for array in self._convertible_arrays]
+
+    def part(self, rows: slice) -> Chunk:
+        return ParquetChunk(self.row_numbers[rows.start], self._batch[rows])
 
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
         values = np.empty((len(columns), len(self.lengths)))

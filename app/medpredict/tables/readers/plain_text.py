@@ -117,6 +117,12 @@ class _Lines(Chunk):
             return line.split(self._dialect.delimiter)
         return next(csv.reader([line], **self._dialect._asdict()))
 
+    def part(self, rows: slice) -> Chunk:
+        text = "\n".join([*self._lines[rows], ""])
+        chunk = self.split(self.row_numbers[rows.start], text, self._dialect)
+        assert chunk  # Each line is valid by itself.
+        return chunk
+
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
         wanted = np.zeros(len(self._ends), np.bool_)
         separator, width = self._dialect.delimiter, int(self.lengths[0])

@@ -3,7 +3,7 @@
 import datetime
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import starmap
@@ -50,7 +50,7 @@ class _CodedChunk(TypedChunk):
     In the second, a code for a missing value is empty, and any other code carries its labels.
     """
 
-    def __init__(self, row_numbers: range, stored: list[Any], meant: list[Any]) -> None:
+    def __init__(self, row_numbers: Sequence[int], stored: list[Any], meant: list[Any]) -> None:
         super().__init__(row_numbers, stored)
         self._meant = TypedChunk(row_numbers, meant)
 
@@ -59,6 +59,10 @@ class _CodedChunk(TypedChunk):
 
     def row(self, at: int) -> list[str]:
         return self._meant.row(at)
+
+    def part(self, rows: slice) -> "_CodedChunk":
+        stored, meant = self._columns_in(rows), self._meant._columns_in(rows)
+        return _CodedChunk(self.row_numbers[rows], stored, meant)
 
     def numbers(self, columns: list[int], marks: set[str]) -> Floats:
         return self._meant.numbers(columns, marks)

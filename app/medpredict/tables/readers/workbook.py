@@ -50,6 +50,14 @@ class _Cells(TypedChunk):
         super().__init__(piece.row_numbers, piece.columns)
         self._formats, self.hidden_rows = piece.formats, piece.hidden_rows
 
+    def part(self, rows: slice) -> "_Cells":
+        first, end = rows.start, rows.stop
+        formats = {}
+        for column, cells in self._formats.items():
+            formats[column] = [(at - first, code) for at, code in cells if first <= at < end]
+        numbers, columns = self.row_numbers[rows], self._columns_in(rows)
+        return _Cells(Piece(numbers, columns, formats, set(self.hidden_rows)))
+
     def stored(self, column: int) -> Sequence[Any]:
         """A number that is shown as 007 or P-007 is that text, unless it is a feature."""
         values = list(super().stored(column))

@@ -7,7 +7,7 @@ import io
 import pickle
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
 from typing import IO, Any, NamedTuple
 
@@ -21,7 +21,7 @@ _MERGED = "(merged with the cell to its left)"
 class Piece(NamedTuple):
     """Some rows of a sheet."""
 
-    row_numbers: range
+    row_numbers: Sequence[int]
     columns: list[tuple[Any, ...]]
     formats: dict[int, list[tuple[int, str]]]  # by column: a row's index here, and its format
     hidden_rows: set[int]
