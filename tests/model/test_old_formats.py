@@ -67,6 +67,8 @@ def test_files_of_format_3_open_whole(name, tmp_path):
     missing_values = then["card"].pop("missing_values").replace("_", " ").lower()
     if name in ("equation", "onnx"):
         then["card"]["purpose"] = "Estimates the probability of the outcome “disease”."
+    if name == "horizon":
+        then["card"]["purpose"] += " That replaces any other horizon in its title or description."
     for model in (load(path), load(tmp_path / "again.joblib")):
         assert model.card.pop("missing_values").lower() == missing_values
         assert (model.version, model.card) == (then["version"], then["card"])

@@ -230,9 +230,12 @@ def test_a_long_job_stops_at_its_next_block(event):
     with medpredict(
         max_explain_rows=rows, shutdown_timeout=1, max_big_requests=1, queue_timeout=0.1
     ) as server:
+        before = server.processor_seconds()
         with connect(server, request + HEALTH) as peer:  # a pipelined request changes nothing
-            eventually(lambda: server.client.post(FILE, content=big).status_code == 503)
-            assert server.client.post(FILE, content=big).headers["Retry-After"] == "1"
+            # An earlier probe could take the only slot, and so have the long job refused.
+            eventually(lambda: server.processor_seconds() > before + 0.5)
+            refused = server.client.post(FILE, content=big)
+            assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
             if event == "SIGTERM":
                 server.process.terminate()
                 assert b"503" in peer.recv(12)
