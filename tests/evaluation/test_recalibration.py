@@ -71,6 +71,7 @@ def test_the_old_risks_are_not_shown_at_the_new_threshold(tmp_path, capsys):
     out = command(capsys, "recalibrate", *files, "--threshold", 0.05, "--out", tmp_path / "new")[1]
     intervals = {row.split()[0]: row.count(" to ") for row in out.splitlines() if row}
     assert (intervals["Brier"], intervals["Sensitivity"]) == (2, 1)
+    assert "so the old figures at it are left blank" in " ".join(out.split())
 
 
 def test_the_fall_in_sensitivity_at_a_fixed_threshold_is_printed(tmp_path, capsys):

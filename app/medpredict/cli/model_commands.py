@@ -161,9 +161,10 @@ def _describe_recalibration(predictor: Predictor, parent: Predictor) -> Iterator
     yield _facts_and_threshold(card, facts)
     is_new_threshold = predictor.threshold != parent.threshold
     yield table(wording.before_and_after(step["before"], step["after"], is_new_threshold))
+    blanks = ", which is new, so the old figures at it are left blank" if is_new_threshold else ""
     yield paragraph(
         "Recalibration keeps the order of the patients, and so the AUC. The decisions are at the "
-        f"threshold of {predictor.threshold:g}; `evaluate --against` shows which of them "
+        f"threshold of {predictor.threshold:g}{blanks}; `evaluate --against` shows which of them "
         f"change. After: {card['performance']['method']}"
     )
 

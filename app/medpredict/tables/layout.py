@@ -458,8 +458,8 @@ def _find_by_position(task: Task, rows: list[Row]) -> tuple[int, int]:
         width -= 1
     if not starts or width > d + _MOST_UNNAMED_EXTRAS:
         raise InputError(
-            f"The file has no header, and {width} columns for the {d} features of this model. "
-            + _ADD_A_HEADER,
+            f"The file has no header, and its number of columns, {width}, does not fit the {d} "
+            f"features of this model. {_ADD_A_HEADER}",
             "no_header",
         )
 
