@@ -13,7 +13,7 @@ from tests.training.cohorts import ANSWERS, N
 def test_train_refuses_a_feature_that_gives_the_label_away(rows, draft, fit):
     task, said = draft(rows.assign(recovered=1 - rows.gout))
     assert "'recovered': very strong by itself" in said
-    with pytest.raises(InputError, match="recovered gives the label away"):
+    with pytest.raises(InputError, match=r"recovered gives the label away.* every other"):
         fit(task)
     assert fit(task, force=True).card["performance"]["figures"]["auc"]["value"] > 0.99
 
@@ -32,7 +32,7 @@ def test_visits_do_not_make_random_labels_look_learnable(ask, fit, header, asks)
     assert (task is None, "--group-column" in said) == (asks, asks)
     task = task or ask(visits, *answers, "--group-column", header)[0]
     assert len(task.features) == 20
-    with pytest.raises(InputError, match="no better than chance"):
+    with pytest.raises(InputError, match=r"cannot be shown to be above 0\.55"):
         fit(task)
 
 
@@ -59,3 +59,19 @@ def test_train_says_if_its_threshold_clears_patients_who_are_probably_ill(rows, 
     task, _ = draft(rows.assign(**tests))
     for model in (fit(task), fit(task, sensitivity=0.99)):
         assert ("above 0.5" in str(model.card["notes"])) == (model.task.sensitivity == 0.8)
+
+
+@pytest.mark.parametrize(
+    ("ids", "copies", "expected"),
+    [
+        (np.arange(N), 0, "There is one row for each patient, by the column 'key'."),
+        (np.arange(N) // 2, 0, "The rows count as 200 patients, by the column 'key'."),
+        (np.arange(N + 80), 80, "as 400 patients, by the column 'key' and by equal measurements."),
+        (None, 80, "The rows count as 400 patients, by equal measurements."),
+    ],
+)
+def test_the_count_of_patients_says_what_it_rests_on(rows, draft, fit, ids, copies, expected):
+    rows = rows.assign(marker=rows.marker + np.arange(N) / 1e5)
+    rows = pd.concat([rows, rows[:copies]])
+    task, _ = draft(rows) if ids is None else draft(rows.assign(key=ids), "--group-column=key")
+    assert expected in " ".join(fit(task).card["notes"])

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from medpredict.ml.arrays import Floats, Ints
-from medpredict.ml.folds import merge_groups
 from medpredict.model.profile import row_hashes, rows_are_distinctive
 from medpredict.tables.layout import Layout
 from medpredict.tables.values import is_missing
@@ -93,12 +92,12 @@ def number_ids(ids: Sequence[str]) -> Ints:
     return numbers[first]
 
 
-def merge_duplicates(patients: Ints, X: Floats, y: Ints) -> Ints:
-    """Count duplicate rows as one patient, if there are more of them than chance can explain."""
+def find_copies(X: Floats, y: Ints) -> Ints | None:
+    """A number that equal rows share, if there are more of them than chance can explain."""
     hashes = row_hashes(X)
     duplicates = np.count_nonzero(np.diff(np.sort(hashes)) == 0)
     if duplicates < _DUPLICATES_BY_CHANCE * len(X):
-        return patients
+        return None
 
     # Different patients who happen to have equal rows would sometimes differ in their outcome.
     _, group = np.unique(hashes, return_inverse=True)
@@ -106,5 +105,5 @@ def merge_duplicates(patients: Ints, X: Floats, y: Ints) -> Ints:
     outcomes_agree = not (cases * controls).any()
     has_enough = min(np.sum(cases > 1), np.sum(controls > 1)) >= _FEWEST_DUPLICATES
     if (outcomes_agree and has_enough) or rows_are_distinctive(X):
-        return merge_groups(group, patients)
-    return patients
+        return group
+    return None

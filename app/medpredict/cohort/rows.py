@@ -23,7 +23,7 @@ from medpredict.cohort.labels import (
     read_labels,
     unlabelled_errors,
 )
-from medpredict.cohort.patients import IdColumns, id_columns, merge_duplicates
+from medpredict.cohort.patients import IdColumns, find_copies, id_columns
 from medpredict.errors import InputError, Options, Problem, in_words, quoted
 from medpredict.ml.arrays import Bools, Floats, Ints
 from medpredict.ml.folds import group_duplicates, merge_groups
@@ -95,6 +95,7 @@ class Cohort:
     left_out: list[LeftOut]
     converted_units: dict[str, str]  # the file's unit, for each feature that was converted
     follow_up: FollowUp | None = None  # with it, `y` is the outcome at the horizon
+    has_copies: bool = False  # whether equal rows were taken for one patient, whatever their ids
 
     def sample(self, risk: Floats, prevalence: float | None, in_points: bool = False) -> Sample:
         """These outcomes beside their risks, weighted for the prevalence and for censoring."""
@@ -243,7 +244,10 @@ def read_cohort(
     cohort = every_row.skipping(errors)
     if errors:  # Renumber the patients, so that the bad rows have no effect on the folds.
         _, patients = factorise(cohort.patients.tolist())
-    return replace(cohort, patients=merge_duplicates(patients, cohort.X, cohort.y))
+    copies = find_copies(cohort.X, cohort.y)
+    if copies is not None:
+        patients = merge_groups(copies, patients)
+    return replace(cohort, patients=patients, has_copies=copies is not None)
 
 
 class _OtherColumns(NamedTuple):

@@ -84,7 +84,8 @@ def refuse_wrong_labels(task: Task, cohort: Cohort) -> None:
             raise _refusal(
                 "leak",
                 f"The feature {feature.name} gives the label away, which suggests outcome leakage: "
-                "it is probably known only after the outcome. Delete it from the task.",
+                "it is probably known only after the outcome. Delete it from the task, and every "
+                "other feature that is known only later, since most of those cannot be detected.",
             )
 
 
@@ -103,9 +104,10 @@ def refuse_useless(auc: Figure) -> None:
     if (auc["low"] or 0) < USELESS_AUC:
         raise _refusal(
             "no_discrimination",
-            f"The model may be no better than chance: its AUC is {auc['value']:.2f} "
-            f"({auc['low']:.2f} to {auc['high']:.2f}). Check that each label belongs to its row, "
-            "or add rows.",
+            f"The model may be little or no better than chance: its AUC is {auc['value']:.2f} "
+            f"({auc['low']:.2f} to {auc['high']:.2f}), and cannot be shown to be above "
+            f"{USELESS_AUC}. Check that each label belongs to its row. If so, the rows are too few "
+            "or the features too weak.",
         )
 
 
@@ -273,8 +275,11 @@ def sample_notes(cohort: Cohort, parameters: int, performance: Performance) -> I
 
     patients, column = len(np.unique(cohort.patients)), cohort.patient_column
     if patients < len(cohort.y):
-        how = f"by the column {quoted(column)}" if column else "as copies"
-        yield f"The rows are of {patients:,} patients, {how}. Each one's rows stayed in one fold."
+        grounds = [f"by the column {quoted(column)}"] if column else []
+        if cohort.has_copies:
+            grounds.append("by equal measurements")
+        how = " and ".join(grounds)
+        yield f"The rows count as {patients:,} patients, {how}. Each one's rows stayed in one fold."
     elif column:
         yield f"There is one row for each patient, by the column {quoted(column)}."
 
