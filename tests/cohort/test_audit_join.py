@@ -287,3 +287,53 @@ def test_rows_of_one_patient_must_agree_in_outcome_and_in_follow_up(year, tmp_pa
     other = known[2:3].replace({"ill": "well", "well": "ill"})
     twice = pd.concat([known, known[:1], known[1:2].assign(days=40), other])
     assert evaluate(MODEL, twice, audit=log, time_column="days", horizon=30)["rows"] == 898
+
+
+def test_a_dropped_reply_is_found_by_its_request_id(year, tmp_path):
+    _, rows, lines = year
+    dropped = {"request_id": lines[0]["request_id"], "model": "sepsis", "status": 499, "rows": 500}
+    log = write(tmp_path / "log", [*lines[:1000], dropped | {"time": lines[999]["time"]}])
+    result = evaluate(MODEL, outcomes(rows), audit=log)
+    assert result["mean_probability"] == pytest.approx(rows.risk[500:1000].mean(), abs=1e-6)
+
+
+def test_the_threshold_is_the_one_that_was_served_most(year, tmp_path):
+    _, rows, lines = year
+    rare = [line | {"threshold": 0.2} for line in lines[:100]]
+    usual = [line | {"threshold": 0.4} for line in lines[100:500]]
+    log = write(tmp_path / "log", rare + usual)
+    assert evaluate(MODEL, outcomes(rows), audit=log)["threshold"] == 0.4
+
+
+def test_torn_lines_are_counted_over_all_logs(year, tmp_path):
+    _, rows, lines = year
+    old, new = write(tmp_path / "old", lines[:500]), tmp_path / "new"
+    torn = '{"time": "2026\n'
+    old.write_text(old.read_text() + 3 * torn)
+    new.write_text(torn)
+    assert evaluate(MODEL, outcomes(rows), audit=[old, new])["audit"]["unreadable_lines"] == 4
+
+
+@pytest.mark.parametrize("spelling", ["00{}", "{}.0"])
+def test_ids_that_were_respelt_in_the_outcomes_are_refused(year, tmp_path, spelling):
+    _, rows, lines = year
+    log = write(tmp_path / "log", [line | {"id": at} for at, line in enumerate(lines[:900])])
+    ids = [spelling.format(at) if at % 5 == 0 else str(at) for at in range(900)]
+    known = outcomes(rows)[:900].assign(**{"Patient ID": ids})
+    with pytest.raises(InputError, match=r"In 180 predictions, .* leading zeros"):
+        evaluate(MODEL, known, audit=log)
+
+
+def test_a_log_with_none_of_the_patients_says_what_it_has(year, tmp_path):
+    _, rows, lines = year
+    without_id = [line | {"id": None} for line in lines[:30]]
+    log = write(tmp_path / "log", without_id + lines[30:500])
+    with pytest.raises(InputError, match="470 predictions have an id and 30 have none"):
+        evaluate(MODEL, outcomes(rows)[500:], audit=log)
+
+
+def test_a_few_ids_that_only_look_alike_are_left_unmatched(year, tmp_path):
+    _, rows, lines = year
+    known = outcomes(rows)[:900].replace({"Patient ID": {"000007": "7"}})
+    result = evaluate(MODEL, known, audit=write(tmp_path / "log", lines[:900]))
+    assert result["audit"]["matched_patients"] == 899
