@@ -337,3 +337,12 @@ def test_a_few_ids_that_only_look_alike_are_left_unmatched(year, tmp_path):
     known = outcomes(rows)[:900].replace({"Patient ID": {"000007": "7"}})
     result = evaluate(MODEL, known, audit=write(tmp_path / "log", lines[:900]))
     assert result["audit"]["matched_patients"] == 899
+
+
+def test_a_column_of_the_outcomes_can_form_the_groups(year, tmp_path):
+    _, rows, lines = year
+    known = outcomes(rows)[:900].assign(ward=["east"] * 300 + ["west"] * 600)
+    result = evaluate(MODEL, known[::-1], audit=write(tmp_path / "log", lines[:900]), by="ward")
+    means = {each["group"]: each["mean_probability"] for each in result["subgroups"]}
+    expected = rows.risk[:900].groupby(known.ward).mean().to_dict()
+    assert means == pytest.approx(expected, abs=1e-4)

@@ -209,3 +209,11 @@ def test_a_recalibration_says_what_a_case_is_and_how_many_were_censored():
     notes = str(recalibrate(MODEL, rows, competing_label=2, **OPTIONS).history)
     assert "within the horizon, that is, at a time of at most 5 in the column" in notes
     assert f"{censored:,} were censored" in notes
+
+
+def test_the_verdict_gives_the_share_that_was_censored():
+    rows = followed()
+    share = np.mean((rows.outcome == 0) & (rows.years < 5))
+    verdict = evaluate(MODEL, rows, **OPTIONS)["verdict"]
+    assert verdict.startswith("The model fits these patients")
+    assert f"{share:.1%} of the rows were censored" in verdict

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from medpredict import evaluate_risks
@@ -34,6 +35,7 @@ def test_a_model_that_is_blind_to_a_group_does_not_fit():
     assert result["conclusion"] == "does_not_fit"
     assert f"AUC is {roc_auc_score(part.y, part.risk):.2f}" in found["subgroup_poor_ranking"]
     assert f"b, it flags 0.0% of the {part.y.sum()} cases" in found["subgroup_low_sensitivity"]
+    assert "subgroup_doubtful" not in found
     assert result["next_command"] is None
     assert judge(frame[frame.group == "a"])["conclusion"] == "fits"  # as the advice says
 
@@ -84,3 +86,27 @@ def test_every_group_is_looked_at_and_the_worst_comes_first():
     found = findings(judge(frame))
     assert re.findall(r"group is (\w+)", found["subgroup_low_sensitivity"]) == ["c", "d"]
     assert re.findall(r"group is (\w+)", found["subgroup_miscalibrated"])[:2] == ["d", "c"]
+
+
+def with_exact_groups(**groups):
+    """Each group is a list of its risks, each with its numbers of rows and of cases."""
+    parts = [with_a_group([])]
+    for name, levels in groups.items():
+        for risk, rows, cases in levels:
+            y = (np.arange(rows) < cases) * 1
+            parts.append(pd.DataFrame({"risk": risk, "y": y, "group": name}))
+    return pd.concat(parts, ignore_index=True)
+
+
+@pytest.mark.parametrize(("rows", "cases", "is_low"), [(100, 30, False), (120, 36, True)])
+def test_a_groups_auc_is_low_only_if_a_one_sided_test_shows_it(rows, cases, is_low):
+    standard_error = np.sqrt((rows + 1) / (12 * cases * (rows - cases)))  # Mann and Whitney's
+    assert (0.5 + norm.ppf(0.95) * standard_error < 0.6) == is_low
+    found = findings(judge(with_exact_groups(b=[(0.3, rows, cases)])))
+    assert ("below 0.6 in a one-sided test" in found.get("subgroup_doubtful", "")) == is_low
+
+
+def test_the_group_with_the_lowest_sensitivity_comes_first():
+    frame = with_exact_groups(b=[(0.1, 2000, 200), (0.4, 50, 20)], c=[(0.1, 2000, 200)])
+    message = findings(judge(frame))["subgroup_low_sensitivity"]
+    assert re.findall(r"group is (\w+)", message) == ["c", "b"]
