@@ -235,12 +235,10 @@ def test_a_group_whose_gap_is_tiny_beside_the_prevalence_is_no_fault(flip):
 
 
 def test_a_model_that_flags_nobody_can_be_worse_than_treating_everyone():
-    sample = Sample.of(np.full(200, 0.1), (np.arange(200) < 93).astype(int))
-    message = found(sample)["no_net_benefit"]
+    message = found(constant(0.1, 93, 200))["no_net_benefit"]
     assert "At the threshold of 30%, acting on the model is worse than treating everyone" in message
 
 
 @pytest.mark.parametrize(("cases", "is_few"), [(99, True), (100, False)])
 def test_a_hundred_events_are_enough(cases, is_few):
-    sample = Sample.of(np.full(400, 0.25), (np.arange(400) < cases).astype(int))
-    assert ("few_events" in found(sample)) == is_few
+    assert ("few_events" in found(constant(0.25, cases, 400))) == is_few

@@ -24,6 +24,14 @@ def with_a_group(risks, rows=12_000):
     return pd.DataFrame({"risk": risk, "y": (rng.random(len(risk)) < risk) * 1, "group": group})
 
 
+def with_exact_rows(frame, *parts):
+    """Each part is a group's name, a risk, and its numbers of rows and of cases."""
+    for name, risk, rows, cases in parts:
+        part = pd.DataFrame({"risk": risk, "y": (np.arange(rows) < cases) * 1, "group": name})
+        frame = pd.concat([frame, part], ignore_index=True)
+    return frame
+
+
 def judge(frame, **options):
     return evaluate_risks(frame.risk, frame.y, 0.3, by=frame.group, **options)
 
@@ -79,34 +87,22 @@ def test_a_group_that_is_all_flagged_and_cannot_be_ranked_is_named():
 
 def test_every_group_is_looked_at_and_the_worst_comes_first():
     frame = with_a_group([0.3] * 2000)  # A risk at the threshold is flagged.
-    parts = {"0 no cases": (0.001, 0), "c": (0.2, 0.4), "d": (0.2, 0.6)}
-    for name, (risk, rate) in parts.items():
-        part = pd.DataFrame({"risk": risk, "y": (np.arange(500) < 500 * rate) * 1, "group": name})
-        frame = pd.concat([frame, part], ignore_index=True)
-    found = findings(judge(frame))
+    parts = ("0 no cases", 0.001, 500, 0), ("c", 0.2, 500, 200), ("d", 0.2, 500, 300)
+    found = findings(judge(with_exact_rows(frame, *parts)))
     assert re.findall(r"group is (\w+)", found["subgroup_low_sensitivity"]) == ["c", "d"]
     assert re.findall(r"group is (\w+)", found["subgroup_miscalibrated"])[:2] == ["d", "c"]
-
-
-def with_exact_groups(**groups):
-    """Each group is a list of its risks, each with its numbers of rows and of cases."""
-    parts = [with_a_group([])]
-    for name, levels in groups.items():
-        for risk, rows, cases in levels:
-            y = (np.arange(rows) < cases) * 1
-            parts.append(pd.DataFrame({"risk": risk, "y": y, "group": name}))
-    return pd.concat(parts, ignore_index=True)
 
 
 @pytest.mark.parametrize(("rows", "cases", "is_low"), [(100, 30, False), (120, 36, True)])
 def test_a_groups_auc_is_low_only_if_a_one_sided_test_shows_it(rows, cases, is_low):
     standard_error = np.sqrt((rows + 1) / (12 * cases * (rows - cases)))  # Mann and Whitney's
     assert (0.5 + norm.ppf(0.95) * standard_error < 0.6) == is_low
-    found = findings(judge(with_exact_groups(b=[(0.3, rows, cases)])))
+    found = findings(judge(with_exact_rows(with_a_group([]), ("b", 0.3, rows, cases))))
     assert ("below 0.6 in a one-sided test" in found.get("subgroup_doubtful", "")) == is_low
 
 
 def test_the_group_with_the_lowest_sensitivity_comes_first():
-    frame = with_exact_groups(b=[(0.1, 2000, 200), (0.4, 50, 20)], c=[(0.1, 2000, 200)])
+    parts = ("b", 0.1, 2000, 200), ("b", 0.4, 50, 20), ("c", 0.1, 2000, 200)
+    frame = with_exact_rows(with_a_group([]), *parts)
     message = findings(judge(frame))["subgroup_low_sensitivity"]
     assert re.findall(r"group is (\w+)", message) == ["c", "b"]

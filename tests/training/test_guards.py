@@ -32,7 +32,8 @@ def test_visits_do_not_make_random_labels_look_learnable(ask, fit, header, asks)
     assert (task is None, "--group-column" in said) == (asks, asks)
     task = task or ask(visits, *answers, "--group-column", header)[0]
     assert len(task.features) == 20
-    with pytest.raises(InputError, match=r"cannot be shown to be above 0\.55"):
+    refusal = r"no better than chance.* cannot be shown to be above 0\.55"
+    with pytest.raises(InputError, match=refusal):
         fit(task)
 
 
